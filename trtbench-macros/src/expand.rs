@@ -1,0 +1,87 @@
+//! Checks the function's signature and emits its descriptor.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Error, FnArg, ItemFn, Result, Signature, Type};
+
+use crate::args::Args;
+
+const FORMS: &str = "write `fn name()`, `fn name(b: &mut Bench)` \
+                     or `fn name(b: &mut Bench) -> Result<()>`";
+
+pub fn registration(args: &Args, function: &ItemFn) -> Result<TokenStream> {
+    let signature = &function.sig;
+    check_signature(signature)?;
+    let ident = &signature.ident;
+    if args.model.is_none() && args.engine.is_none() && signature.inputs.is_empty() {
+        let problem = "nothing to measure: add `model = \"...\"` or `engine = \"...\"`, \
+                       or take `b: &mut Bench` and call `b.iter(...)`";
+        return Err(Error::new(ident.span(), problem));
+    }
+
+    let private = quote!(::trtbench_runtime::__private);
+    let function_name = ident.unraw().to_string();
+    let name = args.name.as_ref().unwrap_or(&function_name);
+    let (model, engine) = (optional(&args.model), optional(&args.engine));
+    let Args { backends, precisions, batches, .. } = args;
+    let argument = signature.inputs.first().map(|_| quote!(_bench));
+    let call = quote!(#ident(#argument));
+    let outcome = quote_spanned!(signature.output.span()=> ::trtbench_runtime::__private::outcome);
+    Ok(quote! {
+        // `submit!` names operating systems that not every compiler knows.
+        #[allow(unexpected_cfgs)]
+        const _: () = {
+            #private::inventory::submit! {
+                #private::Descriptor {
+                    function: ::core::concat!(::core::module_path!(), "::", #function_name),
+                    position: (::core::file!(), ::core::line!()),
+                    name: #name,
+                    model: #model,
+                    engine: #engine,
+                    backends: &[#(#backends),*],
+                    precisions: &[#(#precisions),*],
+                    batches: &[#(#batches),*],
+                    body: |_bench| #outcome(#call),
+                }
+            }
+        };
+    })
+}
+
+fn optional(value: &Option<String>) -> TokenStream {
+    match value {
+        Some(value) => quote!(::core::option::Option::Some(#value)),
+        None => quote!(::core::option::Option::None),
+    }
+}
+
+fn check_signature(signature: &Signature) -> Result<()> {
+    let refuse = |tokens: &dyn ToTokens, problem: &str| {
+        Err(Error::new_spanned(tokens, format!("a benchmark {problem}; {FORMS}")))
+    };
+    if let Some(keyword) = &signature.asyncness {
+        return refuse(keyword, "cannot be `async`");
+    }
+    if let Some(keyword) = &signature.unsafety {
+        return refuse(keyword, "cannot be `unsafe`");
+    }
+    if !signature.generics.params.is_empty() {
+        return refuse(&signature.generics, "cannot be generic");
+    }
+    if let Some(extra) = signature.inputs.iter().nth(1) {
+        return refuse(extra, "takes at most one argument");
+    }
+    match signature.inputs.first() {
+        Some(argument) if !is_bench(argument) => refuse(argument, "takes only `&mut Bench`"),
+        _ => Ok(()),
+    }
+}
+
+/// Any `&mut Path` passes, since `Bench` may be imported under another name.
+fn is_bench(argument: &FnArg) -> bool {
+    let FnArg::Typed(typed) = argument else { return false };
+    let Type::Reference(reference) = &*typed.ty else { return false };
+    reference.mutability.is_some() && matches!(*reference.elem, Type::Path(_))
+}

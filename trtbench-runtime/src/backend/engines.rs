@@ -1,0 +1,99 @@
+//! What all backends share when they build: the cache key, the checks before, and the blame after.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use crate::cache::{Digest, Entry, Key};
+use crate::error::{Error, Result, bail, error};
+use crate::job::Job;
+use crate::onnx::{Model, Node, is_standard};
+
+/// Everything that decides an engine. The libraries count by their content, so a hit opens none.
+pub fn key(job: &Job, libraries: &[PathBuf]) -> Result<Key> {
+    let prepared = job.prepared()?;
+    let digests = |paths: &[PathBuf]| {
+        paths.iter().map(|path| Digest::of_file(path)).collect::<Result<Vec<_>>>()
+    };
+    let mut options = job.spec.settings.build.clone();
+    let plugins = digests(&std::mem::take(&mut options.plugins))?;
+    Ok(Key::new("engines")
+        .field("backend", &job.spec.backend)
+        .field("graph", &prepared.graph.digest)
+        .field("precision", &job.precision())
+        .field("shapes", &(&prepared.inputs.shapes.ranges, &prepared.inputs.shape_values))
+        .field("options", &(options, plugins))
+        .field("libraries", &digests(libraries)?)
+        .field("gpu", &job.gpu.as_ref().map(|gpu| (&gpu.name, gpu.compute_capability))))
+}
+
+/// The entry that `build` fills. Its note is the milliseconds that this took.
+pub fn cached(job: &Job, key: &Key, build: impl FnOnce(&Path) -> Result<()>) -> Result<Entry<f64>> {
+    key.get_or_create(&job.spec.id.0, |folder| {
+        let began = Instant::now();
+        build(folder).map(|()| began.elapsed().as_secs_f64() * 1e3)
+    })
+}
+
+/// Refuses a precision that the GPU lacks.
+pub fn check_gpu(job: &Job) -> Result<()> {
+    let (precision, first) = (job.precision(), job.precision().first_gpu());
+    match job.gpu.as_ref().filter(|gpu| gpu.compute_capability < first) {
+        Some(gpu) => bail!(
+            "{precision} needs compute capability {}.{}, and the {} has {}.{}",
+            first.0, first.1, gpu.name, gpu.compute_capability.0, gpu.compute_capability.1;
+            "choose another precision"
+        ),
+        None => Ok(()),
+    }
+}
+
+/// Warns of each builder option that is set but is not among `used`.
+pub fn unused_options(job: &Job, used: &[&str]) -> Vec<String> {
+    let unused =
+        job.spec.settings.build.given().into_iter().filter(|option| !used.contains(option));
+    let backend = job.spec.backend.as_deref().unwrap_or_default();
+    unused.map(|option| format!("`{option}` has no effect on {backend}")).collect()
+}
+
+pub fn missing_library(backend: &str, file: &str) -> Error {
+    error!("`{backend}` needs {file}, which was not found"; "run `cargo trtbench setup {backend}`, or add its folder to LD_LIBRARY_PATH")
+}
+
+/// The error for a graph that `library` refused with `message`, naming the node that it points to.
+pub fn blame(library: &str, graph: &Path, message: &str, otherwise: &str) -> Error {
+    let message = message.trim();
+    let Ok(model) = Model::read(graph) else {
+        return error!("{library} refused the model: {message}");
+    };
+    let Some(node) = culprit(&model, message) else {
+        return error!("{library} refused the model (opset {}): {message}", model.opset(); "{otherwise}");
+    };
+    let (op, opset) = match is_standard(&node.domain) {
+        true => (node.op_type.clone(), Some(model.opset())),
+        false => {
+            let import = model.header.opset_import.iter().find(|opset| opset.domain == node.domain);
+            (format!("{}.{}", node.domain, node.op_type), import.and_then(|opset| opset.version))
+        }
+    };
+    error!(
+        "{library} refused node `{}` (operator {op}, opset {}): {message}", node.label(), opset.unwrap_or(1);
+        "export the model without that operator or with another opset, load a --plugin that has it, or {otherwise}"
+    )
+}
+
+/// The node that `message` says most about: its operator, and its name or that of an output.
+fn culprit<'a>(model: &'a Model, message: &str) -> Option<&'a Node> {
+    let mentions = |name: &str| {
+        let inside = |c: char| c.is_alphanumeric() || c == '_';
+        let alone = |at: usize| {
+            !message[..at].ends_with(inside) && !message[at + name.len()..].starts_with(inside)
+        };
+        !name.is_empty() && message.match_indices(name).any(|(at, _)| alone(at))
+    };
+    let score = |node: &&Node| {
+        let names = [&node.name].into_iter().chain(&node.output).filter(|name| mentions(name));
+        (mentions(&node.op_type), names.map(String::len).max().unwrap_or(0))
+    };
+    // A short name alone may be an ordinary word of the message.
+    model.nodes().into_iter().rev().max_by_key(score).filter(|node| score(node) > (false, 5))
+}

@@ -1,0 +1,103 @@
+//! The ONNX Runtime backends: one implementation, and a [`Provider`] for each.
+#![allow(unsafe_code)]
+
+mod engine;
+mod library;
+mod providers;
+mod raw;
+mod session;
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+pub use providers::{Cpu, Cuda, OpenVino, TensorRt};
+
+use self::engine::OrtEngine;
+use self::providers::{Provider, Setup};
+use super::{Backend, Engine, Evaluator, Info, Versions, engines};
+use crate::cache::{Entry, Key};
+use crate::error::Result;
+use crate::gpu::{GpuInfo, Stream};
+use crate::job::{Built, Job};
+use crate::libraries::Package;
+use crate::record::{Clock, EngineInfo};
+
+pub struct Ort<P>(pub P);
+
+impl<P: Provider> Ort<P> {
+    fn key(&self, job: &Job) -> Result<Key> {
+        // The CUDA libraries are large, and decide nothing that is stored.
+        let mut libraries = self.locate(job.gpu.as_ref())?;
+        let stored = |path: &PathBuf| {
+            ["libonnxruntime.", "libnvinfer."].iter().any(|it| path.to_string_lossy().contains(it))
+        };
+        libraries.retain(stored);
+        engines::key(job, &libraries)
+    }
+
+    /// Running once finds what the provider cannot do, and makes TensorRT write its engine.
+    fn entry(&self, job: &Job) -> Result<Entry<f64>> {
+        engines::cached(job, &self.key(job)?, |folder| {
+            let stream =
+                (P::CLOCK == Clock::CudaEvents).then(Stream::new).transpose()?.map(Rc::new);
+            drop(self.start(job, stream, folder)?);
+            self.0.check_built(folder)
+        })
+    }
+
+    fn start(&self, job: &Job, stream: Option<Rc<Stream>>, folder: &Path) -> Result<OrtEngine> {
+        let versions = self.open(job.gpu.as_ref())?;
+        let session = session::open(&self.0, &Setup { job, stream: stream.as_deref(), folder })?;
+        let mut notes = session::placement::<P>(&session)?;
+        notes.versions = versions;
+        OrtEngine::new(session, job, stream, notes)
+    }
+}
+
+impl<P: Provider> Backend for Ort<P> {
+    fn info(&self) -> Info {
+        Info {
+            name: P::BACKEND.to_owned(),
+            clock: P::CLOCK,
+            builds_on_gpu: P::CLOCK == Clock::CudaEvents,
+        }
+    }
+
+    fn packages(&self, gpu: Option<&GpuInfo>) -> Vec<Package> {
+        self.0.packages(gpu)
+    }
+
+    fn locate(&self, gpu: Option<&GpuInfo>) -> Result<Vec<PathBuf>> {
+        library::locate(&self.0, gpu)
+    }
+
+    fn open(&self, gpu: Option<&GpuInfo>) -> Result<Versions> {
+        library::open(&self.locate(gpu)?)
+    }
+
+    fn build(&self, job: &Job) -> Result<Built> {
+        engines::check_gpu(job)?;
+        let emulated = self.0.emulates(job.precision())?;
+        let (entry, graph) = (self.entry(job)?, &job.prepared()?.graph);
+        let engine = EngineInfo {
+            key: entry.key,
+            cached: entry.cached,
+            path: graph.path.clone(),
+            bytes: graph.bytes,
+            build_ms: Some(entry.meta),
+            load_ms: None,
+        };
+        let warnings = engines::unused_options(job, P::OPTIONS);
+        Ok(Built { engine, side_files: graph.side_files.clone(), emulated, warnings })
+    }
+
+    fn load(&self, job: &Job, stream: Option<Rc<Stream>>) -> Result<Box<dyn Engine>> {
+        Ok(Box::new(self.start(job, stream, &self.entry(job)?.folder)?))
+    }
+
+    fn evaluator(&self, graph: &Path, job: &Job) -> Result<Evaluator> {
+        self.open(None)?;
+        let mut session = session::open_plain(graph, job)?;
+        Ok(Box::new(move |inputs| engine::evaluate(&mut session, inputs)))
+    }
+}

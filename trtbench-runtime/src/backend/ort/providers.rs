@@ -1,0 +1,302 @@
+//! What differs between ONNX Runtime's execution providers: libraries and options.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ort::session::builder::SessionBuilder;
+
+use super::raw;
+use crate::cache::{self, Key};
+use crate::error::{Result, bail};
+use crate::files;
+use crate::gpu::{GpuInfo, Stream};
+use crate::job::Job;
+use crate::libraries::{Package, cuda_major};
+use crate::model::Range;
+use crate::record::Clock;
+use crate::spec::Precision;
+use crate::tensor::Shape;
+
+pub type Options = BTreeMap<String, String>;
+
+pub struct Setup<'a> {
+    pub job: &'a Job,
+    pub stream: Option<&'a Stream>,
+    /// The engine's cache entry, which is named by the model's content.
+    pub folder: &'a Path,
+}
+
+pub trait Provider: Sync {
+    const BACKEND: &str;
+    /// ONNX Runtime's name for it.
+    const NAME: &str;
+    const CLOCK: Clock;
+    /// The file that lies beside an ONNX Runtime that has it.
+    const LIBRARY: Option<&str>;
+    /// The builder options that it uses.
+    const OPTIONS: &[&str] = &["optimization-level", "plugin", "threads", "provider-option"];
+    /// Whether it compiles the graph itself, and so takes the optimisation level and the plugins.
+    const COMPILES: bool = false;
+
+    fn packages(&self, gpu: Option<&GpuInfo>) -> Vec<Package>;
+
+    /// The libraries that it loads, given the ONNX Runtime that it came with.
+    fn needs(&self, _: &Path) -> Vec<&'static str> {
+        Vec::new()
+    }
+
+    /// Whether it would compute `precision` in FP32. It is an error if it cannot run it at all.
+    fn emulates(&self, precision: Precision) -> Result<bool>;
+
+    fn register(&self, builder: &mut SessionBuilder, setup: &Setup) -> Result<()>;
+
+    /// Checks what a first run left in the engine's cache entry.
+    fn check_built(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Cpu;
+
+impl Provider for Cpu {
+    const BACKEND: &str = "ort-cpu";
+    const NAME: &str = "CPUExecutionProvider";
+    const CLOCK: Clock = Clock::Wall;
+    const LIBRARY: Option<&str> = None;
+    const OPTIONS: &[&str] = &["optimization-level", "plugin", "threads"];
+
+    fn packages(&self, _: Option<&GpuInfo>) -> Vec<Package> {
+        vec![Package::wheel("onnxruntime", "1.30.0")]
+    }
+
+    fn emulates(&self, precision: Precision) -> Result<bool> {
+        if precision == Precision::Bf16 {
+            bail!("ONNX Runtime has no bf16 arithmetic on the CPU"; "run bf16 on `tensorrt`");
+        }
+        // Its integer kernels need unsigned activations, so TensorRT's kind of Q/DQ is simulated.
+        Ok(!matches!(precision, Precision::Native | Precision::Fp32))
+    }
+
+    fn register(&self, _: &mut SessionBuilder, _: &Setup) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct OpenVino;
+
+impl Provider for OpenVino {
+    const BACKEND: &str = "ort-openvino";
+    const NAME: &str = "OpenVINOExecutionProvider";
+    const CLOCK: Clock = Clock::Wall;
+    const LIBRARY: Option<&str> = Some("libonnxruntime_providers_openvino.so");
+
+    fn packages(&self, _: Option<&GpuInfo>) -> Vec<Package> {
+        vec![Package::wheel("onnxruntime-openvino", "1.24.1")]
+    }
+
+    fn emulates(&self, precision: Precision) -> Result<bool> {
+        if matches!(precision, Precision::Bf16 | Precision::Fp8) {
+            bail!("`ort-openvino` does not run {precision} graphs"; "run {precision} on `tensorrt`");
+        }
+        Ok(matches!(precision, Precision::Tf32 | Precision::Fp16))
+    }
+
+    fn register(&self, builder: &mut SessionBuilder, setup: &Setup) -> Result<()> {
+        let build = &setup.job.spec.settings.build;
+        // Left alone, OpenVINO computes in BF16 on processors that have it.
+        let mut options = options([("device_type", "CPU"), ("precision", "FP32")]);
+        options.extend(build.threads.map(|count| ("num_of_threads".to_owned(), count.to_string())));
+        options.extend(build.provider_options.clone());
+        raw::append_openvino(builder, &options)
+    }
+}
+
+pub struct Cuda;
+
+impl Provider for Cuda {
+    const BACKEND: &str = "ort-cuda";
+    const NAME: &str = "CUDAExecutionProvider";
+    const CLOCK: Clock = Clock::CudaEvents;
+    const LIBRARY: Option<&str> = Some("libonnxruntime_providers_cuda.so");
+
+    fn packages(&self, gpu: Option<&GpuInfo>) -> Vec<Package> {
+        let pins = match cuda_major(gpu) {
+            12 => [
+                ("onnxruntime-gpu", "1.24.4"),
+                ("nvidia-cuda-runtime-cu12", "12.8.90"),
+                ("nvidia-cuda-nvrtc-cu12", "12.8.93"),
+                ("nvidia-cublas-cu12", "12.8.4.1"),
+                ("nvidia-cufft-cu12", "11.3.3.83"),
+                ("nvidia-curand-cu12", "10.3.9.90"),
+                ("nvidia-cudnn-cu12", "9.19.0.56"),
+            ],
+            _ => [
+                ("onnxruntime-gpu", "1.30.0"),
+                ("nvidia-cuda-runtime", "13.0.96"),
+                ("nvidia-cuda-nvrtc", "13.0.88"),
+                ("nvidia-cublas", "13.1.0.3"),
+                ("nvidia-cufft", "12.0.0.61"),
+                ("nvidia-curand", "10.4.0.35"),
+                ("nvidia-cudnn-cu13", "9.19.0.56"),
+            ],
+        };
+        pins.map(|(name, version)| Package::wheel(name, version)).into()
+    }
+
+    fn needs(&self, runtime: &Path) -> Vec<&'static str> {
+        let provider = runtime.with_file_name(Self::LIBRARY.unwrap_or_default());
+        match crate::libraries::links_to(&provider, "libcudart.so.12") {
+            true => vec![
+                "libcudart.so.12",
+                "libcublasLt.so.12",
+                "libcublas.so.12",
+                "libcurand.so.10",
+                "libcudnn.so.9",
+            ],
+            false => vec![
+                "libcudart.so.13",
+                "libcublasLt.so.13",
+                "libcublas.so.13",
+                "libcurand.so.10",
+                "libcudnn.so.9",
+            ],
+        }
+    }
+
+    fn emulates(&self, precision: Precision) -> Result<bool> {
+        // It has no fused Q/DQ kernels: it dequantises, and then computes in floats.
+        Ok(matches!(precision, Precision::Int8 | Precision::Fp8))
+    }
+
+    fn register(&self, builder: &mut SessionBuilder, setup: &Setup) -> Result<()> {
+        let mut options = cuda_options(setup);
+        options.extend(user_options(setup, &["use_tf32", "enable_cuda_graph"])?);
+        raw::append_cuda(builder, &options)
+    }
+}
+
+pub struct TensorRt;
+
+impl Provider for TensorRt {
+    const BACKEND: &str = "ort-tensorrt";
+    const NAME: &str = "TensorrtExecutionProvider";
+    const CLOCK: Clock = Clock::CudaEvents;
+    const LIBRARY: Option<&str> = Some("libonnxruntime_providers_tensorrt.so");
+    const OPTIONS: &[&str] = &[
+        "workspace-size",
+        "optimization-level",
+        "aux-streams",
+        "plugin",
+        "threads",
+        "provider-option",
+    ];
+    const COMPILES: bool = true;
+
+    fn packages(&self, gpu: Option<&GpuInfo>) -> Vec<Package> {
+        let tensorrt =
+            Package::installer(format!("tensorrt-cu{}-libs", cuda_major(gpu)), "10.16.1.11");
+        Cuda.packages(gpu).into_iter().chain([tensorrt]).collect()
+    }
+
+    fn needs(&self, runtime: &Path) -> Vec<&'static str> {
+        [vec!["libnvinfer.so.10", "libnvonnxparser.so.10"], Cuda.needs(runtime)].concat()
+    }
+
+    fn emulates(&self, _: Precision) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn register(&self, builder: &mut SessionBuilder, setup: &Setup) -> Result<()> {
+        raw::append_tensorrt(builder, &tensorrt_options(setup)?)?;
+        raw::append_cuda(builder, &cuda_options(setup))
+    }
+
+    fn check_built(&self, folder: &Path) -> Result<()> {
+        if !files::files_below(folder)?.iter().any(|file| files::extension(file) == "engine") {
+            bail!("TensorRT wrote no engine"; "see the log for its reason, or use `ort-cuda`");
+        }
+        Ok(())
+    }
+}
+
+fn options<const N: usize>(pairs: [(&str, &str); N]) -> Options {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+fn stream_options(setup: &Setup) -> Options {
+    let address = setup.stream.map_or(0, |stream| stream.raw() as usize).to_string();
+    options([("has_user_compute_stream", "1"), ("user_compute_stream", &address)])
+}
+
+fn cuda_options(setup: &Setup) -> Options {
+    let mut options = stream_options(setup);
+    options.insert(
+        "use_tf32".to_owned(),
+        u8::from(setup.job.precision() != Precision::Fp32).to_string(),
+    );
+    options
+}
+
+/// The user's options, none of which may change what is timed or what the precision's name says.
+fn user_options(setup: &Setup, ours: &[&str]) -> Result<Options> {
+    let given = &setup.job.spec.settings.build.provider_options;
+    let mut reserved =
+        ["device_id", "has_user_compute_stream", "user_compute_stream"].iter().chain(ours);
+    if let Some(key) = reserved.find(|&&key| given.contains_key(key)) {
+        bail!("the provider option `{key}` is set by trtbench"; "use --precision, --launch or --device instead");
+    }
+    Ok(given.clone())
+}
+
+fn tensorrt_options(setup: &Setup) -> Result<Options> {
+    let (job, build) = (setup.job, &setup.job.spec.settings.build);
+    let gpu = job.gpu.as_ref().map(|gpu| &gpu.name);
+    let timings = cache::root()?
+        .join("timings")
+        .join(Key::new("timings").field("gpu", &gpu).digest().to_string());
+    fs_err::create_dir_all(&timings)?;
+    let on =
+        |precisions: &[Precision]| if precisions.contains(&job.precision()) { "1" } else { "0" };
+    // TensorRT 10 is weakly typed here, so a type in the graph also needs its flag.
+    let mut all = options([
+        ("trt_engine_cache_enable", "1"),
+        ("trt_engine_cache_path", &setup.folder.to_string_lossy()),
+        ("trt_timing_cache_enable", "1"),
+        ("trt_timing_cache_path", &timings.to_string_lossy()),
+        ("trt_fp16_enable", on(&[Precision::Fp16, Precision::Int8, Precision::Fp8])),
+        ("trt_bf16_enable", on(&[Precision::Bf16])),
+        ("trt_int8_enable", on(&[Precision::Int8])),
+    ]);
+    let plugins: Vec<_> = build.plugins.iter().map(|path| path.to_string_lossy()).collect();
+    let optional = [
+        ("trt_max_workspace_size", build.workspace.map(|size| size.0.to_string())),
+        ("trt_builder_optimization_level", build.optimization_level.map(|level| level.to_string())),
+        ("trt_auxiliary_streams", build.aux_streams.map(|count| count.to_string())),
+        ("trt_extra_plugin_lib_paths", (!plugins.is_empty()).then(|| plugins.join(";"))),
+        ("trt_profile_min_shapes", profile(job, |range| &range.min)?),
+        ("trt_profile_opt_shapes", profile(job, |range| &range.opt)?),
+        ("trt_profile_max_shapes", profile(job, |range| &range.max)?),
+    ];
+    all.extend(optional.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
+    all.extend(stream_options(setup));
+    let ours = [
+        "trt_engine_cache_enable",
+        "trt_engine_cache_path",
+        "trt_fp16_enable",
+        "trt_bf16_enable",
+        "trt_int8_enable",
+        "trt_cuda_graph_enable",
+    ];
+    all.extend(user_options(setup, &ours)?);
+    Ok(all)
+}
+
+/// One end of the profile as `name:1x3,other:1`, if any input has a range of shapes.
+fn profile(job: &Job, end: fn(&Range) -> &Shape) -> Result<Option<String>> {
+    let prepared = job.prepared()?;
+    let inputs = prepared.signature.inputs.iter().zip(&prepared.inputs.shapes.ranges);
+    let open = inputs.filter(|(input, _)| !input.is_fixed());
+    let shapes: Vec<String> =
+        open.map(|(input, range)| format!("{}:{}", input.name, end(range))).collect();
+    Ok((!prepared.inputs.shapes.is_static()).then(|| shapes.join(",")))
+}

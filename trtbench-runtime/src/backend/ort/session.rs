@@ -1,0 +1,150 @@
+//! Creates a session, and reports where its nodes were placed.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use ort::session::Session;
+use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
+
+use super::providers::{Cpu, Provider, Setup};
+use super::{library, raw};
+use crate::backend::Notes;
+use crate::backend::engines::blame;
+use crate::error::{Context, Result, bail, quoted};
+use crate::job::Job;
+use crate::model::Dim;
+
+/// What ONNX Runtime moves to the CPU on purpose when it only computes shapes.
+const SHAPE_ARITHMETIC: &[&str] = &[
+    "Shape",
+    "Size",
+    "Gather",
+    "Slice",
+    "Concat",
+    "Squeeze",
+    "Unsqueeze",
+    "Reshape",
+    "Cast",
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Equal",
+    "Where",
+    "ReduceProd",
+    "Transpose",
+    "Split",
+    "Identity",
+    "Sqrt",
+    "Floor",
+    "Ceil",
+];
+
+pub fn open<P: Provider>(provider: &P, setup: &Setup) -> Result<Session> {
+    let (prepared, options) = (setup.job.prepared()?, &setup.job.spec.settings.build);
+    let mut builder = Session::builder(&library::environment()?)?
+        .with_config_entry("session.record_ep_graph_assignment_info", "1")?;
+    if let Some(threads) = options.threads {
+        builder = builder.with_intra_threads(threads)?;
+    }
+    if !P::COMPILES {
+        builder = with_plugins(builder, setup.job)?;
+        if let Some(level) = options.optimization_level {
+            builder = builder.with_optimization_level(optimization_level(level)?)?;
+        }
+    }
+    // Known sizes let it fold the shape arithmetic away, as a static TensorRT engine does.
+    if prepared.inputs.shapes.is_static() {
+        for (name, size) in agreed_sizes(setup.job)? {
+            builder = builder.with_dimension_override(name, size as i64)?;
+        }
+    }
+    provider
+        .register(&mut builder, setup)
+        .context(format_args!("cannot start {}", P::NAME))
+        .or_help("check the provider options, and run `cargo trtbench doctor`")?;
+    commit(builder, &prepared.graph.path)
+}
+
+/// A CPU session that fuses nothing, so that it computes what the graph says.
+pub fn open_plain(graph: &Path, job: &Job) -> Result<Session> {
+    let builder = Session::builder(&library::environment()?)?
+        .with_optimization_level(GraphOptimizationLevel::Disable)?
+        .with_memory_pattern(false)?;
+    let custom_operators =
+        job.spec.backend.as_deref().is_some_and(|name| !name.ends_with("tensorrt"));
+    commit(if custom_operators { with_plugins(builder, job)? } else { builder }, graph)
+}
+
+fn with_plugins(builder: SessionBuilder, job: &Job) -> Result<SessionBuilder> {
+    job.spec.settings.build.plugins.iter().try_fold(builder, |builder, plugin| {
+        builder
+            .with_operator_library(plugin)
+            .context(format_args!("cannot load the plugin `{}`", plugin.display()))
+    })
+}
+
+fn commit(mut builder: SessionBuilder, graph: &Path) -> Result<Session> {
+    builder
+        .commit_from_file(graph)
+        .map_err(|error| blame("ONNX Runtime", graph, &error.to_string(), "try another backend"))
+}
+
+fn optimization_level(level: u8) -> Result<GraphOptimizationLevel> {
+    Ok(match level {
+        0 => GraphOptimizationLevel::Disable,
+        1 => GraphOptimizationLevel::Level1,
+        2 => GraphOptimizationLevel::Level2,
+        3 => GraphOptimizationLevel::All,
+        _ => bail!("ONNX Runtime has no optimisation level {level}"; "use 0 to 3"),
+    })
+}
+
+/// The named dimensions that have the same size in every input.
+fn agreed_sizes(job: &Job) -> Result<Vec<(&str, usize)>> {
+    let prepared = job.prepared()?;
+    let inputs = prepared.signature.inputs.iter().zip(&prepared.inputs.shapes.run);
+    let axes = inputs.flat_map(|(input, shape)| input.dims.iter().flatten().zip(shape.iter()));
+    let named = axes.filter_map(|(dim, &size)| {
+        if let Dim::Named(name) = dim { Some((name.as_str(), size)) } else { None }
+    });
+    let sizes: BTreeSet<(&str, usize)> = named.collect();
+    let agreed =
+        |(name, _): &&(&str, usize)| sizes.iter().filter(|(other, _)| other == name).count() == 1;
+    Ok(sizes.iter().filter(agreed).copied().collect())
+}
+
+/// Refuses a session that the provider has no part in, and notes any work that runs elsewhere.
+pub fn placement<P: Provider>(session: &Session) -> Result<Notes> {
+    let nodes = raw::assignments(session)?;
+    let mut notes = Notes::default();
+    nodes.iter().for_each(|node| *notes.providers.entry(node.provider.clone()).or_default() += 1);
+    if P::NAME != Cpu::NAME && !notes.providers.contains_key(P::NAME) {
+        bail!(
+            "{} took no node of the model, so nothing would run on `{}`", P::NAME, P::BACKEND;
+            "see the log for its reasons, or name the backend that you want"
+        );
+    }
+    for (provider, _) in notes.providers.iter().filter(|(provider, _)| *provider != P::NAME) {
+        let on_cpu = provider == Cpu::NAME;
+        let elsewhere = nodes.iter().filter(|node| node.provider == *provider);
+        let work: Vec<_> = elsewhere
+            .filter(|node| !on_cpu || !SHAPE_ARITHMETIC.contains(&node.op.as_str()))
+            .collect();
+        if !work.is_empty() {
+            let first = quoted(
+                work.iter()
+                    .take(3)
+                    .map(|node| format!("{} {}", node.op, node.name).trim().to_owned()),
+            );
+            notes.warnings.push(format!(
+                "{} of {} nodes run on {provider}, such as {first}",
+                work.len(),
+                nodes.len()
+            ));
+            notes.no_graph =
+                notes.no_graph.take().or(on_cpu.then(|| "some nodes run on the CPU".to_owned()));
+        }
+    }
+    Ok(notes)
+}

@@ -1,0 +1,104 @@
+//! The `tensorrt` backend: TensorRT-RTX, or TensorRT 11 with the feature `tensorrt`.
+#![allow(unsafe_code)]
+
+mod build;
+mod engine;
+#[cfg_attr(feature = "tensorrt", path = "enterprise.rs")]
+#[cfg_attr(not(feature = "tensorrt"), path = "rtx.rs")]
+mod flavour;
+mod library;
+mod plan;
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::{Backend, Engine, Info, PLANS, Versions, engines};
+use crate::cache::{Digest, Key};
+use crate::error::{Result, error};
+use crate::gpu::{GpuInfo, Stream};
+use crate::job::{Built, Job};
+use crate::libraries::{Package, Search};
+use crate::model::Signature;
+use crate::record::{Clock, EngineInfo};
+use crate::spec::Source;
+use crate::units::Bytes;
+
+const PLAN_FILE: &str = "engine.plan";
+
+pub struct TensorRt;
+
+impl Backend for TensorRt {
+    fn info(&self) -> Info {
+        Info {
+            name: PLANS.to_owned(),
+            clock: Clock::CudaEvents,
+            builds_on_gpu: flavour::BUILDS_ON_GPU,
+        }
+    }
+
+    fn packages(&self, gpu: Option<&GpuInfo>) -> Vec<Package> {
+        vec![flavour::package(gpu)]
+    }
+
+    fn locate(&self, gpu: Option<&GpuInfo>) -> Result<Vec<PathBuf>> {
+        let search = Search::new(&self.packages(gpu));
+        let found =
+            |file| search.first(file).ok_or_else(|| engines::missing_library(flavour::SETUP, file));
+        flavour::LIBRARIES.into_iter().map(found).collect()
+    }
+
+    fn open(&self, gpu: Option<&GpuInfo>) -> Result<Versions> {
+        let version = library::open(&self.locate(gpu)?)?;
+        Ok([(flavour::NAME.to_lowercase(), version.to_string())].into())
+    }
+
+    fn build(&self, job: &Job) -> Result<Built> {
+        engines::check_gpu(job)?;
+        let graph = &job.prepared()?.graph;
+        let (key, cached, path, build_ms, options) = match job.spec.settings.source {
+            Some(Source::Engine(_)) => {
+                (graph.digest.clone(), true, graph.path.clone(), None, &["plugin"][..])
+            }
+            _ => {
+                let libraries = self.locate(job.gpu.as_ref())?;
+                let entry = engines::cached(job, &engines::key(job, &libraries)?, |folder| {
+                    build::build(job, library::open(&libraries)?, &folder.join(PLAN_FILE))
+                })?;
+                (
+                    entry.key,
+                    entry.cached,
+                    entry.folder.join(PLAN_FILE),
+                    Some(entry.meta),
+                    flavour::OPTIONS,
+                )
+            }
+        };
+        let bytes = Bytes(fs_err::metadata(&path)?.len());
+        let engine = EngineInfo { key, cached, path, bytes, build_ms, load_ms: None };
+        Ok(Built {
+            engine,
+            side_files: Vec::new(),
+            emulated: false,
+            warnings: engines::unused_options(job, options),
+        })
+    }
+
+    fn load(&self, job: &Job, stream: Option<Rc<Stream>>) -> Result<Box<dyn Engine>> {
+        let stream = stream.ok_or_else(|| error!("TensorRT needs a GPU"))?;
+        let versions = self.open(job.gpu.as_ref())?;
+        Ok(Box::new(engine::TrtEngine::new(job, stream, versions)?))
+    }
+
+    fn inspect(&self, path: &Path, job: &Job) -> Result<Signature> {
+        let libraries = self.locate(job.gpu.as_ref())?;
+        let key = Key::new("plans")
+            .field("plan", &Digest::of_file(path)?)
+            .field("library", &Digest::of_file(&libraries[0])?)
+            .field("gpu", &job.gpu.as_ref().map(|gpu| &gpu.name));
+        let entry = key.get_or_create(&job.spec.settings.name, |_| {
+            library::open(&libraries)?;
+            plan::signature(&plan::load(path, job)?)
+        })?;
+        Ok(entry.meta)
+    }
+}

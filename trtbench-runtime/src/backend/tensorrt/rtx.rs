@@ -1,0 +1,106 @@
+//! What is particular to TensorRT-RTX: it builds without a GPU, and compiles kernels as it loads.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use trtx::{
+    BuilderConfig, ComputeCapability, CudaEngine, DynamicShapesKernelSpecializationStrategy,
+    ExecutionContext, RuntimeCache,
+};
+
+use super::library::{self, Version};
+use crate::cache::Key;
+use crate::error::{Result, bail, error, quoted};
+use crate::job::Job;
+
+pub use crate::backend::wheels::tensorrt_rtx as package;
+
+pub const NAME: &str = "TensorRT-RTX";
+pub const OLDEST: Version = Version([1, 6, 0, 0]);
+/// Its name for `cargo trtbench setup`.
+pub const SETUP: &str = "tensorrt";
+pub const LIBRARIES: [&str; 2] = ["libtensorrt_rtx.so.1", "libtensorrt_onnxparser_rtx.so.1"];
+pub const BUILDS_ON_GPU: bool = false;
+pub const OPTIONS: &[&str] =
+    &["workspace-size", "optimization-level", "aux-streams", "target-gpu", "plugin"];
+
+const KERNELS_FILE: &str = "kernels.bin";
+const TARGETS: [(&str, ComputeCapability); 6] = [
+    ("7.5", ComputeCapability::kSM75),
+    ("8.0", ComputeCapability::kSM80),
+    ("8.6", ComputeCapability::kSM86),
+    ("8.9", ComputeCapability::kSM89),
+    ("12.0", ComputeCapability::kSM120),
+    ("12.1", ComputeCapability::kSM121),
+];
+
+/// Chooses the GPUs to build for: those named, else the one at hand, else all that RTX supports.
+pub fn configure(config: &mut BuilderConfig, job: &Job) -> Result<()> {
+    let target = |name: &String| {
+        let digits = name.to_lowercase().replace("sm", "").replace(['_', '.'], "");
+        let known = TARGETS.into_iter().find(|(known, _)| known.replace('.', "") == digits);
+        known.map(|(_, target)| target).ok_or_else(|| {
+            error!("{NAME} cannot target the GPU `{name}`"; "use one of {}", quoted(TARGETS.map(|(name, _)| name)))
+        })
+    };
+    let mut targets: Vec<_> =
+        job.spec.settings.build.target_gpus.iter().map(target).collect::<Result<_>>()?;
+    if targets.is_empty() && job.gpu.is_some() {
+        targets.push(ComputeCapability::kCURRENT);
+    }
+    if !targets.is_empty() {
+        config.set_nb_compute_capabilities(targets.len() as i32)?;
+    }
+    targets
+        .into_iter()
+        .zip(0..)
+        .try_for_each(|(target, index)| Ok(config.set_compute_capability(target, index)?))
+}
+
+/// Refuses what this release is known to fail on with an internal error.
+pub fn check_graph(job: &Job, version: Version) -> Result<()> {
+    if version < Version([1, 7, 0, 0]) && job.prepared()?.signature.int8_convolution {
+        bail!(
+            "{NAME} {version} cannot build int8 convolutions";
+            "use {NAME} 1.7 or later, or keep the operator in floats with `--keep-fp32 Conv`"
+        );
+    }
+    Ok(())
+}
+
+/// The kernels that a context compiled, until they are in the cache.
+pub struct Kernels(Option<(Key, String, Arc<RuntimeCache>)>);
+
+impl Kernels {
+    pub fn save(&mut self) {
+        if let Some((key, label, cache)) = self.0.take() {
+            // Without the entry, the next load only compiles again.
+            let _ = key.get_or_create(&label, |folder| {
+                Ok(fs_err::write(folder.join(KERNELS_FILE), &*cache.serialize()?)?)
+            });
+        }
+    }
+}
+
+pub fn context(
+    engine: &mut CudaEngine<'static>,
+    job: &Job,
+) -> Result<(ExecutionContext<'static>, Kernels)> {
+    let key = Key::new("kernels")
+        .field("engine", &job.built()?.engine.key)
+        .field("shapes", &job.prepared()?.inputs.shapes.run)
+        .field("library", &library::version()?.0)
+        .field("gpu", &job.gpu.as_ref().map(|gpu| (&gpu.name, &gpu.driver)));
+    let mut config = engine.create_runtime_config()?;
+    // The default specialises in the background, which shifts the time in the middle of a run.
+    config.set_dynamic_shapes_kernel_specialization_strategy(
+        DynamicShapesKernelSpecializationStrategy::kEAGER,
+    );
+    let cache = Arc::new(config.create_runtime_cache()?);
+    let saved =
+        key.find::<()>().and_then(|entry| fs_err::read(entry.folder.join(KERNELS_FILE)).ok());
+    let warm = saved.is_some_and(|bytes| cache.deserialize(&bytes).is_ok());
+    config.set_runtime_cache(Arc::clone(&cache))?;
+    let context = engine.create_execution_context_with_config(Rc::new(config))?;
+    Ok((context, Kernels((!warm).then(|| (key, job.spec.id.0.clone(), cache)))))
+}

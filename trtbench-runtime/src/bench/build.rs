@@ -1,0 +1,47 @@
+//! The methods of [`Bench`] that set builder options.
+
+use std::path::Path;
+
+use super::Bench;
+use crate::spec::DataFile;
+
+/// Builder options. A backend that has no use for one says so in a warning.
+impl Bench<'_> {
+    /// Limits TensorRT's scratch memory, as in `"4GiB"` or `"512M"`.
+    pub fn workspace_size(&mut self, size: &str) -> &mut Self {
+        self.set_checked(size.parse(), |settings, size| settings.build.workspace = Some(size))
+    }
+
+    /// Sets how hard the backend optimises: 0 to 5 for TensorRT, 0 to 3 for ONNX Runtime.
+    pub fn optimization_level(&mut self, level: u8) -> &mut Self {
+        self.set(|settings| settings.build.optimization_level = Some(level))
+    }
+
+    /// Limits the extra streams on which TensorRT runs layers side by side.
+    pub fn aux_streams(&mut self, count: u8) -> &mut Self {
+        self.set(|settings| settings.build.aux_streams = Some(count))
+    }
+
+    /// Adds a compute capability, such as `"8.9"`, that TensorRT-RTX builds for with no GPU at hand.
+    pub fn target_gpu(&mut self, capability: &str) -> &mut Self {
+        self.set(|settings| settings.build.target_gpus.push(capability.to_owned()))
+    }
+
+    /// Loads a library of TensorRT plugins, or of ONNX Runtime custom operators.
+    pub fn plugin(&mut self, library: impl AsRef<Path>) -> &mut Self {
+        let library = DataFile::new(None, library.as_ref());
+        self.set_checked(library, |settings, library| settings.build.plugins.push(library.path))
+    }
+
+    /// Sets the CPU threads that ONNX Runtime uses within an operator.
+    pub fn threads(&mut self, count: usize) -> &mut Self {
+        self.set(|settings| settings.build.threads = Some(count))
+    }
+
+    /// Passes an option to the ONNX Runtime provider, as in `provider_option("prefer_nhwc", "1")`.
+    pub fn provider_option(&mut self, key: &str, value: &str) -> &mut Self {
+        self.set(|settings| {
+            settings.build.provider_options.insert(key.to_owned(), value.to_owned());
+        })
+    }
+}

@@ -1,0 +1,124 @@
+//! The methods of [`Bench`] that set shapes and input values.
+
+use std::path::Path;
+
+use prost::Message;
+
+use super::Bench;
+use crate::cache::{Digest, Key};
+use crate::error::{Result, bail, error};
+use crate::onnx::TensorProto;
+use crate::spec::DataFile;
+use crate::tensor::{Shape, Tensor};
+
+impl DataFile {
+    pub(super) fn new(name: Option<&str>, path: &Path) -> Result<Self> {
+        if path.to_str().is_none_or(str::is_empty) {
+            bail!("`{}` is empty or not UTF-8", path.display(); "name a file");
+        }
+        Ok(Self { name: name.map(str::to_owned), path: path.to_owned() })
+    }
+
+    /// Puts a tensor in the cache, so that a spec stays small and any worker can read it.
+    pub(super) fn holding(name: &str, tensor: &Tensor) -> Result<Self> {
+        let bytes = TensorProto::new("", tensor).encode_to_vec();
+        let key = Key::new("tensors").field("content", &Digest::of_bytes(&bytes));
+        let entry =
+            key.get_or_create(name, |folder| Ok(fs_err::write(folder.join("tensor.pb"), bytes)?))?;
+        Self::new(Some(name), &entry.folder.join("tensor.pb"))
+    }
+}
+
+/// Shapes and inputs.
+impl Bench<'_> {
+    /// Sets a named dimension in every input that has it.
+    pub fn dim(&mut self, name: &str, size: usize) -> &mut Self {
+        self.dims(name, [size])
+    }
+
+    /// Sweeps a named dimension: one benchmark for each size.
+    pub fn dims(&mut self, name: &str, sizes: impl IntoIterator<Item = usize>) -> &mut Self {
+        let sizes: Vec<usize> = sizes.into_iter().collect();
+        if sizes.is_empty() {
+            return self
+                .set_checked(Err(error!("the sweep over `{name}` has no sizes")), |_, ()| ());
+        }
+        self.declaration.dims.insert(name.to_owned(), sizes);
+        self
+    }
+
+    /// Sets an input's whole shape. Calling it again for the same input sweeps over the shapes.
+    ///
+    /// A `batch` in the attribute replaces the first dimension, where the model leaves that open.
+    pub fn shape(&mut self, input: &str, shape: impl AsRef<[usize]>) -> &mut Self {
+        let shapes = self.declaration.shapes.entry(input.to_owned()).or_default();
+        shapes.push(Shape(shape.as_ref().to_vec()));
+        self
+    }
+
+    /// Builds one dynamic engine for a range of shapes, and measures it at each shape that is set.
+    ///
+    /// Other inputs that share a named dimension with this one follow it.
+    pub fn shape_range<S: AsRef<[usize]>>(
+        &mut self,
+        input: &str,
+        min: S,
+        opt: S,
+        max: S,
+    ) -> &mut Self {
+        self.set(|settings| {
+            let profile = &mut settings.profile;
+            for (shapes, shape) in
+                [(&mut profile.min, min), (&mut profile.opt, opt), (&mut profile.max, max)]
+            {
+                shapes.insert(input.to_owned(), Shape(shape.as_ref().to_vec()));
+            }
+        })
+    }
+
+    /// Feeds an input from a `.npy`, `.npz`, `.pb` or raw file, or from a folder of them.
+    ///
+    /// A file with fewer rows than the batch is repeated. More rows, more files and further calls
+    /// give more input sets, which are taken in turn.
+    pub fn input_file(&mut self, input: &str, path: impl AsRef<Path>) -> Result<()> {
+        self.declaration.settings.inputs.files.push(DataFile::new(Some(input), path.as_ref())?);
+        Ok(())
+    }
+
+    /// Feeds several inputs from a `.npz` file, a `test_data_set_N` folder, or a folder of either.
+    pub fn input_sets(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.declaration.settings.inputs.files.push(DataFile::new(None, path.as_ref())?);
+        Ok(())
+    }
+
+    /// Feeds an input from a tensor, by the rules of [`input_file`](Self::input_file).
+    pub fn input(&mut self, input: &str, tensor: &Tensor) -> Result<()> {
+        self.declaration.settings.inputs.files.push(DataFile::holding(input, tensor)?);
+        Ok(())
+    }
+
+    /// Generates an input's values between `low` and `high`, both included.
+    pub fn input_range(
+        &mut self,
+        input: &str,
+        low: impl Into<f64>,
+        high: impl Into<f64>,
+    ) -> &mut Self {
+        let (low, high) = (low.into(), high.into());
+        let range = (low.is_finite() && high.is_finite()).then_some((low, high));
+        let range = range.ok_or_else(|| error!("the range of `{input}` is not finite"));
+        self.set_checked(range, |settings, range| {
+            settings.inputs.ranges.insert(input.to_owned(), range);
+        })
+    }
+
+    /// Generates this many input sets in place of one.
+    pub fn generated_sets(&mut self, count: usize) -> &mut Self {
+        self.set(|settings| settings.inputs.sets = Some(count))
+    }
+
+    /// Seeds the generated values. The default is 0.
+    pub fn seed(&mut self, seed: u64) -> &mut Self {
+        self.set(|settings| settings.inputs.seed = seed)
+    }
+}

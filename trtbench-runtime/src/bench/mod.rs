@@ -1,0 +1,98 @@
+//! [`Bench`], the argument of a benchmark's body: the timed closure here, options in the submodules.
+
+mod accuracy;
+mod build;
+mod inputs;
+
+use crate::error::{Error, Result, bail};
+use crate::measure::{Closure, Instance, Run};
+use crate::spec::{Declaration, Launch, Settings};
+
+/// Measures a loaded instance with the body's closure.
+pub(crate) type Measure<'a> = &'a mut dyn FnMut(&mut Instance, Option<Closure<'_>>) -> Result<()>;
+
+/// Sets whatever the attribute cannot: shapes, inputs, builder options and the timed closure.
+///
+/// A body runs when benchmarks are listed, and again in each process that measures its closure.
+/// So it should be quick and set the same things each time. Paths are relative to the crate's
+/// manifest, and are opened only when the benchmark is built. A wrong value fails the benchmark,
+/// not the whole run.
+pub struct Bench<'a> {
+    pub(crate) declaration: Declaration,
+    /// `None` while the body only declares.
+    measuring: Option<(&'a mut Instance, Measure<'a>)>,
+}
+
+impl<'a> Bench<'a> {
+    pub(crate) fn declaring(declaration: Declaration) -> Self {
+        Self { declaration, measuring: None }
+    }
+
+    pub(crate) fn measuring(instance: &'a mut Instance, measure: Measure<'a>) -> Self {
+        Self { declaration: Declaration::default(), measuring: Some((instance, measure)) }
+    }
+
+    fn set(&mut self, change: impl FnOnce(&mut Settings)) -> &mut Self {
+        change(&mut self.declaration.settings);
+        self
+    }
+
+    /// Sets a value that had to be checked, or keeps the first error for when the benchmark runs.
+    fn set_checked<T>(
+        &mut self,
+        value: Result<T, Error>,
+        change: impl FnOnce(&mut Settings, T),
+    ) -> &mut Self {
+        self.set(|settings| match value {
+            Ok(value) => change(settings, value),
+            Err(error) => drop(settings.error.get_or_insert(error)),
+        })
+    }
+
+    /// Forces graph replay or stream launch.
+    ///
+    /// By default an engine is replayed as a graph where capture works. A closure is launched on
+    /// the stream, because a replay would leave out its host work.
+    pub fn launch(&mut self, launch: Launch) -> &mut Self {
+        self.set(|settings| settings.launch = Some(launch))
+    }
+
+    /// Times `work` in place of the bare engine.
+    ///
+    /// What it queues on [`Run::stream`] is what the GPU clock sees; queuing nothing is an error.
+    ///
+    /// ```no_run
+    /// # use trtbench_runtime::{Bench, Result, trt_bench};
+    /// # fn queue_resize(stream: *mut std::ffi::c_void, to: u64) {}
+    /// #[trt_bench(model = "models/detector.onnx")]
+    /// fn resize_and_detect(b: &mut Bench) -> Result<()> {
+    ///     b.iter(|run| {
+    ///         queue_resize(run.stream()?.raw(), run.input("images")?.address());
+    ///         run.infer()
+    ///     })
+    /// }
+    /// ```
+    pub fn iter(&mut self, mut work: impl FnMut(&mut Run<'_>) -> Result<()>) -> Result<()> {
+        self.iter_with(|_| Ok(()), |run, ()| work(run))
+    }
+
+    /// Like [`iter`](Self::iter), with state that `setup` makes once, untimed.
+    ///
+    /// `setup` runs only where the benchmark is measured, with the CUDA context current. Load
+    /// kernels and allocate there, and the benchmark can be listed on a machine with no GPU.
+    pub fn iter_with<S>(
+        &mut self,
+        setup: impl FnOnce(&mut Run<'_>) -> Result<S>,
+        mut work: impl FnMut(&mut Run<'_>, &mut S) -> Result<()>,
+    ) -> Result<()> {
+        if std::mem::replace(&mut self.declaration.settings.closure, true) {
+            let twice = Error::new("the body calls `iter` twice");
+            self.declaration.settings.error =
+                Some(twice.with_help("write one function for each closure"));
+            bail!("the body calls `iter` twice");
+        }
+        let Some((instance, measure)) = self.measuring.take() else { return Ok(()) };
+        let mut state = setup(&mut instance.run())?;
+        measure(instance, Some(&mut |run| work(run, &mut state)))
+    }
+}

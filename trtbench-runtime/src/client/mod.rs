@@ -1,0 +1,186 @@
+//! Drives workers through the steps of a benchmark, for the plugin and for `cargo bench` alike.
+
+mod plan;
+mod process;
+mod session;
+mod steps;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+pub use plan::{Benchmark, refuse_duplicates};
+pub use process::Program;
+pub use session::{Effort, Session};
+pub use steps::Ready;
+
+use self::process::{POLL, Worker};
+use crate::backend::{self, Info, Located, Versions};
+use crate::error::{Result, bail};
+use crate::files;
+use crate::gpu::GpuInfo;
+use crate::lock::{Access, DeviceLock};
+use crate::record::Clock;
+use crate::worker::Request;
+
+/// The label of workers that serve no one benchmark.
+const GENERAL: &str = "trtbench";
+
+pub enum Event<'a> {
+    /// A long step says how far it is.
+    Progress { label: &'a str, text: &'a str },
+    /// Another process is measuring on this device.
+    Waiting { device: &'a str },
+}
+
+pub struct Options {
+    /// Where workers print to. Without it, they print to our standard error.
+    pub logs: Option<PathBuf>,
+    /// How long a worker may stay silent.
+    pub timeout: Option<Duration>,
+    /// Which of the visible GPUs to use.
+    pub device: usize,
+    pub interrupted: Arc<AtomicBool>,
+    pub observer: Box<dyn Fn(Event) + Send + Sync>,
+}
+
+impl Options {
+    fn log(&self, label: &str) -> Option<PathBuf> {
+        Some(self.logs.as_ref()?.join(format!("{}.log", files::safe_name(label))))
+    }
+
+    fn run_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(120))
+    }
+
+    fn build_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Duration::from_secs(3600))
+    }
+
+    pub fn check_interrupt(&self) -> Result<()> {
+        if self.interrupted.load(Ordering::Relaxed) {
+            bail!("interrupted");
+        }
+        Ok(())
+    }
+}
+
+/// A program that can be a worker, with the backends that it has.
+#[derive(Debug)]
+pub struct Host {
+    pub program: Program,
+    pub backends: Vec<Info>,
+}
+
+impl Host {
+    pub fn backend(&self, name: &str) -> Option<&Info> {
+        self.backends.iter().find(|info| info.name == name)
+    }
+}
+
+pub struct Client {
+    pub options: Options,
+    /// This very program, which does the steps that need no bench binary.
+    pub own: Arc<Host>,
+    gpu: OnceLock<Result<GpuInfo>>,
+    located: Mutex<HashMap<(Program, String), Located>>,
+}
+
+impl Client {
+    pub fn new(options: Options) -> Result<Self> {
+        let backends = backend::all().iter().map(|backend| backend.info()).collect();
+        let own = Arc::new(Host { program: Program::current()?, backends });
+        Ok(Self { options, own, gpu: OnceLock::new(), located: Mutex::default() })
+    }
+
+    /// Asks a fresh worker one thing.
+    pub fn ask<T: DeserializeOwned>(
+        &self,
+        program: &Program,
+        label: &str,
+        request: &Request,
+    ) -> Result<T> {
+        Worker::start(program, label, &self.options)?.ask(request, self.options.build_timeout())
+    }
+
+    /// The chosen GPU. A worker looks, so that this process never starts CUDA.
+    pub fn gpu(&self) -> Result<&GpuInfo> {
+        let probe = || self.ask(&self.own.program, GENERAL, &Request::Probe(self.options.device));
+        self.gpu.get_or_init(probe).as_ref().map_err(Clone::clone)
+    }
+
+    /// The GPU, if any step has needed it.
+    pub fn used_gpu(&self) -> Option<&GpuInfo> {
+        self.gpu.get()?.as_ref().ok()
+    }
+
+    fn gpu_for(&self, clock: Clock) -> Option<GpuInfo> {
+        (clock == Clock::CudaEvents).then(|| self.gpu().ok().cloned()).flatten()
+    }
+
+    pub fn locate(&self, host: &Host, backend: &str) -> Result<Located> {
+        let gpu =
+            self.gpu_for(host.backend(backend).ok_or_else(|| backend::absent(backend))?.clock);
+        let key = (host.program.clone(), backend.to_owned());
+        let mut known = self.located.lock().unwrap_or_else(PoisonError::into_inner);
+        // What was missing is looked for again, since it may have been installed since.
+        if let Some(located) = known.get(&key).filter(|located| located.libraries.is_ok()) {
+            return Ok(located.clone());
+        }
+        let located: Located = self.ask(
+            &host.program,
+            GENERAL,
+            &Request::Locate { backend: backend.to_owned(), gpu },
+        )?;
+        known.insert(key, located.clone());
+        Ok(located)
+    }
+
+    /// Opens a backend's libraries in a worker.
+    pub fn open(&self, host: &Host, backend: &str) -> Result<Versions> {
+        let gpu = host.backend(backend).and_then(|info| self.gpu_for(info.clock));
+        self.ask(
+            &self.program(host, Some(backend))?,
+            GENERAL,
+            &Request::Open { backend: backend.to_owned(), gpu },
+        )
+    }
+
+    /// The host's program, set up to see the chosen GPU alone and to find a backend's libraries.
+    fn program(&self, host: &Host, backend: Option<&str>) -> Result<Program> {
+        let mut program = host.program.clone();
+        if let Some(backend) = backend {
+            let Located { packages, libraries } = self.locate(host, backend)?;
+            let found = libraries?.into_iter().map(|library| files::folder_of(&library).to_owned());
+            program
+                .library_folders
+                .extend(found.chain(packages.iter().filter_map(|package| package.installed())));
+        }
+        if self.options.device > 0 {
+            let visible = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+            let listed =
+                visible.as_deref().and_then(|list| list.split(',').nth(self.options.device));
+            let device = listed.map_or(self.options.device.to_string(), str::to_owned);
+            program.env.push(("CUDA_VISIBLE_DEVICES".into(), device.into()));
+        }
+        Ok(program)
+    }
+
+    /// Waits for the device that `clock` times.
+    pub fn lock(&self, clock: Clock, access: Access) -> Result<DeviceLock> {
+        let (gpu, mut told) = (self.gpu_for(clock), false);
+        DeviceLock::acquire(gpu.as_ref(), access, || {
+            if !std::mem::replace(&mut told, true) {
+                (self.options.observer)(Event::Waiting {
+                    device: gpu.as_ref().map_or("CPU", |gpu| &gpu.name),
+                });
+            }
+            std::thread::sleep(POLL);
+            self.options.check_interrupt()
+        })
+    }
+}

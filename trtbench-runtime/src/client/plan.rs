@@ -1,0 +1,120 @@
+//! From a bench binary to its benchmarks: what it declares, on which backend, and in which worker.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::process::Worker;
+use super::{Client, GENERAL, Host, Program};
+use crate::backend;
+use crate::error::{Error, Result, bail, error};
+use crate::gpu::machine_has_gpu;
+use crate::record::Clock;
+use crate::spec::{Declaration, Source, Spec};
+use crate::worker::Request;
+
+#[derive(Clone)]
+pub struct Benchmark {
+    pub spec: Spec,
+    /// The program that builds and measures it.
+    pub host: Arc<Host>,
+    pub clock: Clock,
+}
+
+impl Client {
+    /// Starts a program to learn which backends it has.
+    pub fn host(&self, program: Program) -> Result<Arc<Host>> {
+        let backends = Worker::start(&program, GENERAL, &self.options)?.greeting()?.backends;
+        Ok(Arc::new(Host { program, backends }))
+    }
+
+    /// What a bench binary declares, with paths as they are written.
+    pub fn declarations(&self, program: &Program) -> Result<Vec<Declaration>> {
+        let (start, timeout) =
+            (|| Worker::start(program, GENERAL, &self.options), self.options.run_timeout());
+        let mut worker = start()?;
+        let mut declarations: Vec<Declaration> = worker.ask(&Request::List, timeout)?;
+        for declaration in &mut declarations {
+            match worker.ask(
+                &Request::Declare(declaration.settings.function.clone().unwrap_or_default()),
+                timeout,
+            ) {
+                Ok(declared) => *declaration = declared,
+                // A body that crashes or hangs fails its own benchmarks only.
+                Err(error) => {
+                    self.options.check_interrupt()?;
+                    declaration.settings.error = Some(error);
+                    worker = start()?;
+                }
+            }
+        }
+        Ok(declarations)
+    }
+
+    /// The backend for a model that names none: the best that `hosts` can use on this machine.
+    pub fn default_backend(&self, hosts: &[Arc<Host>]) -> Result<&'static str> {
+        if !machine_has_gpu() {
+            return Ok(backend::CPU);
+        }
+        self.gpu()?;
+        let mut causes = Vec::new();
+        for name in backend::GPU_DEFAULTS {
+            let host = hosts
+                .iter()
+                .find(|host| host.backend(name).is_some())
+                .ok_or_else(|| backend::absent(name));
+            match host.and_then(|host| self.locate(host, name)?.libraries) {
+                Ok(_) => return Ok(name),
+                Err(error) => causes.push(error.message().to_owned()),
+            }
+        }
+        bail!(
+            "this machine has a GPU, but no GPU backend is ready: {}", causes.join("; ");
+            "run `cargo trtbench setup`, or pass `--backend {}` to measure on the CPU", backend::CPU
+        )
+    }
+
+    /// Expands a declaration, with its paths taken from `base`. Of `hosts`, the first that has a
+    /// benchmark's backend runs it; only the very first has its body.
+    pub fn plan(
+        &self,
+        mut declaration: Declaration,
+        base: &Path,
+        hosts: &[Arc<Host>],
+    ) -> Result<Vec<Benchmark>> {
+        let settings = &mut declaration.settings;
+        settings.paths_mut().into_iter().for_each(|path| *path = base.join(&path));
+        let hosts = if settings.closure { &hosts[..1] } else { hosts };
+        if declaration.backends.is_empty() {
+            let chosen = match settings.source {
+                Some(Source::Model(_)) => self.default_backend(hosts),
+                _ => Ok(backend::PLANS),
+            };
+            declaration.backends.push((*chosen.as_ref().unwrap_or(&backend::PLANS)).to_owned());
+            settings.error = settings.error.take().or(chosen.err());
+        }
+        let place = |mut spec: Spec| {
+            let Some(name) = &spec.backend else {
+                return Benchmark { spec, host: Arc::clone(&hosts[0]), clock: Clock::CudaEvents };
+            };
+            let found = hosts.iter().find_map(|host| Some((host, host.backend(name)?.clock)));
+            spec.settings.error =
+                spec.settings.error.take().or(found.is_none().then(|| backend::absent(name)));
+            let (host, clock) = found.unwrap_or((&hosts[0], Clock::CudaEvents));
+            Benchmark { spec, host: Arc::clone(host), clock }
+        };
+        Ok(declaration.expand()?.into_iter().map(place).collect())
+    }
+}
+
+/// Refuses two benchmarks of one bench target that share an id.
+pub fn refuse_duplicates(benchmarks: &[Benchmark]) -> Result<(), Error> {
+    let mut seen = HashSet::new();
+    match benchmarks.iter().find(|benchmark| !seen.insert(&benchmark.spec.id)) {
+        Some(twice) => Err(error!(
+            "two benchmarks have the id `{}`", twice.spec.id;
+            "give one another `name`, or leave the repeated value out of its list"
+        )),
+        None => Ok(()),
+    }
+}

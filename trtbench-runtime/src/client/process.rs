@@ -1,0 +1,200 @@
+//! Starts a worker, asks it things with a deadline, and makes sure that it ends.
+
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde::de::DeserializeOwned;
+
+use super::{Event, Options};
+use crate::error::{Context, Error, Result, bail, error};
+use crate::files;
+use crate::worker::{Hello, PROTOCOL, Reply, Request, WORKER_VARIABLE, send};
+
+/// How often a wait looks at the deadline and at Ctrl-C.
+pub const POLL: Duration = Duration::from_millis(20);
+
+/// How to start a worker.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Program {
+    pub path: PathBuf,
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    /// The working directory, which for a bench binary is its package's, as under cargo.
+    pub folder: Option<PathBuf>,
+    /// Searched after the user's own library path.
+    pub library_folders: Vec<PathBuf>,
+}
+
+impl Program {
+    pub fn current() -> Result<Self> {
+        Ok(Self { path: std::env::current_exe()?, ..Self::default() })
+    }
+}
+
+pub struct Worker<'a> {
+    options: &'a Options,
+    /// What it works on, for progress and for the name of its log.
+    label: String,
+    child: Child,
+    channel: BufReader<UnixStream>,
+    greeted: bool,
+}
+
+impl<'a> Worker<'a> {
+    /// Returns at once, so that several can start side by side.
+    pub fn start(program: &Program, label: &str, options: &'a Options) -> Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(POLL))?;
+        let mut command = Command::new(&program.path);
+        // In its own group, it does not get the terminal's Ctrl-C, and can be killed with its children.
+        command
+            .args(&program.args)
+            .envs(program.env.clone())
+            .env(WORKER_VARIABLE, "1")
+            .process_group(0);
+        if let Some(folder) = &program.folder {
+            command.current_dir(folder);
+        }
+        if !program.library_folders.is_empty() {
+            let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+            let inherited =
+                std::env::split_paths(&inherited).filter(|folder| !folder.as_os_str().is_empty());
+            command.env(
+                "LD_LIBRARY_PATH",
+                std::env::join_paths(inherited.chain(program.library_folders.clone()))?,
+            );
+        }
+        match options.log(label) {
+            Some(log) => {
+                fs_err::create_dir_all(files::folder_of(&log))?;
+                let log =
+                    fs_err::OpenOptions::new().create(true).append(true).open(log)?.into_file();
+                command.stdout(log.try_clone()?).stderr(log)
+            }
+            None => command.stdout(std::io::stderr()),
+        };
+        let child = command.stdin(Stdio::from(OwnedFd::from(theirs))).spawn();
+        let child = child.context(format_args!("cannot start `{}`", program.path.display()))?;
+        Ok(Self {
+            options,
+            label: label.to_owned(),
+            child,
+            channel: BufReader::new(ours),
+            greeted: false,
+        })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Reads the worker's first line, and checks that we speak its protocol.
+    pub fn greeting(&mut self) -> Result<Hello> {
+        self.greeted = true;
+        let hello: serde_json::Value =
+            serde_json::from_slice(&self.line(self.options.run_timeout())?)?;
+        if hello["protocol"] != PROTOCOL {
+            bail!(
+                "the bench binary has trtbench-runtime {} (protocol {}), and this is version {} (protocol {PROTOCOL})",
+                hello["version"].as_str().unwrap_or("?"), hello["protocol"], env!("CARGO_PKG_VERSION");
+                "update the older one: `cargo update trtbench-runtime`, or install cargo-trtbench again"
+            );
+        }
+        Ok(serde_json::from_value(hello)?)
+    }
+
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request, timeout: Duration) -> Result<T> {
+        self.send(request)?;
+        self.receive(timeout)
+    }
+
+    pub fn send(&mut self, request: &Request) -> Result<()> {
+        if !self.greeted {
+            self.greeting()?;
+        }
+        send(self.channel.get_ref(), request).map_err(|_| self.death())
+    }
+
+    /// The answer to the last request. Each sign of progress starts the timeout anew.
+    pub fn receive<T: DeserializeOwned>(&mut self, timeout: Duration) -> Result<T> {
+        loop {
+            match serde_json::from_slice(&self.line(timeout)?)
+                .context("the worker's answer cannot be read")?
+            {
+                Reply::Done(answer) => return Ok(answer),
+                Reply::Failed(error) => return Err(self.with_log(error)),
+                Reply::Progress(text) => {
+                    (self.options.observer)(Event::Progress { label: &self.label, text: &text })
+                }
+            }
+        }
+    }
+
+    fn line(&mut self, timeout: Duration) -> Result<Vec<u8>> {
+        let (began, mut line) = (Instant::now(), Vec::new());
+        loop {
+            self.options.check_interrupt()?;
+            match self.channel.read_until(b'\n', &mut line) {
+                Ok(_) if line.ends_with(b"\n") => return Ok(line),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                _ => return Err(self.death()),
+            }
+            if began.elapsed() > timeout {
+                let hung = error!("the worker hung: it gave no answer in {timeout:.0?}"; "if it is only slow, raise --timeout");
+                return Err(self.with_log(hung));
+            }
+        }
+    }
+
+    fn death(&mut self) -> Error {
+        self.kill();
+        let status = self.child.wait().ok();
+        let how = status.map_or("unknown cause".to_owned(), |status| status.to_string());
+        let help = match status.and_then(|status| status.signal()) == Some(Signal::KILL.as_raw()) {
+            true => "the system may have run out of memory",
+            false => "run it with -v to see what it printed",
+        };
+        let last = self.options.log(&self.label).and_then(|log| last_line(&log));
+        let last = last.map(|line| format!("; its last words were: {line}")).unwrap_or_default();
+        self.with_log(error!("the worker crashed ({how}){last}"; "{help}"))
+    }
+
+    fn with_log(&self, error: Error) -> Error {
+        let log = self
+            .options
+            .log(&self.label)
+            .filter(|log| log.metadata().is_ok_and(|log| log.len() > 0));
+        let Some(log) = log.map(|log| format!("the full log is in `{}`", log.display())) else {
+            return error;
+        };
+        let help = error.help().map_or(log.clone(), |help| format!("{help}; {log}"));
+        error.with_help(help)
+    }
+
+    fn kill(&mut self) {
+        // Once the child has been waited for, its number may belong to another process.
+        if matches!(self.child.try_wait(), Ok(None)) {
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        }
+    }
+}
+
+fn last_line(log: &Path) -> Option<String> {
+    let text = String::from_utf8_lossy(&fs_err::read(log).ok()?).into_owned();
+    Some(text.lines().map(str::trim).rfind(|line| !line.is_empty())?.chars().take(200).collect())
+}
+
+impl Drop for Worker<'_> {
+    fn drop(&mut self) {
+        self.kill();
+        let _ = self.child.wait();
+    }
+}

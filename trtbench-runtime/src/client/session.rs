@@ -1,0 +1,85 @@
+//! One fresh process with one loaded instance, and how much to measure in it.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::process::Worker;
+use super::{Client, Ready};
+use crate::error::Result;
+use crate::measure::{Warmed, Warmup};
+use crate::record::{Loaded, Overheads, Samples};
+use crate::worker::Request;
+
+/// The most that one request samples, so that silence means a hang and not a long run.
+const CHUNK: (usize, Duration) = (100_000, Duration::from_secs(1));
+
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    pub warmup: Warmup,
+    pub iterations: usize,
+    /// When to stop short of `iterations`.
+    pub cap: Duration,
+}
+
+impl Effort {
+    pub const FULL: Self = Self {
+        warmup: Warmup::Settle { runs: 100, cap: Duration::from_secs(3) },
+        iterations: 1000,
+        cap: Duration::from_secs(10),
+    };
+    pub const QUICK: Self = Self {
+        warmup: Warmup::Settle { runs: 10, cap: Duration::from_millis(300) },
+        iterations: 100,
+        cap: Duration::from_secs(1),
+    };
+}
+
+/// The caller holds the device's lock for as long as this lives.
+pub struct Session<'a> {
+    worker: Worker<'a>,
+    timeout: Duration,
+    pub loaded: Loaded,
+}
+
+impl<'a> Session<'a> {
+    pub fn start(client: &'a Client, ready: &Ready) -> Result<Self> {
+        let mut worker = Worker::start(&ready.program, &ready.job.spec.id.0, &client.options)?;
+        let timeout = client.options.run_timeout();
+        // Loading an engine compiles kernels; without one, only the user's closure can be slow.
+        let patience =
+            if ready.job.spec.settings.closure { timeout } else { client.options.build_timeout() };
+        let loaded = worker.ask(&Request::Load(Box::new(ready.job.clone())), patience)?;
+        Ok(Self { worker, timeout, loaded })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.worker.pid()
+    }
+
+    pub fn warm_up(&mut self, warmup: Warmup) -> Result<Warmed> {
+        warmup.run(self.loaded.clock, |count, limit| Ok(self.chunk(count, limit)?.times))
+    }
+
+    fn chunk(&mut self, count: usize, limit: Duration) -> Result<Samples> {
+        let (count, limit) = (count.min(CHUNK.0), limit.min(CHUNK.1));
+        self.worker.ask(&Request::Sample { count, limit }, self.timeout + limit)
+    }
+
+    /// Up to `count` times: at least one, and no more once `cap` has passed.
+    pub fn sample(&mut self, count: usize, cap: Duration) -> Result<Samples> {
+        let (began, mut all) = (Instant::now(), Samples::default());
+        while all.times.len() < count && (all.times.is_empty() || began.elapsed() < cap) {
+            all.append(self.chunk(count - all.times.len(), cap.saturating_sub(began.elapsed()))?);
+        }
+        Ok(all)
+    }
+
+    pub fn overheads(&mut self, count: usize, limit: Duration) -> Result<Overheads> {
+        self.worker.ask(&Request::Overheads { count, limit }, self.timeout + limit)
+    }
+
+    /// Writes the outputs for every input set into `folder`.
+    pub fn outputs(&mut self, folder: &Path) -> Result<()> {
+        self.worker.ask(&Request::Outputs(folder.to_owned()), self.timeout)
+    }
+}

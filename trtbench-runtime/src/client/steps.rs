@@ -1,0 +1,65 @@
+//! The steps around a measurement, each in a fresh worker: prepare, build, and check the outputs.
+
+use std::path::Path;
+
+use super::{Benchmark, Client, Program};
+use crate::error::Result;
+use crate::job::Job;
+use crate::lock::Access;
+use crate::record::{Accuracy, Clock};
+use crate::spec::{Precision, Source};
+use crate::worker::Request;
+
+/// A benchmark whose engine is built.
+#[derive(Clone)]
+pub struct Ready {
+    pub job: Job,
+    pub(super) program: Program,
+}
+
+impl Client {
+    /// Prepares and builds. With `to_run`, a GPU is required even where the build needs none.
+    pub fn build(&self, benchmark: &Benchmark, to_run: bool) -> Result<Ready> {
+        let Benchmark { spec, host, clock } = benchmark;
+        if let Some(error) = &spec.settings.error {
+            return Err(error.clone());
+        }
+        let info = spec.backend.as_deref().and_then(|name| host.backend(name));
+        let on_gpu = info.is_some_and(|info| info.builds_on_gpu);
+        if *clock == Clock::CudaEvents && (to_run || on_gpu) {
+            self.gpu()?;
+        }
+        let mut program = self.program(host, spec.backend.as_deref())?;
+        if spec.precision == Some(Precision::Fp32) {
+            // This reaches the libraries that have no option for it, such as ONNX Runtime's TensorRT.
+            program.env.push(("NVIDIA_TF32_OVERRIDE".into(), "0".into()));
+        }
+        let mut job = Job {
+            spec: spec.clone(),
+            clock: *clock,
+            gpu: self.gpu_for(*clock),
+            prepared: None,
+            built: None,
+        };
+        let Some(source) = &spec.settings.source else { return Ok(Ready { job, program }) };
+
+        let (label, boxed) = (&spec.id.0, |job: &Job| Box::new(job.clone()));
+        let shared = self.lock(*clock, Access::Shared)?;
+        let inspected = match source {
+            Source::Engine(_) => Some(self.ask(&program, label, &Request::Inspect(boxed(&job)))?),
+            Source::Model(_) => None,
+        };
+        job.prepared =
+            Some(self.ask(&self.own.program, label, &Request::Prepare(boxed(&job), inspected))?);
+        drop(shared);
+        let _lock = self.lock(*clock, if on_gpu { Access::Exclusive } else { Access::Shared })?;
+        job.built = Some(self.ask(&program, label, &Request::Build(boxed(&job)))?);
+        Ok(Ready { job, program })
+    }
+
+    /// Compares the outputs that a session wrote into `folder` with the reference.
+    pub fn check(&self, ready: &Ready, folder: &Path) -> Result<Accuracy> {
+        let request = Request::Check(Box::new(ready.job.clone()), folder.to_owned());
+        self.ask(&self.own.program, &ready.job.spec.id.0, &request)
+    }
+}

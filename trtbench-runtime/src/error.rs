@@ -1,0 +1,129 @@
+//! The one error type: a cause and, where we know one, the fix.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The result of a benchmark body or closure.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a benchmark failed, and what to do about it.
+///
+/// `?` converts any [`std::error::Error`] into it, which is why it is not one itself.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Error {
+    message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    help: Option<String>,
+}
+
+impl Error {
+    /// An error that states its cause.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), help: None }
+    }
+
+    /// Adds the fix, which is shown below the cause.
+    #[must_use]
+    pub fn with_help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// The cause.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The fix, if one is known.
+    pub fn help(&self) -> Option<&str> {
+        self.help.as_deref()
+    }
+}
+
+impl<E: std::error::Error> From<E> for Error {
+    fn from(error: E) -> Self {
+        let mut message = error.to_string();
+        let mut source = error.source();
+        while let Some(cause) = source {
+            let text = cause.to_string();
+            if !message.contains(&text) {
+                message = format!("{message}: {text}");
+            }
+            source = cause.source();
+        }
+        Self::new(message)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Adds what was being done, or the fix, to a failed result.
+pub trait Context<T> {
+    /// Puts `what` in front of the cause.
+    fn context(self, what: impl fmt::Display) -> Result<T>;
+    /// Sets the fix, unless a more specific one is there already.
+    fn or_help(self, help: impl Into<String>) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn context(self, what: impl fmt::Display) -> Result<T> {
+        self.map_err(Into::into)
+            .map_err(|e| Error { message: format!("{what}: {}", e.message), ..e })
+    }
+
+    fn or_help(self, help: impl Into<String>) -> Result<T> {
+        self.map_err(Into::into).map_err(|e| if e.help.is_some() { e } else { e.with_help(help) })
+    }
+}
+
+/// Makes an [`Error`]: `error!("cause {x}")` or `error!("cause {x}"; "fix {y}")`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __error {
+    ($cause:literal $(, $argument:expr)* $(,)?) => {
+        $crate::Error::new(format!($cause $(, $argument)*))
+    };
+    ($cause:literal $(, $argument:expr)*; $($help:tt)+) => {
+        $crate::Error::new(format!($cause $(, $argument)*)).with_help(format!($($help)+))
+    };
+}
+
+/// Returns early with an [`Error`], written as for `error!`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __bail {
+    ($($tokens:tt)+) => { return Err($crate::__error!($($tokens)+)) };
+}
+
+pub use {__bail as bail, __error as error};
+
+/// Runs users' code, turning a panic into an error.
+pub fn catching<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        bail!("the benchmark panicked: {text}")
+    })
+}
+
+/// Leaves a criterion benchmark, whose closures cannot return an error. Unlike a panic, it prints nothing.
+pub fn abandon(error: Error) -> ! {
+    std::panic::resume_unwind(Box::new(error))
+}
+
+/// Lists names for a message: `` `a`, `b` ``.
+pub fn quoted<T: fmt::Display>(names: impl IntoIterator<Item = T>) -> String {
+    let names: Vec<String> = names.into_iter().map(|name| format!("`{name}`")).collect();
+    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+}

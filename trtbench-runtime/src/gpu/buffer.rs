@@ -1,0 +1,141 @@
+//! A view of one input or output of a loaded engine, and copies to and from it.
+
+use cudarc::driver::sys;
+
+use super::{PinnedMemory, Stream, check};
+use crate::error::{Result, bail};
+use crate::tensor::{DType, Shape, Tensor};
+
+/// The memory of one input or output of the engine, in row-major order.
+#[derive(Debug)]
+pub struct Buffer {
+    name: String,
+    pub(crate) dtype: DType,
+    shape: Shape,
+    address: u64,
+    bytes: usize,
+    on_device: bool,
+}
+
+impl Buffer {
+    /// # Safety
+    ///
+    /// `address` must point to a tensor of this type and shape, on the GPU or not as stated, for
+    /// as long as the buffer is used.
+    pub(crate) unsafe fn new(
+        name: &str,
+        dtype: DType,
+        shape: Shape,
+        address: u64,
+        on_device: bool,
+    ) -> Result<Self> {
+        let bytes = shape.bytes(dtype)?;
+        Ok(Self { name: name.to_owned(), dtype, shape, address, bytes, on_device })
+    }
+
+    /// The tensor's name in the model.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The size of each dimension.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// A `CUdeviceptr` if [`is_on_device`](Self::is_on_device), otherwise a host pointer.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The size of the whole tensor in bytes.
+    pub fn size_in_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// False on a CPU backend, and for an input that a GPU backend reads on the host.
+    pub fn is_on_device(&self) -> bool {
+        self.on_device
+    }
+
+    /// Copies `bytes` in, and returns when they have arrived. No queued work may use the buffer.
+    pub(crate) fn write(&self, bytes: &[u8]) -> Result<()> {
+        self.check_size(bytes.len())?;
+        match (self.bytes, self.on_device) {
+            (0, _) => {}
+            // SAFETY: both sides hold `self.bytes`. A copy from pageable memory returns once it is
+            // staged, so the wait is needed too.
+            (_, true) => unsafe {
+                check(
+                    sys::cuMemcpyHtoD_v2(self.address, bytes.as_ptr().cast(), self.bytes),
+                    "copying an input",
+                )?;
+                check(sys::cuCtxSynchronize(), "copying an input")?;
+            },
+            // SAFETY: both sides hold `self.bytes`, and the engine's memory is not Rust's.
+            (_, false) => unsafe {
+                (self.address as *mut u8).copy_from(bytes.as_ptr(), self.bytes)
+            },
+        }
+        Ok(())
+    }
+
+    /// Copies the tensor out. The stream must have been synchronised.
+    pub(crate) fn read(&self) -> Result<Tensor> {
+        let mut data = vec![0_u8; self.bytes];
+        match (self.bytes, self.on_device) {
+            (0, _) => {}
+            (_, true) => {
+                // SAFETY: both sides hold `self.bytes`.
+                let status = unsafe {
+                    sys::cuMemcpyDtoH_v2(data.as_mut_ptr().cast(), self.address, self.bytes)
+                };
+                check(status, "reading an output")?;
+            }
+            // SAFETY: both sides hold `self.bytes`.
+            (_, false) => unsafe {
+                data.as_mut_ptr().copy_from(self.address as *const u8, self.bytes)
+            },
+        }
+        Tensor::from_bytes(self.dtype, self.shape.clone(), data)
+    }
+
+    /// Queues a copy from pinned memory. A host buffer is written at once.
+    pub(crate) fn queue_write(&self, from: &PinnedMemory, stream: &Stream) -> Result<()> {
+        self.check_size(from.length)?;
+        if !self.on_device || self.bytes == 0 {
+            // SAFETY: `from` holds `length` initialised bytes.
+            return self.write(unsafe { std::slice::from_raw_parts(from.start, from.length) });
+        }
+        // SAFETY: both sides hold `self.bytes`, and freeing either waits for the copy.
+        let status = unsafe {
+            sys::cuMemcpyHtoDAsync_v2(self.address, from.start.cast(), self.bytes, stream.0)
+        };
+        check(status, "copying an input")
+    }
+
+    /// Queues a copy of as much as `to` has room for, since an output's size can vary.
+    pub(crate) fn queue_read(&self, to: &PinnedMemory, stream: &Stream) -> Result<()> {
+        let bytes = self.bytes.min(to.length);
+        if !self.on_device || bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: both sides hold `bytes`, and freeing either waits for the copy.
+        let status =
+            unsafe { sys::cuMemcpyDtoHAsync_v2(to.start.cast(), self.address, bytes, stream.0) };
+        check(status, "copying an output")
+    }
+
+    fn check_size(&self, bytes: usize) -> Result<()> {
+        if bytes != self.bytes {
+            bail!(
+                "`{}` is {} {}, which takes {} bytes, not {bytes}",
+                self.name,
+                self.dtype,
+                self.shape,
+                self.bytes
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! Owned device memory and pinned host memory.
+
+use cudarc::driver::sys;
+
+use super::{Stream, check};
+use crate::error::Result;
+
+pub struct DeviceMemory(sys::CUdeviceptr);
+
+impl DeviceMemory {
+    /// The stream shows that a context is current.
+    pub fn new(_: &Stream, bytes: usize) -> Result<Self> {
+        let mut address = 0;
+        // SAFETY: a context is current. An empty tensor still gets an address, as TensorRT wants.
+        check(unsafe { sys::cuMemAlloc_v2(&mut address, bytes.max(1)) }, "allocating a buffer")?;
+        Ok(Self(address))
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        // SAFETY: we own the allocation, and freeing waits for work that uses it.
+        unsafe { sys::cuMemFree_v2(self.0) };
+    }
+}
+
+/// Page-locked host memory, which the GPU can read and copy from directly.
+pub struct PinnedMemory {
+    pub(super) start: *mut u8,
+    pub(super) length: usize,
+}
+
+impl PinnedMemory {
+    /// A pinned copy of `bytes`. The stream shows that a context is current.
+    pub fn holding(_: &Stream, bytes: &[u8]) -> Result<Self> {
+        let mut start = std::ptr::null_mut();
+        // SAFETY: a context is current, and the copy fills no more than was just allocated.
+        unsafe {
+            let status =
+                sys::cuMemHostAlloc(&mut start, bytes.len().max(1), sys::CU_MEMHOSTALLOC_DEVICEMAP);
+            check(status, "allocating pinned memory")?;
+            std::ptr::copy_nonoverlapping(bytes.as_ptr(), start.cast(), bytes.len());
+        }
+        Ok(Self { start: start.cast(), length: bytes.len() })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.start as u64
+    }
+}
+
+impl Drop for PinnedMemory {
+    fn drop(&mut self) {
+        // SAFETY: we own the allocation, and freeing waits for work that uses it.
+        unsafe { sys::cuMemFreeHost(self.start.cast()) };
+    }
+}

@@ -1,0 +1,34 @@
+//! CUDA handles, each with one owning type. The driver is loaded at run time.
+#![allow(unsafe_code)]
+
+mod buffer;
+mod device;
+mod graph;
+mod memory;
+mod stream;
+mod timer;
+
+pub use buffer::Buffer;
+pub use device::{GpuInfo, machine_has_gpu, probe};
+pub use graph::Graph;
+pub use memory::{DeviceMemory, PinnedMemory};
+pub use stream::Stream;
+pub use timer::Timer;
+
+use cudarc::driver::DriverError;
+use cudarc::driver::sys::CUresult;
+
+use crate::error::{Result, bail};
+
+/// Turns a driver status into an error that says what was being done.
+fn check(status: CUresult, doing: &str) -> Result<()> {
+    if status == CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    let error = DriverError(status);
+    let text = error.error_string().map_or("unknown error".into(), |text| text.to_string_lossy());
+    if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+        bail!("the GPU ran out of memory while {doing}"; "use a smaller batch, or stop what else uses the GPU");
+    }
+    bail!("CUDA failed while {doing}: {text} ({status:?})")
+}

@@ -1,0 +1,155 @@
+//! The `main` of a bench binary: a worker for the plugin, or else a criterion benchmark.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use criterion::{Bencher, Criterion, Throughput};
+
+use crate::client::{Benchmark, Client, Effort, Event, Options, Session, refuse_duplicates};
+use crate::cuda_events::CudaEvents;
+use crate::error::{Error, Result, abandon};
+use crate::lock::{Access, DeviceLock};
+use crate::record::UNGATED_WARNING;
+use crate::spec::Launch;
+use crate::worker;
+
+/// A hand-written group. `Kind` only tells the two forms apart.
+pub trait Group<Kind> {
+    fn run(&self);
+}
+
+impl<F: Fn()> Group<()> for F {
+    fn run(&self) {
+        self();
+    }
+}
+
+impl<F: Fn(&mut Criterion<CudaEvents>)> Group<CudaEvents> for F {
+    fn run(&self) {
+        self(&mut criterion());
+    }
+}
+
+fn criterion() -> Criterion<CudaEvents> {
+    Criterion::default().with_measurement(CudaEvents::new()).configure_from_args()
+}
+
+/// Runs `part`, and reports the error that it was abandoned with. Returns whether all went well.
+fn attempt(what: &str, part: impl FnOnce()) -> bool {
+    let failure = panic::catch_unwind(AssertUnwindSafe(part)).err();
+    if let Some(error) = failure.as_ref().and_then(|payload| payload.downcast_ref::<Error>()) {
+        eprintln!("\nerror: {what}: {error}");
+    }
+    failure.is_none()
+}
+
+pub fn main(manifest_dir: &str, groups: &[&dyn Fn()]) -> ExitCode {
+    worker::serve_if_asked();
+    // Cargo and nextest set it at run time too, which is right even after the binary has moved.
+    let base = std::env::var("CARGO_MANIFEST_DIR").unwrap_or_else(|_| manifest_dir.to_owned());
+    let mut fine = false;
+    attempt("cannot list the benchmarks", || {
+        fine = run_declared(Path::new(&base)).unwrap_or_else(|e| abandon(e))
+    });
+    for group in groups {
+        fine &= attempt("a criterion group failed", group);
+    }
+    criterion().final_summary();
+    if fine { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run_declared(base: &Path) -> Result<bool> {
+    let mut criterion = criterion();
+    let given = |flag: &str| std::env::args().any(|argument| argument == flag);
+    let logs = tempfile::Builder::new().prefix("trtbench-logs").tempdir()?;
+    let client = Client::new(Options {
+        logs: (!given("--verbose") && !given("-v")).then(|| logs.path().to_owned()),
+        timeout: None,
+        device: 0,
+        interrupted: Arc::default(),
+        observer: Box::new(|event| {
+            if let Event::Waiting { device } = event {
+                eprintln!("waiting for another trtbench process to finish on the {device}");
+            }
+        }),
+    })?;
+    let mut benchmarks = Vec::new();
+    for mut declaration in client.declarations(&client.own.program)? {
+        declaration.settings.accuracy.skip = true;
+        benchmarks.extend(client.plan(declaration, base, &[Arc::clone(&client.own)])?);
+    }
+    refuse_duplicates(&benchmarks)?;
+
+    let testing = !given("--bench") || given("--test");
+    let mut fine = true;
+    for benchmark in &benchmarks {
+        let (spec, mut live) = (&benchmark.spec, None);
+        // Criterion calls this only for what it runs, so listing and filtering load nothing.
+        let routine = |bencher: &mut Bencher<CudaEvents>| {
+            let live = live.get_or_insert_with(|| {
+                Live::start(&client, benchmark, testing).unwrap_or_else(|e| abandon(e))
+            });
+            bencher.iter_custom(|count| live.time(count).unwrap_or_else(|e| abandon(e)));
+        };
+        fine &= attempt(&spec.id.0, || match spec.batch.zip(spec.id.0.split_once('/')) {
+            Some((batch, (name, rest))) => {
+                criterion
+                    .benchmark_group(name)
+                    .throughput(Throughput::Elements(batch as u64))
+                    .bench_function(rest, routine);
+            }
+            None => drop(criterion.bench_function(&spec.id.0, routine)),
+        });
+    }
+    if !fine {
+        // The errors point to them.
+        let _ = logs.keep();
+    }
+    Ok(fine)
+}
+
+/// The worker that criterion is driving.
+struct Live<'a> {
+    session: Session<'a>,
+    ungated: bool,
+    _lock: DeviceLock,
+}
+
+impl<'a> Live<'a> {
+    fn start(client: &'a Client, benchmark: &Benchmark, testing: bool) -> Result<Self> {
+        let ready = client.build(benchmark, true)?;
+        let lock = client.lock(benchmark.clock, Access::Exclusive)?;
+        let mut session = Session::start(client, &ready)?;
+        if !testing {
+            session.warm_up(Effort::FULL.warmup)?;
+            let how = match session.loaded.launch {
+                Some(Launch::Graph) => "CUDA events, graph replay",
+                Some(Launch::Stream) => "CUDA events, stream launch",
+                None => "wall clock",
+            };
+            let emulated = ready.job.built.as_ref().is_some_and(|built| built.emulated);
+            eprintln!(
+                "\n{}: {how}{}",
+                benchmark.spec.id,
+                if emulated { ", emulated in FP32" } else { "" }
+            );
+        }
+        ready
+            .job
+            .warnings()
+            .chain(&session.loaded.warnings)
+            .for_each(|warning| eprintln!("warning: {warning}"));
+        Ok(Self { session, ungated: false, _lock: lock })
+    }
+
+    fn time(&mut self, count: u64) -> Result<Duration> {
+        let samples = self.session.sample(count as usize, Duration::MAX)?;
+        if samples.ungated && !std::mem::replace(&mut self.ungated, true) {
+            eprintln!("warning: {UNGATED_WARNING}");
+        }
+        Ok(Duration::from_nanos(samples.times.iter().sum()))
+    }
+}

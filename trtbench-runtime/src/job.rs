@@ -1,0 +1,95 @@
+//! One benchmark on its way through the steps, with what each step has found out.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::Digest;
+use crate::error::{Result, error};
+use crate::files::folder_of;
+use crate::gpu::GpuInfo;
+use crate::model::Signature;
+use crate::model::inputs::InputSets;
+use crate::record::{Clock, EngineInfo};
+use crate::spec::{Precision, Spec};
+use crate::units::Bytes;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub spec: Spec,
+    pub clock: Clock,
+    /// `None` on the CPU, and for a build on a machine with no GPU.
+    pub gpu: Option<GpuInfo>,
+    pub prepared: Option<Prepared>,
+    pub built: Option<Built>,
+}
+
+/// A model in the precision that was asked for, with its inputs and expected outputs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prepared {
+    pub graph: Artifact,
+    /// The model as the user has it.
+    pub source: Artifact,
+    pub signature: Signature,
+    pub inputs: InputSets,
+    pub reference: Option<Reference>,
+    pub warnings: Vec<String>,
+}
+
+/// An ONNX graph or a plan on disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Artifact {
+    pub path: PathBuf,
+    /// Relative to the folder of `path`.
+    pub side_files: Vec<PathBuf>,
+    pub digest: Digest,
+    pub bytes: Bytes,
+}
+
+/// The outputs that each input set should give.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reference {
+    pub folder: PathBuf,
+    pub label: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Built {
+    pub engine: EngineInfo,
+    /// What must lie beside `engine.path`, relative to its folder.
+    pub side_files: Vec<PathBuf>,
+    /// Whether the backend computes in FP32, although another precision was asked for.
+    pub emulated: bool,
+    pub warnings: Vec<String>,
+}
+
+impl Artifact {
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        self.side_files
+            .iter()
+            .map(|file| folder_of(&self.path).join(file))
+            .chain([self.path.clone()])
+    }
+}
+
+impl Job {
+    pub fn prepared(&self) -> Result<&Prepared> {
+        self.prepared.as_ref().ok_or_else(|| error!("`{}` has no prepared model", self.spec.id))
+    }
+
+    pub fn built(&self) -> Result<&Built> {
+        self.built.as_ref().ok_or_else(|| error!("`{}` has no engine yet", self.spec.id))
+    }
+
+    /// What the steps so far have to say.
+    pub fn warnings(&self) -> impl Iterator<Item = &String> {
+        self.prepared
+            .iter()
+            .flat_map(|it| &it.warnings)
+            .chain(self.built.iter().flat_map(|it| &it.warnings))
+    }
+
+    pub fn precision(&self) -> Precision {
+        self.spec.precision.unwrap_or(Precision::Native)
+    }
+}

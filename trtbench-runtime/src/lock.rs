@@ -1,0 +1,45 @@
+//! One lock for each GPU, and one for the CPU, which all trtbench processes on a machine share.
+
+use std::fs::{File, TryLockError};
+use std::path::PathBuf;
+
+use crate::error::{Context, Result};
+use crate::gpu::GpuInfo;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// For work that would disturb a measurement, but not other such work.
+    Shared,
+    Exclusive,
+}
+
+/// Held until it is dropped, or until the process ends in any way.
+pub struct DeviceLock(#[expect(dead_code, reason = "closing it unlocks")] File);
+
+impl DeviceLock {
+    /// Calls `wait` for as long as another process is in the way.
+    pub fn acquire(
+        gpu: Option<&GpuInfo>,
+        access: Access,
+        mut wait: impl FnMut() -> Result<()>,
+    ) -> Result<Self> {
+        // Not TMPDIR, which differs between the very jobs that must find each other.
+        let folder =
+            std::env::var_os("TRTBENCH_LOCK_DIR").map_or(PathBuf::from("/tmp"), PathBuf::from);
+        let path = folder.join(format!("trtbench-{}.lock", gpu.map_or("cpu", |gpu| &gpu.uuid)));
+        // Another user's file can be locked, though not written to.
+        let file = File::open(&path)
+            .or_else(|_| File::options().create(true).append(true).open(&path))
+            .context(format_args!("cannot open the lock `{}`", path.display()))
+            .or_help(
+                "set TRTBENCH_LOCK_DIR to a folder that all users of this machine can write to",
+            )?;
+        loop {
+            match if access == Access::Shared { file.try_lock_shared() } else { file.try_lock() } {
+                Ok(()) => return Ok(Self(file)),
+                Err(TryLockError::WouldBlock) => wait()?,
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! One loaded benchmark: its engine, its inputs and, on a GPU, its stream.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::Run;
+use super::feed::Feed;
+use crate::accuracy::distance;
+use crate::backend::{self, Engine};
+use crate::error::{Result, bail};
+use crate::gpu::{Graph, Stream};
+use crate::job::Job;
+use crate::record::Clock;
+use crate::tensor::TensorSet;
+
+pub struct Instance {
+    pub(super) engine: Option<Box<dyn Engine>>,
+    pub(super) feed: Feed,
+    /// `None` on a CPU backend. Declared last, since the engine uses it until it is dropped.
+    pub(super) stream: Option<Rc<Stream>>,
+    pub(super) load_time: Duration,
+}
+
+impl Instance {
+    /// Loads the engine and runs it once, ungated, so that lazy set-up is over before timing.
+    pub fn load(job: &Job) -> Result<Self> {
+        let backend = job.spec.backend.as_deref().map(backend::find).transpose()?;
+        let stream = (job.clock == Clock::CudaEvents).then(Stream::new).transpose()?.map(Rc::new);
+        let Some(backend) = backend else {
+            return Ok(Self {
+                engine: None,
+                feed: Feed::Host(Vec::new()),
+                stream,
+                load_time: Duration::ZERO,
+            });
+        };
+        let feed = Feed::new(&job.prepared()?.inputs, stream.as_ref())?;
+        let began = Instant::now();
+        let engine = backend.load(job, stream.clone())?;
+        let mut this = Self { engine: Some(engine), feed, stream, load_time: Duration::ZERO };
+        this.put(0)?;
+        this.run().infer()?;
+        this.wait()?;
+        this.load_time = began.elapsed();
+        this.engine.iter_mut().for_each(|engine| engine.save_kernels());
+        Ok(this)
+    }
+
+    pub fn run(&mut self) -> Run<'_> {
+        Run { engine: self.engine.as_deref_mut(), stream: self.stream.as_deref() }
+    }
+
+    pub(super) fn wait(&self) -> Result<()> {
+        self.stream.as_ref().map_or(Ok(()), |stream| stream.synchronize())
+    }
+
+    pub(super) fn put(&self, set: usize) -> Result<()> {
+        self.engine.as_ref().map_or(Ok(()), |engine| self.feed.put(set, engine.inputs()))
+    }
+
+    /// The engine's outputs for one input set, from a replay of `graph` or a plain launch.
+    pub(super) fn outputs_for(&mut self, set: usize, graph: Option<&Graph>) -> Result<TensorSet> {
+        self.wait()?;
+        // All ones are NaN in every float type, so an output that is not written cannot look right.
+        for output in
+            self.engine.iter().filter(|it| it.notes().fixed_outputs).flat_map(|it| it.outputs())
+        {
+            output.write(&vec![0xff; output.size_in_bytes()])?;
+        }
+        self.put(set)?;
+        match (graph, &self.stream) {
+            (Some(graph), Some(stream)) => graph.launch(stream)?,
+            _ => self.run().infer()?,
+        }
+        self.wait()?;
+        let outputs = self.engine.iter().flat_map(|engine| engine.outputs());
+        outputs.map(|output| Ok((output.name().to_owned(), output.read()?))).collect()
+    }
+
+    /// Captures the engine, and proves that a replay gives what a plain launch does.
+    pub(super) fn capture_engine(&mut self, stream: &Stream) -> Result<Graph> {
+        if let Some(reason) =
+            self.engine.as_ref().and_then(|engine| engine.notes().no_graph.as_ref())
+        {
+            bail!("{reason}");
+        }
+        // The last set differs from the first, which is in place during the capture.
+        let last = self.feed.sets() - 1;
+        let (expected, again) = (self.outputs_for(last, None)?, self.outputs_for(last, None)?);
+        self.outputs_for(0, None)?;
+        let graph = Graph::capture(stream, || self.run().infer()).inspect_err(|_| {
+            // The libraries report a failed capture once more, on their next launch.
+            let _ = self.run().infer();
+        })?;
+        if graph.calls_host()? {
+            // ONNX Runtime frees staging buffers this way, and a second replay would free them twice.
+            bail!("the engine calls back into the host");
+        }
+        let allowed = 1e-3_f64.max(4.0 * distance(&again, &expected));
+        if distance(&self.outputs_for(last, Some(&graph))?, &expected) > allowed {
+            bail!("a replay gives other outputs than a plain launch");
+        }
+        Ok(graph)
+    }
+}

@@ -1,0 +1,144 @@
+//! Sorts the tensors in users' files by the input or output that they are for.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::cache::Digest;
+use crate::error::{Result, bail, error, quoted};
+use crate::files;
+use crate::spec::DataFile;
+use crate::tensor::files::{self as tensor_files, Content, Side};
+use crate::tensor::{DType, Shape, Tensor, TensorSet};
+
+/// One tensor of a file.
+pub struct Found {
+    pub origin: PathBuf,
+    /// Raw bytes are held as `uint8` until their type and shape are known.
+    pub tensor: Tensor,
+    pub raw: bool,
+}
+
+pub type Gathered = BTreeMap<String, Vec<Found>>;
+
+/// What a cache key needs to know of `files`.
+pub fn digests(files: &[DataFile]) -> Result<Vec<(Option<&str>, String, Digest)>> {
+    let digest = |path: &Path| Digest::of_path(path);
+    files
+        .iter()
+        .map(|it| Ok((it.name.as_deref(), files::extension(&it.path), digest(&it.path)?)))
+        .collect()
+}
+
+/// The files and `test_data_set_N` folders that `path` stands for, each of which is read whole.
+pub fn units(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut units = tensor_files::set_folders(path)?;
+    if units.is_empty() {
+        units = files::sorted_entries(path)?;
+        units.retain(|path| tensor_files::is_tensor_file(path));
+    }
+    if units.is_empty() {
+        bail!(
+            "`{}` holds no tensors", path.display();
+            "put .npy, .npz, .pb or .bin files in it, or test_data_set_N folders"
+        );
+    }
+    Ok(units)
+}
+
+/// Reads `files`. `names` are the model's inputs or outputs, in order.
+pub fn gather(files: &[DataFile], names: &[&str], side: Side) -> Result<Gathered> {
+    let mut gathered = Gathered::new();
+    for file in files {
+        for unit in units(&file.path)? {
+            for (name, found) in read_unit(&unit, file.name.as_deref(), names, side)? {
+                gathered.entry(name).or_default().push(found);
+            }
+        }
+    }
+    Ok(gathered)
+}
+
+/// Reads one of [`units`]. With `wanted`, only that tensor is taken from it.
+pub fn read_unit(
+    unit: &Path,
+    wanted: Option<&str>,
+    names: &[&str],
+    side: Side,
+) -> Result<Vec<(String, Found)>> {
+    let (kind, path) = (side.name(), unit.display());
+    let unknown = |name: &str| error!("`{path}` is for `{name}`, but the model has no such {kind}"; "its {kind}s are {}", quoted(names));
+    if let Some(name) = wanted.filter(|name| !names.contains(name)) {
+        return Err(unknown(name));
+    }
+    let found = |tensor, raw| Found { origin: unit.to_owned(), tensor, raw };
+    let single = |stored: &str, tensor, raw| {
+        let only = (names.len() == 1).then(|| names[0]);
+        let name = wanted.or(names.contains(&stored).then_some(stored)).or(only).ok_or_else(|| {
+            error!("`{path}` does not say which {kind} it is for"; "write NAME=FILE; the {kind}s are {}", quoted(names))
+        })?;
+        Ok(vec![(name.to_owned(), found(tensor, raw))])
+    };
+    let mut set: TensorSet = match unit.is_dir() {
+        true => tensor_files::read_set(unit, side)?,
+        false => match tensor_files::read(unit)? {
+            Content::One(stored, tensor) => return single(&stored, tensor, false),
+            Content::Raw(bytes) => {
+                return single(
+                    "",
+                    Tensor::from_bytes(DType::Uint8, Shape(vec![bytes.len()]), bytes)?,
+                    true,
+                );
+            }
+            Content::Many(mut set)
+                if set.len() == 1 && (wanted.is_some() || set[0].0 == "arr_0") =>
+            {
+                return single("", set.remove(0).1, false);
+            }
+            Content::Many(set) => set,
+        },
+    };
+    // The files of a `test_data_set_N` folder go by position where they carry no name.
+    for ((stored, _), name) in
+        set.iter_mut().zip(names).filter(|((stored, _), _)| stored.is_empty())
+    {
+        *stored = (*name).to_owned();
+    }
+    let held = quoted(set.iter().map(|(name, _)| name));
+    set.retain(|(name, _)| wanted.is_none_or(|wanted| wanted == name));
+    if set.is_empty() {
+        bail!("`{path}` has no {kind} {}", quoted(wanted.as_ref().map_or(names, std::slice::from_ref)); "it holds {held}");
+    }
+    if let Some((name, _)) = set.iter().find(|(name, _)| !names.contains(&name.as_str())) {
+        return Err(unknown(name));
+    }
+    Ok(set.into_iter().map(|(name, tensor)| (name, found(tensor, false))).collect())
+}
+
+/// Cuts tensors into batches of `rows`. The last batch is filled by starting over.
+pub fn batches(tensors: Vec<Tensor>, rows: usize) -> Result<Vec<Tensor>> {
+    if tensors.iter().all(|tensor| tensor.shape.first().is_none_or(|&first| first == rows)) {
+        return Ok(tensors);
+    }
+    let mut tensors = tensors.into_iter();
+    let Some(mut all) = tensors.next() else { return Ok(Vec::new()) };
+    for tensor in tensors {
+        if tensor.dtype != all.dtype
+            || tensor.shape.is_empty()
+            || tensor.shape.get(1..) != all.shape.get(1..)
+        {
+            bail!(
+                "files of {} {} and {} {} cannot share a batch",
+                all.dtype,
+                all.shape,
+                tensor.dtype,
+                tensor.shape
+            );
+        }
+        all.shape.0[0] += tensor.shape[0];
+        all.data.extend(tensor.data);
+    }
+    (0..all.shape[0].max(1)).step_by(rows.max(1)).map(|start| all.rows(start, rows)).collect()
+}

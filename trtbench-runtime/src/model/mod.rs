@@ -1,0 +1,11 @@
+//! What a model takes, and the shapes and values that it is given.
+
+pub mod data;
+mod generate;
+mod hints;
+pub mod inputs;
+mod shapes;
+mod signature;
+
+pub use shapes::{Range, Shapes};
+pub use signature::{Dim, Input, Signature, Usage};

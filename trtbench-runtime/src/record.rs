@@ -1,0 +1,181 @@
+//! What a measurement gives, as it is sent between processes and stored in the results file.
+//!
+//! A field that was not measured is absent, never zero.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::Digest;
+use crate::spec::Launch;
+use crate::tensor::{DType, Shape};
+use crate::units::Bytes;
+
+pub const UNGATED_WARNING: &str = "ungated: the work waits for the GPU or overfills the launch queue, \
+                                   so the time includes waits for the host";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Clock {
+    CudaEvents,
+    Wall,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TensorInfo {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EngineInfo {
+    pub key: Digest,
+    pub cached: bool,
+    /// The file that was loaded: a plan, or the ONNX graph after any rewriting.
+    pub path: PathBuf,
+    /// With the side files.
+    pub bytes: Bytes,
+    /// What the build took when it ran, also for a cached engine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build_ms: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load_ms: Option<f64>,
+}
+
+/// How an instance runs, as known once it is loaded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Loaded {
+    pub clock: Clock,
+    pub launch: Option<Launch>,
+    pub load_ms: f64,
+    pub inputs: Vec<TensorInfo>,
+    /// For ONNX Runtime, the nodes that each provider took.
+    pub providers: BTreeMap<String, usize>,
+    /// The version of each library that was opened.
+    pub libraries: BTreeMap<String, String>,
+    pub warnings: Vec<String>,
+}
+
+/// Times in nanoseconds, one an inference.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Samples {
+    pub times: Vec<u64>,
+    /// Empty on the wall clock.
+    pub enqueue: Vec<u64>,
+    /// Whether the gate had to be given up, so that the times include waits for the host.
+    pub ungated: bool,
+}
+
+/// What an inference costs beside the GPU's work, in nanoseconds. A list that does not apply is empty.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Overheads {
+    pub host_to_device: Vec<u64>,
+    pub device_to_host: Vec<u64>,
+    pub end_to_end: Vec<u64>,
+    /// What the clock reads with no work between its events.
+    pub clock_floor: Vec<u64>,
+}
+
+/// A distribution of times in nanoseconds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Latency {
+    pub min: f64,
+    pub mean: f64,
+    pub p50: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p80: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p90: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p95: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p99: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p99_9: Option<f64>,
+    pub max: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stddev: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Accuracy {
+    /// What the outputs were compared with.
+    pub reference: String,
+    /// Why the figures say nothing about the real model. They then break no tolerance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_meaningful: Option<String>,
+    pub outputs: Vec<OutputAccuracy>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Agreement {
+    /// Within the tolerance.
+    #[default]
+    Same,
+    ValuesDiffer,
+    ShapeDiffers,
+    TypeDiffers,
+}
+
+/// One output over all input sets. The errors count the elements that are finite on both sides.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct OutputAccuracy {
+    pub name: String,
+    pub outcome: Agreement,
+    /// What differs, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    pub tolerance: f64,
+    #[serde(flatten)]
+    pub errors: Option<Errors>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Errors {
+    pub max_abs: f64,
+    pub mean_abs: f64,
+    pub rmse: f64,
+    /// Absent where the reference is all zeros and the output is not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rel_l2: Option<f64>,
+    /// Absent where either side is all zeros.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cosine: Option<f64>,
+    /// The error of the worst item of any batch, relative to a typical item or to its own size.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst_item: Option<f64>,
+    /// For integers and booleans, the share of elements that differ.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mismatch: Option<f64>,
+    pub non_finite: u64,
+    pub reference_non_finite: u64,
+}
+
+impl Accuracy {
+    /// The outputs that break their tolerance.
+    pub fn failures(&self) -> impl Iterator<Item = &OutputAccuracy> {
+        let excused = |outcome| outcome == Agreement::ValuesDiffer && self.not_meaningful.is_some();
+        self.outputs.iter().filter(move |it| it.outcome != Agreement::Same && !excused(it.outcome))
+    }
+
+    /// The largest relative error of any output.
+    pub fn drift(&self) -> Option<f64> {
+        let errors = self.outputs.iter().filter_map(|output| output.errors.as_ref());
+        errors.filter_map(|errors| errors.mismatch.or(errors.rel_l2)).reduce(f64::max)
+    }
+}
+
+impl Samples {
+    /// Adds later samples. Gated and ungated times are different things, so they never mix.
+    pub fn append(&mut self, later: Self) {
+        if later.ungated != self.ungated {
+            *self = later;
+            return;
+        }
+        self.times.extend(later.times);
+        self.enqueue.extend(later.enqueue);
+    }
+}

@@ -1,0 +1,189 @@
+//! What to measure, as plain data: a declaration, and the benchmarks that its lists multiply into.
+
+mod options;
+mod precision;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use options::*;
+pub use precision::Precision;
+
+use crate::error::{Error, Result, bail};
+use crate::limits;
+use crate::tensor::Shape;
+
+/// `resnet50/tensorrt/fp16/b32`, then a `key=value` part for each other swept value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct BenchId(pub String);
+
+impl fmt::Display for BenchId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// An ONNX file.
+    Model(PathBuf),
+    /// A TensorRT plan built elsewhere.
+    Engine(PathBuf),
+}
+
+/// What all benchmarks of one declaration share.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub name: String,
+    /// The path of the `#[trt_bench]` function; `None` for `--model` and `--engine`.
+    pub function: Option<String>,
+    pub source: Option<Source>,
+    /// Whether the body supplies the timed closure.
+    pub closure: bool,
+    pub launch: Option<Launch>,
+    pub profile: Profile,
+    pub inputs: InputOptions,
+    pub build: BuildOptions,
+    pub accuracy: AccuracyOptions,
+    /// Why these benchmarks cannot run. They are still listed, and fail.
+    pub error: Option<Error>,
+}
+
+impl Settings {
+    /// Every file and folder that is named, so that it can be resolved or packed.
+    pub fn paths_mut(&mut self) -> Vec<&mut PathBuf> {
+        let source =
+            self.source.iter_mut().map(|(Source::Model(path) | Source::Engine(path))| path);
+        let data = self.inputs.files.iter_mut().chain(&mut self.accuracy.references);
+        source.chain(data.map(|file| &mut file.path)).chain(&mut self.build.plugins).collect()
+    }
+
+    /// Whether only the bench binary can run these benchmarks.
+    pub fn needs_body(&self) -> bool {
+        self.closure
+    }
+}
+
+/// One `#[trt_bench]` function or `--model`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Declaration {
+    pub settings: Settings,
+    pub backends: Vec<String>,
+    pub precisions: Vec<Precision>,
+    pub batches: Vec<usize>,
+    pub dims: BTreeMap<String, Vec<usize>>,
+    pub shapes: BTreeMap<String, Vec<Shape>>,
+}
+
+/// One benchmark.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    pub id: BenchId,
+    pub settings: Settings,
+    /// `None` for a closure with no model.
+    pub backend: Option<String>,
+    /// `None` without an ONNX model.
+    pub precision: Option<Precision>,
+    pub batch: Option<usize>,
+    pub dims: BTreeMap<String, usize>,
+    pub shapes: BTreeMap<String, Shape>,
+}
+
+impl Declaration {
+    /// Every combination of the lists. `backends` must have been filled in by now.
+    pub fn expand(&self) -> Result<Vec<Spec>> {
+        let mut specs = vec![Spec {
+            id: BenchId(self.settings.name.clone()),
+            settings: self.settings.clone(),
+            backend: None,
+            precision: None,
+            batch: None,
+            dims: BTreeMap::new(),
+            shapes: BTreeMap::new(),
+        }];
+        let Some(source) = &self.settings.source else { return Ok(specs) };
+        let precisions = match source {
+            Source::Engine(_) => &[][..],
+            Source::Model(_) if self.precisions.is_empty() => &[Precision::Native],
+            Source::Model(_) => &self.precisions,
+        };
+        multiply(&mut specs, &self.backends, Some(""), |spec, it| spec.backend = Some(it))?;
+        multiply(&mut specs, precisions, Some(""), |spec, it| spec.precision = Some(it))?;
+        multiply(&mut specs, &self.batches, Some("b"), |spec, it| spec.batch = Some(it))?;
+        sweep(&mut specs, &self.dims, |spec| &mut spec.dims)?;
+        sweep(&mut specs, &self.shapes, |spec| &mut spec.shapes)?;
+        Ok(specs)
+    }
+}
+
+/// Sets named values. Only a name with several of them gets a part in the id.
+fn sweep<T: Clone + fmt::Display>(
+    specs: &mut Vec<Spec>,
+    lists: &BTreeMap<String, Vec<T>>,
+    field: fn(&mut Spec) -> &mut BTreeMap<String, T>,
+) -> Result<()> {
+    lists.iter().try_for_each(|(name, values)| {
+        let prefix = (values.len() > 1).then(|| format!("{name}="));
+        multiply(specs, values, prefix.as_deref(), |spec, it| {
+            drop(field(spec).insert(name.clone(), it))
+        })
+    })
+}
+
+fn multiply<T: Clone + fmt::Display>(
+    specs: &mut Vec<Spec>,
+    values: &[T],
+    id_prefix: Option<&str>,
+    set: impl Fn(&mut Spec, T),
+) -> Result<()> {
+    if values.is_empty() {
+        return Ok(());
+    }
+    if specs.len() * values.len() > limits::MATRIX {
+        bail!(
+            "`{}` multiplies into more than {} benchmarks", specs[0].settings.name, limits::MATRIX;
+            "shorten its lists"
+        );
+    }
+    let with = |spec: &Spec, value: &T| {
+        let mut spec = spec.clone();
+        spec.id.0.extend(id_prefix.map(|prefix| format!("/{prefix}{value}")));
+        set(&mut spec, value.clone());
+        spec
+    };
+    *specs = specs.iter().flat_map(|spec| values.iter().map(|value| with(spec, value))).collect();
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_name_only_what_applies_or_is_swept() {
+        let ids = |declaration: &Declaration| -> Vec<String> {
+            declaration.expand().unwrap().into_iter().map(|spec| spec.id.0).collect()
+        };
+        let mut declaration = Declaration {
+            settings: Settings { name: "bert".into(), ..Default::default() },
+            backends: vec!["tensorrt".into()],
+            batches: vec![8],
+            dims: [("seq".into(), vec![64, 128]), ("past".into(), vec![4])].into(),
+            ..Default::default()
+        };
+        assert_eq!(ids(&declaration), ["bert"]);
+        declaration.settings.source = Some(Source::Model("m.onnx".into()));
+        assert_eq!(
+            ids(&declaration),
+            ["bert/tensorrt/native/b8/seq=64", "bert/tensorrt/native/b8/seq=128"]
+        );
+        declaration.settings.source = Some(Source::Engine("m.plan".into()));
+        assert_eq!(ids(&declaration)[0], "bert/tensorrt/b8/seq=64");
+    }
+}

@@ -1,0 +1,89 @@
+//! The options of a benchmark, grouped by the step that reads them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::tensor::Shape;
+use crate::units::Bytes;
+
+/// How work reaches the GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Launch {
+    /// Captured once as a CUDA graph, then replayed.
+    Graph,
+    /// Queued kernel by kernel on the stream.
+    Stream,
+}
+
+/// The range of shapes that one dynamic engine is built for, by input.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Profile {
+    pub min: BTreeMap<String, Shape>,
+    pub opt: BTreeMap<String, Shape>,
+    pub max: BTreeMap<String, Shape>,
+}
+
+/// A file or folder of tensors.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DataFile {
+    /// The tensor that it is for; `None` where the file itself says.
+    pub name: Option<String>,
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InputOptions {
+    /// Several files for one input are several input sets.
+    pub files: Vec<DataFile>,
+    /// Elements written out. A single one fills the whole input.
+    pub values: BTreeMap<String, Vec<f64>>,
+    /// Inclusive bounds of generated values.
+    pub ranges: BTreeMap<String, (f64, f64)>,
+    pub seed: u64,
+    /// How many sets to generate, where no file decides that.
+    pub sets: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct BuildOptions {
+    pub workspace: Option<Bytes>,
+    pub optimization_level: Option<u8>,
+    pub aux_streams: Option<u8>,
+    /// Compute capabilities such as `8.9`.
+    pub target_gpus: Vec<String>,
+    pub plugins: Vec<PathBuf>,
+    pub threads: Option<usize>,
+    pub provider_options: BTreeMap<String, String>,
+}
+
+impl BuildOptions {
+    /// The options that are set, by their names on the command line.
+    pub fn given(&self) -> Vec<&'static str> {
+        let all = [
+            ("workspace-size", self.workspace.is_some()),
+            ("optimization-level", self.optimization_level.is_some()),
+            ("aux-streams", self.aux_streams.is_some()),
+            ("target-gpu", !self.target_gpus.is_empty()),
+            ("plugin", !self.plugins.is_empty()),
+            ("threads", self.threads.is_some()),
+            ("provider-option", !self.provider_options.is_empty()),
+        ];
+        all.into_iter().filter(|(_, given)| *given).map(|(name, _)| name).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AccuracyOptions {
+    pub skip: bool,
+    /// Expected outputs, in place of those of the original model.
+    pub references: Vec<DataFile>,
+    /// The relative L2 error allowed, by output. The empty name stands for all others.
+    pub tolerances: BTreeMap<String, f64>,
+}

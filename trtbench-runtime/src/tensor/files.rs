@@ -1,0 +1,104 @@
+//! Tensor files by their kind, and ONNX's `test_data_set_N` folders.
+
+use std::io::{BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use prost::Message;
+
+use super::npy::{read_npy, read_npz};
+use super::{Tensor, TensorSet};
+use crate::error::{Context, Result, bail};
+use crate::files::{self, extension};
+use crate::limits;
+use crate::onnx::{self, TensorProto};
+
+/// What a tensor file holds.
+pub enum Content {
+    /// The name is the one stored in the file, or empty.
+    One(String, Tensor),
+    Many(TensorSet),
+    /// Bytes whose type and shape the file does not give.
+    Raw(Vec<u8>),
+}
+
+pub fn is_tensor_file(path: &Path) -> bool {
+    matches!(extension(path).as_str(), "npy" | "npz" | "pb" | "bin" | "raw" | "dat")
+}
+
+pub fn read(path: &Path) -> Result<Content> {
+    let mut file = files::open(path, "the tensor file")?;
+    let content = || match extension(path).as_str() {
+        "npy" => Ok(Content::One(String::new(), read_npy(BufReader::new(file))?)),
+        "npz" => Ok(Content::Many(read_npz(file)?)),
+        "pb" => onnx::read_tensor(path).map(|(name, tensor)| Content::One(name, tensor)),
+        _ if !is_tensor_file(path) => bail!(
+            "this kind of file is not known";
+            "use .npy, .npz, an ONNX .pb, or raw little-endian values in .bin, .raw or .dat"
+        ),
+        _ if file.metadata()?.len() > limits::TENSOR.0 => {
+            bail!("the file is over the limit of {}", limits::TENSOR)
+        }
+        _ => {
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes)?;
+            Ok(Content::Raw(bytes))
+        }
+    };
+    content().context(format_args!("cannot read `{}`", path.display()))
+}
+
+/// Which tensors of a `test_data_set_N` folder are meant.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Input,
+    Output,
+}
+
+impl Side {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Input => "input",
+            Self::Output => "output",
+        }
+    }
+
+    fn file(self, folder: &Path, index: usize) -> PathBuf {
+        folder.join(format!("{}_{index}.pb", self.name()))
+    }
+}
+
+/// The `test_data_set_N` folders that `folder` is or holds.
+pub fn set_folders(folder: &Path) -> Result<Vec<PathBuf>> {
+    if [Side::Input, Side::Output].iter().any(|side| side.file(folder, 0).is_file()) {
+        return Ok(vec![folder.to_owned()]);
+    }
+    let mut folders = files::sorted_entries(folder)?;
+    folders.retain(|path| {
+        path.is_dir()
+            && path.file_name().unwrap_or_default().to_string_lossy().starts_with("test_data_set_")
+    });
+    Ok(folders)
+}
+
+/// Reads `input_0.pb`, `input_1.pb` and so on. A name is empty where the file stores none.
+pub fn read_set(folder: &Path, side: Side) -> Result<TensorSet> {
+    let paths = (0..).map(|index| side.file(folder, index)).take_while(|path| path.is_file());
+    paths
+        .map(|path| {
+            onnx::read_tensor(&path).context(format_args!("cannot read `{}`", path.display()))
+        })
+        .collect()
+}
+
+pub fn set_folder(folder: &Path, index: usize) -> PathBuf {
+    folder.join(format!("test_data_set_{index}"))
+}
+
+/// Writes a set into a folder that nothing else reads yet.
+pub fn write_set(folder: &Path, side: Side, set: &[(String, Tensor)]) -> Result<()> {
+    fs_err::create_dir_all(folder)?;
+    for (index, (name, tensor)) in set.iter().enumerate() {
+        fs_err::write(side.file(folder, index), TensorProto::new(name, tensor).encode_to_vec())?;
+    }
+    Ok(())
+}

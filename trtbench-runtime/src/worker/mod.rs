@@ -1,0 +1,156 @@
+//! The worker: a process that does one step of one benchmark for a client, and then ends.
+
+mod protocol;
+
+use std::io::{BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver};
+
+use rustix::process;
+use serde::Serialize;
+
+pub use protocol::*;
+
+use crate::backend::{self, Located};
+use crate::bench::Bench;
+use crate::error::{Result, bail, catching, error};
+use crate::job::Job;
+use crate::measure::{Closure, Instance, Sampler};
+use crate::spec::Source;
+use crate::tensor::files::{Side, set_folder, write_set};
+use crate::{accuracy, gpu, prepare, progress, registry};
+
+/// If a client started this process as a worker, serves it and never returns.
+pub fn serve_if_asked() {
+    if std::env::var_os(WORKER_VARIABLE).is_some() {
+        if let Err(error) = Channel::open().and_then(|channel| channel.serve()) {
+            eprintln!("the worker stopped: {error}");
+        }
+        die();
+    }
+}
+
+/// Ends at once, with anything that the benchmark started. Libraries can hang in their destructors.
+fn die() -> ! {
+    if process::getpgrp() == process::getpid() {
+        let _ = process::kill_current_process_group(process::Signal::KILL);
+    }
+    std::process::exit(1)
+}
+
+struct Channel {
+    socket: UnixStream,
+    requests: Receiver<String>,
+}
+
+impl Channel {
+    fn open() -> Result<Self> {
+        let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+        rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+        let backends = backend::all().iter().map(|backend| backend.info()).collect();
+        send(
+            &socket,
+            &Hello { protocol: PROTOCOL, version: env!("CARGO_PKG_VERSION").to_owned(), backends },
+        )?;
+        let (reader, writer, (sender, requests)) =
+            (socket.try_clone()?, socket.try_clone()?, mpsc::channel());
+        // Reading on a thread notices a killed client even in the middle of a long step.
+        std::thread::spawn(move || {
+            let _ = BufReader::new(reader)
+                .lines()
+                .map_while(|line| line.ok())
+                .try_for_each(|line| sender.send(line));
+            die();
+        });
+        progress::listen(move |text| drop(send(&writer, &Reply::<()>::Progress(text))));
+        Ok(Self { socket, requests })
+    }
+
+    fn next(&self) -> Result<Request> {
+        Ok(serde_json::from_str(&self.requests.recv()?)?)
+    }
+
+    fn answer<T: Serialize>(&self, step: impl FnOnce() -> Result<T>) -> Result<()> {
+        send(&self.socket, &catching(step).map_or_else(Reply::Failed, Reply::Done))
+    }
+
+    fn serve(&self) -> Result<()> {
+        let backend_of = |job: &Job| backend::find(job.spec.backend.as_deref().unwrap_or_default());
+        loop {
+            match self.next()? {
+                Request::List => self.answer(registry::attributes),
+                Request::Declare(function) => self.answer(|| registry::find(&function)?.declare()),
+                Request::Probe(ordinal) => self.answer(|| gpu::probe(ordinal)),
+                Request::Locate { backend, gpu } => self.answer(|| {
+                    let backend = backend::find(&backend)?;
+                    Ok(Located {
+                        packages: backend.packages(gpu.as_ref()),
+                        libraries: backend.locate(gpu.as_ref()),
+                    })
+                }),
+                Request::Open { backend, gpu } => {
+                    self.answer(|| backend::find(&backend)?.open(gpu.as_ref()))
+                }
+                Request::Inspect(job) => self.answer(|| match &job.spec.settings.source {
+                    Some(Source::Engine(plan)) => backend_of(&job)?.inspect(plan, &job),
+                    _ => bail!("`{}` has no prebuilt engine", job.spec.id),
+                }),
+                Request::Prepare(job, inspected) => {
+                    self.answer(|| prepare::prepare(&job, inspected))
+                }
+                Request::Build(job) => self.answer(|| backend_of(&job)?.build(&job)),
+                Request::Check(job, folder) => self.answer(|| accuracy::check(&job, &folder)),
+                Request::Load(job) => self.answer(|| self.load(&job)),
+                request => self.answer::<()>(|| bail!("nothing is loaded for {request:?}")),
+            }?;
+        }
+    }
+
+    /// Returns only with an error. A closure lives in its body's frame, so the body is run again
+    /// and the requests are served from inside its call of `iter`.
+    fn load(&self, job: &Job) -> Result<()> {
+        let mut instance = Instance::load(job)?;
+        let settings = &job.spec.settings;
+        let Some(function) = settings.function.as_ref().filter(|_| settings.closure) else {
+            return self.measure(job, &mut instance, None);
+        };
+        let mut failure = None;
+        let mut measure = |instance: &mut Instance, closure: Option<Closure<'_>>| {
+            self.measure(job, instance, closure).inspect_err(|error| failure = Some(error.clone()))
+        };
+        (registry::find(function)?.body)(&mut Bench::measuring(&mut instance, &mut measure))?;
+        Err(failure.unwrap_or_else(
+            || error!("the body did not call `iter` this time"; "make it do the same on each run"),
+        ))
+    }
+
+    fn measure(
+        &self,
+        job: &Job,
+        instance: &mut Instance,
+        closure: Option<Closure<'_>>,
+    ) -> Result<()> {
+        let mut sampler = Sampler::new(instance, closure, job.spec.settings.launch)?;
+        self.answer(|| Ok(sampler.describe()))?;
+        loop {
+            match self.next()? {
+                Request::Sample { count, limit } => self.answer(|| sampler.sample(count, limit)),
+                Request::Overheads { count, limit } => {
+                    self.answer(|| sampler.overheads(count, limit))
+                }
+                Request::Outputs(folder) => self.answer(|| {
+                    let mut sets = 0..job.prepared()?.inputs.count;
+                    sets.try_for_each(|set| {
+                        write_set(
+                            &set_folder(&folder, set),
+                            Side::Output,
+                            &sampler.outputs_for(set)?,
+                        )
+                    })
+                }),
+                _ => bail!("a worker measures one instance, and does nothing else"),
+            }?;
+        }
+    }
+}
