@@ -1,0 +1,260 @@
+//! The command line.
+
+mod overrides;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+pub use overrides::Overrides;
+
+use self::values::explained;
+use crate::rt::client::Effort;
+use crate::rt::measure::Warmup;
+use crate::rt::units::{Bytes, parse_duration};
+
+const EXAMPLES: &str = "\
+Examples:
+  cargo trtbench                                   measure every #[trt_bench] in the package
+  cargo trtbench resnet50/tensorrt --quick         only some, and briefly
+  cargo trtbench --model m.onnx --batch 1,32       no bench file needed
+  cargo trtbench archive benches.zip               compile here...
+  cargo-trtbench --archive benches.zip             ...and measure on a machine with no cargo
+
+Exit codes: 0 fine, 1 something failed, 2 wrong usage, 3 regression or broken limit, 4 inconclusive";
+
+/// Build TensorRT engines, measure them on the GPU, and stop slowdowns in pull requests.
+#[derive(Parser)]
+#[command(name = "cargo-trtbench", bin_name = "cargo trtbench", version, after_help = EXAMPLES)]
+#[command(args_conflicts_with_subcommands = true, styles = clap_cargo::style::CLAP_STYLING, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: RunArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Build what is stale, measure, and report (the default)
+    Run(Box<RunArgs>),
+    /// Build the engines without measuring them
+    Build(Box<BuildArgs>),
+    /// List the benchmarks, without loading a model
+    List(Box<Selection>),
+    /// Pack the compiled benches and their data, for a machine with no cargo
+    Archive(Box<ArchiveArgs>),
+    /// Add the dev-dependency, a bench target and a first bench file to a crate
+    Init(InitArgs),
+    /// Install a backend's libraries into the cache, at pinned versions
+    Setup(SetupArgs),
+    /// Show the GPU, the libraries, and whether each backend is ready
+    Doctor(Common),
+    /// List or prune the cached engines, inputs and libraries
+    Cache(CacheArgs),
+}
+
+pub fn parse() -> Command {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    // Cargo passes the subcommand's own name first.
+    if arguments.get(1).is_some_and(|first| first == "trtbench") {
+        arguments.remove(1);
+    }
+    let cli = Cli::parse_from(arguments);
+    cli.command.unwrap_or(Command::Run(Box::new(cli.run)))
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "General")]
+pub struct Common {
+    /// Which of the visible GPUs to use
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub device: usize,
+    /// How long a worker may stay silent [default: 2m to measure, 1h to build]
+    #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
+    pub timeout: Option<Duration>,
+    /// Where results, plots and logs go [default: trtbench/ in cargo's target directory, else ./trtbench-out]
+    #[arg(long, value_name = "DIR")]
+    pub out_dir: Option<PathBuf>,
+    /// Use no network, in cargo and in pip
+    #[arg(long)]
+    pub offline: bool,
+    /// Show what the libraries print, in place of keeping it in logs
+    #[arg(short, long)]
+    pub verbose: bool,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Cargo")]
+pub struct CargoArgs {
+    #[command(flatten)]
+    pub manifest: clap_cargo::Manifest,
+    #[command(flatten)]
+    pub workspace: clap_cargo::Workspace,
+    #[command(flatten)]
+    pub features: clap_cargo::Features,
+    /// Only this bench target
+    #[arg(long, value_name = "NAME")]
+    pub bench: Vec<String>,
+    /// Compile with this profile, in place of `bench`
+    #[arg(long, value_name = "NAME")]
+    pub profile: Option<String>,
+    /// Require that Cargo.lock stays as it is
+    #[arg(long)]
+    pub locked: bool,
+}
+
+const NOT_WITH_CARGO: [&str; 4] = ["package", "workspace", "bench", "PATH"];
+
+/// Which benchmarks a command is about.
+#[derive(Args, Clone)]
+pub struct Selection {
+    /// Only the benchmarks whose id contains this text
+    pub filter: Option<String>,
+    /// The filter is a whole id
+    #[arg(long, requires = "filter")]
+    pub exact: bool,
+    /// An ONNX file to measure, with no bench file and no cargo project
+    #[arg(long, value_name = "PATH", conflicts_with_all = NOT_WITH_CARGO)]
+    pub model: Vec<PathBuf>,
+    /// A TensorRT plan that was built elsewhere
+    #[arg(long, value_name = "PATH", conflicts_with_all = NOT_WITH_CARGO)]
+    pub engine: Vec<PathBuf>,
+    /// Run the benches that `cargo trtbench archive` packed
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["model", "engine", "PATH"])]
+    pub archive: Option<PathBuf>,
+    /// Take an archive's models and data from here, by the paths in its bench files
+    #[arg(long, value_name = "DIR", requires = "archive")]
+    pub data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    #[command(flatten)]
+    pub cargo: CargoArgs,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Measuring")]
+pub struct EffortArgs {
+    /// Time exactly this many runs [default: 1000, or as many as fit in 10s]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    iterations: Option<u32>,
+    /// Warm up for this many runs or this long [default: at least 100 runs, until the times settle]
+    #[arg(long, value_name = "N|DURATION", value_parser = explained(values::warmup))]
+    warmup: Option<Warmup>,
+    /// A tenth of the runs, for a first look
+    #[arg(long)]
+    quick: bool,
+}
+
+impl EffortArgs {
+    pub fn effort(&self) -> Effort {
+        let usual = if self.quick { Effort::QUICK } else { Effort::FULL };
+        Effort {
+            warmup: self.warmup.unwrap_or(usual.warmup),
+            iterations: self.iterations.map_or(usual.iterations, |count| count as usize),
+            cap: self.iterations.map_or(usual.cap, |_| Duration::MAX),
+        }
+    }
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Reports")]
+pub struct ReportArgs {
+    /// Also write the results file here
+    #[arg(long, value_name = "PATH")]
+    pub json: Option<PathBuf>,
+}
+
+#[derive(Args, Clone)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub effort: EffortArgs,
+    #[command(flatten)]
+    pub reports: ReportArgs,
+}
+
+#[derive(Args)]
+pub struct BuildArgs {
+    /// Export the plain engine to this file, or several into this folder
+    #[arg(long, value_name = "PATH")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub selection: Selection,
+}
+
+#[derive(Args)]
+pub struct ArchiveArgs {
+    /// The archive to write
+    #[arg(value_name = "FILE", default_value = "trtbench-archive.zip")]
+    pub file: PathBuf,
+    /// Leave the models and data out; the other machine supplies them with --data-dir
+    #[arg(long)]
+    pub no_data: bool,
+    /// Also pack this file or folder, for a bench body that reads it by itself
+    #[arg(long, value_name = "PATH")]
+    pub include: Vec<PathBuf>,
+    #[command(flatten)]
+    pub cargo: CargoArgs,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// The model for the first benchmark [default: a small sample, which is written for you]
+    #[arg(long, value_name = "PATH")]
+    pub model: Option<PathBuf>,
+    /// The name of the bench target
+    #[arg(long, default_value = "models")]
+    pub name: String,
+    /// The package to add it to, in a workspace
+    #[arg(short, long, value_name = "NAME")]
+    pub package: Option<String>,
+    #[command(flatten)]
+    pub manifest: clap_cargo::Manifest,
+}
+
+#[derive(Args)]
+pub struct SetupArgs {
+    /// Backends, or `tensorrt-11` [default: what suits this machine]
+    #[arg(value_name = "BACKEND", value_delimiter = ',')]
+    pub backends: Vec<String>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct CacheArgs {
+    #[command(subcommand)]
+    pub action: Option<CacheAction>,
+}
+
+#[derive(Subcommand)]
+pub enum CacheAction {
+    /// Show each entry with its size (the default)
+    List,
+    /// Remove the entries that were used longest ago
+    #[command(group = clap::ArgGroup::new("rule").required(true).multiple(true))]
+    Prune {
+        /// Those not used for this long, such as 30d
+        #[arg(long, value_name = "DURATION", group = "rule", value_parser = explained(parse_duration))]
+        older_than: Option<Duration>,
+        /// As many as it takes to fit into this size, such as 20GiB
+        #[arg(long, value_name = "SIZE", group = "rule", value_parser = explained(str::parse::<Bytes>))]
+        max_size: Option<Bytes>,
+    },
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

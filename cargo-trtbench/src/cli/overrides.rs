@@ -1,0 +1,214 @@
+//! The flags that set what a bench file could also set. Where both do, the flag wins.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+
+use super::values::{self, Shapes, explained};
+use crate::rt::backend;
+use crate::rt::error::Result;
+use crate::rt::spec::{DataFile, Declaration, Launch, Precision, Settings, Source};
+use crate::rt::tensor::Shape;
+use crate::rt::units::Bytes;
+
+#[derive(Args, Clone, Default)]
+pub struct Overrides {
+    #[command(flatten)]
+    matrix: Matrix,
+    #[command(flatten)]
+    inputs: Inputs,
+    #[command(flatten)]
+    builder: Builder,
+    #[command(flatten)]
+    accuracy: Accuracy,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "What to measure")]
+struct Matrix {
+    /// What runs the model [default: the best that is ready]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = PossibleValuesParser::new(backend::NAMES))]
+    backend: Vec<String>,
+    /// native, fp32, tf32, fp16, bf16, int8 or fp8 [default: native]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = explained(str::parse::<Precision>))]
+    precision: Vec<Precision>,
+    /// The first dimension of each input, where that is open
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
+    batch: Vec<u32>,
+    /// Size a named dimension; a list sweeps it
+    #[arg(long, value_name = "NAME=LIST", value_parser = explained(values::named_list::<usize>))]
+    dim: Vec<(String, Vec<usize>)>,
+    /// An input's shape, as x=1x3x224x224 or trtexec's x:1x3x224x224,y:1x8; several sweep it
+    #[arg(long, alias = "shapes", value_name = "NAME=SHAPE", value_parser = explained(values::shapes))]
+    shape: Vec<Shapes>,
+    /// The smallest shapes of one dynamic engine
+    #[arg(long, alias = "minShapes", value_name = "NAME=SHAPE", value_parser = explained(values::shapes))]
+    min_shape: Vec<Shapes>,
+    /// The shapes that it is tuned for [default: the largest]
+    #[arg(long, alias = "optShapes", value_name = "NAME=SHAPE", value_parser = explained(values::shapes))]
+    opt_shape: Vec<Shapes>,
+    /// Its largest shapes
+    #[arg(long, alias = "maxShapes", value_name = "NAME=SHAPE", value_parser = explained(values::shapes))]
+    max_shape: Vec<Shapes>,
+    /// Force graph replay or stream launch [default: a graph, where capture works]
+    #[arg(long, value_name = "MODE", value_parser = ["graph", "stream"])]
+    launch: Option<String>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Inputs")]
+struct Inputs {
+    /// Feed from .npy, .npz, .pb or .bin, a test_data_set_N folder, or a folder of these
+    #[arg(long, value_name = "[NAME=]PATH", value_parser = explained(values::data_file))]
+    input: Vec<DataFile>,
+    /// Write an input's elements out; a single one fills it
+    #[arg(long, value_name = "NAME=LIST", value_parser = explained(values::named_list::<f64>))]
+    value: Vec<(String, Vec<f64>)>,
+    /// Generate an input's values within these bounds
+    #[arg(long, value_name = "NAME=LOW..HIGH", value_parser = explained(values::range))]
+    range: Vec<(String, (f64, f64))>,
+    /// Generate this many input sets, which are taken in turn
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    input_sets: Option<u32>,
+    /// Seed the generated values [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Builder")]
+struct Builder {
+    /// Limit TensorRT's scratch memory, such as 4GiB or 512M
+    #[arg(long, value_name = "SIZE", value_parser = explained(str::parse::<Bytes>))]
+    workspace_size: Option<Bytes>,
+    /// 0 to 5 for TensorRT, 0 to 3 for ONNX Runtime
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=5))]
+    optimization_level: Option<u8>,
+    /// Limit the extra streams on which TensorRT runs layers side by side
+    #[arg(long, value_name = "N")]
+    aux_streams: Option<u8>,
+    /// Compute capabilities that TensorRT-RTX builds for, such as 8.6,8.9
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    target_gpu: Vec<String>,
+    /// A library of TensorRT plugins, or of ONNX Runtime custom operators
+    #[arg(long, value_name = "PATH")]
+    plugin: Vec<PathBuf>,
+    /// The CPU threads that ONNX Runtime uses within an operator
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// An option of the ONNX Runtime provider, such as prefer_nhwc=1
+    #[arg(long, value_name = "KEY=VALUE", value_parser = explained(values::pair))]
+    provider_option: Vec<(String, String)>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Accuracy")]
+struct Accuracy {
+    /// Expected outputs, in place of those of the original model
+    #[arg(long, value_name = "[NAME=]PATH", value_parser = explained(values::data_file))]
+    reference: Vec<DataFile>,
+    /// The relative L2 error allowed, such as 1%, in all outputs or in one
+    #[arg(long, value_name = "[NAME=]SHARE", value_parser = explained(values::tolerance))]
+    tolerance: Vec<(String, f64)>,
+    /// Leave the outputs unchecked
+    #[arg(long, conflicts_with_all = ["reference", "tolerance"])]
+    no_accuracy: bool,
+}
+
+impl Overrides {
+    pub fn apply(&self, declaration: &mut Declaration) -> Result<()> {
+        self.matrix.apply(declaration);
+        if declaration.settings.source.is_some() {
+            self.inputs.apply(&mut declaration.settings);
+            self.builder.apply(&mut declaration.settings)?;
+            self.accuracy.apply(&mut declaration.settings);
+        }
+        Ok(())
+    }
+}
+
+/// Replaces a list, unless its flag was not given.
+fn replace<T>(list: &mut Vec<T>, given: impl IntoIterator<Item = T>) {
+    let given: Vec<T> = given.into_iter().collect();
+    if !given.is_empty() {
+        *list = given;
+    }
+}
+
+fn flattened(flags: &[Shapes]) -> impl Iterator<Item = (String, Shape)> {
+    flags.iter().flat_map(|shapes| shapes.0.clone())
+}
+
+/// Files replace those that the bench body gave for the same tensor.
+fn replace_files(files: &mut Vec<DataFile>, given: &[DataFile]) {
+    files.retain(|old| given.iter().all(|new| new.name.is_some() && new.name != old.name));
+    files.extend_from_slice(given);
+}
+
+impl Matrix {
+    fn apply(&self, declaration: &mut Declaration) {
+        if matches!(declaration.settings.source, Some(Source::Model(_))) {
+            replace(&mut declaration.backends, self.backend.clone());
+            replace(&mut declaration.precisions, self.precision.clone());
+        }
+        replace(&mut declaration.batches, self.batch.iter().map(|&batch| batch as usize));
+        let (mut dims, mut shapes) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        self.dim
+            .iter()
+            .for_each(|(name, sizes)| dims.entry(name.clone()).or_default().extend(sizes));
+        flattened(&self.shape)
+            .for_each(|(name, shape)| shapes.entry(name).or_default().push(shape));
+        declaration.dims.extend(dims);
+        declaration.shapes.extend(shapes);
+        let settings = &mut declaration.settings;
+        settings.profile.min.extend(flattened(&self.min_shape));
+        settings.profile.opt.extend(flattened(&self.opt_shape));
+        settings.profile.max.extend(flattened(&self.max_shape));
+        let launch = self
+            .launch
+            .as_deref()
+            .map(|mode| if mode == "graph" { Launch::Graph } else { Launch::Stream });
+        settings.launch = launch.or(settings.launch);
+    }
+}
+
+impl Inputs {
+    fn apply(&self, settings: &mut Settings) {
+        let inputs = &mut settings.inputs;
+        let generated = |name: &String| {
+            self.value.iter().any(|it| it.0 == *name) || self.range.iter().any(|it| it.0 == *name)
+        };
+        inputs.files.retain(|file| !file.name.as_ref().is_some_and(generated));
+        replace_files(&mut inputs.files, &self.input);
+        inputs.values.extend(self.value.clone());
+        inputs.ranges.extend(self.range.clone());
+        inputs.sets = self.input_sets.map(|count| count as usize).or(inputs.sets);
+        inputs.seed = self.seed.unwrap_or(inputs.seed);
+    }
+}
+
+impl Builder {
+    fn apply(&self, settings: &mut Settings) -> Result<()> {
+        let build = &mut settings.build;
+        build.workspace = self.workspace_size.or(build.workspace);
+        build.optimization_level = self.optimization_level.or(build.optimization_level);
+        build.aux_streams = self.aux_streams.or(build.aux_streams);
+        build.threads = self.threads.map(usize::from).or(build.threads);
+        replace(&mut build.target_gpus, self.target_gpu.clone());
+        build.provider_options.extend(self.provider_option.clone());
+        self.plugin
+            .iter()
+            .try_for_each(|plugin| Ok(build.plugins.push(std::path::absolute(plugin)?)))
+    }
+}
+
+impl Accuracy {
+    fn apply(&self, settings: &mut Settings) {
+        let accuracy = &mut settings.accuracy;
+        accuracy.skip |= self.no_accuracy;
+        replace_files(&mut accuracy.references, &self.reference);
+        accuracy.tolerances.extend(self.tolerance.clone());
+    }
+}

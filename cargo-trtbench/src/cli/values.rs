@@ -1,0 +1,135 @@
+//! Reads the values of flags.
+
+use std::path::Path;
+
+use crate::rt::error::{Result, bail, error};
+use crate::rt::measure::Warmup;
+use crate::rt::spec::DataFile;
+use crate::rt::tensor::Shape;
+use crate::rt::units::parse_duration;
+
+/// Makes one of our parsers fit clap, with the fix as part of the message.
+pub fn explained<T>(parse: fn(&str) -> Result<T>) -> impl Fn(&str) -> Result<T, String> + Clone {
+    move |text| parse(text).map_err(|error| error.to_string())
+}
+
+pub fn warmup(text: &str) -> Result<Warmup> {
+    text.parse().map(Warmup::Runs).or_else(|_| parse_duration(text).map(Warmup::Time))
+}
+
+/// Several named shapes from one flag.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shapes(pub Vec<(String, Shape)>);
+
+/// `x=1x3,2x3`, or trtexec's `x:1x3,'input:0':1x8`. A name may hold any of these separators.
+pub fn shapes(text: &str) -> Result<Shapes> {
+    let (mut shapes, mut pending) = (Vec::<(String, Shape)>::new(), String::new());
+    for piece in text.split(',') {
+        pending.push_str(piece);
+        let named = pending
+            .rsplit_once(['=', ':'])
+            .and_then(|(name, shape)| Some((unquoted(name), shape.parse().ok()?)));
+        let further = || Some((shapes.last()?.0.clone(), pending.parse().ok()?));
+        match named.or_else(further) {
+            Some(shape) => {
+                shapes.push(shape);
+                pending.clear();
+            }
+            None => pending.push(','),
+        }
+    }
+    if !pending.is_empty() {
+        bail!("`{text}` is not a name and a shape"; "write it like `images=1x3x224x224`");
+    }
+    Ok(Shapes(shapes))
+}
+
+fn unquoted(name: &str) -> String {
+    name.strip_prefix('\'').and_then(|name| name.strip_suffix('\'')).unwrap_or(name).to_owned()
+}
+
+/// `NAME=1,2,3`.
+pub fn named_list<T: std::str::FromStr>(text: &str) -> Result<(String, Vec<T>)> {
+    let parsed = text.rsplit_once('=').and_then(|(name, list)| {
+        Some((
+            name.to_owned(),
+            list.split(',').map(|item| item.trim().parse().ok()).collect::<Option<_>>()?,
+        ))
+    });
+    parsed.ok_or_else(|| error!("`{text}` is not a name and numbers"; "write it like `name=128` or `name=64,128`"))
+}
+
+/// `NAME=LOW..HIGH`.
+pub fn range(text: &str) -> Result<(String, (f64, f64))> {
+    let number = |text: &str| text.trim().parse::<f64>().ok().filter(|number| number.is_finite());
+    let parsed = text.rsplit_once('=').and_then(|(name, range)| {
+        let (low, high) = range.split_once("..").or(range.split_once(','))?;
+        Some((name.to_owned(), (number(low)?, number(high)?)))
+    });
+    parsed.ok_or_else(
+        || error!("`{text}` is not a name and a range"; "write it like `input_ids=0..30521`"),
+    )
+}
+
+/// `KEY=VALUE`.
+pub fn pair(text: &str) -> Result<(String, String)> {
+    let (key, value) =
+        text.split_once('=').ok_or_else(|| error!("`{text}` has no value"; "write KEY=VALUE"))?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// `NAME=FILE`, trtexec's `NAME:FILE`, or a file alone. What exists decides where the name ends.
+pub fn data_file(text: &str) -> Result<DataFile> {
+    let exists = |path: &str| Path::new(path).exists();
+    let splits = text.match_indices(['=', ':']).map(|(at, _)| (&text[..at], &text[at + 1..]));
+    let split = splits
+        .clone()
+        .find(|(_, path)| exists(path))
+        .or(text.split_once('='))
+        .filter(|_| !exists(text));
+    let (name, path) = split.map_or((None, text), |(name, path)| (Some(unquoted(name)), path));
+    Ok(DataFile { name, path: std::path::absolute(path)? })
+}
+
+/// `1%` or `0.01`, for all outputs or after `NAME=` for one.
+pub fn tolerance(text: &str) -> Result<(String, f64)> {
+    let (name, value) = text.rsplit_once('=').unwrap_or(("", text));
+    let (number, scale) =
+        value.trim().strip_suffix('%').map_or((value, 1.0), |number| (number, 100.0));
+    let share =
+        number.trim().parse::<f64>().ok().filter(|share| share.is_finite() && *share >= 0.0);
+    let share = share.ok_or_else(
+        || error!("`{text}` is not a tolerance"; "write it like `1%` or `logits=0.5%`"),
+    )?;
+    Ok((name.to_owned(), share / scale))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shapes_are_read_in_both_spellings_with_any_name() {
+        let read = |text: &str| -> Vec<String> {
+            shapes(text).unwrap().0.iter().map(|(name, shape)| format!("{name} {shape}")).collect()
+        };
+        assert_eq!(read("x:1x3x224x224,other:1x8"), ["x 1x3x224x224", "other 1x8"]);
+        assert_eq!(read("input:0=1x3,2x3"), ["input:0 1x3", "input:0 2x3"]);
+        assert_eq!(
+            read("'input:0':4,onnx::Conv_1:2x2,a,b=scalar"),
+            ["input:0 4", "onnx::Conv_1 2x2", "a,b scalar"]
+        );
+        for wrong in ["", "x", "1x3", "x=1x-3", "x=1x3,"] {
+            assert!(shapes(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn ranges_and_tolerances_take_their_usual_forms() {
+        assert_eq!(range("a=b=-1.5..2"), Ok(("a=b".to_owned(), (-1.5, 2.0))));
+        assert!(range("x=0..inf").is_err());
+        assert_eq!(tolerance("y=0.5%"), Ok(("y".to_owned(), 0.005)));
+        assert_eq!(tolerance("0.02"), Ok((String::new(), 0.02)));
+        assert!(tolerance("-1%").is_err() && tolerance("nan").is_err());
+    }
+}

@@ -1,0 +1,80 @@
+//! `build`: build the engines, and export them with `--out`.
+
+use std::path::{Path, PathBuf};
+
+use anstyle::Style;
+
+use crate::cli::BuildArgs;
+use crate::outcome::Outcome;
+use crate::report::{Grid, console};
+use crate::rt::error::{Context, Result, bail};
+use crate::rt::files;
+use crate::rt::job::Job;
+use crate::runner::build_all;
+use crate::suite;
+
+pub fn run(args: &BuildArgs) -> Result<Outcome> {
+    let (context, mut suite) = suite::open(&args.selection)?;
+    suite.entries.retain(|entry| entry.benchmark.spec.settings.source.is_some());
+    suite.entries.iter_mut().for_each(|entry| entry.benchmark.spec.settings.accuracy.skip = true);
+    let (mut grid, mut outcome) = (Grid::new(["engine", "size", "build", "", ""]), Outcome::Fine);
+    for (entry, ready) in suite.entries.iter().zip(build_all(&context, &suite.entries, false)) {
+        let id = &entry.identity.id;
+        let finished = ready.and_then(|ready| {
+            ready
+                .job
+                .warnings()
+                .for_each(|warning| console::warning(format_args!("{id}: {warning}")));
+            let built = ready.job.built()?;
+            let took =
+                built.engine.build_ms.map(|ms| format!("{:.1} s", ms / 1e3)).unwrap_or_default();
+            let labels = [(built.engine.cached, "cached"), (built.emulated, "emulated")];
+            let labels = labels.map(|(on, label)| if on { label } else { "" }.to_owned());
+            grid.row(
+                [id.to_string(), built.engine.bytes.to_string(), took].into_iter().chain(labels),
+                Style::new(),
+            );
+            args.out.iter().try_for_each(|out| {
+                export(&ready.job, &destination(out, &ready.job, suite.entries.len())?)
+            })
+        });
+        if let Err(error) = finished.context(id) {
+            console::error(&error);
+            outcome = Outcome::Failed;
+        }
+    }
+    if !grid.is_empty() {
+        console::print(grid);
+    }
+    Ok(outcome)
+}
+
+/// `out` itself for one engine, unless it is a folder.
+fn destination(out: &Path, job: &Job, engines: usize) -> Result<PathBuf> {
+    if engines == 1 && !out.is_dir() && out.extension().is_some() {
+        return Ok(out.to_owned());
+    }
+    let (built, name) = (job.built()?, files::safe_name(&job.spec.id.0));
+    let file = format!("{name}.{}", files::extension(&built.engine.path));
+    // The side files of different graphs can have the same name.
+    Ok(if built.side_files.is_empty() { out.join(file) } else { out.join(name).join(file) })
+}
+
+fn export(job: &Job, to: &Path) -> Result<()> {
+    let built = job.built()?;
+    let from = &built.engine.path;
+    let side =
+        |file: &PathBuf| (files::folder_of(from).join(file), files::folder_of(to).join(file));
+    let copies: Vec<_> =
+        built.side_files.iter().map(side).chain([(from.clone(), to.to_owned())]).collect();
+    let sources: Vec<PathBuf> =
+        job.prepared()?.source.files().filter_map(|file| file.canonicalize().ok()).collect();
+    if let Some((_, to)) =
+        copies.iter().find(|(_, to)| to.canonicalize().is_ok_and(|to| sources.contains(&to)))
+    {
+        bail!("`{}` is a file of the model itself", to.display(); "export to another folder");
+    }
+    copies.iter().try_for_each(|(from, to)| files::copy(from, to))?;
+    console::status("Exported", console::near(to));
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! `doctor`: the GPU, the libraries, and for each backend "ready" or the cause and the fix.
+
+use anstyle::Style;
+
+use crate::cli::Common;
+use crate::context;
+use crate::report::console::{self, BAD, BOLD, GOOD};
+use crate::rt::client::Client;
+use crate::rt::error::{Error, Result};
+use crate::rt::record::Clock;
+use crate::rt::{backend, cache};
+
+pub fn run(common: &Common) -> Result<()> {
+    let logs = tempfile::tempdir()?;
+    let client = context::client(common, Some(logs.path().to_owned()))?;
+    line("trtbench", BOLD, env!("CARGO_PKG_VERSION"));
+    line("cache", BOLD, cache::root()?.display());
+    match client.gpu() {
+        Ok(gpu) => {
+            let ((major, minor), driver) =
+                (gpu.compute_capability, gpu.driver.as_deref().unwrap_or("unknown"));
+            line(
+                "GPU",
+                GOOD,
+                format_args!(
+                    "{}, compute capability {major}.{minor}, {}",
+                    gpu.name, gpu.memory_bytes
+                ),
+            );
+            line(
+                "driver",
+                GOOD,
+                format_args!("{driver}, for CUDA up to {}.{}", gpu.cuda.0, gpu.cuda.1),
+            );
+        }
+        Err(error) => problem("GPU", &error),
+    }
+    for name in backend::NAMES {
+        if let Err(error) = examine(&client, name) {
+            problem(name, &error);
+        }
+    }
+    Ok(())
+}
+
+fn examine(client: &Client, name: &str) -> Result<()> {
+    let libraries = client.locate(&client.own, name)?.libraries?;
+    let versions: Vec<String> =
+        client.open(&client.own, name)?.iter().map(|(name, it)| format!("{name} {it}")).collect();
+    let info = client.own.backend(name).ok_or_else(|| backend::absent(name))?;
+    let state = match info.clock == Clock::CudaEvents && client.gpu().is_err() {
+        true if info.builds_on_gpu => return client.gpu().map(drop),
+        true => "builds engines, but has no GPU to run them",
+        false => "ready",
+    };
+    line(name, GOOD, format_args!("{state}: {}", versions.join(", ")));
+    libraries.iter().take(1).for_each(|library| line("", Style::new(), library.display()));
+    Ok(())
+}
+
+fn line(label: &str, style: Style, text: impl std::fmt::Display) {
+    console::print(console::wrapped(&format!("{label:<14}"), style, text));
+}
+
+fn problem(label: &str, error: &Error) {
+    line(label, BAD, error.message());
+    error.help().into_iter().for_each(|help| line("", Style::new(), format_args!("fix: {help}")));
+}

@@ -1,0 +1,28 @@
+//! One module for each subcommand.
+
+mod archive;
+mod build;
+mod cache;
+mod doctor;
+mod init;
+mod list;
+mod run;
+mod setup;
+
+use crate::cli::Command;
+use crate::outcome::Outcome;
+use crate::rt::error::Result;
+
+pub fn dispatch(command: Command) -> Result<Outcome> {
+    match command {
+        Command::Run(args) => return run::run(&args),
+        Command::Build(args) => return build::run(&args),
+        Command::List(selection) => list::run(&selection)?,
+        Command::Archive(args) => archive::run(&args)?,
+        Command::Init(args) => init::run(&args)?,
+        Command::Setup(args) => setup::run(&args)?,
+        Command::Doctor(common) => doctor::run(&common)?,
+        Command::Cache(args) => cache::run(&args)?,
+    }
+    Ok(Outcome::Fine)
+}

@@ -1,0 +1,61 @@
+//! What the commands that start workers share: a client, and the folder for what they write.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::cli::Common;
+use crate::report::console;
+use crate::rt::client::{Client, Event, Options};
+use crate::rt::error::{Context as _, Result};
+use crate::rt::files;
+
+pub struct Context {
+    pub client: Client,
+    pub out_dir: PathBuf,
+    pub offline: bool,
+}
+
+impl Context {
+    /// `target_dir` is cargo's, inside a cargo project.
+    pub fn new(common: &Common, target_dir: Option<&Path>) -> Result<Self> {
+        let default =
+            target_dir.map_or(PathBuf::from("trtbench-out"), |target| target.join("trtbench"));
+        let out_dir = std::path::absolute(common.out_dir.as_ref().unwrap_or(&default))?;
+        let logs = out_dir.join("logs");
+        fs_err::create_dir_all(&logs)
+            .or_help("name a folder that you can write to with --out-dir")?;
+        for old in
+            files::sorted_entries(&logs)?.iter().filter(|file| files::extension(file) == "log")
+        {
+            // Another run that shares the folder may have been quicker.
+            let _ = fs_err::remove_file(old);
+        }
+        Ok(Self { client: client(common, Some(logs))?, out_dir, offline: common.offline })
+    }
+}
+
+/// A client whose workers print into `logs`, or with `-v` to the terminal.
+pub fn client(common: &Common, logs: Option<PathBuf>) -> Result<Client> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        // The first signal lets finished results be saved, and a second one ends the process.
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
+        signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+    }
+    Client::new(Options {
+        logs: logs.filter(|_| !common.verbose),
+        timeout: common.timeout,
+        device: common.device,
+        interrupted,
+        observer: Box::new(|event| match event {
+            Event::Progress { label, text } => console::progress(label, text),
+            Event::Waiting { device } => console::status(
+                "Waiting",
+                format_args!("for other work of trtbench on the {device}"),
+            ),
+        }),
+    })
+}

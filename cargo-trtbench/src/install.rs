@@ -1,0 +1,95 @@
+//! Fetches the makers' wheels with the user's pip, and keeps their shared libraries in the cache.
+
+use std::io::BufReader;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::report::console;
+use crate::rt::error::{Result, bail, error};
+use crate::rt::files;
+use crate::rt::libraries::Package;
+
+/// Returns whether it had to be fetched.
+pub fn install(package: &Package, offline: bool) -> Result<bool> {
+    let label = format!("{} {}", package.name, package.version);
+    let entry = package.key().get_or_create(&label, |folder| {
+        if offline {
+            bail!("{label} is not in the cache"; "run `cargo trtbench setup` without --offline");
+        }
+        let _task = console::task("Fetching", format_args!("{label} with pip, into the cache"));
+        let download = tempfile::tempdir_in(folder)?;
+        fetch(package, download.path())?;
+        files::sorted_entries(download.path())?.iter().try_for_each(|wheel| unpack(wheel, folder))?;
+        drop(download);
+        if files::sorted_entries(folder)?.is_empty() {
+            bail!("{label} holds no shared library"; "install it from its maker, and add it to LD_LIBRARY_PATH");
+        }
+        Ok(())
+    })?;
+    Ok(!entry.cached)
+}
+
+fn pip() -> Result<Command> {
+    let command = |words: &[&str]| {
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).stdin(Stdio::null());
+        command
+    };
+    let ways: [&[&str]; 3] = [&["python3", "-m", "pip"], &["pip3"], &["pip"]];
+    let works = |words: &&[&str]| {
+        command(words).arg("--version").output().is_ok_and(|it| it.status.success())
+    };
+    ways.into_iter().find(works).map(command).ok_or_else(|| {
+        error!("pip was not found, and the libraries come as wheels"; "install it (Debian: `apt install python3-pip`), or set ORT_DYLIB_PATH and LD_LIBRARY_PATH")
+    })
+}
+
+fn fetch(package: &Package, folder: &Path) -> Result<()> {
+    let mut pip = pip()?;
+    if package.binary {
+        // Only the libraries are kept, so the user's own Python version does not matter.
+        pip.args(["download", "--only-binary=:all:", "--python-version", "3.12"]);
+        for platform in [
+            "manylinux_2_28",
+            "manylinux_2_27",
+            "manylinux_2_25",
+            "manylinux2014",
+            "manylinux2010",
+            "manylinux1",
+        ] {
+            pip.arg("--platform").arg(format!("{platform}_{}", std::env::consts::ARCH));
+        }
+        pip.arg("--dest");
+    } else {
+        pip.args(["wheel", "--wheel-dir"]);
+    }
+    let wanted = format!("{}=={}", package.name, package.version);
+    let output =
+        pip.arg(folder).args(["--no-deps", "--disable-pip-version-check", &wanted]).output()?;
+    if !output.status.success() {
+        let text = String::from_utf8_lossy(&output.stderr);
+        let cause = text
+            .lines()
+            .rfind(|line| line.to_lowercase().contains("error"))
+            .unwrap_or("no reason given");
+        bail!(
+            "pip could not fetch {wanted}: {}", cause.trim();
+            "check pip's network and mirror settings, or install the library yourself and add it to LD_LIBRARY_PATH"
+        );
+    }
+    Ok(())
+}
+
+/// Puts every shared library directly into `folder`, where they find one another.
+fn unpack(wheel: &Path, folder: &Path) -> Result<()> {
+    let mut archive = zip::ZipArchive::new(BufReader::new(fs_err::File::open(wheel)?))?;
+    for index in 0..archive.len() {
+        let mut member = archive.by_index(index)?;
+        let path = member.enclosed_name().unwrap_or_default();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with("lib") && (name.ends_with(".so") || name.contains(".so.")) {
+            std::io::copy(&mut member, &mut fs_err::File::create(folder.join(&*name))?)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,245 @@
+//! Finds and compiles the bench targets of a cargo project that use trtbench, and no others.
+
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use cargo_metadata::{Message, Metadata, MetadataCommand, Package};
+
+use super::Target;
+use crate::cli::CargoArgs;
+use crate::rt::client::{Client, Program};
+use crate::rt::error::{Context, Result, bail, error, quoted};
+use crate::rt::worker::WORKER_VARIABLE;
+
+pub const RUNTIME: &str = "trtbench-runtime";
+
+pub struct Project {
+    pub metadata: Metadata,
+    args: CargoArgs,
+    offline: bool,
+}
+
+/// A bench binary that can be a worker.
+pub struct Compiled<'a> {
+    pub package: &'a Package,
+    pub name: String,
+    pub program: Program,
+}
+
+pub fn is_inside_project() -> bool {
+    std::env::current_dir()
+        .is_ok_and(|here| here.ancestors().any(|folder| folder.join("Cargo.toml").is_file()))
+}
+
+pub fn package_folder(package: &Package) -> &Path {
+    package.manifest_path.parent().map_or(Path::new("/"), |folder| folder.as_std_path())
+}
+
+fn run_metadata(command: &mut MetadataCommand) -> Result<Metadata> {
+    command.exec().map_err(|error| match error {
+        cargo_metadata::Error::CargoMetadata { stderr } => {
+            error!("{}", stderr.trim().trim_start_matches("error: "))
+        }
+        other => error!("cannot run cargo: {other}"),
+    })
+}
+
+impl Project {
+    pub fn find(args: &CargoArgs, offline: bool) -> Result<Self> {
+        let metadata = run_metadata(args.manifest.metadata().no_deps()).or_help(
+            "run this in a cargo project, or pass --model or --archive, which need none",
+        )?;
+        Ok(Self { metadata, args: args.clone(), offline })
+    }
+
+    pub fn root(&self) -> &Path {
+        self.metadata.workspace_root.as_std_path()
+    }
+
+    pub fn target_dir(&self) -> &Path {
+        self.metadata.target_directory.as_std_path()
+    }
+
+    /// The packages that cargo's own flags select.
+    pub fn packages(&self) -> Result<Vec<&Package>> {
+        let (flags, members) = (&self.args.workspace, self.metadata.workspace_packages());
+        if let Some(name) =
+            flags.package.iter().find(|&name| members.iter().all(|it| *it.name != *name))
+        {
+            bail!("the workspace has no package `{name}`"; "it has {}", quoted(members.iter().map(|it| &it.name)));
+        }
+        let defaults = self.metadata.workspace_default_packages();
+        let chosen = |package: &&Package| match flags.workspace || flags.all {
+            true => !flags.exclude.contains(&package.name),
+            false if flags.package.is_empty() => defaults.contains(package),
+            false => flags.package.contains(&package.name),
+        };
+        Ok(members.into_iter().filter(chosen).collect())
+    }
+
+    /// The bench targets whose source names the runtime, with the source.
+    fn candidates(&self) -> Result<Vec<(&Package, &cargo_metadata::Target, String)>> {
+        let mut found = Vec::new();
+        for package in self.packages()? {
+            let Some(runtime) = package.dependencies.iter().find(|it| it.name == RUNTIME) else {
+                continue;
+            };
+            let name = runtime.rename.as_deref().unwrap_or(RUNTIME).replace('-', "_");
+            for target in package.targets.iter().filter(|target| target.is_bench()) {
+                let source = String::from_utf8_lossy(&fs_err::read(&target.src_path)?).into_owned();
+                let wanted = self.args.bench.contains(&target.name)
+                    || self.args.bench.is_empty() && self.has_features(package, target)?;
+                if wanted && source.contains(&name) {
+                    found.push((package, target, source));
+                }
+            }
+        }
+        if let Some(name) =
+            self.args.bench.iter().find(|&name| found.iter().all(|it| it.1.name != *name))
+        {
+            bail!("no bench target `{name}` uses {RUNTIME}"; "check its name, and select its package with -p");
+        }
+        if found.is_empty() {
+            bail!("no bench target here uses {RUNTIME}"; "run `cargo trtbench init`, select a package with -p or --workspace, or pass --model");
+        }
+        Ok(found)
+    }
+
+    /// Cargo passes over a target whose required features are off, unless it is named.
+    fn has_features(&self, package: &Package, target: &cargo_metadata::Target) -> Result<bool> {
+        if target.required_features.is_empty() {
+            return Ok(true);
+        }
+        let mut command = self.args.manifest.metadata();
+        self.args.features.forward_metadata(&mut command).other_options(self.network_flags());
+        let nodes =
+            run_metadata(&mut command)?.resolve.map(|resolve| resolve.nodes).unwrap_or_default();
+        let on: Vec<_> = nodes
+            .into_iter()
+            .filter(|node| node.id == package.id)
+            .flat_map(|node| node.features)
+            .collect();
+        Ok(target
+            .required_features
+            .iter()
+            .all(|needed| needed.contains('/') || on.iter().any(|it| **it == *needed)))
+    }
+
+    fn network_flags(&self) -> Vec<String> {
+        let flags = [("--offline", self.offline), ("--locked", self.args.locked)];
+        flags.into_iter().filter(|(_, on)| *on).map(|(flag, _)| flag.to_owned()).collect()
+    }
+
+    fn cargo_bench(&self) -> Command {
+        let (mut cargo, features) = (
+            Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into())),
+            &self.args.features,
+        );
+        cargo
+            .args(["bench", "--no-run", "--message-format=json-render-diagnostics"])
+            .args(self.network_flags());
+        cargo.arg("--target-dir").arg(self.target_dir());
+        cargo.args(
+            self.args
+                .manifest
+                .manifest_path
+                .iter()
+                .flat_map(|path| ["--manifest-path".as_ref(), path.as_os_str()]),
+        );
+        cargo.args(self.args.profile.iter().flat_map(|profile| ["--profile", profile]));
+        cargo.args(features.features.iter().flat_map(|feature| ["--features", feature]));
+        cargo.args(features.all_features.then_some("--all-features"));
+        cargo.args(features.no_default_features.then_some("--no-default-features"));
+        cargo
+    }
+
+    pub fn compile(&self) -> Result<Vec<Compiled<'_>>> {
+        let (candidates, mut cargo) = (self.candidates()?, self.cargo_bench());
+        for (package, target, _) in &candidates {
+            cargo.args(["--package", &package.id.repr, "--bench", &target.name]);
+        }
+        let mut child = cargo
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+            .context("cannot run cargo")?;
+        let (mut artifacts, mut library_folders) = (Vec::new(), Vec::new());
+        for message in child
+            .stdout
+            .take()
+            .into_iter()
+            .flat_map(|out| Message::parse_stream(BufReader::new(out)))
+        {
+            match message? {
+                Message::CompilerArtifact(artifact) if artifact.target.is_bench() => {
+                    artifacts.push(artifact)
+                }
+                // Cargo puts these on the library path when it runs a binary.
+                Message::BuildScriptExecuted(script) => library_folders.extend(
+                    (script
+                        .linked_paths
+                        .iter()
+                        .map(|path| PathBuf::from(path.as_str().trim_start_matches("native="))))
+                    .filter(|path| path.starts_with(self.target_dir())),
+                ),
+                _ => {}
+            }
+        }
+        if !child.wait()?.success() {
+            bail!("the benches did not compile"; "see cargo's messages above");
+        }
+        let mut compiled = Vec::new();
+        for (package, target, source) in candidates {
+            let artifact = artifacts
+                .iter()
+                .find(|it| it.package_id == package.id && it.target.name == target.name);
+            let path = artifact
+                .and_then(|it| it.executable.clone())
+                .ok_or_else(|| error!("cargo did not build `{}`", target.name))?;
+            // Without this name in it, a binary is no worker and would run its own benchmarks.
+            if memchr::memmem::find(&fs_err::read(&path)?, WORKER_VARIABLE.as_bytes()).is_some() {
+                let program = Program {
+                    library_folders: library_folders.clone(),
+                    ..program(path.into(), package_folder(package))
+                };
+                compiled.push(Compiled { package, name: target.name.clone(), program });
+            } else if source.contains("#[trt_bench") {
+                bail!(
+                    "the bench target `{}` does not start trtbench", target.name;
+                    "end it with `trtbench_runtime::main!();`, and give its [[bench]] `harness = false`"
+                );
+            }
+        }
+        Ok(compiled)
+    }
+
+    pub fn targets(&self, client: &Client) -> Result<Vec<Target>> {
+        let target =
+            |it: Compiled| Target::of_binary(client, &it.package.name, &it.name, it.program);
+        self.compile()?.into_iter().map(target).collect()
+    }
+}
+
+/// A bench binary that runs in its package's folder, as under cargo.
+pub fn program(path: PathBuf, folder: &Path) -> Program {
+    Program {
+        path,
+        env: vec![("CARGO_MANIFEST_DIR".into(), folder.into())],
+        folder: Some(folder.to_owned()),
+        ..Program::default()
+    }
+}
+
+impl Target {
+    pub fn of_binary(client: &Client, package: &str, name: &str, program: Program) -> Result<Self> {
+        let context = format!("cannot list the benchmarks of `{name}`");
+        Ok(Self {
+            package: Some(package.to_owned()),
+            name: Some(name.to_owned()),
+            base: program.folder.clone().unwrap_or_default(),
+            declarations: client.declarations(&program).context(&context)?,
+            host: Some(client.host(program).context(&context)?),
+        })
+    }
+}
