@@ -1,0 +1,37 @@
+//! What only a GPU can show. `tests/gpu/pack` puts this binary into a kit with all that it needs,
+//! and the kit's `run` script starts it. Each test prints the figures that it asserts on.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod clock;
+mod engines;
+
+use std::path::PathBuf;
+
+use support::*;
+
+/// A file of the kit that this binary is in.
+fn kit(name: &str) -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name(name)
+}
+
+/// A sandbox that has the kit's archive and models, and the one cache that all these tests share.
+fn on_gpu() -> Sandbox {
+    let mut sandbox = Sandbox::inheriting();
+    sandbox.env.push(("TRTBENCH_CACHE_DIR", kit("cache").into()));
+    for file in
+        rt::files::sorted_entries(&kit("models")).unwrap().into_iter().chain([kit("benches.zip")])
+    {
+        std::os::unix::fs::symlink(&file, sandbox.path("").join(file.file_name().unwrap()))
+            .unwrap();
+    }
+    sandbox
+}
+
+/// Runs the plugin, and shows its table.
+fn shown(sandbox: &Sandbox, line: &str) -> Run {
+    let run = sandbox.run(line);
+    println!("$ cargo trtbench {line}{}", run.stdout);
+    run
+}

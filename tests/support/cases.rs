@@ -1,0 +1,111 @@
+//! Small models of the kinds that trip benchmark tools, and that every backend must run.
+//!
+//! Each writes its files into a sandbox, and returns the flags that measure it.
+
+use super::*;
+
+pub type Case = fn(&Sandbox) -> String;
+
+pub const RUNNABLE: [Case; 6] =
+    [odd_names, indices, types, initializer_as_input, shape_input, side_file];
+
+pub fn odd_names(sandbox: &Sandbox) -> String {
+    let names = ["onnx::Conv_1", "input:0", "a/b c", "größe"];
+    let net = names
+        .iter()
+        .fold(Net::new(), |net, name| net.input(name, Float32, &format!("2,{name}.width")));
+    sandbox
+        .write("names.onnx", net.op("Sum", &names, "../out:0").output("../out:0", Float32).bytes());
+    sandbox.write("ones.npy", npy(&[2, 3], &[1.0; 6]));
+    sandbox.write("tens.npy", npy(&[2, 3], &[10.0; 6]));
+    "--model names.onnx --shape onnx::Conv_1:2x3,'input:0':2x3,a/b~c=2x3 --input größe=ones.npy --reference tens.npy \
+     --value onnx::Conv_1=2 --value input:0=3 --range a/b~c=4..4"
+        .into()
+}
+
+/// Two-row tables, indexed directly and through `Cast` and `Reshape`.
+pub fn indices(sandbox: &Sandbox) -> String {
+    let net = ["direct", "cast", "reshaped", "attention_mask"]
+        .iter()
+        .fold(Net::new(), |net, name| net.input(name, Int64, "1,64"));
+    let net = (net.constant("table", &[2], &[1.0_f32, 2.0]).constant("flat", &[1], &[64_i64]))
+        .cast("cast", Int32, "narrow")
+        .op("Reshape", &["reshaped", "flat"], "row")
+        .op("Gather", &["table", "direct"], "a")
+        .op("Gather", &["table", "narrow"], "b")
+        .op("Gather", &["table", "row"], "c")
+        .op("Sum", &["a", "b", "c"], "y")
+        .cast("attention_mask", Float32, "mask");
+    sandbox.write("indices.onnx", net.output("y", Float32).output("mask", Float32).bytes());
+    "--model indices.onnx --input-sets 3".into()
+}
+
+pub fn types(sandbox: &Sandbox) -> String {
+    let inputs = [
+        ("flag", Bool, "2,3"),
+        ("byte", Uint8, "2,3"),
+        ("int", Int32, "2,3"),
+        ("half", Float16, "2,3"),
+        ("scalar", Float32, ""),
+    ];
+    let net = inputs.iter().fold(Net::new(), |net, &(name, dtype, dims)| {
+        net.input(name, dtype, dims).cast(name, Float32, &format!("{name}32"))
+    });
+    let net = net.op("Sum", &["flag32", "byte32", "int32", "half32"], "sum").op(
+        "Mul",
+        &["sum", "scalar32"],
+        "y",
+    );
+    sandbox.write(
+        "types.onnx",
+        net.op("Not", &["flag"], "not").output("y", Float32).output("not", Bool).bytes(),
+    );
+    "--model types.onnx --input-sets 2".into()
+}
+
+pub fn initializer_as_input(sandbox: &Sandbox) -> String {
+    let net = Net::new().input("x", Float32, "1,2").input("w", Float32, "1,2").constant(
+        "w",
+        &[1, 2],
+        &[5.0_f32, 7.0],
+    );
+    sandbox.write("listed.onnx", net.op("Mul", &["x", "w"], "y").output("y", Float32).bytes());
+    sandbox.write("listed.npy", npy(&[1, 2], &[10.0, 14.0]));
+    "--model listed.onnx --value x=2 --reference listed.npy".into()
+}
+
+pub fn shape_input(sandbox: &Sandbox) -> String {
+    let net = Net::new().input("x", Float32, "3,4").input("s", Int64, "2").op(
+        "Reshape",
+        &["x", "s"],
+        "moved",
+    );
+    sandbox.write("reshape.onnx", net.op("Softmax", &["moved"], "y").output("y", Float32).bytes());
+    "--model reshape.onnx --value s=2,6".into()
+}
+
+pub fn side_file(sandbox: &Sandbox) -> String {
+    let net = Net::new().input("x", Float32, "1,32").external("w", &[32, 32], "weights.bin", 0);
+    sandbox.write(
+        "elsewhere/side.onnx",
+        net.op("MatMul", &["x", "w"], "y").output("y", Float32).bytes(),
+    );
+    sandbox.write("elsewhere/weights.bin", raw(&noise(1024, 1.0, 0)));
+    "--model elsewhere/side.onnx".into()
+}
+
+pub fn non_zero(sandbox: &Sandbox) -> String {
+    let net = Net::new().input("x", Float32, "1,50").op("Relu", &["x"], "kept").op(
+        "NonZero",
+        &["kept"],
+        "where",
+    );
+    sandbox.write("nonzero.onnx", net.output("where", Int64).bytes());
+    "--model nonzero.onnx --input-sets 3".into()
+}
+
+/// A plan as Ultralytics saves it.
+pub fn with_json_prefix(plan: &[u8]) -> Vec<u8> {
+    let json = br#"{"task": "detect", "stride": 32}"#;
+    [&(json.len() as u32).to_le_bytes()[..], json, plan].concat()
+}
