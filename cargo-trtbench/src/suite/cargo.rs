@@ -156,9 +156,9 @@ impl Project {
 
     pub fn compile(&self) -> Result<Vec<Compiled<'_>>> {
         let (candidates, mut cargo) = (self.candidates()?, self.cargo_bench());
-        for (package, target, _) in &candidates {
-            cargo.args(["--package", &package.id.repr, "--bench", &target.name]);
-        }
+        // Every selected package counts for the features, even one with no such bench.
+        cargo.args(self.packages()?.iter().flat_map(|package| ["--package", &package.id.repr]));
+        cargo.args(candidates.iter().flat_map(|(_, target, _)| ["--bench", &target.name]));
         let mut child = cargo
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
