@@ -101,12 +101,12 @@ fn a_plan_for_another_gpu_is_refused_with_both_sides() {
     let sandbox = on_gpu();
     sandbox
         .run(&format!(
-            "build {} --backend tensorrt --target-gpu 7.5 --out other.plan",
+            "build {} --backend tensorrt --target-gpu 12.0 --out other.plan",
             cases::side_file(&sandbox)
         ))
         .exits(0);
     shown(&sandbox, "--engine other.plan")
-        .refuses(&["does not load in TensorRT-RTX", "compute capability"]);
+        .refuses(&["built for compute capability 12.0", "this is the NVIDIA"]);
 }
 
 #[test]

@@ -27,6 +27,10 @@ class Bert(torch.nn.Module):
 
 def resnet50():
     model = torchvision.models.resnet50()
+    # Trained residual branches are small. At full size they would magnify every rounding error.
+    for name, weight in model.named_parameters():
+        if name.endswith("bn3.weight"):
+            torch.nn.init.constant_(weight, 0.2)
     # Without statistics from some images, the activations of a random ResNet grow without bound.
     with torch.no_grad():
         model.cuda()

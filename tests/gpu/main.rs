@@ -6,6 +6,7 @@ mod support;
 
 mod clock;
 mod engines;
+mod precision;
 
 use std::path::PathBuf;
 

@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
 pub mod cases;
+pub mod hazards;
 mod net;
 
 use std::ffi::OsString;
@@ -191,6 +192,11 @@ impl Run {
 #[track_caller]
 pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+/// The graph that a row's backend was given.
+pub fn graph(row: &Value) -> Model {
+    Model::read(row["engine"]["path"].as_str().unwrap().as_ref()).unwrap()
 }
 
 pub fn p50(row: &Value) -> f64 {

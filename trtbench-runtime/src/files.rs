@@ -73,6 +73,23 @@ pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>> {
     text.ok_or_else(|| error!("it is not UTF-8 text"; "save it as UTF-8"))
 }
 
+/// Reads a text file that the user named.
+pub fn read_text(path: &Path, what: &str) -> Result<String> {
+    let mut file = open(path, what)?;
+    if file.metadata()?.len() > crate::limits::TEXT_FILE.0 {
+        bail!("it is over the limit of {} for a text file", crate::limits::TEXT_FILE);
+    }
+    let mut bytes = Vec::new();
+    std::io::Read::read_to_end(&mut file, &mut bytes)?;
+    Ok(decode_text(&bytes)?.into_owned())
+}
+
+/// The lines that are not blank, trimmed and numbered from 1, whichever way they end.
+pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim);
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty())
+}
+
 /// The entries of a folder that are not hidden, with `2` before `10`.
 pub fn sorted_entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut entries = Vec::new();

@@ -10,7 +10,7 @@ use crate::files::folder_of;
 use crate::gpu::GpuInfo;
 use crate::model::Signature;
 use crate::model::inputs::InputSets;
-use crate::record::{Clock, EngineInfo};
+use crate::record::{Clock, Composition, EngineInfo};
 use crate::spec::{Precision, Spec};
 use crate::units::Bytes;
 
@@ -33,6 +33,12 @@ pub struct Prepared {
     pub signature: Signature,
     pub inputs: InputSets,
     pub reference: Option<Reference>,
+    /// `None` for a prebuilt engine.
+    pub composition: Option<Composition>,
+    /// The scales of an INT8 or FP8 graph, in TensorRT's format.
+    pub calibration_cache: Option<PathBuf>,
+    /// Why the accuracy says nothing about the real model.
+    pub not_meaningful: Option<String>,
     pub warnings: Vec<String>,
 }
 

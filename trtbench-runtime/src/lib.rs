@@ -24,6 +24,7 @@
 //! |---|---|
 //! | `load-dynamic` (default) | the ONNX Runtime backends, on a library found at run time |
 //! | `ort` | the same, on the ONNX Runtime that your application links |
+//! | `images` | PNG and JPEG inputs under plain `cargo bench`; the plugin always reads them |
 //! | `tensorrt-rtx` | the `tensorrt` backend on TensorRT-RTX; needs libclang to compile |
 //! | `tensorrt` | the `tensorrt` backend on TensorRT 11; wins when both are on |
 
@@ -47,6 +48,7 @@ mod lock;
 mod measure;
 mod model;
 mod onnx;
+mod precision;
 mod prepare;
 mod progress;
 mod record;
@@ -56,13 +58,14 @@ mod tensor;
 mod units;
 mod worker;
 
+pub use accuracy::Inference;
 pub use bench::Bench;
 pub use criterion;
 pub use cuda_events::CudaEvents;
 pub use error::{Error, Result};
 pub use gpu::{Buffer, Stream};
 pub use measure::Run;
-pub use spec::Launch;
+pub use spec::{Calibrator, Launch, Resize, Task};
 pub use tensor::{Element, Tensor};
 pub use trtbench_macros::trt_bench;
 
@@ -86,10 +89,9 @@ macro_rules! main {
 /// For generated code and for the plugin of the same version. Nothing in here is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use inventory;
 
     pub use crate::harness::{Group, main};
-    pub use crate::registry::{Descriptor, outcome};
+    pub use crate::registry::{Descriptor, outcome, register};
 
     macro_rules! share {
         ($($module:ident)*) => { $(pub mod $module { pub use crate::$module::*; })* };

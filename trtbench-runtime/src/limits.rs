@@ -6,6 +6,8 @@ use crate::units::Bytes;
 pub const PROTOBUF_FILE: Bytes = Bytes(2 << 30);
 /// One tensor, and all input sets of a benchmark together.
 pub const TENSOR: Bytes = Bytes(16 << 30);
+/// A file of labels, settings or results.
+pub const TEXT_FILE: Bytes = Bytes(2 << 30);
 /// The dimensions of one tensor.
 pub const RANK: usize = 32;
 /// `If`, `Loop` and `Scan` bodies inside one another.

@@ -1,16 +1,17 @@
-//! The step before a build: read the model, settle its shapes and inputs, and find its reference.
+//! The step before a build: read the model, settle its shapes and inputs, find its reference, and
+//! convert it.
 
 use std::path::{Path, PathBuf};
 
-use crate::accuracy;
 use crate::cache::Digest;
 use crate::error::{Result, bail};
 use crate::job::{Artifact, Job, Prepared};
 use crate::model::Signature;
 use crate::model::inputs::InputSets;
 use crate::onnx::Model;
-use crate::spec::{Precision, Source};
+use crate::spec::Source;
 use crate::units::Bytes;
+use crate::{accuracy, precision};
 
 /// `inspected` is what the backend read from a prebuilt plan.
 pub fn prepare(job: &Job, inspected: Option<Signature>) -> Result<Prepared> {
@@ -28,13 +29,30 @@ pub fn prepare(job: &Job, inspected: Option<Signature>) -> Result<Prepared> {
         Ok(model) => Artifact::of_model(model)?,
         Err(plan) => Artifact::new(plan, Vec::new(), Digest::of_file(plan)?)?,
     };
-    if job.precision() > Precision::Tf32 {
-        bail!("{} is not available", job.precision(); "export the model in that precision, and run it as `native`");
-    }
-    let warnings = inputs.shapes.warnings.clone();
-    let mut prepared =
-        Prepared { source: graph.clone(), graph, signature, inputs, reference: None, warnings };
+    let mut prepared = Prepared {
+        source: graph.clone(),
+        graph,
+        warnings: inputs.shapes.warnings.clone(),
+        not_meaningful: signature.random.then(|| "the model draws random numbers".to_owned()),
+        signature,
+        inputs,
+        reference: None,
+        composition: None,
+        calibration_cache: None,
+    };
     prepared.reference = accuracy::reference(job, &mut prepared)?;
+    if let Ok(model) = model {
+        let converted = precision::convert(&model, job, &prepared)?;
+        if let Some(path) = converted.graph {
+            let model = Model::read(&path)?;
+            prepared.signature.int8_convolution = Signature::of(&model)?.int8_convolution;
+            prepared.graph = Artifact::of_model(&model)?;
+        }
+        prepared.composition = Some(converted.composition);
+        prepared.calibration_cache = converted.calibration_cache;
+        prepared.not_meaningful = prepared.not_meaningful.or(converted.not_meaningful);
+        prepared.warnings.extend(converted.warnings);
+    }
     Ok(prepared)
 }
 

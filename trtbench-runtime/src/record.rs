@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Digest;
-use crate::spec::Launch;
+use crate::spec::{Launch, Precision};
 use crate::tensor::{DType, Shape};
 use crate::units::Bytes;
 
@@ -107,6 +107,37 @@ pub struct Accuracy {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_meaningful: Option<String>,
     pub outputs: Vec<OutputAccuracy>,
+    /// Task metrics such as `top1` and `map50`, as shares, and the user's own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, f64>,
+}
+
+/// The types in the graph that a backend was given.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Composition {
+    /// The share of the nodes that compute on the inputs.
+    pub nodes: BTreeMap<Precision, f64>,
+    /// The share of the weights' elements.
+    pub weights: BTreeMap<Precision, f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_fp32: Vec<Kept>,
+}
+
+/// A node that a conversion left in FP32.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kept {
+    pub node: String,
+    pub op: String,
+    pub reason: String,
+}
+
+impl Composition {
+    pub fn is_mostly(&self, precision: Precision) -> bool {
+        let half = |shares: &BTreeMap<Precision, f64>| {
+            shares.get(&precision).is_some_and(|&share| share > 0.5)
+        };
+        half(&self.nodes) || half(&self.weights) && self.nodes.contains_key(&precision)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,8 @@
 //! The descriptors that `#[trt_bench]` registers, and the declarations that their bodies give.
 
-use crate::bench::Bench;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::bench::{Bench, Mode};
 use crate::error::{Error, Result, catching, error};
 use crate::spec::{Declaration, Settings, Source};
 
@@ -17,7 +19,14 @@ pub struct Descriptor {
     pub body: fn(&mut Bench<'_>) -> Result<()>,
 }
 
-inventory::collect!(Descriptor);
+fn registered() -> MutexGuard<'static, Vec<&'static Descriptor>> {
+    static ALL: Mutex<Vec<&Descriptor>> = Mutex::new(Vec::new());
+    ALL.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn register(descriptor: &'static Descriptor) {
+    registered().push(descriptor);
+}
 
 #[diagnostic::on_unimplemented(
     message = "a benchmark cannot return `{Self}`",
@@ -46,13 +55,13 @@ pub fn outcome(returned: impl Outcome) -> Result<()> {
 }
 
 pub fn find(function: &str) -> Result<&'static Descriptor> {
-    let found = inventory::iter::<Descriptor>.into_iter().find(|it| it.function == function);
+    let found = registered().iter().copied().find(|it| it.function == function);
     found.ok_or_else(|| error!("this binary has no benchmark `{function}`"; "build it again"))
 }
 
 /// What the attributes say, in the order in which they were written. No body is run.
 pub fn attributes() -> Result<Vec<Declaration>> {
-    let mut descriptors: Vec<&Descriptor> = inventory::iter::<Descriptor>.into_iter().collect();
+    let mut descriptors = registered().clone();
     descriptors.sort_by_key(|descriptor| descriptor.position);
     descriptors.into_iter().map(Descriptor::attribute).collect()
 }
@@ -74,9 +83,14 @@ impl Descriptor {
         })
     }
 
+    /// Runs the body again, for the part of it that `mode` is about.
+    pub(crate) fn run(&self, mode: Mode<'_>) -> Result<()> {
+        (self.body)(&mut Bench { declaration: Declaration::default(), mode })
+    }
+
     /// Runs the body to learn what it sets. No model is opened and no closure is called.
     pub fn declare(&self) -> Result<Declaration> {
-        let mut bench = Bench::declaring(self.attribute()?);
+        let mut bench = Bench { declaration: self.attribute()?, mode: Mode::Declaring };
         let ran = catching(|| (self.body)(&mut bench));
         let mut declaration = bench.declaration;
         let settings = &mut declaration.settings;

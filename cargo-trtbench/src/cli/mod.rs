@@ -184,6 +184,9 @@ pub struct BuildArgs {
     /// Export the plain engine to this file, or several into this folder
     #[arg(long, value_name = "PATH")]
     pub out: Option<PathBuf>,
+    /// Write the scales of an INT8 or FP8 engine to this file, as a TensorRT calibration cache
+    #[arg(long, value_name = "PATH")]
+    pub save_calibration: Option<PathBuf>,
     #[command(flatten)]
     pub selection: Selection,
 }

@@ -9,7 +9,9 @@ use clap::builder::PossibleValuesParser;
 use super::values::{self, Shapes, explained};
 use crate::rt::backend;
 use crate::rt::error::Result;
-use crate::rt::spec::{DataFile, Declaration, Launch, Precision, Settings, Source};
+use crate::rt::spec::{
+    Calibrator, DataFile, Declaration, Launch, Precision, Resize, Settings, Source, Task,
+};
 use crate::rt::tensor::Shape;
 use crate::rt::units::Bytes;
 
@@ -19,6 +21,8 @@ pub struct Overrides {
     matrix: Matrix,
     #[command(flatten)]
     inputs: Inputs,
+    #[command(flatten)]
+    conversion: Conversion,
     #[command(flatten)]
     builder: Builder,
     #[command(flatten)]
@@ -52,15 +56,15 @@ struct Matrix {
     /// Its largest shapes
     #[arg(long, alias = "maxShapes", value_name = "NAME=SHAPE", value_parser = explained(values::shapes))]
     max_shape: Vec<Shapes>,
-    /// Force graph replay or stream launch [default: a graph, where capture works]
-    #[arg(long, value_name = "MODE", value_parser = ["graph", "stream"])]
-    launch: Option<String>,
+    /// Force `graph` replay or `stream` launch [default: a graph, where capture works]
+    #[arg(long, value_name = "MODE", value_parser = explained(values::variant::<Launch>))]
+    launch: Option<Launch>,
 }
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Inputs")]
 struct Inputs {
-    /// Feed from .npy, .npz, .pb or .bin, a test_data_set_N folder, or a folder of these
+    /// Feed from .npy, .npz, .pb, .bin, .png or .jpg, a test_data_set_N folder, or a folder of these
     #[arg(long, value_name = "[NAME=]PATH", value_parser = explained(values::data_file))]
     input: Vec<DataFile>,
     /// Write an input's elements out; a single one fills it
@@ -75,6 +79,26 @@ struct Inputs {
     /// Seed the generated values [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// Fit pictures to the input by `crop`, `stretch` or `letterbox` [default: crop]
+    #[arg(long, value_name = "MODE", value_parser = explained(values::variant::<Resize>))]
+    resize: Option<Resize>,
+    /// Normalise pictures, after scaling them to 0..1: `imagenet`, or such as 0.5/0.5
+    #[arg(long, value_name = "MEAN/DEVIATION", value_parser = explained(values::normalization))]
+    normalize: Option<([f32; 3], [f32; 3])>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Precision")]
+struct Conversion {
+    /// Keep an operator type or a node in FP32; `*` stands for any text
+    #[arg(long, value_name = "NAME")]
+    keep_fp32: Vec<String>,
+    /// Calibrate INT8 and FP8 on tensors or pictures, or read a TensorRT calibration cache
+    #[arg(long, value_name = "[NAME=]PATH", value_parser = explained(values::data_file))]
+    calibration: Vec<DataFile>,
+    /// entropy, max, percentile or percentile=99.9 [default: entropy for INT8, max for FP8]
+    #[arg(long, value_name = "METHOD", value_parser = explained(values::calibrator))]
+    calibrator: Option<Calibrator>,
 }
 
 #[derive(Args, Clone, Default)]
@@ -112,8 +136,14 @@ struct Accuracy {
     /// The relative L2 error allowed, such as 1%, in all outputs or in one
     #[arg(long, value_name = "[NAME=]SHARE", value_parser = explained(values::tolerance))]
     tolerance: Vec<(String, f64)>,
+    /// Add the metrics of `classification` or `detection`, as agreement with the reference
+    #[arg(long, value_parser = explained(values::variant::<Task>))]
+    task: Option<Task>,
+    /// Class numbers (.npy or text) or COCO boxes (.json) for the inputs
+    #[arg(long, value_name = "PATH")]
+    labels: Option<PathBuf>,
     /// Leave the outputs unchecked
-    #[arg(long, conflicts_with_all = ["reference", "tolerance"])]
+    #[arg(long, conflicts_with_all = ["reference", "tolerance", "task", "labels"])]
     no_accuracy: bool,
 }
 
@@ -123,7 +153,8 @@ impl Overrides {
         if declaration.settings.source.is_some() {
             self.inputs.apply(&mut declaration.settings);
             self.builder.apply(&mut declaration.settings)?;
-            self.accuracy.apply(&mut declaration.settings);
+            self.conversion.apply(&mut declaration.settings);
+            self.accuracy.apply(&mut declaration.settings)?;
         }
         Ok(())
     }
@@ -166,11 +197,7 @@ impl Matrix {
         settings.profile.min.extend(flattened(&self.min_shape));
         settings.profile.opt.extend(flattened(&self.opt_shape));
         settings.profile.max.extend(flattened(&self.max_shape));
-        let launch = self
-            .launch
-            .as_deref()
-            .map(|mode| if mode == "graph" { Launch::Graph } else { Launch::Stream });
-        settings.launch = launch.or(settings.launch);
+        settings.launch = self.launch.or(settings.launch);
     }
 }
 
@@ -186,6 +213,17 @@ impl Inputs {
         inputs.ranges.extend(self.range.clone());
         inputs.sets = self.input_sets.map(|count| count as usize).or(inputs.sets);
         inputs.seed = self.seed.unwrap_or(inputs.seed);
+        inputs.images.resize = self.resize.or(inputs.images.resize);
+        inputs.images.normalize = self.normalize.or(inputs.images.normalize);
+    }
+}
+
+impl Conversion {
+    fn apply(&self, settings: &mut Settings) {
+        let conversion = &mut settings.conversion;
+        conversion.keep_fp32.extend_from_slice(&self.keep_fp32);
+        replace(&mut conversion.calibration, self.calibration.clone());
+        conversion.calibrator = self.calibrator.or(conversion.calibrator);
     }
 }
 
@@ -198,17 +236,22 @@ impl Builder {
         build.threads = self.threads.map(usize::from).or(build.threads);
         replace(&mut build.target_gpus, self.target_gpu.clone());
         build.provider_options.extend(self.provider_option.clone());
-        self.plugin
-            .iter()
-            .try_for_each(|plugin| Ok(build.plugins.push(std::path::absolute(plugin)?)))
+        for plugin in &self.plugin {
+            build.plugins.push(std::path::absolute(plugin)?);
+        }
+        Ok(())
     }
 }
 
 impl Accuracy {
-    fn apply(&self, settings: &mut Settings) {
+    fn apply(&self, settings: &mut Settings) -> Result<()> {
         let accuracy = &mut settings.accuracy;
         accuracy.skip |= self.no_accuracy;
         replace_files(&mut accuracy.references, &self.reference);
         accuracy.tolerances.extend(self.tolerance.clone());
+        accuracy.task = self.task.or(accuracy.task);
+        accuracy.labels =
+            self.labels.as_ref().map(std::path::absolute).transpose()?.or(accuracy.labels.take());
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::rt::error::{Result, bail, error};
 use crate::rt::measure::Warmup;
-use crate::rt::spec::DataFile;
+use crate::rt::spec::{Calibrator, DataFile};
 use crate::rt::tensor::Shape;
 use crate::rt::units::parse_duration;
 
@@ -69,6 +69,45 @@ pub fn range(text: &str) -> Result<(String, (f64, f64))> {
     parsed.ok_or_else(
         || error!("`{text}` is not a name and a range"; "write it like `input_ids=0..30521`"),
     )
+}
+
+/// `entropy`, `max`, `percentile` or `percentile=99.9`.
+pub fn calibrator(text: &str) -> Result<Calibrator> {
+    let wrong = || error!("unknown calibrator `{text}`"; "use `entropy`, `max`, `percentile` or `percentile=99.9`");
+    match text.to_lowercase().as_str() {
+        "entropy" => Ok(Calibrator::Entropy),
+        "max" | "minmax" => Ok(Calibrator::Max),
+        "percentile" => Ok(Calibrator::Percentile(99.999)),
+        other => {
+            let share = other.strip_prefix("percentile=").and_then(|share| share.parse().ok());
+            Calibrator::Percentile(share.ok_or_else(wrong)?).checked()
+        }
+    }
+}
+
+/// `imagenet`, or `MEAN/DEVIATION` with one or three numbers in each.
+pub fn normalization(text: &str) -> Result<([f32; 3], [f32; 3])> {
+    let channels = |text: &str| {
+        let number = |text: &str| text.trim().parse::<f32>().ok().filter(|it| it.is_finite());
+        let numbers: Vec<f32> = text.split(',').map(number).collect::<Option<_>>()?;
+        if let [one] = numbers[..] { Some([one; 3]) } else { numbers.try_into().ok() }
+    };
+    let numbers = if text.eq_ignore_ascii_case("imagenet") {
+        "0.485,0.456,0.406/0.229,0.224,0.225"
+    } else {
+        text
+    };
+    let pair = numbers
+        .split_once('/')
+        .and_then(|(mean, deviation)| channels(mean).zip(channels(deviation)));
+    pair.filter(|(_, deviation)| !deviation.contains(&0.0)).ok_or_else(
+        || error!("`{text}` is not a mean and a deviation"; "write `imagenet`, `0.5/0.5` or `0.4,0.5,0.4/0.2,0.2,0.2`"),
+    )
+}
+
+/// A variant by its name in the results file.
+pub fn variant<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
+    Ok(serde_json::from_value(text.to_lowercase().into())?)
 }
 
 /// `KEY=VALUE`.

@@ -10,6 +10,7 @@ use crate::report::{Grid, console};
 use crate::rt::error::{Context, Result, bail};
 use crate::rt::files;
 use crate::rt::job::Job;
+use crate::rt::spec::Precision;
 use crate::runner::build_all;
 use crate::suite;
 
@@ -17,6 +18,14 @@ pub fn run(args: &BuildArgs) -> Result<Outcome> {
     let (context, mut suite) = suite::open(&args.selection)?;
     suite.entries.retain(|entry| entry.benchmark.spec.settings.source.is_some());
     suite.entries.iter_mut().for_each(|entry| entry.benchmark.spec.settings.accuracy.skip = true);
+    let calibrated = suite
+        .entries
+        .iter()
+        .filter(|it| it.benchmark.spec.precision >= Some(Precision::Int8))
+        .count();
+    if args.save_calibration.is_some() && calibrated != 1 {
+        bail!("--save-calibration needs one INT8 or FP8 benchmark, and {calibrated} are selected"; "use a filter, or --precision");
+    }
     let (mut grid, mut outcome) = (Grid::new(["engine", "size", "build", "", ""]), Outcome::Fine);
     for (entry, ready) in suite.entries.iter().zip(build_all(&context, &suite.entries, false)) {
         let id = &entry.identity.id;
@@ -34,6 +43,14 @@ pub fn run(args: &BuildArgs) -> Result<Outcome> {
                 [id.to_string(), built.engine.bytes.to_string(), took].into_iter().chain(labels),
                 Style::new(),
             );
+            if let Some(to) =
+                args.save_calibration.as_ref().filter(|_| ready.job.precision() >= Precision::Int8)
+            {
+                let Some(scales) = &ready.job.prepared()?.calibration_cache else {
+                    bail!("the model came with its scales, so nothing was calibrated");
+                };
+                copy_out(&ready.job, &[(scales.clone(), to.clone())])?;
+            }
             args.out.iter().try_for_each(|out| {
                 export(&ready.job, &destination(out, &ready.job, suite.entries.len())?)
             })
@@ -67,6 +84,11 @@ fn export(job: &Job, to: &Path) -> Result<()> {
         |file: &PathBuf| (files::folder_of(from).join(file), files::folder_of(to).join(file));
     let copies: Vec<_> =
         built.side_files.iter().map(side).chain([(from.clone(), to.to_owned())]).collect();
+    copy_out(job, &copies)
+}
+
+/// Copies each pair's first file to its second, unless that would overwrite the user's model.
+fn copy_out(job: &Job, copies: &[(PathBuf, PathBuf)]) -> Result<()> {
     let sources: Vec<PathBuf> =
         job.prepared()?.source.files().filter_map(|file| file.canonicalize().ok()).collect();
     if let Some((_, to)) =
@@ -75,6 +97,6 @@ fn export(job: &Job, to: &Path) -> Result<()> {
         bail!("`{}` is a file of the model itself", to.display(); "export to another folder");
     }
     copies.iter().try_for_each(|(from, to)| files::copy(from, to))?;
-    console::status("Exported", console::near(to));
+    copies.last().into_iter().for_each(|(_, to)| console::status("Exported", console::near(to)));
     Ok(())
 }

@@ -97,3 +97,22 @@ pub fn accuracy_failures(row: &Row) -> impl Iterator<Item = String> {
         format!("output `{}` {}", output.name, output.detail.as_deref().unwrap_or("differs"))
     })
 }
+
+/// For each task metric: its name, its value, the reference's value, and the agreement with that.
+pub fn metrics(row: &Row) -> Vec<[String; 4]> {
+    let Some(all) = row.accuracy.as_ref().map(|accuracy| &accuracy.metrics) else {
+        return Vec::new();
+    };
+    let names =
+        all.keys().map(|name| name.trim_start_matches("reference_").trim_end_matches("_agreement"));
+    let value = |name: &str| all.get(name).map(|value| format!("{value:.4}")).unwrap_or_default();
+    let line = |name: &str| {
+        [
+            name.to_owned(),
+            value(name),
+            value(&format!("reference_{name}")),
+            value(&format!("{name}_agreement")),
+        ]
+    };
+    names.collect::<std::collections::BTreeSet<_>>().into_iter().map(line).collect()
+}

@@ -1,14 +1,18 @@
 //! The results as text for the terminal.
 
+use std::collections::BTreeMap;
+
 use anstyle::Style;
 
 use super::console::{BAD, BOLD, DOUBTFUL, wrapped};
 use super::{Grid, summary};
 use crate::outcome::Outcome;
 use crate::results::{Results, Row, Status};
+use crate::rt::record::Composition;
+use crate::rt::spec::Precision;
 
 pub fn render(results: &Results) -> String {
-    let grids = [times(results), host_view(results)];
+    let grids = [times(results), host_view(results), types(results), metrics(results)];
     let mut parts: Vec<String> =
         grids.iter().filter(|grid| !grid.is_empty()).map(Grid::to_string).collect();
     parts.extend(
@@ -55,6 +59,36 @@ fn host_view(results: &Results) -> Grid {
             [results.label(row)].into_iter().chain(times.map(|time| summary::median(time).text)),
             Style::new(),
         );
+    }
+    grid
+}
+
+/// What each converted graph really holds.
+fn types(results: &Results) -> Grid {
+    let mut grid = Grid::new(["converted", "nodes", "weights", "kept in fp32"]);
+    for row in results.results.iter().filter(|row| row.precision > Some(Precision::Tf32)) {
+        let Some(Composition { nodes, weights, kept_fp32 }) = &row.composition else { continue };
+        let share = |shares: &BTreeMap<Precision, f64>| {
+            let asked = row.precision.and_then(|precision| shares.get_key_value(&precision));
+            asked
+                .map(|(precision, share)| format!("{:.0}% {precision}", share * 100.0))
+                .unwrap_or_default()
+        };
+        grid.row(
+            [results.label(row), share(nodes), share(weights), kept_fp32.len().to_string()],
+            Style::new(),
+        );
+    }
+    grid
+}
+
+fn metrics(results: &Results) -> Grid {
+    let mut grid = Grid::new(["task metrics", "metric", "value", "reference", "agreement"]);
+    for row in &results.results {
+        for (index, cells) in summary::metrics(row).into_iter().enumerate() {
+            let label = if index == 0 { results.label(row) } else { String::new() };
+            grid.row([label].into_iter().chain(cells), Style::new());
+        }
     }
     grid
 }

@@ -16,7 +16,7 @@ pub use environment::{Environment, Git};
 use crate::outcome::Outcome;
 use crate::rt::cache::Digest;
 use crate::rt::error::Error;
-use crate::rt::record::{Accuracy, Clock, EngineInfo, Latency, TensorInfo};
+use crate::rt::record::{Accuracy, Clock, Composition, EngineInfo, Latency, TensorInfo};
 use crate::rt::spec::{BenchId, Launch, Precision};
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -66,6 +66,7 @@ pub struct Row {
     /// Whether the backend computed in FP32, although another precision was asked for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,
+    pub composition: Option<Composition>,
     pub batch: Option<usize>,
     /// Whether the user's closure was timed, in place of the bare engine.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

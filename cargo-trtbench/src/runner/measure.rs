@@ -67,6 +67,7 @@ fn describe(entry: &Entry, ready: &Ready, session: &Session) -> Row {
         row.batch = prepared.inputs.shapes.batch;
         row.input_sets = Some(prepared.inputs.count);
         row.emulated = built.emulated;
+        row.composition.clone_from(&prepared.composition);
         row.engine.insert(built.engine.clone()).load_ms = Some(loaded.load_ms);
     }
     row

@@ -1,19 +1,21 @@
 //! How far an engine's outputs are from what they should be.
 
 mod compare;
+mod inference;
 mod reference;
+mod tasks;
 
 use std::path::Path;
 
 pub use compare::distance;
+pub use inference::Inference;
 pub use reference::reference;
 
 use self::compare::Comparison;
-use crate::error::{Result, error, quoted};
+use crate::error::Result;
 use crate::job::Job;
 use crate::record::Accuracy;
 use crate::spec::Precision;
-use crate::tensor::files::{Side, read_set, set_folder};
 
 /// The relative L2 error that is usual for a sound conversion, with room to spare.
 fn default_tolerance(precision: Precision) -> f64 {
@@ -30,21 +32,23 @@ fn default_tolerance(precision: Precision) -> f64 {
 /// Compares the output sets in `folder` with the job's reference.
 pub fn check(job: &Job, folder: &Path) -> Result<Accuracy> {
     let prepared = job.prepared()?;
-    let reference =
-        prepared.reference.as_ref().ok_or_else(|| error!("there are no reference outputs"))?;
-    let mut comparisons: Vec<(String, Comparison)> = Vec::new();
-    for set in 0..prepared.inputs.count {
-        let outputs = read_set(&set_folder(folder, set), Side::Output)?;
-        for (index, (name, expected)) in
-            read_set(&set_folder(&reference.folder, set), Side::Output)?.into_iter().enumerate()
-        {
-            let (_, found) = outputs.iter().find(|(found, _)| *found == name).ok_or_else(|| {
-                error!("the engine has no output `{name}`"; "its outputs are {}", quoted(outputs.iter().map(|(name, _)| name)))
-            })?;
-            if set == 0 {
-                comparisons.push((name, Comparison::default()));
+    let (mut comparisons, batch) =
+        (Vec::<(String, Comparison)>::new(), prepared.inputs.shapes.batch);
+    let (mut scorer, mut items) = (tasks::scorer(job, prepared)?, 0..tasks::items(prepared));
+    for inference in Inference::all(job, folder)? {
+        let inference = inference?;
+        for (index, (name, expected)) in inference.references.iter().enumerate() {
+            let found = inference.output(name)?;
+            if index == comparisons.len() {
+                comparisons.push((name.clone(), Comparison::default()));
             }
-            comparisons[index].1.add(found, &expected, prepared.inputs.shapes.batch);
+            comparisons[index].1.add(found, expected, batch);
+            scorer.take_if(|_| index == 0 && found.shape != expected.shape);
+            if let Some(scorer) = scorer.as_mut().filter(|_| index == 0) {
+                for (row, _) in (0..batch.unwrap_or(1)).zip(&mut items) {
+                    scorer.add(&found.rows(row, 1)?, &expected.rows(row, 1)?)?;
+                }
+            }
         }
     }
     let tolerances = &job.spec.settings.accuracy.tolerances;
@@ -53,11 +57,9 @@ pub fn check(job: &Job, folder: &Path) -> Result<Accuracy> {
         comparison.judge(name, tolerance.unwrap_or(default_tolerance(job.precision())))
     };
     Ok(Accuracy {
-        reference: reference.label.clone(),
-        not_meaningful: prepared
-            .signature
-            .random
-            .then(|| "the model draws random numbers".to_owned()),
+        reference: prepared.reference.as_ref().map(|it| it.label.clone()).unwrap_or_default(),
+        not_meaningful: prepared.not_meaningful.clone(),
+        metrics: scorer.map(|scorer| scorer.metrics()).unwrap_or_default(),
         outputs: comparisons.into_iter().map(judge).collect(),
     })
 }

@@ -6,7 +6,7 @@ use crate::backend;
 use crate::cache::{Digest, Key};
 use crate::error::{Result, bail, error, quoted};
 use crate::job::{Job, Prepared, Reference};
-use crate::model::data::{self, Found};
+use crate::model::data::{self, Found, Kind};
 use crate::spec::Source;
 use crate::tensor::files::{Side, set_folder, write_set};
 use crate::tensor::{Tensor, TensorSet};
@@ -20,6 +20,12 @@ pub fn reference(job: &Job, prepared: &mut Prepared) -> Result<Option<Reference>
     {
         bail!("a tolerance is set for `{name}`, but the model has no such output"; "its outputs are {}", quoted(outputs));
     }
+    if !options.skip {
+        // Labels that do not fit are found out before the long steps.
+        super::tasks::scorer(job, prepared)?;
+    }
+    let required =
+        !options.tolerances.is_empty() || options.labels.is_some() || !options.metrics.is_empty();
     let key = Key::new("references").field("inputs", &prepared.inputs.key);
     match &settings.source {
         _ if options.skip => Ok(None),
@@ -32,7 +38,7 @@ pub fn reference(job: &Job, prepared: &mut Prepared) -> Result<Option<Reference>
         }
         Some(Source::Model(model)) => match from_model(job, model, prepared, key) {
             // A model with TensorRT plugins can still be timed, unless its accuracy was asked for.
-            Err(error) if options.tolerances.is_empty() => {
+            Err(error) if !required => {
                 let cause = error.message();
                 prepared
                     .warnings
@@ -41,9 +47,9 @@ pub fn reference(job: &Job, prepared: &mut Prepared) -> Result<Option<Reference>
             }
             reference => reference.map(Some),
         },
-        _ if options.tolerances.is_empty() => Ok(None),
+        _ if !required => Ok(None),
         _ => {
-            bail!("a tolerance is set, but a prebuilt engine has no reference"; "supply its outputs with --reference")
+            bail!("a tolerance or metric is set, but a prebuilt engine has no reference"; "supply its outputs with --reference")
         }
     }
 }
@@ -77,7 +83,7 @@ fn from_files(job: &Job, prepared: &Prepared, folder: &Path) -> Result<()> {
     let mut sets = vec![TensorSet::new(); inputs.count];
     for (name, found) in data::gather(&job.spec.settings.accuracy.references, &names, Side::Output)?
     {
-        let typed = |Found { origin, tensor, raw }| match raw {
+        let typed = |Found { origin, tensor, kind }| match kind != Kind::Typed {
             true => Err(
                 error!("`{}` gives no type or shape", origin.display(); "save the reference as .npy"),
             ),

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use super::Bench;
-use crate::error::{Result, error};
-use crate::spec::DataFile;
+use super::{Bench, Mode};
+use crate::accuracy::Inference;
+use crate::error::{Context, Result, bail, error};
+use crate::spec::{DataFile, Task};
 
 /// Accuracy. `cargo trtbench` checks every result; `cargo bench` only times.
 impl Bench<'_> {
@@ -34,6 +35,48 @@ impl Bench<'_> {
         self.set_checked(valid, |settings, relative| {
             settings.accuracy.tolerances.insert(output.to_owned(), relative);
         })
+    }
+
+    /// Adds the task's metrics of the first output, as agreement with the reference.
+    pub fn task(&mut self, task: Task) -> &mut Self {
+        self.set(|settings| settings.accuracy.task = Some(task))
+    }
+
+    /// Adds the task's metrics against labels: class numbers in a `.npy` or text file, or boxes in
+    /// COCO's `.json` format.
+    pub fn labels(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.declaration.settings.accuracy.labels = Some(DataFile::new(None, path.as_ref())?.path);
+        Ok(())
+    }
+
+    /// Adds a metric of your own: the mean of `score` over the input sets. A limit can name it.
+    ///
+    /// ```no_run
+    /// # use trtbench_runtime::{Bench, Result, trt_bench};
+    /// #[trt_bench(model = "models/segmenter.onnx", precision = fp16)]
+    /// fn segmenter(b: &mut Bench) -> Result<()> {
+    ///     b.metric("same_pixels", |it| {
+    ///         let (found, expected) = (it.output("mask")?.to_f64(), it.reference("mask")?.to_f64());
+    ///         let same = found.iter().zip(&expected).filter(|(a, b)| (**a > 0.5) == (**b > 0.5));
+    ///         Ok(same.count() as f64 / found.len() as f64)
+    ///     })
+    /// }
+    /// ```
+    pub fn metric(
+        &mut self,
+        name: &str,
+        mut score: impl FnMut(&Inference) -> Result<f64>,
+    ) -> Result<()> {
+        self.declaration.settings.accuracy.metrics.push(name.to_owned());
+        let Mode::Scoring(job, folder, metrics) = &mut self.mode else { return Ok(()) };
+        let sum: Result<f64> = Inference::all(job, folder)?.map(|it| score(&it?)).sum();
+        let mean = sum.context(format_args!("the metric `{name}` failed"))?
+            / job.prepared()?.inputs.count as f64;
+        if !mean.is_finite() {
+            bail!("the metric `{name}` is {mean}"; "return a finite number for every input set");
+        }
+        metrics.insert(name.to_owned(), mean);
+        Ok(())
     }
 
     /// Leaves the outputs unchecked.

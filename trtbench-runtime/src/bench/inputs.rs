@@ -8,7 +8,7 @@ use super::Bench;
 use crate::cache::{Digest, Key};
 use crate::error::{Result, bail, error};
 use crate::onnx::TensorProto;
-use crate::spec::DataFile;
+use crate::spec::{DataFile, Resize};
 use crate::tensor::{Shape, Tensor};
 
 impl DataFile {
@@ -76,7 +76,7 @@ impl Bench<'_> {
         })
     }
 
-    /// Feeds an input from a `.npy`, `.npz`, `.pb` or raw file, or from a folder of them.
+    /// Feeds an input from a `.npy`, `.npz`, `.pb`, raw, PNG or JPEG file, or from a folder of them.
     ///
     /// A file with fewer rows than the batch is repeated. More rows, more files and further calls
     /// give more input sets, which are taken in turn.
@@ -110,6 +110,21 @@ impl Bench<'_> {
         self.set_checked(range, |settings, range| {
             settings.inputs.ranges.insert(input.to_owned(), range);
         })
+    }
+
+    /// Sets how pictures are fitted to an input. The default is to crop them.
+    pub fn resize(&mut self, resize: Resize) -> &mut Self {
+        self.set(|settings| settings.inputs.images.resize = Some(resize))
+    }
+
+    /// Scales pictures to 0 to 1, then takes `mean` off each channel and divides by `deviation`.
+    pub fn normalize(&mut self, mean: [f32; 3], deviation: [f32; 3]) -> &mut Self {
+        let valid =
+            mean.iter().all(|it| it.is_finite()) && deviation.iter().all(|it| it.is_normal());
+        let checked = valid
+            .then_some((mean, deviation))
+            .ok_or_else(|| error!("a mean is not finite, or a deviation is zero"));
+        self.set_checked(checked, |settings, pair| settings.inputs.images.normalize = Some(pair))
     }
 
     /// Generates this many input sets in place of one.

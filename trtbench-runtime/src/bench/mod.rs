@@ -3,13 +3,29 @@
 mod accuracy;
 mod build;
 mod inputs;
+mod precision;
+
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use crate::error::{Error, Result, bail};
+use crate::job::Job;
 use crate::measure::{Closure, Instance, Run};
 use crate::spec::{Declaration, Launch, Settings};
+use crate::tensor::TensorSet;
 
 /// Measures a loaded instance with the body's closure.
 pub(crate) type Measure<'a> = &'a mut dyn FnMut(&mut Instance, Option<Closure<'_>>) -> Result<()>;
+
+/// Why a body is being run.
+pub(crate) enum Mode<'a> {
+    Declaring,
+    Measuring(&'a mut Instance, Measure<'a>),
+    /// Takes each of its calibration samples.
+    Sampling(&'a mut dyn FnMut(TensorSet) -> Result<()>),
+    /// Collects its metrics of the outputs in a folder.
+    Scoring(&'a Job, &'a Path, &'a mut BTreeMap<String, f64>),
+}
 
 /// Sets whatever the attribute cannot: shapes, inputs, builder options and the timed closure.
 ///
@@ -19,19 +35,10 @@ pub(crate) type Measure<'a> = &'a mut dyn FnMut(&mut Instance, Option<Closure<'_
 /// not the whole run.
 pub struct Bench<'a> {
     pub(crate) declaration: Declaration,
-    /// `None` while the body only declares.
-    measuring: Option<(&'a mut Instance, Measure<'a>)>,
+    pub(crate) mode: Mode<'a>,
 }
 
-impl<'a> Bench<'a> {
-    pub(crate) fn declaring(declaration: Declaration) -> Self {
-        Self { declaration, measuring: None }
-    }
-
-    pub(crate) fn measuring(instance: &'a mut Instance, measure: Measure<'a>) -> Self {
-        Self { declaration: Declaration::default(), measuring: Some((instance, measure)) }
-    }
-
+impl Bench<'_> {
     fn set(&mut self, change: impl FnOnce(&mut Settings)) -> &mut Self {
         change(&mut self.declaration.settings);
         self
@@ -91,7 +98,7 @@ impl<'a> Bench<'a> {
                 Some(twice.with_help("write one function for each closure"));
             bail!("the body calls `iter` twice");
         }
-        let Some((instance, measure)) = self.measuring.take() else { return Ok(()) };
+        let Mode::Measuring(instance, measure) = &mut self.mode else { return Ok(()) };
         let mut state = setup(&mut instance.run())?;
         measure(instance, Some(&mut |run| work(run, &mut state)))
     }

@@ -18,6 +18,8 @@ pub struct Benchmark {
     pub spec: Spec,
     /// The program that builds and measures it.
     pub host: Arc<Host>,
+    /// The program that has its body.
+    pub body: Arc<Host>,
     pub clock: Clock,
 }
 
@@ -95,13 +97,18 @@ impl Client {
         }
         let place = |mut spec: Spec| {
             let Some(name) = &spec.backend else {
-                return Benchmark { spec, host: Arc::clone(&hosts[0]), clock: Clock::CudaEvents };
+                return Benchmark {
+                    spec,
+                    host: Arc::clone(&hosts[0]),
+                    body: Arc::clone(&hosts[0]),
+                    clock: Clock::CudaEvents,
+                };
             };
             let found = hosts.iter().find_map(|host| Some((host, host.backend(name)?.clock)));
             spec.settings.error =
                 spec.settings.error.take().or(found.is_none().then(|| backend::absent(name)));
             let (host, clock) = found.unwrap_or((&hosts[0], Clock::CudaEvents));
-            Benchmark { spec, host: Arc::clone(host), clock }
+            Benchmark { spec, host: Arc::clone(host), body: Arc::clone(&hosts[0]), clock }
         };
         Ok(declaration.expand()?.into_iter().map(place).collect())
     }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::job::Job;
 use crate::lock::Access;
 use crate::record::{Accuracy, Clock};
-use crate::spec::{Precision, Source};
+use crate::spec::{DataFile, Precision, Source};
 use crate::worker::Request;
 
 /// A benchmark whose engine is built.
@@ -15,12 +15,14 @@ use crate::worker::Request;
 pub struct Ready {
     pub job: Job,
     pub(super) program: Program,
+    body: Program,
 }
 
 impl Client {
     /// Prepares and builds. With `to_run`, a GPU is required even where the build needs none.
     pub fn build(&self, benchmark: &Benchmark, to_run: bool) -> Result<Ready> {
-        let Benchmark { spec, host, clock } = benchmark;
+        let Benchmark { spec, host, body, clock } = benchmark;
+        let body = body.program.clone();
         if let Some(error) = &spec.settings.error {
             return Err(error.clone());
         }
@@ -41,10 +43,20 @@ impl Client {
             prepared: None,
             built: None,
         };
-        let Some(source) = &spec.settings.source else { return Ok(Ready { job, program }) };
+        let Some(source) = &spec.settings.source else { return Ok(Ready { job, program, body }) };
 
         let (label, boxed) = (&spec.id.0, |job: &Job| Box::new(job.clone()));
         let shared = self.lock(*clock, Access::Shared)?;
+        let conversion = &mut job.spec.settings.conversion;
+        if conversion.from_body
+            && conversion.calibration.is_empty()
+            && spec.precision >= Some(Precision::Int8)
+        {
+            let request = Request::Spool(spec.settings.function.clone().unwrap_or_default());
+            conversion
+                .calibration
+                .push(DataFile { name: None, path: self.ask(&body, label, &request)? });
+        }
         let inspected = match source {
             Source::Engine(_) => Some(self.ask(&program, label, &Request::Inspect(boxed(&job)))?),
             Source::Model(_) => None,
@@ -54,12 +66,18 @@ impl Client {
         drop(shared);
         let _lock = self.lock(*clock, if on_gpu { Access::Exclusive } else { Access::Shared })?;
         job.built = Some(self.ask(&program, label, &Request::Build(boxed(&job)))?);
-        Ok(Ready { job, program })
+        Ok(Ready { job, program, body })
     }
 
     /// Compares the outputs that a session wrote into `folder` with the reference.
     pub fn check(&self, ready: &Ready, folder: &Path) -> Result<Accuracy> {
-        let request = Request::Check(Box::new(ready.job.clone()), folder.to_owned());
-        self.ask(&self.own.program, &ready.job.spec.id.0, &request)
+        let (label, job) = (&ready.job.spec.id.0, || Box::new(ready.job.clone()));
+        let mut accuracy: Accuracy =
+            self.ask(&self.own.program, label, &Request::Check(job(), folder.to_owned()))?;
+        if !ready.job.spec.settings.accuracy.metrics.is_empty() {
+            let request = Request::Score(job(), folder.to_owned());
+            accuracy.metrics.append(&mut self.ask(&ready.body, label, &request)?);
+        }
+        Ok(accuracy)
     }
 }

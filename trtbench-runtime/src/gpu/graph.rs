@@ -38,10 +38,8 @@ impl Graph {
     fn nodes(&self) -> Result<Vec<sys::CUgraphNode>> {
         let mut count = 0;
         // SAFETY: a null list asks for the count alone.
-        check(
-            unsafe { sys::cuGraphGetNodes(self.graph, null_mut(), &mut count) },
-            "reading a graph",
-        )?;
+        let status = unsafe { sys::cuGraphGetNodes(self.graph, null_mut(), &mut count) };
+        check(status, "reading a graph")?;
         let mut nodes = vec![null_mut(); count];
         if count > 0 {
             // SAFETY: the list has room for `count` nodes.
@@ -62,10 +60,8 @@ impl Graph {
             // Read as a number, since a newer driver has kinds that the enum lacks.
             let mut kind = 0_u32;
             // SAFETY: the node belongs to our graph, and the enum is 32 bits wide.
-            check(
-                unsafe { sys::cuGraphNodeGetType(node, (&raw mut kind).cast()) },
-                "reading a graph",
-            )?;
+            let status = unsafe { sys::cuGraphNodeGetType(node, (&raw mut kind).cast()) };
+            check(status, "reading a graph")?;
             if kind == sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_HOST as u32 {
                 return Ok(true);
             }

@@ -13,6 +13,9 @@ use crate::job::Job;
 use crate::record::Clock;
 use crate::tensor::TensorSet;
 
+/// A relative error that no rounding explains.
+const GROSS: f64 = 0.05;
+
 pub struct Instance {
     pub(super) engine: Option<Box<dyn Engine>>,
     pub(super) feed: Feed,
@@ -87,7 +90,7 @@ impl Instance {
         // The last set differs from the first, which is in place during the capture.
         let last = self.feed.sets() - 1;
         let (expected, again) = (self.outputs_for(last, None)?, self.outputs_for(last, None)?);
-        self.outputs_for(0, None)?;
+        let first = distance(&self.outputs_for(0, None)?, &expected);
         let graph = Graph::capture(stream, || self.run().infer()).inspect_err(|_| {
             // The libraries report a failed capture once more, on their next launch.
             let _ = self.run().infer();
@@ -96,7 +99,10 @@ impl Instance {
             // ONNX Runtime frees staging buffers this way, and a second replay would free them twice.
             bail!("the engine calls back into the host");
         }
-        let allowed = 1e-3_f64.max(4.0 * distance(&again, &expected));
+        // Atomic sums run in another order in a replay, so only a gross difference counts: one
+        // that is nearer to the outputs for the first set, or that is large in any case.
+        let gross = if first > 0.0 { GROSS.min(first / 2.0) } else { GROSS };
+        let allowed = gross.max(4.0 * distance(&again, &expected));
         if distance(&self.outputs_for(last, Some(&graph))?, &expected) > allowed {
             bail!("a replay gives other outputs than a plain launch");
         }

@@ -13,9 +13,20 @@ use crate::tensor::{DType, Shape, Tensor, TensorSet};
 /// One tensor of a file.
 pub struct Found {
     pub origin: PathBuf,
-    /// Raw bytes are held as `uint8` until their type and shape are known.
+    /// Raw bytes are held as `uint8`, and a picture is not read, until the input is known.
     pub tensor: Tensor,
-    pub raw: bool,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Typed,
+    Raw,
+    Image,
+}
+
+fn is_image(path: &Path) -> bool {
+    matches!(files::extension(path).as_str(), "png" | "jpg" | "jpeg")
 }
 
 pub type Gathered = BTreeMap<String, Vec<Found>>;
@@ -36,13 +47,19 @@ pub fn units(path: &Path) -> Result<Vec<PathBuf>> {
     }
     let mut units = tensor_files::set_folders(path)?;
     if units.is_empty() {
-        units = files::sorted_entries(path)?;
-        units.retain(|path| tensor_files::is_tensor_file(path));
+        units = files::files_below(path)?;
+        // Labels and the like may lie beside pictures.
+        let wanted = if units.iter().any(|path| is_image(path)) {
+            is_image
+        } else {
+            tensor_files::is_tensor_file
+        };
+        units.retain(|path| wanted(path));
     }
     if units.is_empty() {
         bail!(
-            "`{}` holds no tensors", path.display();
-            "put .npy, .npz, .pb or .bin files in it, or test_data_set_N folders"
+            "`{}` holds no tensors or images", path.display();
+            "put .npy, .npz, .pb, .bin, .png or .jpg files in it, or test_data_set_N folders"
         );
     }
     Ok(units)
@@ -73,29 +90,26 @@ pub fn read_unit(
     if let Some(name) = wanted.filter(|name| !names.contains(name)) {
         return Err(unknown(name));
     }
-    let found = |tensor, raw| Found { origin: unit.to_owned(), tensor, raw };
-    let single = |stored: &str, tensor, raw| {
+    let found = |tensor, kind| Found { origin: unit.to_owned(), tensor, kind };
+    let untyped =
+        |bytes: Vec<u8>| Tensor::from_bytes(DType::Uint8, Shape(vec![bytes.len()]), bytes);
+    let single = |stored: &str, tensor, held| {
         let only = (names.len() == 1).then(|| names[0]);
         let name = wanted.or(names.contains(&stored).then_some(stored)).or(only).ok_or_else(|| {
             error!("`{path}` does not say which {kind} it is for"; "write NAME=FILE; the {kind}s are {}", quoted(names))
         })?;
-        Ok(vec![(name.to_owned(), found(tensor, raw))])
+        Ok(vec![(name.to_owned(), found(tensor, held))])
     };
     let mut set: TensorSet = match unit.is_dir() {
         true => tensor_files::read_set(unit, side)?,
+        false if is_image(unit) => return single("", untyped(Vec::new())?, Kind::Image),
         false => match tensor_files::read(unit)? {
-            Content::One(stored, tensor) => return single(&stored, tensor, false),
-            Content::Raw(bytes) => {
-                return single(
-                    "",
-                    Tensor::from_bytes(DType::Uint8, Shape(vec![bytes.len()]), bytes)?,
-                    true,
-                );
-            }
+            Content::One(stored, tensor) => return single(&stored, tensor, Kind::Typed),
+            Content::Raw(bytes) => return single("", untyped(bytes)?, Kind::Raw),
             Content::Many(mut set)
                 if set.len() == 1 && (wanted.is_some() || set[0].0 == "arr_0") =>
             {
-                return single("", set.remove(0).1, false);
+                return single("", set.remove(0).1, Kind::Typed);
             }
             Content::Many(set) => set,
         },
@@ -114,7 +128,7 @@ pub fn read_unit(
     if let Some((name, _)) = set.iter().find(|(name, _)| !names.contains(&name.as_str())) {
         return Err(unknown(name));
     }
-    Ok(set.into_iter().map(|(name, tensor)| (name, found(tensor, false))).collect())
+    Ok(set.into_iter().map(|(name, tensor)| (name, found(tensor, Kind::Typed))).collect())
 }
 
 /// Cuts tensors into batches of `rows`. The last batch is filled by starting over.

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::data::{self, Found};
+use super::data::{self, Found, Kind};
 use super::generate::generate;
 use super::{Dim, Input, Shapes, Signature, Usage};
 use crate::cache::{Digest, Key};
 use crate::error::{Result, bail, error};
 use crate::limits;
-use crate::spec::Spec;
+use crate::spec::{ImageOptions, Spec};
 use crate::tensor::files::{Side, read_set, set_folder, write_set};
 use crate::tensor::{Shape, Tensor, TensorSet};
 
@@ -23,6 +23,8 @@ pub struct InputSets {
     pub shapes: Shapes,
     /// The rows that files held, where they were repeated or cut to fit the batch.
     pub file_rows: Option<usize>,
+    /// The file names of the items, where these are pictures.
+    pub pictures: Vec<String>,
     /// The values of the inputs that decide shapes.
     pub shape_values: Vec<(String, Vec<f64>)>,
 }
@@ -36,7 +38,7 @@ impl InputSets {
         let key = Key::new("inputs")
             .field("signature", &(&signature.inputs, &signature.profiles))
             .field("shapes", &(spec.batch, &spec.dims, &spec.shapes, &spec.settings.profile))
-            .field("files", &data::digests(&options.files)?)
+            .field("files", &(data::digests(&options.files)?, &options.images))
             .field("generated", &(&options.values, &options.ranges, options.seed, options.sets));
         let entry =
             key.get_or_create(&spec.settings.name, |folder| write_sets(signature, spec, folder))?;
@@ -63,7 +65,7 @@ fn write_sets(signature: &Signature, spec: &Spec, folder: &Path) -> Result<Input
     let mut file_shapes = std::collections::BTreeMap::new();
     for input in &signature.inputs {
         let name = &input.name;
-        let file = files.get(name).map(|found| &found[0]).filter(|found| !found.raw);
+        let file = files.get(name).map(|found| &found[0]).filter(|found| found.kind == Kind::Typed);
         let file = file.map(|found| found.tensor.shape.clone());
         let open =
             input.dims.as_ref().is_none_or(|dims| matches!(dims[..], [Dim::Open | Dim::Named(_)]));
@@ -84,8 +86,16 @@ fn write_sets(signature: &Signature, spec: &Spec, folder: &Path) -> Result<Input
     let mut columns = Vec::new();
     for (input, shape) in signature.inputs.iter().zip(&sets.shapes.run) {
         let found = files.remove(&input.name).unwrap_or_default();
-        let tensors =
-            found.into_iter().map(|found| fit(input, shape, found, &mut sets.shapes.warnings));
+        if sets.pictures.is_empty() {
+            let pictures = found
+                .iter()
+                .filter(|it| it.kind == Kind::Image)
+                .filter_map(|it| it.origin.file_name());
+            sets.pictures = pictures.map(|name| name.to_string_lossy().into_owned()).collect();
+        }
+        let tensors = found
+            .into_iter()
+            .map(|found| fit(input, shape, found, &options.images, &mut sets.shapes.warnings));
         let tensors: Vec<Tensor> = tensors.collect::<Result<_>>()?;
         if tensors.iter().any(|tensor| tensor.shape != *shape) {
             sets.file_rows =
@@ -144,7 +154,7 @@ fn count_sets(
 }
 
 /// A file that holds one sample may leave the batch axis out.
-fn with_batch_axis(input: &Input, mut shape: Shape) -> Shape {
+pub fn with_batch_axis(input: &Input, mut shape: Shape) -> Shape {
     if input.dims.as_ref().is_some_and(|dims| dims.len() == shape.len() + 1) {
         shape.0.insert(0, 1);
     }
@@ -156,9 +166,14 @@ pub fn fit(
     input: &Input,
     shape: &Shape,
     found: Found,
+    images: &ImageOptions,
     warnings: &mut Vec<String>,
 ) -> Result<Tensor> {
-    let Found { origin, mut tensor, raw } = found;
+    let Found { origin, mut tensor, kind } = found;
+    if kind == Kind::Image {
+        return super::images::load(&origin, input, shape, images);
+    }
+    let raw = kind == Kind::Raw;
     let (name, dtype, path) = (&input.name, input.dtype, origin.display());
     let holds = if raw {
         format!("{} bytes", tensor.data.len())

@@ -57,6 +57,33 @@ impl Node {
         self.attribute.iter().flat_map(|attribute| &attribute.g)
     }
 
+    pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
+        self.attribute.iter_mut().flat_map(|attribute| &mut attribute.g)
+    }
+
+    /// The operator, or nothing if it is not a standard one.
+    pub fn op(&self) -> &str {
+        if super::is_standard(&self.domain) { &self.op_type } else { "" }
+    }
+
+    /// Its operands, and every value that its subgraphs read or give.
+    pub fn reads(&self) -> Vec<&str> {
+        let inner = self.subgraphs().flat_map(|graph| {
+            let results = graph.output.iter().map(|output| output.name.as_str());
+            graph.node.iter().flat_map(Self::reads).chain(results)
+        });
+        self.input.iter().map(String::as_str).filter(|name| !name.is_empty()).chain(inner).collect()
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        str::from_utf8(self.attr(name)?.s.as_ref()?).ok()
+    }
+
+    pub fn set_text(&mut self, name: &str, value: &str) {
+        let (s, kind) = (Some(value.into()), Some(Attribute::STRING));
+        self.set_attr(Attribute { name: name.to_owned(), s, kind, ..Attribute::default() });
+    }
+
     pub fn attr(&self, name: &str) -> Option<&Attribute> {
         self.attribute.iter().find(|attribute| attribute.name == name)
     }
@@ -82,6 +109,7 @@ impl Node {
 impl Attribute {
     pub const FLOAT: i64 = 1;
     pub const INT: i64 = 2;
+    pub const STRING: i64 = 3;
     pub const TENSOR: i64 = 4;
     pub const GRAPH: i64 = 5;
     pub const INTS: i64 = 7;

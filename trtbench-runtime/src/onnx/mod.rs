@@ -5,6 +5,7 @@ mod read;
 mod schema;
 mod weights;
 mod wire;
+mod write;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

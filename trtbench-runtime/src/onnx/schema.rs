@@ -47,6 +47,7 @@ message!(Attribute {
     1 name: String,
     2 f: Option<f32>,
     3 i: Option<i64>,
+    4 s: Option<Vec<u8>>,
     5 t: Option<TensorProto>,
     6 g: Option<Graph>,
     7 floats: Vec<f32>,

@@ -9,8 +9,6 @@ use crate::error::{Context, Result, bail, error};
 use crate::files::{self, folder_of};
 use crate::tensor::{DType, Shape, Tensor};
 
-const EXTERNAL: i64 = 1;
-
 /// A range of bytes in a file.
 pub struct Extent {
     pub file: PathBuf,
@@ -19,12 +17,19 @@ pub struct Extent {
 }
 
 impl TensorProto {
+    /// The `data_location` of a tensor in a side file.
+    pub const EXTERNAL: i64 = 1;
+
     pub fn new(name: &str, tensor: &Tensor) -> Self {
+        Self::from_tensor(name, tensor.clone())
+    }
+
+    pub fn from_tensor(name: &str, tensor: Tensor) -> Self {
         Self {
             name: name.to_owned(),
             dims: tensor.shape.signed(),
             data_type: Some(tensor.dtype.onnx()),
-            raw_data: Blob::Inline(tensor.data.clone()),
+            raw_data: Blob::Inline(tensor.data),
             ..Self::default()
         }
     }
@@ -35,14 +40,16 @@ impl TensorProto {
 
     fn external(&self, key: &str) -> Option<&str> {
         let entry = self.external_data.iter().find(|entry| entry.key == key);
-        entry.filter(|_| self.data_location == Some(EXTERNAL)).map(|entry| entry.value.as_str())
+        entry
+            .filter(|_| self.data_location == Some(Self::EXTERNAL))
+            .map(|entry| entry.value.as_str())
     }
 
     pub fn side_file(&self) -> Option<&str> {
         self.external("location")
     }
 
-    fn blob(&self) -> &Blob {
+    pub(super) fn blob(&self) -> &Blob {
         if self.raw_data == Blob::Absent { &self.float_data } else { &self.raw_data }
     }
 

@@ -48,6 +48,7 @@ fields!(i64, int64);
 fields!(f32, float);
 fields!(f64, double);
 fields!(String, string);
+fields!(Vec<u8>, bytes);
 
 /// A name. ONNX treats an absent one as empty.
 impl Field for String {

@@ -48,6 +48,7 @@ pub struct Settings {
     pub launch: Option<Launch>,
     pub profile: Profile,
     pub inputs: InputOptions,
+    pub conversion: ConversionOptions,
     pub build: BuildOptions,
     pub accuracy: AccuracyOptions,
     /// Why these benchmarks cannot run. They are still listed, and fail.
@@ -60,12 +61,8 @@ impl Settings {
         let source =
             self.source.iter_mut().map(|(Source::Model(path) | Source::Engine(path))| path);
         let data = self.inputs.files.iter_mut().chain(&mut self.accuracy.references);
-        source.chain(data.map(|file| &mut file.path)).chain(&mut self.build.plugins).collect()
-    }
-
-    /// Whether only the bench binary can run these benchmarks.
-    pub fn needs_body(&self) -> bool {
-        self.closure
+        let data = data.chain(&mut self.conversion.calibration).map(|file| &mut file.path);
+        source.chain(data).chain(&mut self.accuracy.labels).chain(&mut self.build.plugins).collect()
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Result, bail};
 use crate::tensor::Shape;
 use crate::units::Bytes;
 
@@ -47,6 +48,74 @@ pub struct InputOptions {
     pub seed: u64,
     /// How many sets to generate, where no file decides that.
     pub sets: Option<usize>,
+    pub images: ImageOptions,
+}
+
+/// How a picture is fitted to an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Resize {
+    /// Scaled to cover the input, and cut at the sides.
+    Crop,
+    /// Scaled to the input's width and height.
+    Stretch,
+    /// Scaled to fit inside the input, and padded with grey.
+    Letterbox,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ImageOptions {
+    pub resize: Option<Resize>,
+    /// The mean and the deviation of each channel, on a scale of 0 to 1.
+    pub normalize: Option<([f32; 3], [f32; 3])>,
+}
+
+/// How calibration finds the range of an activation.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Calibrator {
+    /// The range that loses least information, by KL divergence.
+    Entropy,
+    /// The range that holds this percentage of the values, such as `99.99`.
+    Percentile(f64),
+    /// The largest value that was seen.
+    Max,
+}
+
+impl Calibrator {
+    #[doc(hidden)]
+    pub fn checked(self) -> Result<Self> {
+        match self {
+            Self::Percentile(share) if !(50.0..=100.0).contains(&share) => {
+                bail!("{share} is not a percentile to calibrate at"; "use 50 to 100, such as 99.99")
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConversionOptions {
+    pub keep_fp32: Vec<String>,
+    pub calibration: Vec<DataFile>,
+    pub calibrator: Option<Calibrator>,
+    /// Whether the body has an iterator of calibration samples.
+    pub from_body: bool,
+}
+
+/// What a model's first output answers, which decides its task metrics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Task {
+    /// One score for each class, judged by top-1 and top-5.
+    Classification,
+    /// Boxes as YOLOv8 gives them, judged by COCO's mAP.
+    Detection,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -86,4 +155,8 @@ pub struct AccuracyOptions {
     pub references: Vec<DataFile>,
     /// The relative L2 error allowed, by output. The empty name stands for all others.
     pub tolerances: BTreeMap<String, f64>,
+    pub task: Option<Task>,
+    pub labels: Option<PathBuf>,
+    /// The names of the metrics that the body computes.
+    pub metrics: Vec<String>,
 }

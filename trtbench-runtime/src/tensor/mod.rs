@@ -73,6 +73,22 @@ impl Tensor {
         self.data.chunks_exact(self.dtype.size()).map(|bytes| self.dtype.decode(bytes))
     }
 
+    /// The elements of a `float32` tensor, with no detour through `f64`.
+    pub(crate) fn iter_floats(&self) -> impl Iterator<Item = f32> + '_ {
+        self.data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
+    }
+
+    pub(crate) fn floats(&self) -> Vec<f32> {
+        self.iter_floats().collect()
+    }
+
+    /// The largest finite magnitude in a `float32` tensor.
+    pub(crate) fn largest_finite(&self) -> f32 {
+        // The bits of positive floats sort as the floats do, and integers vectorise.
+        let finite = |value: f32| if value.is_finite() { value.abs().to_bits() } else { 0 };
+        f32::from_bits(self.iter_floats().map(finite).fold(0, u32::max))
+    }
+
     /// The same values in another type, or `None` where they would not survive.
     ///
     /// Floats may be rounded to a narrower float. Anything else must be exact, and floats and

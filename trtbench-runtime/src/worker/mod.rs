@@ -2,6 +2,7 @@
 
 mod protocol;
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -13,13 +14,13 @@ use serde::Serialize;
 pub use protocol::*;
 
 use crate::backend::{self, Located};
-use crate::bench::Bench;
+use crate::bench::Mode;
 use crate::error::{Result, bail, catching, error};
 use crate::job::Job;
 use crate::measure::{Closure, Instance, Sampler};
 use crate::spec::Source;
 use crate::tensor::files::{Side, set_folder, write_set};
-use crate::{accuracy, gpu, prepare, progress, registry};
+use crate::{accuracy, gpu, model, prepare, progress, registry};
 
 /// If a client started this process as a worker, serves it and never returns.
 pub fn serve_if_asked() {
@@ -101,6 +102,21 @@ impl Channel {
                 }
                 Request::Build(job) => self.answer(|| backend_of(&job)?.build(&job)),
                 Request::Check(job, folder) => self.answer(|| accuracy::check(&job, &folder)),
+                Request::Spool(function) => self.answer(|| {
+                    model::spool(&function, |take| {
+                        registry::find(&function)?.run(Mode::Sampling(take))
+                    })
+                }),
+                Request::Score(job, folder) => self.answer(|| {
+                    let (function, mut metrics) =
+                        (job.spec.settings.function.as_deref(), BTreeMap::new());
+                    registry::find(function.unwrap_or_default())?.run(Mode::Scoring(
+                        &job,
+                        &folder,
+                        &mut metrics,
+                    ))?;
+                    Ok(metrics)
+                }),
                 Request::Load(job) => self.answer(|| self.load(&job)),
                 request => self.answer::<()>(|| bail!("nothing is loaded for {request:?}")),
             }?;
@@ -119,7 +135,7 @@ impl Channel {
         let mut measure = |instance: &mut Instance, closure: Option<Closure<'_>>| {
             self.measure(job, instance, closure).inspect_err(|error| failure = Some(error.clone()))
         };
-        (registry::find(function)?.body)(&mut Bench::measuring(&mut instance, &mut measure))?;
+        registry::find(function)?.run(Mode::Measuring(&mut instance, &mut measure))?;
         Err(failure.unwrap_or_else(
             || error!("the body did not call `iter` this time"; "make it do the same on each run"),
         ))

@@ -50,6 +50,10 @@ pub enum Request {
     Build(Box<Job>),
     /// `Accuracy` of the output sets in a folder.
     Check(Box<Job>, PathBuf),
+    /// The folder that this function's calibration samples were written to.
+    Spool(String),
+    /// The body's own metrics of the output sets in a folder, by name.
+    Score(Box<Job>, PathBuf),
     /// `Loaded`. From then on the worker takes only the requests below.
     Load(Box<Job>),
     /// `Samples`.

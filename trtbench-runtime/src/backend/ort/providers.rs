@@ -37,6 +37,8 @@ pub trait Provider: Sync {
     const OPTIONS: &[&str] = &["optimization-level", "plugin", "threads", "provider-option"];
     /// Whether it compiles the graph itself, and so takes the optimisation level and the plugins.
     const COMPILES: bool = false;
+    /// Whether it runs our Q/DQ nodes as they stand, with floats between them.
+    const SIMULATES_QDQ: bool = true;
 
     fn packages(&self, gpu: Option<&GpuInfo>) -> Vec<Package>;
 
@@ -73,7 +75,7 @@ impl Provider for Cpu {
         if precision == Precision::Bf16 {
             bail!("ONNX Runtime has no bf16 arithmetic on the CPU"; "run bf16 on `tensorrt`");
         }
-        // Its integer kernels need unsigned activations, so TensorRT's kind of Q/DQ is simulated.
+
         Ok(!matches!(precision, Precision::Native | Precision::Fp32))
     }
 
@@ -89,6 +91,7 @@ impl Provider for OpenVino {
     const NAME: &str = "OpenVINOExecutionProvider";
     const CLOCK: Clock = Clock::Wall;
     const LIBRARY: Option<&str> = Some("libonnxruntime_providers_openvino.so");
+    const SIMULATES_QDQ: bool = false;
 
     fn packages(&self, _: Option<&GpuInfo>) -> Vec<Package> {
         vec![Package::wheel("onnxruntime-openvino", "1.24.1")]

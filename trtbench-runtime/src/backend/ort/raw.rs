@@ -6,7 +6,7 @@ use std::ptr::{null, null_mut};
 
 use ort::session::builder::SessionBuilder;
 use ort::session::{IoBinding, RunOptions, Session};
-use ort::sys::{OrtMemoryInfo, OrtMemoryInfoDeviceType, OrtStatusPtr};
+use ort::sys::{OrtDeviceMemoryType, OrtMemoryInfo, OrtMemoryInfoDeviceType, OrtStatusPtr};
 use ort::{AsPointer, api};
 
 use super::providers::Options;
@@ -91,12 +91,18 @@ pub fn on_gpu(session: &Session, side: Side) -> Result<Vec<bool>> {
     // SAFETY: the list has room for `count` pointers, which the session owns.
     check(unsafe { get(session.ptr(), infos.as_mut_ptr(), count) })?;
     let is_gpu = |info: *const OrtMemoryInfo| {
-        let mut device = OrtMemoryInfoDeviceType::OrtMemoryInfoDeviceType_CPU;
-        if !info.is_null() {
-            // SAFETY: the session is alive.
-            unsafe { (api().MemoryInfoGetDeviceType)(info, &mut device) };
+        if info.is_null() {
+            return false;
         }
+        let mut device = OrtMemoryInfoDeviceType::OrtMemoryInfoDeviceType_CPU;
+        // SAFETY: the session is alive.
+        let memory = unsafe {
+            (api().MemoryInfoGetDeviceType)(info, &mut device);
+            (api().MemoryInfoGetDeviceMemType)(info)
+        };
+        // Pinned memory counts as the GPU's, although a node on the CPU reads it.
         device == OrtMemoryInfoDeviceType::OrtMemoryInfoDeviceType_GPU
+            && memory == OrtDeviceMemoryType::OrtDeviceMemoryType_DEFAULT
     };
     Ok(infos.into_iter().map(is_gpu).collect())
 }

@@ -13,6 +13,7 @@ use crate::backend::engines::blame;
 use crate::error::{Context, Result, bail, quoted};
 use crate::job::Job;
 use crate::model::Dim;
+use crate::spec::Precision;
 
 /// What ONNX Runtime moves to the CPU on purpose when it only computes shapes.
 const SHAPE_ARITHMETIC: &[&str] = &[
@@ -48,6 +49,10 @@ pub fn open<P: Provider>(provider: &P, setup: &Setup) -> Result<Session> {
         builder = builder.with_intra_threads(threads)?;
     }
     if !P::COMPILES {
+        if P::SIMULATES_QDQ && setup.job.precision() >= Precision::Int8 {
+            // Its fused kernels take no FP8, and on AVX2 they overflow with symmetric INT8 weights.
+            builder = builder.with_config_entry("session.disable_quant_qdq", "1")?;
+        }
         builder = with_plugins(builder, setup.job)?;
         if let Some(level) = options.optimization_level {
             builder = builder.with_optimization_level(optimization_level(level)?)?;

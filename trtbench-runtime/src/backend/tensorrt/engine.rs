@@ -53,9 +53,9 @@ impl TrtEngine {
         let sets = &job.prepared()?.inputs;
         let profile = sets.shapes.profile_index as i32;
         // SAFETY: the stream is alive, and outlives the context.
-        if profile > 0
-            && !unsafe { self.context.set_optimization_profile_async(profile, self.stream.raw()) }
-        {
+        let mut select =
+            || unsafe { self.context.set_optimization_profile_async(profile, self.stream.raw()) };
+        if profile > 0 && !select() {
             bail!("cannot select profile {profile}: {}", reasons("no reason given"));
         }
         for (name, tensor) in sets.read(0)? {

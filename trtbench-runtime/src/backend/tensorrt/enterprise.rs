@@ -21,6 +21,11 @@ pub fn configure(_: &mut BuilderConfig, _: &Job) -> Result<()> {
     Ok(())
 }
 
+/// TensorRT itself refuses a plan of another GPU, and names both.
+pub fn built_for(_: &[u8]) -> Vec<&'static str> {
+    Vec::new()
+}
+
 pub fn check_graph(_: &Job, _: Version) -> Result<()> {
     Ok(())
 }

@@ -36,6 +36,17 @@ pub fn load(path: &Path, job: &Job) -> Result<CudaEngine<'static>> {
             gpu.name, gpu.compute_capability.0, gpu.compute_capability.1
         )
     });
+    // RTX would compile such a plan anyway, with the fusions that it chose for the other GPU.
+    let targets = flavour::built_for(plan);
+    let family = job.gpu.as_ref().map(|gpu| format!("{}.", gpu.compute_capability.0));
+    if family
+        .is_some_and(|ours| !targets.is_empty() && !targets.iter().any(|it| it.starts_with(&ours)))
+    {
+        bail!(
+            "`{name}` was built for compute capability {}, and this is {here}", targets.join(", ");
+            "build it again here, or pass the ONNX file as --model"
+        );
+    }
     let refused = |error: trtx::Error| {
         error!(
             "`{name}`, built by version {theirs}, does not load in {} {ours} on {here}: {}", flavour::NAME, reasons(error);

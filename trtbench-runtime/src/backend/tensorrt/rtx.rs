@@ -57,6 +57,14 @@ pub fn configure(config: &mut BuilderConfig, job: &Job) -> Result<()> {
         .try_for_each(|(target, index)| Ok(config.set_compute_capability(target, index)?))
 }
 
+/// The compute capabilities that a plan was built for, where its header names all of them.
+pub fn built_for(plan: &[u8]) -> Vec<&'static str> {
+    // One bit for each of `TARGETS`, in that order.
+    let mask = plan.get(32..).and_then(<[u8]>::first_chunk).map_or(0, |it| u32::from_le_bytes(*it));
+    let named = (0..TARGETS.len()).filter(|bit| mask >> TARGETS.len() == 0 && mask >> bit & 1 == 1);
+    named.map(|bit| TARGETS[bit].0).collect()
+}
+
 /// Refuses what this release is known to fail on with an internal error.
 pub fn check_graph(job: &Job, version: Version) -> Result<()> {
     if version < Version([1, 7, 0, 0]) && job.prepared()?.signature.int8_convolution {

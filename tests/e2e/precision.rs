@@ -1,0 +1,182 @@
+//! Conversion to 16 bits. The CPU computes in FP32 and hides overflow, so these look at the graph.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+fn halved(sandbox: &Sandbox, flags: &str) -> Value {
+    sandbox.cpu(&format!("{flags} --precision fp16")).exits(0).rows()[0].clone()
+}
+
+fn kept(row: &Value) -> Vec<&str> {
+    row["composition"]["kept_fp32"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|it| it["node"].as_str().unwrap())
+        .collect()
+}
+
+fn count(model: &Model, op: &str) -> usize {
+    model.nodes().iter().filter(|node| node.op_type == op).count()
+}
+
+#[test]
+fn a_plain_graph_is_cast_once_at_each_end_and_its_file_is_left_alone() {
+    let (sandbox, bytes) = (Sandbox::new(), Net::dense(32, 3).bytes());
+    sandbox.write("m.onnx", &bytes);
+    let run = sandbox
+        .cpu("--model m.onnx --precision fp32,fp16")
+        .exits(0)
+        .says("vs fp32")
+        .says("emulated")
+        .says("100% fp16");
+    let row = run.row("fp16");
+    assert_eq!(count(&graph(row), "Cast"), 2);
+    assert!(row["inputs"][0]["dtype"] == "float32" && (1e-5..5e-3).contains(&drift(row)));
+    assert_eq!(std::fs::read(sandbox.path("m.onnx")).unwrap(), bytes);
+}
+
+#[test]
+fn each_hazard_gives_a_valid_graph_that_is_close() {
+    for case in hazards::ALL {
+        let sandbox = Sandbox::new();
+        let flags = case(&sandbox);
+        let row = halved(&sandbox, &flags);
+        assert!(number(&row["composition"]["nodes"]["fp16"]) > 0.0 && drift(&row) < 5e-3, "{row}");
+        if cfg!(all(feature = "tensorrt-rtx", not(feature = "tensorrt"))) {
+            sandbox.run(&format!("build {flags} --backend tensorrt --precision fp16")).exits(0);
+        }
+    }
+}
+
+#[test]
+fn a_written_out_norm_stays_in_fp32_even_where_the_samples_are_small() {
+    let sandbox = Sandbox::new();
+    for flags in [hazards::written_out_norm(&sandbox), "--model m.onnx".into()] {
+        assert_eq!(kept(&halved(&sandbox, &flags)), ["square", "mean", "padded", "root", "normed"]);
+    }
+}
+
+#[test]
+fn a_mask_stays_in_fp32_or_leaves_room_for_the_scores() {
+    let sandbox = Sandbox::new();
+    let flags = hazards::padded_attention(&sandbox);
+    assert!(kept(&halved(&sandbox, &flags)).contains(&"masked"));
+    let model = graph(&halved(&sandbox, &hazards::partly_padded_attention(&sandbox)));
+    let values =
+        model.tensors().into_iter().flat_map(|tensor| tensor.load(&model.path).unwrap().to_f64());
+    assert!((-32_000.0..-10_000.0).contains(&values.fold(0.0, f64::min)));
+}
+
+#[test]
+fn large_values_and_pins_keep_nodes_in_fp32() {
+    let sandbox = Sandbox::new();
+    let net = Net::dense(8, 2).constant("k", &[], &[4000_f32]).op("Mul", &["y", "k"], "loud");
+    sandbox.write("m.onnx", net.output("loud", Float32).bytes());
+    assert_eq!(kept(&halved(&sandbox, "--model m.onnx")), ["loud"]);
+    assert_eq!(
+        kept(&halved(&sandbox, "--model m.onnx --keep-fp32 Relu --keep-fp32 d*1")),
+        ["relu0", "dense1", "relu1", "loud"]
+    );
+    sandbox
+        .cpu("--model m.onnx --precision fp16 --keep-fp32 Rleu")
+        .refuses(&["no node or operator `Rleu`"]);
+}
+
+#[test]
+fn random_numbers_give_a_valid_graph_and_no_verdict() {
+    let sandbox = Sandbox::new();
+    let net =
+        Net::dense(8, 1).op("RandomNormalLike", &["y"], "noise").op("Add", &["y", "noise"], "z");
+    sandbox.write("m.onnx", net.output("z", Float32).bytes());
+    assert!(halved(&sandbox, "--model m.onnx")["accuracy"]["not_meaningful"].is_string());
+}
+
+#[test]
+fn side_files_stay_side_files() {
+    let sandbox = Sandbox::new();
+    assert_eq!(graph(&halved(&sandbox, &cases::side_file(&sandbox))).side_files().len(), 1);
+}
+
+#[test]
+fn what_cannot_be_converted_or_already_is_is_not_converted() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "none.onnx",
+        Net::new().input("x", Int64, "4").op("Neg", &["x"], "y").output("y", Int64).bytes(),
+    );
+    sandbox.write("m.onnx", Net::dense(8, 1).bytes());
+    for precision in ["fp16", "int8"] {
+        sandbox
+            .cpu(&format!("--model none.onnx --precision {precision}"))
+            .refuses(&["nothing in the graph can be converted"]);
+        sandbox
+            .run(&format!(
+                "build --model m.onnx --backend ort-cpu --precision {precision} --out done.onnx"
+            ))
+            .exits(0);
+        let again = sandbox
+            .cpu(&format!("--model done.onnx --precision {precision}"))
+            .exits(0)
+            .says("already");
+        assert_eq!(graph(&again.rows()[0]).path, sandbox.path("done.onnx"));
+        sandbox
+            .cpu("--model done.onnx --precision fp32")
+            .refuses(&["already, so it cannot run as fp32"]);
+    }
+    sandbox.cpu("--model m.onnx --precision bf16").refuses(&["no bf16 arithmetic"]);
+}
+
+/// A graph of random operators on 4x8 values, each of which reads earlier ones.
+fn random_graph(seed: u64) -> Net {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut net = Net::new().input("v0", Float32, "4,8").random("w", &[8, 8], 0.6).op(
+        "MatMul",
+        &["v0", "w"],
+        "v1",
+    );
+    net.opset = [11, 13, 17, 18][random.usize(..4)];
+    for index in 2..14 {
+        let (last, other, next) =
+            (format!("v{}", index - 1), format!("v{}", random.usize(..index)), format!("v{index}"));
+        let extra = format!("c{index}");
+        net = match random.usize(..7) {
+            0 | 1 => net.random(&extra, &[8, 8], 0.6).op("MatMul", &[&last, &extra], &next),
+            2 => net.op(["Add", "Max"][random.usize(..2)], &[&last, &other], &next),
+            3 => net.op(
+                ["Tanh", "Relu", "Sin", "Softmax", "Identity"][random.usize(..5)],
+                &[&last],
+                &next,
+            ),
+            4 => net
+                .constant(&extra, &[], &[[1e-7_f32, 0.5, 1e5][random.usize(..3)]])
+                .op("Mul", &[&last, &extra], "scaled")
+                .op("Div", &["scaled", &extra], &next),
+            5 => net.op("Transpose", &[&last], &extra).op("Transpose", &[&extra], &next),
+            _ => net.cast(&last, Float32, &next),
+        };
+        let names =
+            net.graph.node.iter_mut().flat_map(|node| {
+                node.input.iter_mut().chain(&mut node.output).chain([&mut node.name])
+            });
+        names.filter(|name| *name == "scaled").for_each(|name| *name = format!("s{index}"));
+    }
+    random.shuffle(&mut net.graph.node);
+    net.output("v13", Float32).output("v6", Float32)
+}
+
+#[test]
+fn converted_random_graphs_stay_valid_and_close() {
+    let sandbox = Sandbox::new();
+    for seed in 0..24 {
+        println!("seed {seed}");
+        sandbox.write("m.onnx", random_graph(seed).bytes());
+        let run = sandbox.cpu("--model m.onnx --precision fp16,int8 --calibrator max").exits(0);
+        assert!(drift(run.row("fp16")) < 0.01 && drift(run.row("int8")) < 0.15, "{}", run.stdout);
+        let model = graph(run.row("fp16"));
+        let casts: Vec<_> =
+            model.nodes().into_iter().filter(|node| node.name.ends_with("_cast")).collect();
+        assert!(casts.iter().all(|first| casts.iter().all(|second| first.output != second.input)));
+    }
+}

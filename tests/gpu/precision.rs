@@ -1,0 +1,60 @@
+//! Converted graphs, where the hardware really computes in the lower precision.
+
+use crate::support::*;
+use crate::{on_gpu, shown};
+
+#[test]
+#[ignore = "needs a GPU"]
+fn each_hazard_stays_finite_and_close_in_fp16() {
+    for case in hazards::ALL {
+        let sandbox = on_gpu();
+        let run = sandbox
+            .run(&format!(
+                "{} --backend tensorrt,ort-cuda --precision fp16 --quick",
+                case(&sandbox)
+            ))
+            .exits(0);
+        assert!(
+            run.rows().iter().all(|row| drift(row) < 5e-3 && row["emulated"].is_null()),
+            "{}",
+            run.stdout
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn our_fp16_is_as_fast_as_pytorchs_half_precision() {
+    let sandbox = on_gpu();
+    for (model, more) in [("resnet50", ""), ("bert", "--dim sequence=128")] {
+        let flags = format!("--backend tensorrt --batch 1 {more}");
+        let ours =
+            shown(&sandbox, &format!("--model {model}.onnx --precision fp16 {flags}")).exits(0);
+        let theirs =
+            sandbox.run(&format!("--model {model}-half.onnx --no-accuracy {flags}")).exits(0);
+        let (ours, theirs) = (p50(&ours.rows()[0]), p50(&theirs.rows()[0]));
+        println!("{model}: ours {ours} ns, PyTorch's {theirs} ns");
+        assert!(ours <= 1.05 * theirs);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_transformer_runs_in_bf16_int8_and_fp8() {
+    let line = "--model bert.onnx --backend tensorrt --batch 1 --dim sequence=128 --precision bf16,int8,fp8 --calibrator max --quick";
+    assert!(shown(&on_gpu(), line).exits(0).rows().iter().all(|row| drift(row) < 0.2));
+}
+
+#[test]
+#[ignore = "needs a GPU and the files of tests/python/real_models.py"]
+fn trained_resnet18_keeps_its_outputs_in_fp16() {
+    let line = "--model resnet18.onnx --backend tensorrt --precision fp16 --batch 8 --input check --normalize imagenet --task classification --quick";
+    assert!(drift(&shown(&on_gpu(), line).exits(0).rows()[0]) <= 0.005);
+}
+
+#[test]
+#[ignore = "needs a GPU and the files of tests/python/real_models.py"]
+fn trained_minilm_keeps_its_outputs_in_fp16_with_padded_rows() {
+    let line = "--model minilm.onnx --backend tensorrt,ort-cuda --precision fp16 --batch 4 --input sentences.npz --quick";
+    assert!(shown(&on_gpu(), line).exits(0).rows().iter().all(|row| drift(row) <= 0.01));
+}

@@ -1,0 +1,60 @@
+"""Runs the real plugin beside the Python packages that it is checked against."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+ROOT = Path(__file__).parents[2]
+PLUGIN = os.environ.get("TRTBENCH", str(ROOT / "target/debug/cargo-trtbench"))
+BRIEF = ["--warmup", "1", "--iterations", "3"]
+
+
+class Plugin:
+    def __init__(self, folder):
+        self.folder = folder
+        self.text = ""
+
+    def __call__(self, line, *more, code=0):
+        """Runs the words of `line`, checks the exit code, and gives the rows of the results."""
+        results = self.folder / "trtbench-out/results.json"
+        results.unlink(missing_ok=True)
+        command = [PLUGIN, *line.split(), *map(str, more)]
+        run = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.text = " ".join((run.stdout + run.stderr).split())
+        print(run.stderr, run.stdout)
+        assert run.returncode == code
+        return json.loads(results.read_text())["results"] if results.exists() else None
+
+    def brief(self, line, *more, code=0):
+        return self(line, *more, *BRIEF, code=code)
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TRTBENCH_CACHE_DIR", str(ROOT / "target/tmp/python"))
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    return Plugin(tmp_path)
+
+
+def save_model(path, op, shape, weights=None):
+    """`y = op(x)`, or `y = op(x, w)`."""
+    constants = [] if weights is None else [numpy_helper.from_array(weights, "w")]
+    graph = helper.make_graph(
+        [helper.make_node(op, ["x", "w"][: 1 + len(constants)], ["y"])],
+        "net",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)],
+        constants,
+    )
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, ir_version=10, opset_imports=opsets), path)
+
+
+def drift(row):
+    return row["accuracy"]["outputs"][0]["rel_l2"]

@@ -1,0 +1,57 @@
+//! The methods of [`Bench`] that steer the conversion to a lower precision.
+
+use std::path::Path;
+
+use super::{Bench, Mode};
+use crate::error::Result;
+use crate::spec::{Calibrator, DataFile};
+use crate::tensor::Tensor;
+
+/// Precision.
+impl Bench<'_> {
+    /// Keeps an operator type, or the nodes of a name, in FP32. In a name, `*` stands for any text.
+    pub fn keep_fp32(&mut self, node_or_operator: &str) -> &mut Self {
+        self.set(|settings| settings.conversion.keep_fp32.push(node_or_operator.to_owned()))
+    }
+
+    /// Calibrates INT8 and FP8 on a folder of tensors or images, or takes the scales from a
+    /// TensorRT calibration cache. For several inputs, use `.npz` files.
+    pub fn calibration(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.declaration.settings.conversion.calibration.push(DataFile::new(None, path.as_ref())?);
+        Ok(())
+    }
+
+    /// Calibrates on the samples of an iterator, each of which names a tensor for every input.
+    ///
+    /// It is consumed only when such an engine is needed, and one sample at a time.
+    ///
+    /// ```no_run
+    /// # use trtbench_runtime::{Bench, Result, Tensor, trt_bench};
+    /// # fn frame(_: u32) -> Result<Tensor> { Tensor::new(&[1], &[0_f32]) }
+    /// #[trt_bench(model = "models/detector.onnx", precision = int8)]
+    /// fn detector(b: &mut Bench) -> Result<()> {
+    ///     b.calibration_samples((0..500).map(|index| Ok([("images", frame(index)?)])))
+    /// }
+    /// ```
+    pub fn calibration_samples<S, N>(
+        &mut self,
+        samples: impl IntoIterator<Item = Result<S>>,
+    ) -> Result<()>
+    where
+        S: IntoIterator<Item = (N, Tensor)>,
+        N: Into<String>,
+    {
+        self.declaration.settings.conversion.from_body = true;
+        let Mode::Sampling(take) = &mut self.mode else { return Ok(()) };
+        samples.into_iter().try_for_each(|sample| {
+            take(sample?.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect())
+        })
+    }
+
+    /// Chooses how ranges are found. The default is entropy for INT8, and max for FP8.
+    pub fn calibrator(&mut self, method: Calibrator) -> &mut Self {
+        self.set_checked(method.checked(), |settings, method| {
+            settings.conversion.calibrator = Some(method)
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! Rewrites an FP32 graph into a lower precision, once, for every backend.
+//!
+//! `tidy` and `masks` prepare the graph, `probe` and `calibrate` run it on samples, `opset` and
+//! `quantize` insert Q/DQ nodes, and `choose` and `halve` convert what is left to 16 bits.
+
+mod calibrate;
+mod choose;
+mod composition;
+mod halve;
+mod histogram;
+mod masks;
+mod operators;
+mod opset;
+mod pins;
+mod probe;
+mod quantize;
+mod recipe;
+mod scales;
+mod tidy;
+mod view;
+
+use std::path::{Path, PathBuf};
+
+use self::composition::composition;
+use self::pins::Pins;
+use self::recipe::Recipe;
+use self::view::View;
+use crate::cache::Key;
+use crate::error::{Result, bail};
+use crate::job::{Job, Prepared};
+use crate::onnx::Model;
+use crate::record::Composition;
+use crate::spec::Precision;
+
+const GRAPH_FILE: &str = "model.onnx";
+const SCALES_FILE: &str = "calibration.cache";
+
+#[derive(Default)]
+pub struct Converted {
+    /// `None` where the model runs as it is.
+    pub graph: Option<PathBuf>,
+    pub composition: Composition,
+    pub calibration_cache: Option<PathBuf>,
+    /// Why the accuracy says nothing about a properly calibrated model.
+    pub not_meaningful: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+pub fn convert(model: &Model, job: &Job, prepared: &Prepared) -> Result<Converted> {
+    let (asked, found) = (job.precision(), composition(model));
+    let quantised = [Precision::Fp8, Precision::Int8]
+        .into_iter()
+        .find(|it| found.nodes.contains_key(it) || has_qdq(model, &found, *it));
+    let halved = [Precision::Fp16, Precision::Bf16].into_iter().find(|it| found.is_mostly(*it));
+    let as_it_is =
+        |warnings| Ok(Converted { composition: found.clone(), warnings, ..Converted::default() });
+    match quantised.or(halved) {
+        _ if asked == Precision::Native => return as_it_is(Vec::new()),
+        None if asked <= Precision::Tf32 => return as_it_is(Vec::new()),
+        Some(has) if has == asked => {
+            return as_it_is(vec![format!("the model is {has} already, and runs as it is")]);
+        }
+        Some(has) => {
+            bail!("the model is {has} already, so it cannot run as {asked}"; "ask for `native` or `{has}`, or start from the FP32 model")
+        }
+        None => {}
+    }
+    let recipe = Recipe::find(model, job, prepared)?;
+    let key = Key::new("graphs").field("model", &prepared.source.digest).field("recipe", &recipe);
+    let entry =
+        key.get_or_create(&job.spec.id.0, |folder| rewrite(model.clone(), &recipe, folder))?;
+    Ok(Converted {
+        graph: Some(entry.folder.join(GRAPH_FILE)),
+        composition: entry.meta,
+        calibration_cache: recipe.calibrated.is_some().then(|| entry.folder.join(SCALES_FILE)),
+        not_meaningful: recipe.not_meaningful,
+        warnings: Vec::new(),
+    })
+}
+
+/// Q/DQ nodes around activations or weights alone count too.
+fn has_qdq(model: &Model, found: &Composition, precision: Precision) -> bool {
+    let any = model.nodes().iter().any(|node| node.op_type == "DequantizeLinear");
+    any && (precision == Precision::Int8 || found.weights.contains_key(&precision))
+}
+
+fn rewrite(mut model: Model, recipe: &Recipe, folder: &Path) -> Result<Composition> {
+    let (precision, pins) = (recipe.precision, Pins(&recipe.keep_fp32));
+    let side_file = (!model.suits_one_file()).then_some("model.data");
+    let masks = recipe::ready(&mut model, recipe.half.filter(|_| !recipe.seen.blank_rows))?;
+    let needed = match (precision, recipe.half) {
+        (Precision::Bf16, _) => 22,
+        (Precision::Fp8, _) | (Precision::Int8, Some(_)) => 19,
+        (Precision::Int8, None) => 13,
+        _ => 0,
+    };
+    opset::raise(&mut model, needed, &recipe.seen.ranks)?;
+    if let Some((ranges, method)) = &recipe.calibrated {
+        let sites = quantize::sites(&model, pins);
+        quantize::quantize(&mut model, &sites, ranges, precision, recipe.half.is_some())?;
+        fs_err::write(folder.join(SCALES_FILE), scales::text(ranges, *method))?;
+        tidy::sweep(&mut model.graph);
+    }
+    let mut kept_fp32 = Vec::new();
+    if let Some(half) = recipe.half {
+        let choice = choose::choose(
+            &View::new(&model),
+            &choose::Rules { half, pins, seen: &recipe.seen, masks: &masks },
+        )?;
+        halve::halve(&mut model, half, &choice.converted)?;
+        tidy::sweep(&mut model.graph);
+        kept_fp32 = choice.kept;
+    }
+    let composition = Composition { kept_fp32, ..composition(&model) };
+    if !composition.nodes.contains_key(&precision) {
+        let example = composition
+            .kept_fp32
+            .first()
+            .map(|it| format!("; {} node `{}` stays in FP32: {}", it.op, it.node, it.reason));
+        bail!("nothing in the graph can be converted to {precision}{}", example.unwrap_or_default(); "measure it as `fp32` or `native`");
+    }
+    model.write(&folder.join(GRAPH_FILE), side_file).map(|()| composition)
+}
