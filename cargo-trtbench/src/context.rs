@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::cli::Common;
+use crate::python::Python;
 use crate::report::console;
 use crate::rt::client::{Client, Event, Options};
 use crate::rt::error::{Context as _, Result};
@@ -16,14 +17,15 @@ pub struct Context {
     pub client: Client,
     pub out_dir: PathBuf,
     pub offline: bool,
+    pub python: Python,
 }
 
 impl Context {
     /// `target_dir` is cargo's, inside a cargo project.
     pub fn new(common: &Common, target_dir: Option<&Path>) -> Result<Self> {
-        let default =
-            target_dir.map_or(PathBuf::from("trtbench-out"), |target| target.join("trtbench"));
-        let out_dir = std::path::absolute(common.out_dir.as_ref().unwrap_or(&default))?;
+        let out_dir = std::path::absolute(
+            common.out_dir.clone().unwrap_or_else(|| default_out_dir(target_dir)),
+        )?;
         let logs = out_dir.join("logs");
         fs_err::create_dir_all(&logs)
             .or_help("name a folder that you can write to with --out-dir")?;
@@ -33,8 +35,17 @@ impl Context {
             // Another run that shares the folder may have been quicker.
             let _ = fs_err::remove_file(old);
         }
-        Ok(Self { client: client(common, Some(logs))?, out_dir, offline: common.offline })
+        Ok(Self {
+            client: client(common, Some(logs))?,
+            out_dir,
+            offline: common.offline,
+            python: Python::new(common.python.as_deref(), common.offline),
+        })
     }
+}
+
+pub fn default_out_dir(target_dir: Option<&Path>) -> PathBuf {
+    target_dir.map_or(PathBuf::from("trtbench-out"), |target| target.join("trtbench"))
 }
 
 /// A client whose workers print into `logs`, or with `-v` to the terminal.

@@ -1,11 +1,16 @@
 //! `cargo trtbench`: builds engines, has workers measure them, compares and reports.
 
+mod baseline;
 mod cli;
 mod commands;
+mod compare;
 mod context;
+mod gate;
 mod git;
+mod history;
 mod install;
 mod outcome;
+mod python;
 mod report;
 mod results;
 mod runner;

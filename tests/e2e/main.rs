@@ -5,12 +5,17 @@ mod support;
 
 mod accuracy;
 mod backends;
+mod baselines;
 mod cache;
 mod calibration;
+mod faults;
 mod files;
+mod folders;
 mod inputs;
 mod precision;
 mod projects;
+mod reports;
+mod revisions;
 mod running;
 #[cfg(all(feature = "tensorrt-rtx", not(feature = "tensorrt")))]
 mod tensorrt;

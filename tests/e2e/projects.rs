@@ -81,11 +81,8 @@ fn an_archive_cannot_write_outside_its_folder() {
 }
 
 /// Makes the sandbox a crate of its own. It borrows our lock file and compiled dependencies.
-pub fn new_crate(sandbox: &mut Sandbox) {
-    sandbox.write(
-        "Cargo.toml",
-        "[package]\nname = \"app\" # ours\nedition = \"2024\"\n\n[profile.dev]\ndebug = false\n",
-    );
+pub fn new_crate(sandbox: &mut Sandbox, name: &str) {
+    sandbox.write("Cargo.toml", format!("[package]\nname = \"{name}\" # ours\nedition = \"2024\"\n\n[profile.dev]\ndebug = false\n"));
     sandbox.write("Cargo.lock", std::fs::read(repository().join("Cargo.lock")).unwrap());
     sandbox.write("src/lib.rs", "");
     sandbox.env.push((
@@ -97,7 +94,7 @@ pub fn new_crate(sandbox: &mut Sandbox) {
 #[test]
 fn a_new_crate_runs_a_bench_after_init_and_under_cargo_alone() {
     let mut sandbox = Sandbox::new();
-    new_crate(&mut sandbox);
+    new_crate(&mut sandbox, "app");
     sandbox.run("--out-dir trtbench-out").refuses(&["cargo trtbench init"]);
     sandbox.run("init").exits(0);
     sandbox.run("init").refuses(&["already"]);

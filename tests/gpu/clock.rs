@@ -79,12 +79,10 @@ fn resnet50_is_steady_and_as_fast_as_a_bare_replay() {
             .rows()[0]
             .clone()
     });
-    let bare = sandbox
-        .finish(
-            sandbox.program(kit("bare-replay")).arg(rows[0]["engine"]["path"].as_str().unwrap()),
-        )
-        .exits(0);
-    let bare: f64 = bare.stdout.trim().parse().unwrap();
+    let mut readings = Default::default();
+    sandbox.write("m.plan", std::fs::read(rows[0]["engine"]["path"].as_str().unwrap()).unwrap());
+    crate::peers::peer(&mut readings, &sandbox, "m.plan", "gated-graph", "");
+    let bare = readings["gated-graph"][0];
     let (mut medians, spreads) =
         (rows.each_ref().map(p50), rows.each_ref().map(|row| number(&row["spread"])));
     medians.sort_by(f64::total_cmp);

@@ -6,9 +6,13 @@ use crate::{on_gpu, shown};
 #[test]
 #[ignore = "needs a GPU"]
 fn resnet50_and_bert_run_from_an_archive_and_match_the_cpu() {
-    let run =
-        shown(&on_gpu(), "32/b1 --archive benches.zip -p kernels --data-dir . --quick").exits(0);
-    assert_eq!(run.rows().len(), 8);
+    let sandbox = on_gpu();
+    let rows = |filter: &str| {
+        shown(&sandbox, &format!("{filter} --archive benches.zip -p kernels --data-dir . --quick"))
+            .exits(0)
+    };
+    let (run, relaxed) = (rows("fp32/b1"), [rows("ort-cuda/tf32"), rows("bert/tensorrt/tf32")]);
+    assert_eq!(run.rows().len(), 4);
     for row in run.rows() {
         assert!(
             row["launch"] == "graph" && row["gated"] == true && row["clock"] == "cuda-events",
@@ -21,12 +25,25 @@ fn resnet50_and_bert_run_from_an_archive_and_match_the_cpu() {
         );
     }
     // TF32 keeps 10 bits, so only its absence gets this close.
-    for strict in run.rows().iter().filter(|row| row["precision"] == "fp32") {
-        assert!(
-            drift(strict) < 1e-4
-                && drift(strict) * 10.0
-                    < drift(run.row(&strict["id"].as_str().unwrap().replace("fp32", "tf32")))
+    for row in relaxed.iter().flat_map(Run::rows) {
+        let strict = drift(run.row(&row["id"].as_str().unwrap().replace("tf32", "fp32")));
+        assert!(strict < 1e-4 && strict * 10.0 < drift(row));
+    }
+}
+
+/// TensorRT-RTX 1.6 on Hopper gives this engine outputs that change from run to run.
+#[test]
+#[ignore = "needs a GPU"]
+fn resnet50_in_tf32_is_right_or_is_reported() {
+    for more in ["", "--aux-streams 0"] {
+        let run = shown(
+            &on_gpu(),
+            &format!(
+                "--model resnet50.onnx --backend tensorrt --precision tf32 --batch 1 --input-sets 8 --tolerance 0.5% --quick {more}"
+            ),
         );
+        let code = if drift(&run.rows()[0]) < 0.005 { 0 } else { 3 };
+        run.exits(code);
     }
 }
 

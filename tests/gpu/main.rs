@@ -6,7 +6,11 @@ mod support;
 
 mod clock;
 mod engines;
+mod frameworks;
+mod gate;
+mod peers;
 mod precision;
+mod serving;
 
 use std::path::PathBuf;
 
@@ -28,6 +32,18 @@ fn on_gpu() -> Sandbox {
             .unwrap();
     }
     sandbox
+}
+
+/// How often to repeat a trial. `TRTBENCH_TRIALS` lowers it, for a first look.
+fn trials(usual: usize) -> usize {
+    std::env::var("TRTBENCH_TRIALS")
+        .map_or(usual, |count| count.parse::<usize>().unwrap().min(usual))
+}
+
+/// Keeps a run's results file in the kit, for the manual and for a look at its report.
+fn keep(run: &Run, name: &str) {
+    rt::files::write(&kit("results").join(format!("{name}.json")), run.results.to_string())
+        .unwrap();
 }
 
 /// Runs the plugin, and shows its table.

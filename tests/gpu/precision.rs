@@ -42,7 +42,9 @@ fn our_fp16_is_as_fast_as_pytorchs_half_precision() {
 #[ignore = "needs a GPU"]
 fn a_transformer_runs_in_bf16_int8_and_fp8() {
     let line = "--model bert.onnx --backend tensorrt --batch 1 --dim sequence=128 --precision bf16,int8,fp8 --calibrator max --quick";
-    assert!(shown(&on_gpu(), line).exits(0).rows().iter().all(|row| drift(row) < 0.2));
+    assert!(
+        shown(&on_gpu(), line).exits(0).rows().iter().all(|row| (1e-4..0.2).contains(&drift(row)))
+    );
 }
 
 #[test]

@@ -28,7 +28,9 @@ def resnet18(folder):
         opset_version=17,
         dynamo=False,
     )
-    photos = [getattr(skimage.data, name)() for name in ["astronaut", "chelsea", "coffee", "rocket"]]
+    photos = [
+        getattr(skimage.data, name)() for name in ["astronaut", "chelsea", "coffee", "rocket"]
+    ]
     photos += sklearn.datasets.load_sample_images().images
     random = np.random.default_rng(0)
     for name, count in [("calibrate", 96), ("check", 24)]:

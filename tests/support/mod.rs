@@ -194,6 +194,17 @@ pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
+/// Sends a signal, such as `INT`, to a running plugin.
+pub fn signal(child: &std::process::Child, name: &str) {
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -{name} {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
 /// The graph that a row's backend was given.
 pub fn graph(row: &Value) -> Model {
     Model::read(row["engine"]["path"].as_str().unwrap().as_ref()).unwrap()

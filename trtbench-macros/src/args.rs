@@ -6,7 +6,17 @@ use syn::parse::{Parse, ParseStream};
 use syn::{Error, Ident, LitInt, LitStr, Result, Token, bracketed, token};
 
 const KEYS: &[&str] = &["model", "engine", "backend", "precision", "batch", "name"];
-const BACKENDS: &[&str] = &["tensorrt", "ort-tensorrt", "ort-cuda", "ort-cpu", "ort-openvino"];
+const BACKENDS: &[&str] = &[
+    "tensorrt",
+    "ort-tensorrt",
+    "ort-cuda",
+    "ort-cpu",
+    "ort-openvino",
+    "torch",
+    "torch-compile",
+    "torch-tensorrt",
+    "paddle",
+];
 const PRECISIONS: &[&str] = &["native", "fp32", "tf32", "fp16", "bf16", "int8", "fp8"];
 
 #[derive(Default)]

@@ -81,7 +81,7 @@ fn run_declared(base: &Path) -> Result<bool> {
         declaration.settings.accuracy.skip = true;
         benchmarks.extend(client.plan(declaration, base, &[Arc::clone(&client.own)])?);
     }
-    refuse_duplicates(&benchmarks)?;
+    refuse_duplicates(benchmarks.iter().map(|it| (&it.spec.id, &it.spec.id)))?;
 
     let testing = !given("--bench") || given("--test");
     let mut fine = true;

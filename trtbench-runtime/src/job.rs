@@ -10,7 +10,7 @@ use crate::files::folder_of;
 use crate::gpu::GpuInfo;
 use crate::model::Signature;
 use crate::model::inputs::InputSets;
-use crate::record::{Clock, Composition, EngineInfo};
+use crate::record::{Clock, Composition, EngineInfo, Provenance};
 use crate::spec::{Precision, Spec};
 use crate::units::Bytes;
 
@@ -39,6 +39,7 @@ pub struct Prepared {
     pub calibration_cache: Option<PathBuf>,
     /// Why the accuracy says nothing about the real model.
     pub not_meaningful: Option<String>,
+    pub provenance: Option<Provenance>,
     pub warnings: Vec<String>,
 }
 
@@ -62,7 +63,9 @@ pub struct Reference {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Built {
     pub engine: EngineInfo,
-    /// What must lie beside `engine.path`, relative to its folder.
+    /// The file that is loaded.
+    pub path: PathBuf,
+    /// What must lie beside it, relative to its folder.
     pub side_files: Vec<PathBuf>,
     /// Whether the backend computes in FP32, although another precision was asked for.
     pub emulated: bool,

@@ -38,6 +38,7 @@ pub fn prepare(job: &Job, inspected: Option<Signature>) -> Result<Prepared> {
         inputs,
         reference: None,
         composition: None,
+        provenance: None,
         calibration_cache: None,
     };
     prepared.reference = accuracy::reference(job, &mut prepared)?;

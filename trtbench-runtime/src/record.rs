@@ -34,7 +34,8 @@ pub struct EngineInfo {
     pub key: Digest,
     pub cached: bool,
     /// The file that was loaded: a plan, or the ONNX graph after any rewriting.
-    pub path: PathBuf,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathBuf>,
     /// With the side files.
     pub bytes: Bytes,
     /// What the build took when it ran, also for a cached engine.
@@ -50,6 +51,8 @@ pub struct Loaded {
     pub clock: Clock,
     pub launch: Option<Launch>,
     pub load_ms: f64,
+    /// When the first outputs were ready, in nanoseconds since 1970.
+    pub first_result_at: u64,
     pub inputs: Vec<TensorInfo>,
     /// For ONNX Runtime, the nodes that each provider took.
     pub providers: BTreeMap<String, usize>,
@@ -66,6 +69,61 @@ pub struct Samples {
     pub enqueue: Vec<u64>,
     /// Whether the gate had to be given up, so that the times include waits for the host.
     pub ungated: bool,
+    /// How many of the runs had to wait for the GPU.
+    pub delayed: usize,
+}
+
+/// The GPU memory of an instance, without that of the CUDA context.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Memory {
+    pub loaded_bytes: Bytes,
+    pub peak_bytes: Bytes,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GpuState {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sm_clock_mhz: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_clock_mhz: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub temperature_c: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub throttled_by: Vec<String>,
+}
+
+impl GpuState {
+    /// The one reason for throttling that a heavy model causes by itself.
+    pub const POWER_CAP: &str = "power cap";
+}
+
+/// A run that keeps the GPU full, from several streams.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Saturated {
+    pub streams: usize,
+    pub items_per_second: f64,
+    /// Of the whole card, with what it draws when idle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub joules_per_inference: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub utilization: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_state: Option<GpuState>,
+}
+
+/// One layer of an engine, after the backend's fusions.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Layer {
+    pub name: String,
+    pub kind: String,
+    pub time_ns: f64,
+    /// Of the time of all layers.
+    pub share: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub precision: Option<String>,
+    /// Whether it only changes a layout or a type.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reformat: bool,
 }
 
 /// What an inference costs beside the GPU's work, in nanoseconds. A list that does not apply is empty.
@@ -112,6 +170,23 @@ pub struct Accuracy {
     pub metrics: BTreeMap<String, f64>,
 }
 
+/// Where a model came from, if that is not an ONNX file that the user named.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Provenance {
+    /// `pytorch`, `paddle`, or `onnx` for a file in a folder of models.
+    pub framework: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weights: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub licence: Option<String>,
+    /// Whether it was exported to ONNX for this benchmark.
+    #[serde(default)]
+    pub converted: bool,
+    /// The export's outputs in FP32 on the CPU against the framework's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Agreement>,
+}
+
 /// The types in the graph that a backend was given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Composition {
@@ -140,7 +215,7 @@ impl Composition {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Agreement {
     /// Within the tolerance.
@@ -169,7 +244,8 @@ pub struct Errors {
     pub max_abs: f64,
     pub mean_abs: f64,
     pub rmse: f64,
-    /// Absent where the reference is all zeros and the output is not.
+    /// Absent where the reference is all zeros and the output is not, or where a value is NaN or
+    /// infinite on one side only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rel_l2: Option<f64>,
     /// Absent where either side is all zeros.
@@ -188,14 +264,20 @@ pub struct Errors {
 impl Accuracy {
     /// The outputs that break their tolerance.
     pub fn failures(&self) -> impl Iterator<Item = &OutputAccuracy> {
-        let excused = |outcome| outcome == Agreement::ValuesDiffer && self.not_meaningful.is_some();
-        self.outputs.iter().filter(move |it| it.outcome != Agreement::Same && !excused(it.outcome))
+        // No lack of calibration explains a NaN.
+        let finite = |it: &OutputAccuracy| {
+            it.errors.as_ref().is_some_and(|it| it.non_finite <= it.reference_non_finite)
+        };
+        let excused = move |it: &OutputAccuracy| self.not_meaningful.is_some() && finite(it);
+        self.outputs.iter().filter(move |it| it.outcome != Agreement::Same && !excused(it))
     }
 
-    /// The largest relative error of any output.
+    /// The largest relative error of any output; `None` if one that breaks its tolerance has none.
     pub fn drift(&self) -> Option<f64> {
-        let errors = self.outputs.iter().filter_map(|output| output.errors.as_ref());
-        errors.filter_map(|errors| errors.mismatch.or(errors.rel_l2)).reduce(f64::max)
+        let error =
+            |it: &OutputAccuracy| it.errors.as_ref().and_then(|it| it.mismatch.or(it.rel_l2));
+        let known = self.failures().all(|output| error(output).is_some());
+        self.outputs.iter().filter_map(error).reduce(f64::max).filter(|_| known)
     }
 }
 
@@ -208,5 +290,6 @@ impl Samples {
         }
         self.times.extend(later.times);
         self.enqueue.extend(later.enqueue);
+        self.delayed += later.delayed;
     }
 }

@@ -68,7 +68,7 @@ pub fn attributes() -> Result<Vec<Declaration>> {
 
 impl Descriptor {
     fn attribute(&self) -> Result<Declaration> {
-        let model = self.model.map(|path| Source::Model(path.into()));
+        let model = self.model.map(Source::of_model);
         Ok(Declaration {
             settings: Settings {
                 name: self.name.to_owned(),

@@ -50,6 +50,18 @@ impl fmt::Display for Bytes {
     }
 }
 
+/// Reads `1%` or `0.01`.
+pub fn parse_share(text: &str) -> Option<f64> {
+    let (number, scale) =
+        text.trim().strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|number| number.is_finite())
+        .map(|number| number / scale)
+}
+
 /// Reads `500us`, `2ms`, `1.5s`, `10m`, `2h` or `30d`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     let wrong =

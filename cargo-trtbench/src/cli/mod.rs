@@ -1,18 +1,19 @@
 //! The command line.
 
+mod gate;
 mod overrides;
 mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
+pub use gate::*;
 pub use overrides::Overrides;
 
 use self::values::explained;
-use crate::rt::client::Effort;
-use crate::rt::measure::Warmup;
+
 use crate::rt::units::{Bytes, parse_duration};
 
 const EXAMPLES: &str = "\
@@ -20,6 +21,7 @@ Examples:
   cargo trtbench                                   measure every #[trt_bench] in the package
   cargo trtbench resnet50/tensorrt --quick         only some, and briefly
   cargo trtbench --model m.onnx --batch 1,32       no bench file needed
+  cargo trtbench --against main --limit p50=+1%    fail on a slowdown since main
   cargo trtbench archive benches.zip               compile here...
   cargo-trtbench --archive benches.zip             ...and measure on a machine with no cargo
 
@@ -44,6 +46,12 @@ pub enum Command {
     Build(Box<BuildArgs>),
     /// List the benchmarks, without loading a model
     List(Box<Selection>),
+    /// Compare two models, engines or archives in turns, or two stored results
+    Compare(Box<CompareArgs>),
+    /// Draw stored results again, or merge those of several shards
+    Report(Box<RedrawArgs>),
+    /// List, show or remove the stored baselines
+    Baseline(BaselineArgs),
     /// Pack the compiled benches and their data, for a machine with no cargo
     Archive(Box<ArchiveArgs>),
     /// Add the dev-dependency, a bench target and a first bench file to a crate
@@ -54,6 +62,14 @@ pub enum Command {
     Doctor(Common),
     /// List or prune the cached engines, inputs and libraries
     Cache(CacheArgs),
+    /// Print a shell's completions for `cargo-trtbench`
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "cargo-trtbench", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }
 
 pub fn parse() -> Command {
@@ -78,7 +94,10 @@ pub struct Common {
     /// Where results, plots and logs go [default: trtbench/ in cargo's target directory, else ./trtbench-out]
     #[arg(long, value_name = "DIR")]
     pub out_dir: Option<PathBuf>,
-    /// Use no network, in cargo and in pip
+    /// The interpreter for PyTorch and Paddle models [default: that of the active environment]
+    #[arg(long, value_name = "PATH")]
+    pub python: Option<PathBuf>,
+    /// Use no network, in cargo, in pip and for the Hugging Face hub
     #[arg(long)]
     pub offline: bool,
     /// Show what the libraries print, in place of keeping it in logs
@@ -116,8 +135,11 @@ pub struct Selection {
     /// The filter is a whole id
     #[arg(long, requires = "filter")]
     pub exact: bool,
-    /// An ONNX file to measure, with no bench file and no cargo project
-    #[arg(long, value_name = "PATH", conflicts_with_all = NOT_WITH_CARGO)]
+    /// Every model of the zoo
+    #[arg(long, conflicts_with_all = NOT_WITH_CARGO, conflicts_with = "archive")]
+    pub all_models: bool,
+    /// An ONNX, PyTorch or Paddle file, FILE.py:FUNCTION, a folder of models, a zoo name, or such as timm:NAME
+    #[arg(long, value_name = "PATH|NAME", conflicts_with_all = NOT_WITH_CARGO)]
     pub model: Vec<PathBuf>,
     /// A TensorRT plan that was built elsewhere
     #[arg(long, value_name = "PATH", conflicts_with_all = NOT_WITH_CARGO)]
@@ -128,6 +150,9 @@ pub struct Selection {
     /// Take an archive's models and data from here, by the paths in its bench files
     #[arg(long, value_name = "DIR", requires = "archive")]
     pub data_dir: Option<PathBuf>,
+    /// Only this part of the benchmarks, such as 2/4; `report` merges the parts
+    #[arg(long, value_name = "I/N", value_parser = explained(values::shard))]
+    pub shard: Option<(usize, usize)>,
     #[command(flatten)]
     pub overrides: Overrides,
     #[command(flatten)]
@@ -137,44 +162,15 @@ pub struct Selection {
 }
 
 #[derive(Args, Clone)]
-#[command(next_help_heading = "Measuring")]
-pub struct EffortArgs {
-    /// Time exactly this many runs [default: 1000, or as many as fit in 10s]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
-    iterations: Option<u32>,
-    /// Warm up for this many runs or this long [default: at least 100 runs, until the times settle]
-    #[arg(long, value_name = "N|DURATION", value_parser = explained(values::warmup))]
-    warmup: Option<Warmup>,
-    /// A tenth of the runs, for a first look
-    #[arg(long)]
-    quick: bool,
-}
-
-impl EffortArgs {
-    pub fn effort(&self) -> Effort {
-        let usual = if self.quick { Effort::QUICK } else { Effort::FULL };
-        Effort {
-            warmup: self.warmup.unwrap_or(usual.warmup),
-            iterations: self.iterations.map_or(usual.iterations, |count| count as usize),
-            cap: self.iterations.map_or(usual.cap, |_| Duration::MAX),
-        }
-    }
-}
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Reports")]
-pub struct ReportArgs {
-    /// Also write the results file here
-    #[arg(long, value_name = "PATH")]
-    pub json: Option<PathBuf>,
-}
-
-#[derive(Args, Clone)]
 pub struct RunArgs {
     #[command(flatten)]
     pub selection: Selection,
     #[command(flatten)]
     pub effort: EffortArgs,
+    #[command(flatten)]
+    pub baselines: Baselines,
+    #[command(flatten)]
+    pub gate: GateArgs,
     #[command(flatten)]
     pub reports: ReportArgs,
 }
@@ -210,7 +206,7 @@ pub struct ArchiveArgs {
 
 #[derive(Args)]
 pub struct InitArgs {
-    /// The model for the first benchmark [default: a small sample, which is written for you]
+    /// The model for the first benchmark, or a folder of models to write a trtbench.toml for each [default: a small sample, which is written for you]
     #[arg(long, value_name = "PATH")]
     pub model: Option<PathBuf>,
     /// The name of the bench target
@@ -221,11 +217,13 @@ pub struct InitArgs {
     pub package: Option<String>,
     #[command(flatten)]
     pub manifest: clap_cargo::Manifest,
+    #[command(flatten)]
+    pub common: Common,
 }
 
 #[derive(Args)]
 pub struct SetupArgs {
-    /// Backends, or `tensorrt-11` [default: what suits this machine]
+    /// Backends, `tensorrt-11`, or `python` for what the zoo needs [default: what suits this machine]
     #[arg(value_name = "BACKEND", value_delimiter = ',')]
     pub backends: Vec<String>,
     #[command(flatten)]

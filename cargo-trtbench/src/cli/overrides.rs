@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 
 use super::values::{self, Shapes, explained};
+use crate::compare::Limit;
 use crate::rt::backend;
 use crate::rt::error::Result;
 use crate::rt::spec::{
     Calibrator, DataFile, Declaration, Launch, Precision, Resize, Settings, Source, Task,
 };
 use crate::rt::tensor::Shape;
-use crate::rt::units::Bytes;
+use crate::rt::units::{Bytes, parse_duration};
 
 #[derive(Args, Clone, Default)]
 pub struct Overrides {
@@ -27,13 +29,79 @@ pub struct Overrides {
     builder: Builder,
     #[command(flatten)]
     accuracy: Accuracy,
+    #[command(flatten)]
+    serving: Serving,
+    #[command(flatten)]
+    framework: Framework,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "PyTorch and Paddle")]
+struct Framework {
+    /// Load this state dict into the model, as weights only
+    #[arg(long, value_name = "PATH")]
+    checkpoint: Option<PathBuf>,
+    /// Take the zoo's weights from this folder, in place of their hubs
+    #[arg(long, value_name = "DIR")]
+    weights: Option<PathBuf>,
+    /// Give named models seeded random weights, which need no download
+    #[arg(long, conflicts_with_all = ["checkpoint", "weights"])]
+    random_weights: bool,
+    /// The ONNX opset to export in [default: 18 from PyTorch, 17 from Paddle]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(7..=30))]
+    opset: Option<u32>,
+    /// Such as device=cpu, ir=dynamo, min-block-size=3, truncate-64-bit=true, onednn=true or tensorrt=true
+    #[arg(long, value_name = "KEY=VALUE", value_parser = explained(values::pair))]
+    framework_option: Vec<(String, String)>,
+}
+
+impl Framework {
+    fn apply(&self, settings: &mut Settings) -> Result<()> {
+        let framework = &mut settings.framework;
+        if self.random_weights || self.checkpoint.is_some() || self.weights.is_some() {
+            framework.random_weights = self.random_weights;
+            framework.checkpoint = self.checkpoint.as_ref().map(std::path::absolute).transpose()?;
+            framework.weights = self.weights.as_ref().map(std::path::absolute).transpose()?;
+        }
+        framework.opset = self.opset.or(framework.opset);
+        framework.options.extend(self.framework_option.clone());
+        Ok(())
+    }
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Serving conditions")]
+struct Serving {
+    /// Also measure throughput and energy with the GPU kept full from this many streams
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(1..=64))]
+    streams: Vec<u8>,
+    /// Empty the GPU's L2 cache before each run
+    #[arg(long)]
+    cold_l2: bool,
+    /// Wait this long before each run
+    #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
+    idle_gap: Option<Duration>,
+    /// A change or a value that must not be passed, such as p50=+1%, p99=2ms, memory=2GiB or top1=75%
+    #[arg(long, value_name = "METRIC=BOUND", value_parser = explained(str::parse::<Limit>), help_heading = "Comparing")]
+    limit: Vec<Limit>,
+}
+
+impl Serving {
+    fn apply(&self, settings: &mut Settings) {
+        replace(&mut settings.streams, self.streams.iter().map(|&count| count.into()));
+        let conditions = &mut settings.conditions;
+        conditions.cold_l2 |= self.cold_l2;
+        conditions.idle_gap_ns =
+            self.idle_gap.map(|gap| gap.as_nanos() as u64).or(conditions.idle_gap_ns);
+        settings.limits.extend(self.limit.iter().map(|limit| limit.text.clone()));
+    }
 }
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "What to measure")]
 struct Matrix {
     /// What runs the model [default: the best that is ready]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = PossibleValuesParser::new(backend::NAMES))]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = PossibleValuesParser::new(backend::NAMES.iter().chain(&backend::FRAMEWORKS)), ignore_case = true)]
     backend: Vec<String>,
     /// native, fp32, tf32, fp16, bf16, int8 or fp8 [default: native]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = explained(str::parse::<Precision>))]
@@ -148,12 +216,24 @@ struct Accuracy {
 }
 
 impl Overrides {
+    pub fn limits(&self) -> &[Limit] {
+        &self.serving.limit
+    }
+
+    /// Whether the benchmarks may get other ids than their bench files give them.
+    pub fn changes_ids(&self) -> bool {
+        let Matrix { backend, precision, batch, dim, shape, .. } = &self.matrix;
+        backend.len() + precision.len() + batch.len() + dim.len() + shape.len() > 0
+    }
+
     pub fn apply(&self, declaration: &mut Declaration) -> Result<()> {
         self.matrix.apply(declaration);
+        self.serving.apply(&mut declaration.settings);
         if declaration.settings.source.is_some() {
             self.inputs.apply(&mut declaration.settings);
             self.builder.apply(&mut declaration.settings)?;
             self.conversion.apply(&mut declaration.settings);
+            self.framework.apply(&mut declaration.settings)?;
             self.accuracy.apply(&mut declaration.settings)?;
         }
         Ok(())
@@ -180,8 +260,8 @@ fn replace_files(files: &mut Vec<DataFile>, given: &[DataFile]) {
 
 impl Matrix {
     fn apply(&self, declaration: &mut Declaration) {
-        if matches!(declaration.settings.source, Some(Source::Model(_))) {
-            replace(&mut declaration.backends, self.backend.clone());
+        if !matches!(declaration.settings.source, None | Some(Source::Engine(_))) {
+            replace(&mut declaration.backends, self.backend.iter().map(|name| name.to_lowercase()));
             replace(&mut declaration.precisions, self.precision.clone());
         }
         replace(&mut declaration.batches, self.batch.iter().map(|&batch| batch as usize));

@@ -6,7 +6,7 @@ use crate::rt::error::{Result, bail, error};
 use crate::rt::measure::Warmup;
 use crate::rt::spec::{Calibrator, DataFile};
 use crate::rt::tensor::Shape;
-use crate::rt::units::parse_duration;
+use crate::rt::units::{parse_duration, parse_share};
 
 /// Makes one of our parsers fit clap, with the fix as part of the message.
 pub fn explained<T>(parse: fn(&str) -> Result<T>) -> impl Fn(&str) -> Result<T, String> + Clone {
@@ -110,6 +110,15 @@ pub fn variant<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
     Ok(serde_json::from_value(text.to_lowercase().into())?)
 }
 
+/// `2/4`.
+pub fn shard(text: &str) -> Result<(usize, usize)> {
+    let parsed =
+        text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    parsed
+        .filter(|&(index, count)| (1..=count).contains(&index))
+        .ok_or_else(|| error!("`{text}` is not a shard"; "write it like `2/4`, counting from 1"))
+}
+
 /// `KEY=VALUE`.
 pub fn pair(text: &str) -> Result<(String, String)> {
     let (key, value) =
@@ -133,14 +142,10 @@ pub fn data_file(text: &str) -> Result<DataFile> {
 /// `1%` or `0.01`, for all outputs or after `NAME=` for one.
 pub fn tolerance(text: &str) -> Result<(String, f64)> {
     let (name, value) = text.rsplit_once('=').unwrap_or(("", text));
-    let (number, scale) =
-        value.trim().strip_suffix('%').map_or((value, 1.0), |number| (number, 100.0));
-    let share =
-        number.trim().parse::<f64>().ok().filter(|share| share.is_finite() && *share >= 0.0);
-    let share = share.ok_or_else(
+    let share = parse_share(value).filter(|share| *share >= 0.0).ok_or_else(
         || error!("`{text}` is not a tolerance"; "write it like `1%` or `logits=0.5%`"),
     )?;
-    Ok((name.to_owned(), share / scale))
+    Ok((name.to_owned(), share))
 }
 
 #[cfg(test)]

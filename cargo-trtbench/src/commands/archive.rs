@@ -72,5 +72,7 @@ fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
         let model = Model::read(path).or_help("mend it, or leave the data out with --no-data")?;
         found.extend(model.side_files().into_iter().map(|file| files::folder_of(path).join(file)));
     }
+    // A Paddle program's weights lie beside it.
+    found.extend(Some(path.with_extension("pdiparams")).filter(|weights| weights.is_file()));
     Ok(found)
 }

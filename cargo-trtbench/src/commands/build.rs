@@ -12,10 +12,11 @@ use crate::rt::files;
 use crate::rt::job::Job;
 use crate::rt::spec::Precision;
 use crate::runner::build_all;
-use crate::suite;
+use crate::suite::Origin;
 
 pub fn run(args: &BuildArgs) -> Result<Outcome> {
-    let (context, mut suite) = suite::open(&args.selection)?;
+    let origin = Origin::find(&args.selection)?;
+    let mut suite = origin.open(&args.selection)?;
     suite.entries.retain(|entry| entry.benchmark.spec.settings.source.is_some());
     suite.entries.iter_mut().for_each(|entry| entry.benchmark.spec.settings.accuracy.skip = true);
     let calibrated = suite
@@ -27,7 +28,9 @@ pub fn run(args: &BuildArgs) -> Result<Outcome> {
         bail!("--save-calibration needs one INT8 or FP8 benchmark, and {calibrated} are selected"; "use a filter, or --precision");
     }
     let (mut grid, mut outcome) = (Grid::new(["engine", "size", "build", "", ""]), Outcome::Fine);
-    for (entry, ready) in suite.entries.iter().zip(build_all(&context, &suite.entries, false)) {
+    for (entry, ready) in
+        suite.entries.iter().zip(build_all(&origin.context, &suite.entries, false))
+    {
         let id = &entry.identity.id;
         let finished = ready.and_then(|ready| {
             ready
@@ -72,14 +75,14 @@ fn destination(out: &Path, job: &Job, engines: usize) -> Result<PathBuf> {
         return Ok(out.to_owned());
     }
     let (built, name) = (job.built()?, files::safe_name(&job.spec.id.0));
-    let file = format!("{name}.{}", files::extension(&built.engine.path));
+    let file = format!("{name}.{}", files::extension(&built.path));
     // The side files of different graphs can have the same name.
     Ok(if built.side_files.is_empty() { out.join(file) } else { out.join(name).join(file) })
 }
 
 fn export(job: &Job, to: &Path) -> Result<()> {
     let built = job.built()?;
-    let from = &built.engine.path;
+    let from = &built.path;
     let side =
         |file: &PathBuf| (files::folder_of(from).join(file), files::folder_of(to).join(file));
     let copies: Vec<_> =

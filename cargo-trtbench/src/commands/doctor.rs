@@ -4,6 +4,7 @@ use anstyle::Style;
 
 use crate::cli::Common;
 use crate::context;
+use crate::python::Python;
 use crate::report::console::{self, BAD, BOLD, GOOD};
 use crate::rt::client::Client;
 use crate::rt::error::{Error, Result};
@@ -40,22 +41,36 @@ pub fn run(common: &Common) -> Result<()> {
             problem(name, &error);
         }
     }
+    let python = Python::new(common.python.as_deref(), common.offline);
+    for name in backend::FRAMEWORKS {
+        match python.host(Clock::Wall).and_then(|host| client.open(&host, name)) {
+            Ok(versions) => line(name, GOOD, format_args!("installed: {}", listed(&versions))),
+            Err(error) => problem(name, &error),
+        }
+    }
     Ok(())
 }
 
 fn examine(client: &Client, name: &str) -> Result<()> {
     let libraries = client.locate(&client.own, name)?.libraries?;
-    let versions: Vec<String> =
-        client.open(&client.own, name)?.iter().map(|(name, it)| format!("{name} {it}")).collect();
+    let versions = listed(&client.open(&client.own, name)?);
     let info = client.own.backend(name).ok_or_else(|| backend::absent(name))?;
     let state = match info.clock == Clock::CudaEvents && client.gpu().is_err() {
         true if info.builds_on_gpu => return client.gpu().map(drop),
         true => "builds engines, but has no GPU to run them",
         false => "ready",
     };
-    line(name, GOOD, format_args!("{state}: {}", versions.join(", ")));
+    line(name, GOOD, format_args!("{state}: {versions}"));
     libraries.iter().take(1).for_each(|library| line("", Style::new(), library.display()));
     Ok(())
+}
+
+fn listed(versions: &backend::Versions) -> String {
+    versions
+        .iter()
+        .map(|(name, version)| format!("{name} {version}"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn line(label: &str, style: Style, text: impl std::fmt::Display) {

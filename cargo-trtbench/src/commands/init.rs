@@ -16,7 +16,13 @@ use crate::suite::cargo::{Project, RUNTIME, package_folder};
 
 const SAMPLE: &str = "benches/sample.onnx";
 
+/// What an open dimension gets in a first file, for the user to change.
+pub const EXAMPLE_SIZE: usize = 128;
+
 pub fn run(args: &InitArgs) -> Result<()> {
+    if let Some(folder) = args.model.as_ref().filter(|path| path.is_dir()) {
+        return super::init_folder::run(folder, &args.common);
+    }
     if args.name.is_empty()
         || !args.name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
     {
@@ -127,7 +133,7 @@ fn bench_file(model: &Path, signature: &Signature) -> String {
             } else if axis == 0 {
                 1
             } else {
-                128
+                EXAMPLE_SIZE
             }
         };
         if dims.iter().skip(1).any(|dim| *dim == Dim::Open) {
@@ -141,7 +147,7 @@ fn bench_file(model: &Path, signature: &Signature) -> String {
             .iter()
             .skip(1)
             .filter_map(|dim| if let Dim::Named(name) = dim { Some(name) } else { None });
-        lines.extend(named.map(|name| format!("    b.dim({name:?}, 128);\n")));
+        lines.extend(named.map(|name| format!("    b.dim({name:?}, {EXAMPLE_SIZE});\n")));
     }
     let (import, function) = match lines.is_empty() {
         true => ("trt_bench", "fn model() {}".to_owned()),

@@ -1,11 +1,15 @@
 //! One module for each subcommand.
 
 mod archive;
+mod baseline;
 mod build;
 mod cache;
+mod compare;
 mod doctor;
 mod init;
+mod init_folder;
 mod list;
+mod report;
 mod run;
 mod setup;
 
@@ -17,6 +21,12 @@ pub fn dispatch(command: Command) -> Result<Outcome> {
     match command {
         Command::Run(args) => return run::run(&args),
         Command::Build(args) => return build::run(&args),
+        Command::Compare(args) => return compare::run(&args),
+        Command::Report(args) => report::run(&args)?,
+        Command::Baseline(args) => baseline::run(&args)?,
+        Command::Completions { shell } => {
+            crate::report::console::print(crate::cli::completions(shell))
+        }
         Command::List(selection) => list::run(&selection)?,
         Command::Archive(args) => archive::run(&args)?,
         Command::Init(args) => init::run(&args)?,

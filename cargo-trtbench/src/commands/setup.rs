@@ -1,12 +1,15 @@
 //! `setup`: install a backend's libraries into the cache.
 
+use std::process::{Command, Stdio};
+
 use crate::cli::SetupArgs;
 use crate::context;
 use crate::install::install;
+use crate::python::{Python, own_environment};
 use crate::report::console;
 use crate::rt::backend::{self, wheels};
 use crate::rt::client::Client;
-use crate::rt::error::Result;
+use crate::rt::error::{Result, error};
 use crate::rt::gpu::machine_has_gpu;
 use crate::rt::libraries::Package;
 
@@ -21,12 +24,58 @@ pub fn run(args: &SetupArgs) -> Result<()> {
         ([], true) => vec![backend::PLANS, "ort-cuda"],
         (names, _) => names.iter().map(String::as_str).collect(),
     };
+    let (in_python, names): (Vec<&str>, Vec<&str>) =
+        names.iter().partition(|name| **name == "python" || backend::FRAMEWORKS.contains(name));
     let wanted: Vec<Vec<Package>> =
         names.iter().map(|name| packages(&client, name)).collect::<Result<_>>()?;
     for package in wanted.iter().flatten() {
         let verb = if install(package, args.common.offline)? { "Installed" } else { "Found" };
         console::status(verb, format_args!("{} {}", package.name, package.version));
     }
+    if !in_python.is_empty() {
+        make_environment(&in_python, args)?;
+    }
+    Ok(())
+}
+
+/// Makes or extends the Python environment in the cache. The user's own is never changed.
+fn make_environment(names: &[&str], args: &SetupArgs) -> Result<()> {
+    let folder = own_environment()?;
+    let run = |command: &mut Command, fix: &str| match command
+        .stdin(Stdio::null())
+        .stdout(std::io::stderr())
+        .status()?
+        .success()
+    {
+        true => Ok(()),
+        false => Err(error!("cannot set up Python in `{}`", folder.display(); "{fix}")),
+    };
+    if !folder.join("bin/pip").is_file() {
+        let base =
+            Python::new(Some(args.common.python.as_deref().unwrap_or("python3".as_ref())), false)
+                .interpreter()?;
+        run(
+            Command::new(base).args(["-m", "venv"]).arg(&folder),
+            "install Python's venv module (Debian: `apt install python3-venv`)",
+        )?;
+    }
+    let needs = |name: &&str| match *name {
+        "paddle" => &["paddlepaddle", "paddle2onnx", "onnx", "packaging", "setuptools"][..],
+        "torch-tensorrt" => &["torch-tensorrt", "onnx", "onnxscript"],
+        _ => &["torch", "torchvision", "timm", "transformers", "onnx", "onnxscript"],
+    };
+    let mut pip = Command::new(folder.join("bin/python"));
+    pip.args(["-m", "pip", "install", "--disable-pip-version-check"])
+        .args(args.common.offline.then_some("--no-index"));
+    run(pip.args(names.iter().flat_map(needs)), "see pip's messages above")?;
+    console::status(
+        "Installed",
+        format_args!(
+            "{} in {}, which is used while no environment is active",
+            names.join(", "),
+            folder.display()
+        ),
+    );
     Ok(())
 }
 

@@ -30,7 +30,7 @@ pub fn plain(text: impl Display) -> String {
 /// `text` after a label, on lines that fit the width. A path is never broken.
 pub fn wrapped(label: &str, style: Style, text: impl Display) -> String {
     let indent = " ".repeat(label.chars().count() + 1);
-    let options = textwrap::Options::new(WIDTH - indent.len())
+    let options = textwrap::Options::new(WIDTH.saturating_sub(indent.len()).max(20))
         .break_words(false)
         .word_separator(textwrap::WordSeparator::AsciiSpace)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);

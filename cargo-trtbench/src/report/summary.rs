@@ -1,15 +1,21 @@
 //! The cells that the terminal's table and the other reports have in common.
 
 use crate::results::{Environment, Results, Row};
-use crate::rt::record::{Clock, Latency};
+use crate::rt::record::{Agreement, Clock, Latency};
 use crate::rt::spec::{Launch, Precision};
 use crate::rt::units::{show_nanos, significant};
 
 /// A figure as it is shown, and as it is sorted.
-#[derive(Default)]
+#[derive(Default, serde::Serialize)]
 pub struct Cell {
     pub text: String,
     pub value: Option<f64>,
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self { text, value: None }
+    }
 }
 
 pub fn cell(value: Option<f64>, show: fn(f64) -> String) -> Cell {
@@ -33,7 +39,7 @@ pub fn percent(share: f64) -> String {
     }
 }
 
-fn rate(value: f64) -> String {
+pub fn rate(value: f64) -> String {
     if value >= 1e6 { format!("{}M", significant(value / 1e6)) } else { significant(value) }
 }
 
@@ -54,18 +60,22 @@ pub fn cells(results: &Results, row: &Row) -> [Cell; 7] {
         cell(row.items_per_second, rate),
         cell(speed_up(results, row), |factor| format!("{factor:.2}x")),
         drift,
-        Cell { text: method(row), value: None },
+        method(row).into(),
     ]
 }
 
-/// The FP32 time of the same benchmark on the same backend, over this one's.
-pub fn speed_up(results: &Results, row: &Row) -> Option<f64> {
-    let (backend, precision) =
-        (row.backend.as_ref()?, row.precision.filter(|it| *it != Precision::Fp32)?);
+/// The same benchmark on the same backend in another precision.
+pub fn in_precision<'a>(results: &'a Results, row: &Row, other: Precision) -> Option<&'a Row> {
+    let (backend, precision) = (row.backend.as_ref()?, row.precision.filter(|it| *it != other)?);
     let mut twin = row.identity.clone();
     twin.id.0 =
-        twin.id.0.replacen(&format!("/{backend}/{precision}"), &format!("/{backend}/fp32"), 1);
-    Some(results.results.iter().find(|other| other.identity == twin)?.p50()? / row.p50()?)
+        twin.id.0.replacen(&format!("/{backend}/{precision}"), &format!("/{backend}/{other}"), 1);
+    results.find(&twin)
+}
+
+/// The FP32 time over this one's.
+pub fn speed_up(results: &Results, row: &Row) -> Option<f64> {
+    Some(in_precision(results, row, Precision::Fp32)?.p50()? / row.p50()?)
 }
 
 /// How a row was timed, with each label that must not be overlooked.
@@ -76,8 +86,12 @@ pub fn method(row: &Row) -> String {
         (_, Some(Launch::Graph)) => "graph",
         _ => "stream",
     };
-    let labels =
-        [(row.gated == Some(false)).then_some("ungated"), row.emulated.then_some("emulated")];
+    let labels = [
+        (row.gated == Some(false)).then_some("ungated"),
+        row.emulated.then_some("emulated"),
+        row.conditions.is_some_and(|it| it.cold_l2).then_some("cold L2"),
+        row.conditions.and_then(|it| it.idle_gap_ns).map(|_| "after a gap"),
+    ];
     [how].into_iter().chain(labels.into_iter().flatten()).collect::<Vec<_>>().join(", ")
 }
 
@@ -90,12 +104,44 @@ pub fn machine(environment: &Environment) -> String {
     device.into_iter().chain(driver).chain(libraries).collect::<Vec<_>>().join(", ")
 }
 
+/// Each text once, after the rows that it is about.
+pub fn grouped(results: &Results, texts: impl Fn(&Row) -> Vec<String>) -> Vec<String> {
+    let mut groups: Vec<(String, Vec<&Row>)> = Vec::new();
+    for (row, text) in
+        results.results.iter().flat_map(|row| texts(row).into_iter().map(move |text| (row, text)))
+    {
+        match groups.iter_mut().find(|(known, _)| *known == text) {
+            Some((_, rows)) => rows.push(row),
+            None => groups.push((text, vec![row])),
+        }
+    }
+    let line = |(text, rows): (String, Vec<&Row>)| {
+        let named: Vec<String> = rows.iter().take(3).map(|row| results.label(row)).collect();
+        let more =
+            (rows.len() > named.len()).then(|| format!(" and {} more", rows.len() - named.len()));
+        format!("{}{}: {text}", named.join(", "), more.unwrap_or_default())
+    };
+    groups.into_iter().map(line).collect()
+}
+
 /// Each way in which a row's outputs break their tolerance.
 pub fn accuracy_failures(row: &Row) -> impl Iterator<Item = String> {
     let failures = row.accuracy.iter().flat_map(|accuracy| accuracy.failures());
-    failures.map(|output| {
+    let export = row
+        .export_fault()
+        .map(|fault| format!("the ONNX export is not the original model: {}", agreement(fault)));
+    export.into_iter().chain(failures.map(|output| {
         format!("output `{}` {}", output.name, output.detail.as_deref().unwrap_or("differs"))
-    })
+    }))
+}
+
+pub fn agreement(outcome: Agreement) -> &'static str {
+    match outcome {
+        Agreement::Same => "same",
+        Agreement::ValuesDiffer => "values differ",
+        Agreement::ShapeDiffers => "shape differs",
+        Agreement::TypeDiffers => "type differs",
+    }
 }
 
 /// For each task metric: its name, its value, the reference's value, and the agreement with that.

@@ -1,144 +1,86 @@
 //! The results as text for the terminal.
 
-use std::collections::BTreeMap;
-
 use anstyle::Style;
 
+use super::advice::advice;
 use super::console::{BAD, BOLD, DOUBTFUL, wrapped};
-use super::{Grid, summary};
+use super::summary::{grouped, machine};
+use super::tables::{self, Table};
+use super::{Grid, verdicts};
 use crate::outcome::Outcome;
-use crate::results::{Results, Row, Status};
-use crate::rt::record::Composition;
-use crate::rt::spec::Precision;
+use crate::results::{Results, Status};
+
+const LAYERS: usize = 10;
 
 pub fn render(results: &Results) -> String {
-    let grids = [times(results), host_view(results), types(results), metrics(results)];
-    let mut parts: Vec<String> =
-        grids.iter().filter(|grid| !grid.is_empty()).map(Grid::to_string).collect();
-    parts.extend(
-        [warnings(results), failures(results)]
-            .into_iter()
-            .filter(|lines| !lines.is_empty())
-            .map(|lines| lines.join("\n")),
+    let mut parts = vec![grid(&tables::times(results), true)];
+    parts.extend(tables::details(results).iter().map(|table| grid(table, false)));
+    // A profile that was only taken to explain a change is not the point of that run.
+    let profiled = results.results.iter().filter(|row| {
+        row.processes.len() <= 1 || results.results.len() == 1 && row.comparison.is_none()
+    });
+    parts.extend(profiled.map(|row| grid(&tables::layers(row, LAYERS), false)));
+    parts.push(grid(&tables::verdicts(results), true));
+    let noted = |label: &str, style: Style, texts: Vec<String>| {
+        texts.iter().map(|text| wrapped(label, style, text)).collect::<Vec<_>>().join("\n")
+    };
+    parts.push(noted("warning:", DOUBTFUL, grouped(results, verdicts::warnings)));
+    parts.push(noted("advice:", BOLD, grouped(results, |row| advice(results, row))));
+    parts.push(noted(
+        "note:",
+        BOLD,
+        grouped(results, |row| {
+            if row.outcome() == Outcome::Fine { verdicts::reasons(row) } else { Vec::new() }
+        }),
+    ));
+    parts.push(failures(results).join("\n"));
+    let against = results
+        .compared_with
+        .iter()
+        .map(|other| wrapped(&format!("{}, against", verdicts::tally(results)), BOLD, other));
+    let ran = results.results.iter().any(|row| row.status == Status::Ok);
+    parts.push(
+        against
+            .chain(ran.then(|| wrapped("on", Style::new(), machine(&results.environment))))
+            .collect::<Vec<_>>()
+            .join("\n"),
     );
-    if results.results.iter().any(|row| row.status == Status::Ok) {
-        parts.push(wrapped("on", Style::new(), summary::machine(&results.environment)));
-    }
+    parts.retain(|part| !part.is_empty());
     format!("\n{}\n", parts.join("\n\n"))
 }
 
-fn style(row: &Row) -> Style {
-    match row.outcome() {
+fn style(outcome: Outcome) -> Style {
+    match outcome {
         Outcome::Fine => Style::new(),
         Outcome::Inconclusive => DOUBTFUL,
         Outcome::Regressed | Outcome::Failed => BAD,
     }
 }
 
-fn times(results: &Results) -> Grid {
-    let mut grid = Grid::new(["benchmark"].into_iter().chain(summary::HEADINGS));
-    for row in &results.results {
-        let mut cells = summary::cells(results, row).map(|cell| cell.text);
-        match row.status {
-            Status::Ok => {}
-            Status::Failed => cells[0] = "failed".to_owned(),
-            Status::Skipped => cells[0] = "skipped".to_owned(),
-        }
-        grid.row([results.label(row)].into_iter().chain(cells), style(row));
-    }
-    grid
-}
-
-/// What an inference costs beside the GPU's own work.
-fn host_view(results: &Results) -> Grid {
-    let mut grid = Grid::new(["host's view", "enqueue", "copy in", "copy out", "end to end"]);
-    for row in results.results.iter().filter(|row| row.end_to_end_ns.is_some()) {
-        let times =
-            [&row.enqueue_ns, &row.host_to_device_ns, &row.device_to_host_ns, &row.end_to_end_ns];
+fn grid(table: &Table, coloured: bool) -> String {
+    let mut grid = Grid::new(&table.headings);
+    for (cells, outcome) in &table.lines {
         grid.row(
-            [results.label(row)].into_iter().chain(times.map(|time| summary::median(time).text)),
-            Style::new(),
+            cells.iter().map(|cell| &cell.text),
+            if coloured { style(*outcome) } else { Style::new() },
         );
     }
-    grid
-}
-
-/// What each converted graph really holds.
-fn types(results: &Results) -> Grid {
-    let mut grid = Grid::new(["converted", "nodes", "weights", "kept in fp32"]);
-    for row in results.results.iter().filter(|row| row.precision > Some(Precision::Tf32)) {
-        let Some(Composition { nodes, weights, kept_fp32 }) = &row.composition else { continue };
-        let share = |shares: &BTreeMap<Precision, f64>| {
-            let asked = row.precision.and_then(|precision| shares.get_key_value(&precision));
-            asked
-                .map(|(precision, share)| format!("{:.0}% {precision}", share * 100.0))
-                .unwrap_or_default()
-        };
-        grid.row(
-            [results.label(row), share(nodes), share(weights), kept_fp32.len().to_string()],
-            Style::new(),
-        );
-    }
-    grid
-}
-
-fn metrics(results: &Results) -> Grid {
-    let mut grid = Grid::new(["task metrics", "metric", "value", "reference", "agreement"]);
-    for row in &results.results {
-        for (index, cells) in summary::metrics(row).into_iter().enumerate() {
-            let label = if index == 0 { results.label(row) } else { String::new() };
-            grid.row([label].into_iter().chain(cells), Style::new());
-        }
-    }
-    grid
-}
-
-/// Each text once, with the rows that it is about.
-fn grouped<'a>(results: &'a Results, texts: impl Fn(&'a Row) -> Vec<String>) -> Vec<String> {
-    let mut groups: Vec<(String, Vec<&Row>)> = Vec::new();
-    for (row, text) in
-        results.results.iter().flat_map(|row| texts(row).into_iter().map(move |text| (row, text)))
-    {
-        match groups.iter_mut().find(|(known, _)| *known == text) {
-            Some((_, rows)) => rows.push(row),
-            None => groups.push((text, vec![row])),
-        }
-    }
-    let line = |(text, rows): (String, Vec<&Row>)| {
-        let named: Vec<String> = rows.iter().take(3).map(|row| results.label(row)).collect();
-        let more =
-            (rows.len() > named.len()).then(|| format!(" and {} more", rows.len() - named.len()));
-        format!("{}{}: {text}", named.join(", "), more.unwrap_or_default())
-    };
-    groups.into_iter().map(line).collect()
-}
-
-fn warnings(results: &Results) -> Vec<String> {
-    let texts = grouped(results, |row| {
-        let reason = row.accuracy.as_ref().and_then(|accuracy| accuracy.not_meaningful.as_ref());
-        row.warnings
-            .iter()
-            .cloned()
-            .chain(reason.map(|reason| format!("the accuracy is not meaningful: {reason}")))
-            .collect()
-    });
-    texts.iter().map(|text| wrapped("warning:", DOUBTFUL, text)).collect()
+    if grid.is_empty() { String::new() } else { grid.to_string() }
 }
 
 fn failures(results: &Results) -> Vec<String> {
     let mut lines = Vec::new();
-    for row in &results.results {
-        let causes = row
-            .error
-            .iter()
-            .filter(|_| row.status == Status::Failed)
-            .cloned()
-            .chain(summary::accuracy_failures(row));
-        lines.extend(
-            causes.map(|cause| {
-                wrapped("error:", BAD, format_args!("{}: {cause}", results.label(row)))
-            }),
-        );
+    for row in results
+        .results
+        .iter()
+        .filter(|row| row.outcome() != Outcome::Fine && row.status != Status::Skipped)
+    {
+        let label = if row.outcome() == Outcome::Inconclusive { "unclear:" } else { "error:" };
+        let line = |cause: String| {
+            wrapped(label, style(row.outcome()), format_args!("{}: {cause}", results.label(row)))
+        };
+        lines.extend(verdicts::problems(row).into_iter().map(line));
+        lines.extend(verdicts::reasons(row).iter().map(|reason| wrapped("  why:", BOLD, reason)));
         lines.extend(row.help.iter().map(|help| wrapped(" help:", BOLD, help)));
     }
     lines

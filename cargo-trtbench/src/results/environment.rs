@@ -46,6 +46,12 @@ impl Environment {
             git,
         }
     }
+
+    /// Whether it is the same code on the same kind of machine.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let gpu = |it: &Self| it.gpu.as_ref().map(|gpu| (gpu.name.clone(), gpu.driver.clone()));
+        gpu(self) == gpu(other) && self.cpu == other.cpu && self.git == other.git
+    }
 }
 
 impl Git {

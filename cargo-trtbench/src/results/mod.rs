@@ -2,22 +2,28 @@
 //!
 //! A field that was not measured is absent, never zero.
 
+mod comparison;
 mod environment;
 pub mod json;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+pub use comparison::{Check, Comparison, LayerChange, Verdict};
 pub use environment::{Environment, Git};
 
 use crate::outcome::Outcome;
 use crate::rt::cache::Digest;
-use crate::rt::error::Error;
-use crate::rt::record::{Accuracy, Clock, Composition, EngineInfo, Latency, TensorInfo};
-use crate::rt::spec::{BenchId, Launch, Precision};
+use crate::rt::error::{Context, Error, Result};
+use crate::rt::files;
+use crate::rt::record::{
+    Accuracy, Agreement, Clock, Composition, EngineInfo, GpuState, Latency, Layer, Memory,
+    Provenance, Saturated, TensorInfo,
+};
+use crate::rt::spec::{BenchId, Conditions, Launch, Precision};
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -25,6 +31,12 @@ pub const SCHEMA_VERSION: u32 = 1;
 pub struct Results {
     pub schema_version: u32,
     pub environment: Environment,
+    /// Which part of how many this is, for one part of a suite.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<(usize, usize)>,
+    /// What the results were compared with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compared_with: Option<String>,
     pub results: Vec<Row>,
 }
 
@@ -53,6 +65,33 @@ pub struct ModelInfo {
     pub hash: Digest,
 }
 
+/// What one fresh process measured. Comparisons count these, and not the samples.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Process {
+    /// The processes of one wave ran at about the same time.
+    pub wave: usize,
+    pub latency_ns: Latency,
+    pub end_to_end_ns: Option<Latency>,
+}
+
+/// The rounds in which another process or a slower clock was in the way.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Disturbance {
+    pub rounds: usize,
+    pub repeated: usize,
+    /// Those that were still disturbed on their last try.
+    pub kept: usize,
+}
+
+/// An earlier median of the same benchmark on the same kind of machine.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Point {
+    pub commit: String,
+    pub date: String,
+    pub p50_ns: f64,
+}
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Row {
@@ -75,7 +114,9 @@ pub struct Row {
     pub launch: Option<Launch>,
     /// False where the GPU's time includes waits for the host.
     pub gated: Option<bool>,
+    pub conditions: Option<Conditions>,
     pub model: Option<ModelInfo>,
+    pub source: Option<Provenance>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<TensorInfo>,
     pub input_sets: Option<usize>,
@@ -96,7 +137,25 @@ pub struct Row {
     pub end_to_end_ns: Option<Latency>,
     /// What the clock reads with nothing between its events. It is not subtracted.
     pub clock_floor_ns: Option<f64>,
+    /// From the start of a process to its first outputs.
+    pub first_result_ms: Option<f64>,
+    pub memory: Option<Memory>,
+    pub gpu_state: Option<GpuState>,
+    pub disturbance: Option<Disturbance>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub saturated: Vec<Saturated>,
     pub accuracy: Option<Accuracy>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<String>,
+    pub comparison: Option<Comparison>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<Process>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layers: Vec<Layer>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Point>,
+    /// Where it was measured, if that is not what the file says for all.
+    pub environment: Option<Environment>,
     #[serde(default)]
     pub warnings: Vec<String>,
     /// Every timed run, in order.
@@ -119,13 +178,26 @@ impl Row {
         self.latency_ns.as_ref().map(|latency| latency.p50)
     }
 
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.comparison.as_ref().map(|comparison| comparison.verdict)
+    }
+
+    /// How its export differs from the framework's own model, if it does.
+    pub fn export_fault(&self) -> Option<Agreement> {
+        self.source.as_ref()?.check.filter(|check| *check != Agreement::Same)
+    }
+
     pub fn outcome(&self) -> Outcome {
-        match self.status {
-            Status::Failed | Status::Skipped => Outcome::Failed,
-            Status::Ok if self.accuracy.iter().any(|it| it.failures().next().is_some()) => {
+        match (self.status, self.verdict()) {
+            (Status::Skipped, Some(Verdict::Missing)) => Outcome::Fine,
+            (Status::Failed | Status::Skipped, _) => Outcome::Failed,
+            _ if self.accuracy.iter().any(|it| it.failures().next().is_some()) => {
                 Outcome::Regressed
             }
-            Status::Ok => Outcome::Fine,
+            _ if self.export_fault().is_some() => Outcome::Regressed,
+            (_, Some(Verdict::Regressed)) => Outcome::Regressed,
+            (_, Some(Verdict::Inconclusive)) => Outcome::Inconclusive,
+            _ => Outcome::Fine,
         }
     }
 }
@@ -133,7 +205,37 @@ impl Row {
 impl Results {
     pub fn new(mut environment: Environment, results: Vec<Row>) -> Self {
         environment.libraries.extend(results.iter().flat_map(|row| row.libraries.clone()));
-        Self { schema_version: SCHEMA_VERSION, environment, results }
+        Self {
+            schema_version: SCHEMA_VERSION,
+            environment,
+            shard: None,
+            compared_with: None,
+            results,
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || json::parse(files::read_text(path, "the file")?.as_bytes(), SCHEMA_VERSION);
+        read().context(format_args!("cannot read `{}`", path.display()))
+    }
+
+    pub fn find(&self, identity: &Identity) -> Option<&Row> {
+        self.results.iter().find(|row| row.identity == *identity)
+    }
+
+    pub fn environment_of<'a>(&'a self, row: &'a Row) -> &'a Environment {
+        row.environment.as_ref().unwrap_or(&self.environment)
+    }
+
+    /// Adds the rows of `other` that this lacks, each with its own environment where that differs.
+    pub fn adopt(&mut self, other: Self) {
+        for mut row in other.results {
+            let theirs = row.environment.take().unwrap_or_else(|| other.environment.clone());
+            row.environment = (!theirs.is_like(&self.environment)).then_some(theirs);
+            if self.find(&row.identity).is_none() {
+                self.results.push(row);
+            }
+        }
     }
 
     pub fn outcome(&self) -> Outcome {

@@ -14,7 +14,7 @@ use crate::rt::spec::{Precision, Source};
 use crate::suite::Entry;
 
 /// A build has threads of its own, and can take gigabytes.
-const MOST_AT_ONCE: usize = 4;
+const MOST_AT_ONCE: usize = 8;
 
 /// One outcome for each entry, in order. With `to_run`, a missing GPU is an error at once.
 pub fn build_all(context: &Context, entries: &[Entry], to_run: bool) -> Vec<Result<Ready>> {
@@ -30,7 +30,8 @@ pub fn build_all(context: &Context, entries: &[Entry], to_run: bool) -> Vec<Resu
             outcome.get_or_init(|| build(context, entry, to_run));
         }
     };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_AT_ONCE);
+    let threads = std::thread::available_parallelism()
+        .map_or(1, |cores| cores.get().div_ceil(2).clamp(2, MOST_AT_ONCE));
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     outcomes
         .into_iter()
@@ -42,7 +43,7 @@ fn build(context: &Context, entry: &Entry, to_run: bool) -> Result<Ready> {
     context.client.options.check_interrupt()?;
     let (id, began) = (&entry.identity.id, Instant::now());
     let _spinner = console::spinner("Building", id);
-    let ready = context.client.build(&entry.benchmark, to_run)?;
+    let ready = context.python.build(&context.client, &entry.benchmark, to_run)?;
     if ready.job.built.as_ref().is_some_and(|built| !built.engine.cached) {
         console::status("Built", format_args!("{id} in {:.1?}", began.elapsed()));
     }
@@ -54,7 +55,10 @@ fn fetch_cpu_library(context: &Context, entries: &[Entry]) -> Result<()> {
     let needs_it = |entry: &Entry| {
         let spec = &entry.benchmark.spec;
         let computes = !spec.settings.accuracy.skip || spec.precision > Some(Precision::Tf32);
-        let exists = matches!(&spec.settings.source, Some(Source::Model(path)) if path.exists());
+        let source = spec.settings.source.as_ref();
+        let exists = source.is_some_and(|it| {
+            it.needs_python() || matches!(it, Source::Model(path) if path.exists())
+        });
         exists
             && spec.settings.error.is_none()
             && (computes || spec.backend.as_deref() == Some(backend::CPU))

@@ -39,6 +39,9 @@ struct Packed {
     name: String,
     /// Where the package was.
     folder: PathBuf,
+    /// Those of the package's manifest.
+    #[serde(default)]
+    limits: Vec<String>,
 }
 
 fn in_tree(original: &Path) -> Result<PathBuf> {
@@ -55,6 +58,7 @@ pub fn write(
         package: target.package.clone().unwrap_or_default(),
         name: target.name.clone().unwrap_or_default(),
         folder: target.base.clone(),
+        limits: target.limits.clone(),
     };
     let arch = std::env::consts::ARCH.to_owned();
     let manifest = Manifest {
@@ -150,6 +154,7 @@ pub fn targets(
         fs_err::create_dir_all(&folder)?;
         let program = cargo::program(root.join(format!("bin/{index}")), &folder);
         let mut target = Target::of_binary(client, &packed.package, &packed.name, program)?;
+        target.limits.clone_from(&packed.limits);
         for path in
             target.declarations.iter_mut().flat_map(|declaration| declaration.settings.paths_mut())
         {

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use cargo_metadata::{Message, Metadata, MetadataCommand, Package};
 
-use super::Target;
+use super::{Target, config};
 use crate::cli::CargoArgs;
 use crate::rt::client::{Client, Program};
 use crate::rt::error::{Context, Result, bail, error, quoted};
@@ -18,6 +18,7 @@ pub struct Project {
     pub metadata: Metadata,
     args: CargoArgs,
     offline: bool,
+    target_dir: PathBuf,
 }
 
 /// A bench binary that can be a worker.
@@ -50,7 +51,40 @@ impl Project {
         let metadata = run_metadata(args.manifest.metadata().no_deps()).or_help(
             "run this in a cargo project, or pass --model or --archive, which need none",
         )?;
-        Ok(Self { metadata, args: args.clone(), offline })
+        let target_dir = metadata.target_directory.clone().into();
+        Ok(Self { metadata, args: args.clone(), offline, target_dir })
+    }
+
+    /// The project that the working directory is in, if there is one and cargo is at hand.
+    pub fn around() -> Option<Self> {
+        is_inside_project().then(|| Self::find(&CargoArgs::default(), true).ok()).flatten()
+    }
+
+    /// The same packages in another tree, whose paths `mirror` gives.
+    pub fn elsewhere(
+        &self,
+        mirror: impl Fn(&Path) -> PathBuf,
+        target_dir: PathBuf,
+    ) -> Result<Self> {
+        let mut args = self.args.clone();
+        args.manifest.manifest_path = Some(mirror(&self.root().join("Cargo.toml")));
+        let mut other = Self { target_dir, ..Self::find(&args, self.offline)? };
+        // What is new in this tree is not asked of the other.
+        let (members, ours) = (other.metadata.workspace_packages(), self.packages()?);
+        let shared =
+            members.into_iter().filter(|it| ours.iter().any(|package| package.name == it.name));
+        other.args.workspace = Default::default();
+        other.args.workspace.package = shared.map(|package| package.name.to_string()).collect();
+        Ok(other)
+    }
+
+    /// The workspace's limits, then the package's.
+    fn limits(&self, package: &Package) -> Result<Vec<String>> {
+        Ok([
+            config::limits(&self.metadata.workspace_metadata, "workspace")?,
+            config::limits(&package.metadata, "package")?,
+        ]
+        .concat())
     }
 
     pub fn root(&self) -> &Path {
@@ -58,7 +92,7 @@ impl Project {
     }
 
     pub fn target_dir(&self) -> &Path {
-        self.metadata.target_directory.as_std_path()
+        &self.target_dir
     }
 
     /// The packages that cargo's own flags select.
@@ -215,8 +249,14 @@ impl Project {
     }
 
     pub fn targets(&self, client: &Client) -> Result<Vec<Target>> {
-        let target =
-            |it: Compiled| Target::of_binary(client, &it.package.name, &it.name, it.program);
+        // A mistyped key is found before the long compile.
+        self.packages()?.into_iter().try_for_each(|package| self.limits(package).map(drop))?;
+        let target = |it: Compiled| {
+            Ok(Target {
+                limits: self.limits(it.package)?,
+                ..Target::of_binary(client, &it.package.name, &it.name, it.program)?
+            })
+        };
         self.compile()?.into_iter().map(target).collect()
     }
 }
@@ -237,9 +277,11 @@ impl Target {
         Ok(Self {
             package: Some(package.to_owned()),
             name: Some(name.to_owned()),
+
             base: program.folder.clone().unwrap_or_default(),
             declarations: client.declarations(&program).context(&context)?,
             host: Some(client.host(program).context(&context)?),
+            ..Self::default()
         })
     }
 }

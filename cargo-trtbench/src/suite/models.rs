@@ -1,39 +1,57 @@
-//! Benchmarks from `--model` and `--engine`.
+//! Benchmarks from `--model` and `--engine`: files, names, and folders of models.
 
 use std::path::{Path, PathBuf};
 
-use super::Target;
-use crate::rt::error::{Result, bail};
-use crate::rt::files::normalized;
-use crate::rt::spec::{Declaration, Settings, Source};
+use super::{Target, options_file};
+use crate::python::zoo;
+use crate::rt::error::{Result, bail, error, quoted};
+use crate::rt::files::{self, normalized};
+use crate::rt::spec::{DataFile, Declaration, Settings, Source};
+use crate::rt::tensor::files::{Side, read_set, set_folders};
 
-pub fn target(models: &[PathBuf], engines: &[PathBuf]) -> Result<Target> {
-    let paths: Vec<PathBuf> =
-        models.iter().chain(engines).map(|path| normalized(path)).collect::<Result<_>>()?;
-    if let Some(path) = paths.iter().find(|path| path.to_str().is_none()) {
-        bail!("the path `{}` is not UTF-8", path.display(); "rename it");
-    }
-    let sources = models
-        .iter()
-        .cloned()
-        .map(Source::Model)
-        .chain(engines.iter().cloned().map(Source::Engine));
-    let declare = |(source, path): (Source, &PathBuf)| Declaration {
-        settings: Settings {
-            name: name(path, &paths),
-            source: Some(source),
-            ..Settings::default()
-        },
+const DEEPEST: usize = 8;
+
+fn target(name: String, source: Source) -> Result<Target> {
+    let declaration = Declaration {
+        settings: Settings { name, source: Some(source), ..Settings::default() },
         ..Declaration::default()
     };
-    let declarations = sources.zip(&paths).map(declare).collect();
     Ok(Target {
-        package: None,
-        name: None,
         base: std::env::current_dir()?,
-        host: None,
-        declarations,
+        declarations: vec![declaration],
+        ..Target::default()
     })
+}
+
+fn utf8(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| error!("the path `{}` is not UTF-8", path.display(); "rename it"))
+}
+
+pub fn targets(models: &[PathBuf], engines: &[PathBuf]) -> Result<Vec<Target>> {
+    let paths: Vec<PathBuf> =
+        models.iter().chain(engines).map(|path| normalized(path)).collect::<Result<_>>()?;
+    let mut targets = Vec::new();
+    for (index, (given, path)) in models.iter().chain(engines).zip(&paths).enumerate() {
+        let source = if index < models.len() {
+            Source::of_model(utf8(given)?)
+        } else {
+            Source::Engine(utf8(given)?.into())
+        };
+        match &source {
+            Source::Named(name) if !path.exists() => targets.push(target(
+                name.rsplit([':', '/']).next().unwrap_or(name).to_owned(),
+                source.clone(),
+            )?),
+            Source::Framework { factory: Some(function), .. } => {
+                targets.push(target(format!("{}-{function}", name(path, &paths)), source.clone())?)
+            }
+            _ if path.is_dir() && index < models.len() => {
+                targets.extend(folder(path, models.len() > 1)?)
+            }
+            _ => targets.push(target(name(path, &paths), source)?),
+        }
+    }
+    Ok(targets)
 }
 
 /// The file's stem, after as many of its folders as it takes to tell it from the others.
@@ -46,6 +64,181 @@ fn name(path: &Path, all: &[PathBuf]) -> String {
     let others = || all.iter().filter(|other| other.with_extension("") != path.with_extension(""));
     let unique = |&length: &usize| others().all(|other| tail(other, length) != tail(path, length));
     tail(path, (1..=path.iter().count()).find(unique).unwrap_or(1))
+}
+
+fn is_model(path: &Path) -> bool {
+    let is_script = || {
+        let zip = files::open(path, "").ok().and_then(|file| zip::ZipArchive::new(file).ok());
+        zip.is_some_and(|mut zip| {
+            (0..zip.len()).any(|at| {
+                zip.by_index_raw(at).is_ok_and(|it| it.name_raw().ends_with(b"/constants.pkl"))
+            })
+        })
+    };
+    match files::extension(path).as_str() {
+        _ if path.is_dir() => false,
+        "onnx" | "pt2" | "pdmodel" => true,
+        "json" => {
+            path.with_extension("pdiparams").exists() && !path.with_extension("pdmodel").exists()
+        }
+        // Others of these are checkpoints.
+        "pt" | "pth" | "ts" | "torchscript" => is_script(),
+        _ => false,
+    }
+}
+
+/// Each folder at or below `root`, with the model files in it.
+pub fn below(root: &Path) -> Result<Vec<(PathBuf, Vec<PathBuf>)>> {
+    let (mut pending, mut found) = (vec![(root.to_owned(), 0)], Vec::<(PathBuf, _)>::new());
+    let mut seen = std::collections::HashSet::new();
+    while let Some((folder, depth)) = pending.pop() {
+        // A link can lead back up.
+        if !seen.insert(folder.canonicalize()?) {
+            continue;
+        }
+        let entries = files::sorted_entries(&folder)?;
+        let inner = entries
+            .iter()
+            .rev()
+            .filter(|path| path.is_dir() && depth < DEEPEST && !path.ends_with("trtbench-out"));
+        pending.extend(inner.map(|path| (path.clone(), depth + 1)));
+        found.push((folder, entries.into_iter().filter(|path| is_model(path)).collect()));
+    }
+    Ok(found)
+}
+
+/// A model is named after its folders, and after its file where it shares its folder.
+fn folder(root: &Path, with_root: bool) -> Result<Vec<Target>> {
+    let mut targets = Vec::new();
+    for (folder, models) in below(root)? {
+        let shared = options_file::shared_file(&folder);
+        let base = if with_root || folder == root { root.parent().unwrap_or(root) } else { root };
+        let parts: Vec<&str> = utf8(folder.strip_prefix(base)?)?.split('/').collect();
+        let named = shared
+            .as_ref()
+            .and_then(|file| options_file::apply(file, &mut Declaration::default()).ok()?.model);
+        let mut found = Vec::new();
+        for model in models.iter().filter(|_| named.is_none()) {
+            let twins =
+                models.iter().filter(|other| other.file_stem() == model.file_stem()).count();
+            let own = utf8(
+                if twins > 1 { model.file_name() } else { model.file_stem() }
+                    .unwrap_or_default()
+                    .as_ref(),
+            )?;
+            let name = match folder == root && !with_root {
+                true => own.to_owned(),
+                false if models.len() == 1 => parts.join("-"),
+                false => format!("{}-{own}", parts.join("-")),
+            };
+            found.push((
+                name,
+                Source::of_model(utf8(model)?),
+                Some(options_file::own_file(model)).filter(|it| it.is_file()).or(shared.clone()),
+            ));
+        }
+        // A trtbench.toml that cannot be read may well name a model.
+        let unread = shared.as_ref().is_some_and(|it| {
+            files::extension(it) == "toml"
+                && options_file::apply(it, &mut Declaration::default()).is_err()
+        });
+        if named.is_some() || found.is_empty() && unread {
+            found.push((parts.join("-"), Source::of_model(&named.unwrap_or_default()), shared));
+        }
+        for (name, source, file) in found {
+            let mut target =
+                Target { base: folder.clone(), in_folder: true, ..target(name, source)? };
+            let declaration = &mut target.declarations[0];
+            match file.map(|file| options_file::apply(&file, declaration)).transpose() {
+                Ok(options) => target.effort = options.map(|options| options.effort),
+                Err(error) => declaration.settings.error = Some(error),
+            }
+            if models.len() == 1 {
+                use_test_data(&folder, &mut declaration.settings)?;
+            }
+            targets.push(target);
+        }
+    }
+    if targets.is_empty() {
+        bail!("there is no model below `{}`", root.display(); "put .onnx, TorchScript, .pt2 or Paddle inference models in it");
+    }
+    Ok(targets)
+}
+
+/// The `test_data_set_N` folders that ONNX's own models come with.
+fn use_test_data(folder: &Path, settings: &mut Settings) -> Result<()> {
+    let Some(first) =
+        set_folders(folder)?.into_iter().next().filter(|_| settings.inputs.files.is_empty())
+    else {
+        return Ok(());
+    };
+    let sets = DataFile { name: None, path: folder.to_owned() };
+    if settings.accuracy.references.is_empty()
+        && !read_set(&first, Side::Output).is_ok_and(|it| it.is_empty())
+    {
+        settings.accuracy.references.push(sets.clone());
+    }
+    settings.inputs.files.push(sets);
+    Ok(())
+}
+
+/// Settles what a bare name or a folder stands for. A zoo model of several parts gives one
+/// declaration for each, with the zoo's options wherever the declaration has none.
+pub fn settle(mut declaration: Declaration, base: &Path) -> Result<Vec<Declaration>> {
+    let settings = &mut declaration.settings;
+    if let Some(Source::Named(name)) = &settings.source
+        && base.join(name).exists()
+        && zoo::entries(name).is_empty()
+    {
+        settings.source = Some(Source::Model(name.into()));
+    }
+    if let Some(Source::Model(folder)) = &settings.source
+        && base.join(folder).is_dir()
+        && let [(_, models), ..] = &below(&base.join(folder))?[..]
+        && let [only] = &models[..]
+    {
+        settings.source = Some(Source::of_model(utf8(only)?));
+    }
+    let Some(Source::Named(name)) = settings.source.clone().filter(|_| settings.error.is_none())
+    else {
+        return Ok(vec![declaration]);
+    };
+    let entries = zoo::entries(&name);
+    if entries.is_empty() {
+        let unknown = error!("there is no model or file `{name}`"; "the zoo has {}; also try `timm:NAME` or `torchvision:NAME`", quoted(zoo::names()));
+        settings.error = (!name.contains(':')).then_some(unknown);
+        return Ok(vec![declaration]);
+    }
+    let part = |entry: &&serde_json::Value| {
+        let (mut part, mut usual) = (declaration.clone(), Declaration::default());
+        usual.settings.source = Some(Source::Named(zoo::full_name(entry)));
+        options_file::parse(&entry["options"].as_object().cloned().unwrap_or_default(), "")?
+            .overrides
+            .apply(&mut usual)?;
+        let (ours, theirs) = (&mut part.settings, usual.settings);
+        ours.name.extend(
+            entry["suffix"]
+                .as_str()
+                .filter(|_| entries.len() > 1)
+                .map(|suffix| format!("-{suffix}")),
+        );
+        ours.source = theirs.source;
+        ours.inputs.images.resize = ours.inputs.images.resize.or(theirs.inputs.images.resize);
+        ours.inputs.images.normalize =
+            ours.inputs.images.normalize.or(theirs.inputs.images.normalize);
+        ours.accuracy.task = ours.accuracy.task.or(theirs.accuracy.task);
+        if part.shapes.is_empty() && ours.inputs.files.is_empty() {
+            usual
+                .dims
+                .into_iter()
+                .for_each(|(name, sizes)| _ = part.dims.entry(name).or_insert(sizes));
+        }
+        if part.batches.is_empty() && part.shapes.is_empty() {
+            part.batches = usual.batches;
+        }
+        Ok(part)
+    };
+    entries.iter().map(part).collect()
 }
 
 #[cfg(test)]

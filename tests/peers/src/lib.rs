@@ -2,13 +2,15 @@
 
 #[cfg(feature = "tensorrt-rtx")]
 mod plan;
+#[cfg(feature = "tensorrt-rtx")]
+mod work;
 
 use std::ffi::c_void;
 
 use cudarc::driver::{DriverError, result, sys};
 
 #[cfg(feature = "tensorrt-rtx")]
-pub use plan::Plan;
+pub use {plan::Plan, work::Work};
 
 /// A kernel of known length.
 pub struct Spin {

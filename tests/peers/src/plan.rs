@@ -4,6 +4,7 @@ use std::error::Error;
 use std::ffi::c_void;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use cudarc::driver::result;
 use trtx::{DynamicShapesKernelSpecializationStrategy, ExecutionContext, Logger, Runtime};
@@ -20,7 +21,15 @@ impl Plan {
         config.set_dynamic_shapes_kernel_specialization_strategy(
             DynamicShapesKernelSpecializationStrategy::kEAGER,
         );
+        // Its kernels are kept beside it, as trtbench keeps them in its cache.
+        let (cache, kernels) =
+            (Arc::new(config.create_runtime_cache()?), path.with_extension("kernels"));
+        let warm = std::fs::read(&kernels).is_ok_and(|bytes| cache.deserialize(&bytes).is_ok());
+        config.set_runtime_cache(Arc::clone(&cache))?;
         let mut context = engine.create_execution_context_with_config(Rc::new(config))?;
+        if !warm {
+            std::fs::write(kernels, &*cache.serialize()?)?;
+        }
         for name in engine.io_tensor_names()? {
             let bytes = 8 * usize::try_from(engine.tensor_shape(&name)?.iter().product::<i64>())?;
             // SAFETY: eight bytes an element are enough for any type, and the memory is never freed.

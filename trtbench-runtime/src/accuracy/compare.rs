@@ -88,7 +88,7 @@ impl Comparison {
             max_abs: self.max_abs.min(f64::MAX),
             mean_abs: (self.sum_abs / count).min(f64::MAX),
             rmse: (errors / count).sqrt().min(f64::MAX),
-            rel_l2: relative(errors, sizes),
+            rel_l2: relative(errors, sizes).filter(|_| self.misplaced == 0),
             cosine: cosine.is_finite().then(|| cosine.clamp(-1.0, 1.0)),
             worst_item: items.reduce(f64::max).filter(|_| self.items.len() > 1 && !self.discrete),
             mismatch: self.discrete.then(|| self.unequal as f64 / count),

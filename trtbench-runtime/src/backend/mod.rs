@@ -19,7 +19,7 @@ use crate::gpu::{Buffer, GpuInfo, Stream};
 use crate::job::{Built, Job};
 use crate::libraries::Package;
 use crate::model::Signature;
-use crate::record::Clock;
+use crate::record::{Clock, Layer};
 use crate::tensor::TensorSet;
 
 /// The backend that runs prebuilt plans.
@@ -30,6 +30,9 @@ pub const CPU: &str = "ort-cpu";
 pub const GPU_DEFAULTS: [&str; 3] = [PLANS, "ort-tensorrt", "ort-cuda"];
 /// Every backend of this crate, whether or not its feature is on.
 pub const NAMES: [&str; 5] = [PLANS, "ort-tensorrt", "ort-cuda", CPU, "ort-openvino"];
+
+/// The backends that the plugin's Python worker has.
+pub const FRAMEWORKS: [&str; 4] = ["torch", "torch-compile", "torch-tensorrt", "paddle"];
 
 pub type Versions = BTreeMap<String, String>;
 
@@ -50,6 +53,11 @@ pub trait Backend: Sync {
 
     /// Loads a built engine. `stream` is given on a GPU.
     fn load(&self, job: &Job, stream: Option<Rc<Stream>>) -> Result<Box<dyn Engine>>;
+
+    /// Loads it so that [`Engine::layers`] works, which may slow it down.
+    fn load_to_profile(&self, job: &Job, stream: Option<Rc<Stream>>) -> Result<Box<dyn Engine>> {
+        self.load(job, stream)
+    }
 
     /// Reads the inputs and profiles of a prebuilt engine.
     fn inspect(&self, plan: &Path, _: &Job) -> Result<Signature> {
@@ -76,6 +84,10 @@ pub trait Engine {
     fn enqueue(&mut self) -> Result<()>;
 
     fn notes(&self) -> &Notes;
+
+    /// Its layers in running order. On the CPU they come timed. On a GPU, each comes with the number
+    /// of nodes that it adds to a captured graph. The engine is not run again afterwards.
+    fn layers(&mut self) -> Result<Vec<(Layer, usize)>>;
 
     /// Keeps what the first inference compiled, so that the next load is quick.
     fn save_kernels(&mut self) {}
@@ -142,6 +154,11 @@ pub fn absent(name: &str) -> Error {
             "the backend `{name}` is not compiled in";
             "turn on the feature `load-dynamic` or `ort` of trtbench-runtime"
         ),
-        _ => error!("unknown backend `{name}`"; "use one of {}", quoted(NAMES)),
+        _ if FRAMEWORKS.contains(&name) => {
+            error!("`{name}` runs under `cargo trtbench` only, and with no closure"; "choose another backend")
+        }
+        _ => {
+            error!("unknown backend `{name}`"; "use one of {}", quoted(NAMES.iter().chain(&FRAMEWORKS)))
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod build;
+mod framework;
 mod inputs;
 mod precision;
 
@@ -62,6 +63,26 @@ impl Bench<'_> {
     /// the stream, because a replay would leave out its host work.
     pub fn launch(&mut self, launch: Launch) -> &mut Self {
         self.set(|settings| settings.launch = Some(launch))
+    }
+
+    /// Adds a limit that `cargo trtbench` enforces, such as `"p50=+1%"`, `"p99=2ms"` or `"top1=75%"`.
+    pub fn limit(&mut self, limit: &str) -> &mut Self {
+        self.set(|settings| settings.limits.push(limit.to_owned()))
+    }
+
+    /// Empties the GPU's L2 cache before each run, as another model on the same card would.
+    pub fn cold_l2(&mut self) -> &mut Self {
+        self.set(|settings| settings.conditions.cold_l2 = true)
+    }
+
+    /// Waits this long before each run, as a server with few requests does.
+    pub fn idle_gap(&mut self, gap: std::time::Duration) -> &mut Self {
+        self.set(|settings| settings.conditions.idle_gap_ns = Some(gap.as_nanos() as u64))
+    }
+
+    /// Also measures throughput and energy with the GPU kept full from this many streams.
+    pub fn streams(&mut self, count: usize) -> &mut Self {
+        self.set(|settings| settings.streams.push(count))
     }
 
     /// Times `work` in place of the bare engine.

@@ -102,7 +102,7 @@ impl Client {
         &self,
         program: &Program,
         label: &str,
-        request: &Request,
+        request: &impl serde::Serialize,
     ) -> Result<T> {
         Worker::start(program, label, &self.options)?.ask(request, self.options.build_timeout())
     }

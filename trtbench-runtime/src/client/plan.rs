@@ -1,6 +1,7 @@
 //! From a bench binary to its benchmarks: what it declares, on which backend, and in which worker.
 
 use std::collections::HashSet;
+use std::hash::Hash;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::backend;
 use crate::error::{Error, Result, bail, error};
 use crate::gpu::machine_has_gpu;
 use crate::record::Clock;
-use crate::spec::{Declaration, Source, Spec};
+use crate::spec::{BenchId, Declaration, Source, Spec};
 use crate::worker::Request;
 
 #[derive(Clone)]
@@ -89,8 +90,8 @@ impl Client {
         let hosts = if settings.closure { &hosts[..1] } else { hosts };
         if declaration.backends.is_empty() {
             let chosen = match settings.source {
-                Some(Source::Model(_)) => self.default_backend(hosts),
-                _ => Ok(backend::PLANS),
+                None | Some(Source::Engine(_)) => Ok(backend::PLANS),
+                Some(_) => self.default_backend(hosts),
             };
             declaration.backends.push((*chosen.as_ref().unwrap_or(&backend::PLANS)).to_owned());
             settings.error = settings.error.take().or(chosen.err());
@@ -114,12 +115,14 @@ impl Client {
     }
 }
 
-/// Refuses two benchmarks of one bench target that share an id.
-pub fn refuse_duplicates(benchmarks: &[Benchmark]) -> Result<(), Error> {
+/// Refuses two benchmarks with the same identity. Each comes as its id and that identity.
+pub fn refuse_duplicates<'a>(
+    benchmarks: impl IntoIterator<Item = (&'a BenchId, impl Hash + Eq)>,
+) -> Result<(), Error> {
     let mut seen = HashSet::new();
-    match benchmarks.iter().find(|benchmark| !seen.insert(&benchmark.spec.id)) {
+    match benchmarks.into_iter().find_map(|(id, identity)| (!seen.insert(identity)).then_some(id)) {
         Some(twice) => Err(error!(
-            "two benchmarks have the id `{}`", twice.spec.id;
+            "two benchmarks have the id `{twice}`";
             "give one another `name`, or leave the repeated value out of its list"
         )),
         None => Ok(()),

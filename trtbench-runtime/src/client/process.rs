@@ -10,12 +10,13 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Event, Options};
 use crate::error::{Context, Error, Result, bail, error};
 use crate::files;
-use crate::worker::{Hello, PROTOCOL, Reply, Request, WORKER_VARIABLE, send};
+use crate::worker::{Hello, PROTOCOL, Reply, WORKER_VARIABLE, send};
 
 /// How often a wait looks at the deadline and at Ctrl-C.
 pub const POLL: Duration = Duration::from_millis(20);
@@ -91,10 +92,6 @@ impl<'a> Worker<'a> {
         })
     }
 
-    pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-
     /// Reads the worker's first line, and checks that we speak its protocol.
     pub fn greeting(&mut self) -> Result<Hello> {
         self.greeted = true;
@@ -110,12 +107,16 @@ impl<'a> Worker<'a> {
         Ok(serde_json::from_value(hello)?)
     }
 
-    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request, timeout: Duration) -> Result<T> {
+    pub fn ask<T: DeserializeOwned>(
+        &mut self,
+        request: &impl Serialize,
+        timeout: Duration,
+    ) -> Result<T> {
         self.send(request)?;
         self.receive(timeout)
     }
 
-    pub fn send(&mut self, request: &Request) -> Result<()> {
+    fn send(&mut self, request: &impl Serialize) -> Result<()> {
         if !self.greeted {
             self.greeting()?;
         }
@@ -123,7 +124,7 @@ impl<'a> Worker<'a> {
     }
 
     /// The answer to the last request. Each sign of progress starts the timeout anew.
-    pub fn receive<T: DeserializeOwned>(&mut self, timeout: Duration) -> Result<T> {
+    fn receive<T: DeserializeOwned>(&mut self, timeout: Duration) -> Result<T> {
         loop {
             match serde_json::from_slice(&self.line(timeout)?)
                 .context("the worker's answer cannot be read")?

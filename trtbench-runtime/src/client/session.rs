@@ -1,13 +1,13 @@
 //! One fresh process with one loaded instance, and how much to measure in it.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use super::process::Worker;
 use super::{Client, Ready};
 use crate::error::Result;
 use crate::measure::{Warmed, Warmup};
-use crate::record::{Loaded, Overheads, Samples};
+use crate::record::{Loaded, Memory, Overheads, Samples};
 use crate::worker::Request;
 
 /// The most that one request samples, so that silence means a hang and not a long run.
@@ -39,21 +39,27 @@ pub struct Session<'a> {
     worker: Worker<'a>,
     timeout: Duration,
     pub loaded: Loaded,
+    /// From the start of the process to its first outputs.
+    pub first_result: Duration,
 }
 
 impl<'a> Session<'a> {
     pub fn start(client: &'a Client, ready: &Ready) -> Result<Self> {
+        let began = SystemTime::now();
         let mut worker = Worker::start(&ready.program, &ready.job.spec.id.0, &client.options)?;
         let timeout = client.options.run_timeout();
         // Loading an engine compiles kernels; without one, only the user's closure can be slow.
         let patience =
             if ready.job.spec.settings.closure { timeout } else { client.options.build_timeout() };
-        let loaded = worker.ask(&Request::Load(Box::new(ready.job.clone())), patience)?;
-        Ok(Self { worker, timeout, loaded })
+        let loaded: Loaded = worker.ask(&Request::Load(Box::new(ready.job.clone())), patience)?;
+        let first_result = (UNIX_EPOCH + Duration::from_nanos(loaded.first_result_at))
+            .duration_since(began)
+            .unwrap_or_default();
+        Ok(Self { worker, timeout, loaded, first_result })
     }
 
-    pub fn pid(&self) -> u32 {
-        self.worker.pid()
+    pub fn memory(&mut self) -> Result<Option<Memory>> {
+        self.worker.ask(&Request::Memory, self.timeout)
     }
 
     pub fn warm_up(&mut self, warmup: Warmup) -> Result<Warmed> {

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::{Benchmark, Client, Program};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::job::Job;
 use crate::lock::Access;
-use crate::record::{Accuracy, Clock};
+use crate::record::{Accuracy, Clock, Layer, Saturated};
 use crate::spec::{DataFile, Precision, Source};
 use crate::worker::Request;
 
@@ -60,6 +60,9 @@ impl Client {
         let inspected = match source {
             Source::Engine(_) => Some(self.ask(&program, label, &Request::Inspect(boxed(&job)))?),
             Source::Model(_) => None,
+            _ => {
+                bail!("this model must be exported first, which `cargo bench` does not do"; "run `cargo trtbench`, or name an ONNX file")
+            }
         };
         job.prepared =
             Some(self.ask(&self.own.program, label, &Request::Prepare(boxed(&job), inspected))?);
@@ -67,6 +70,24 @@ impl Client {
         let _lock = self.lock(*clock, if on_gpu { Access::Exclusive } else { Access::Shared })?;
         job.built = Some(self.ask(&program, label, &Request::Build(boxed(&job)))?);
         Ok(Ready { job, program, body })
+    }
+
+    /// Times the layers in a fresh worker. The caller holds the device's lock.
+    pub fn profile(&self, ready: &Ready) -> Result<Vec<Layer>> {
+        self.ask(
+            &ready.program,
+            &ready.job.spec.id.0,
+            &Request::Profile(Box::new(ready.job.clone())),
+        )
+    }
+
+    /// Keeps the GPU full in a fresh worker. The caller holds the device's lock.
+    pub fn saturate(&self, ready: &Ready, streams: usize) -> Result<Saturated> {
+        self.ask(
+            &ready.program,
+            &ready.job.spec.id.0,
+            &Request::Saturate(Box::new(ready.job.clone()), streams),
+        )
     }
 
     /// Compares the outputs that a session wrote into `folder` with the reference.

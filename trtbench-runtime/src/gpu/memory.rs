@@ -59,3 +59,39 @@ impl Drop for PinnedMemory {
         unsafe { sys::cuMemFreeHost(self.start.cast()) };
     }
 }
+
+/// The bytes that all processes together hold on the GPU.
+pub fn memory_in_use(_: &Stream) -> Result<u64> {
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: a context is current, and the pointers are to live locals.
+    check(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }, "reading the memory")?;
+    Ok((total - free) as u64)
+}
+
+/// A buffer that pushes everything else out of the L2 cache when it is written.
+pub struct CacheFlusher(DeviceMemory, usize);
+
+impl CacheFlusher {
+    pub fn new(stream: &Stream) -> Result<Self> {
+        let (mut device, mut size) = (0, 0);
+        // SAFETY: a context is current, and the pointers are to live locals.
+        unsafe {
+            check(sys::cuCtxGetDevice(&mut device), "describing the GPU")?;
+            let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE;
+            check(sys::cuDeviceGetAttribute(&mut size, attribute, device), "describing the GPU")?;
+        }
+        // Once over would leave lines behind, since the cache does not evict in strict order.
+        let bytes = 2 * size as usize;
+        Ok(Self(DeviceMemory::new(stream, bytes)?, bytes))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.1 as u64
+    }
+
+    pub fn flush(&self, stream: &Stream) -> Result<()> {
+        // SAFETY: the buffer has that many bytes, and the stream is alive.
+        let status = unsafe { sys::cuMemsetD8Async(self.0.0, 0, self.1, stream.0) };
+        check(status, "flushing the cache").and_then(|()| stream.synchronize())
+    }
+}

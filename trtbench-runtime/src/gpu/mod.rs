@@ -5,20 +5,33 @@ mod buffer;
 mod device;
 mod graph;
 mod memory;
+mod monitor;
 mod stream;
 mod timer;
 
 pub use buffer::Buffer;
 pub use device::{GpuInfo, machine_has_gpu, probe};
 pub use graph::Graph;
-pub use memory::{DeviceMemory, PinnedMemory};
+pub use memory::{CacheFlusher, DeviceMemory, PinnedMemory, memory_in_use};
+pub use monitor::Monitor;
 pub use stream::Stream;
-pub use timer::Timer;
+pub use timer::{Timer, Timing};
 
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult;
 
 use crate::error::{Result, bail};
+
+/// A function of the driver. cudarc binds only the variants of the CUDA version that it was
+/// compiled for, and other drivers lack some of those.
+///
+/// # Safety
+///
+/// `F` must be the function's own signature.
+unsafe fn driver_function<F: Copy>(name: &str) -> Result<F> {
+    // SAFETY: the caller knows the signature, and the driver stays loaded for good.
+    Ok(unsafe { *libloading::Library::new("libcuda.so.1")?.get(name)? })
+}
 
 /// Turns a driver status into an error that says what was being done.
 fn check(status: CUresult, doing: &str) -> Result<()> {

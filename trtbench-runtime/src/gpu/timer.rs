@@ -22,8 +22,10 @@ use crate::error::{Result, catching};
 const PATIENCE: Duration = Duration::from_millis(400);
 
 /// One timed run.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Timing {
+    /// How much longer than `gpu` the host waited. Another process's time slice shows here.
+    pub delay: Duration,
     pub gpu: Duration,
     /// What the host needed to queue the work.
     pub enqueue: Duration,
@@ -38,15 +40,14 @@ pub struct Timer {
     start: Event,
     end: Event,
     gate: Gate,
-    /// cudarc binds only the variant of the CUDA version it was compiled for, which older drivers lack.
+
     elapsed_time: ElapsedTime,
 }
 
 impl Timer {
     pub fn new(stream: Rc<Stream>) -> Result<Self> {
-        // SAFETY: the signature is the driver's, and the driver stays loaded for good.
-        let elapsed_time =
-            unsafe { *libloading::Library::new("libcuda.so.1")?.get("cuEventElapsedTime")? };
+        // SAFETY: the signature is the driver's.
+        let elapsed_time = unsafe { super::driver_function("cuEventElapsedTime")? };
         Ok(Self {
             start: Event::new()?,
             end: Event::new()?,
@@ -67,8 +68,9 @@ impl Timer {
             self.end.record(&self.stream).map(|()| enqueue)
         });
         let gated = ticket.is_some_and(|ticket| self.gate.shared.open(ticket));
-        let enqueue = queued?;
-        Ok(Timing { gpu: self.elapsed()?, enqueue, gated })
+        let (enqueue, opened) = (queued?, Instant::now());
+        let gpu = self.elapsed()?;
+        Ok(Timing { gpu, enqueue, gated, delay: opened.elapsed().saturating_sub(gpu) })
     }
 
     /// Starts an ungated interval.

@@ -1,12 +1,13 @@
 //! One loaded benchmark: its engine, its inputs and, on a GPU, its stream.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::Run;
 use super::feed::Feed;
+use super::memory::Gauge;
 use crate::accuracy::distance;
-use crate::backend::{self, Engine};
+use crate::backend::{self, Backend, Engine};
 use crate::error::{Result, bail};
 use crate::gpu::{Graph, Stream};
 use crate::job::Job;
@@ -22,29 +23,49 @@ pub struct Instance {
     /// `None` on a CPU backend. Declared last, since the engine uses it until it is dropped.
     pub(super) stream: Option<Rc<Stream>>,
     pub(super) load_time: Duration,
+    pub(super) first_result_at: SystemTime,
+    pub(super) gauge: Option<Gauge>,
 }
 
 impl Instance {
     /// Loads the engine and runs it once, ungated, so that lazy set-up is over before timing.
     pub fn load(job: &Job) -> Result<Self> {
+        Self::new(job, |backend, stream| backend.load(job, stream))
+    }
+
+    pub(super) fn load_to_profile(job: &Job) -> Result<Self> {
+        Self::new(job, |backend, stream| backend.load_to_profile(job, stream))
+    }
+
+    fn new(
+        job: &Job,
+        load: impl FnOnce(&dyn Backend, Option<Rc<Stream>>) -> Result<Box<dyn Engine>>,
+    ) -> Result<Self> {
         let backend = job.spec.backend.as_deref().map(backend::find).transpose()?;
         let stream = (job.clock == Clock::CudaEvents).then(Stream::new).transpose()?.map(Rc::new);
-        let Some(backend) = backend else {
-            return Ok(Self {
-                engine: None,
-                feed: Feed::Host(Vec::new()),
-                stream,
-                load_time: Duration::ZERO,
-            });
+        let mut this = Self {
+            engine: None,
+            feed: Feed::Host(Vec::new()),
+            gauge: stream
+                .as_ref()
+                .map(|stream| Gauge::new(job.gpu.as_ref(), stream))
+                .transpose()?,
+            stream,
+            load_time: Duration::ZERO,
+            first_result_at: SystemTime::now(),
         };
-        let feed = Feed::new(&job.prepared()?.inputs, stream.as_ref())?;
+        let Some(backend) = backend else { return Ok(this) };
+        this.feed = Feed::new(&job.prepared()?.inputs, this.stream.as_ref())?;
         let began = Instant::now();
-        let engine = backend.load(job, stream.clone())?;
-        let mut this = Self { engine: Some(engine), feed, stream, load_time: Duration::ZERO };
+        this.engine = Some(load(backend, this.stream.clone())?);
+        this.gauge
+            .iter_mut()
+            .zip(&this.stream)
+            .try_for_each(|(gauge, stream)| gauge.note_loaded(stream))?;
         this.put(0)?;
         this.run().infer()?;
         this.wait()?;
-        this.load_time = began.elapsed();
+        (this.load_time, this.first_result_at) = (began.elapsed(), SystemTime::now());
         this.engine.iter_mut().for_each(|engine| engine.save_kernels());
         Ok(this)
     }
@@ -98,6 +119,9 @@ impl Instance {
         if graph.calls_host()? {
             // ONNX Runtime frees staging buffers this way, and a second replay would free them twice.
             bail!("the engine calls back into the host");
+        }
+        if graph.reads_pageable_memory()? {
+            bail!("the engine copies from host memory that a replay cannot rely on");
         }
         // Atomic sums run in another order in a replay, so only a gross difference counts: one
         // that is nearer to the outputs for the first set, or that is large in any case.

@@ -2,14 +2,19 @@
 
 mod feed;
 mod instance;
+mod layers;
+mod memory;
 mod run;
 mod sampler;
+mod saturate;
 mod stats;
 mod warmup;
 
 pub use instance::Instance;
+pub use layers::profile;
 pub use run::{Closure, Run};
 pub use sampler::Sampler;
 pub(crate) use sampler::refuse_idle;
+pub use saturate::saturate;
 pub use stats::{median, quantile};
 pub use warmup::{Warmed, Warmup};

@@ -1,14 +1,18 @@
 //! The one sampler: it times every inference singly, for criterion and for the plugin alike.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::{Closure, Instance, median};
 use crate::error::{Context, Result, bail};
-use crate::gpu::{Buffer, Graph, PinnedMemory, Stream, Timer};
-use crate::record::{Clock, Loaded, Overheads, Samples, TensorInfo};
-use crate::spec::Launch;
+use crate::gpu::{Buffer, CacheFlusher, Graph, PinnedMemory, Stream, Timer, Timing};
+use crate::record::{Clock, Loaded, Memory, Overheads, Samples, TensorInfo};
+use crate::spec::{Launch, Settings};
 use crate::tensor::{Shape, TensorSet};
+use crate::units::Bytes;
+
+/// The host waits some 10 µs longer than the GPU works. Another process's time slice is far longer.
+const DELAYED: Duration = Duration::from_micros(250);
 
 /// What one inference launches.
 struct Work<'a, 'c> {
@@ -34,6 +38,8 @@ pub struct Sampler<'a, 'c> {
     /// Set for good once the work has blocked behind the gate.
     ungated: bool,
     next_set: usize,
+    flusher: Option<CacheFlusher>,
+    idle_gap: Option<Duration>,
     warnings: Vec<String>,
 }
 
@@ -41,16 +47,32 @@ impl<'a, 'c> Sampler<'a, 'c> {
     pub fn new(
         instance: &'a mut Instance,
         closure: Option<Closure<'c>>,
-        launch: Option<Launch>,
+        settings: &Settings,
     ) -> Result<Self> {
-        let stream = instance.stream.clone();
+        let (stream, launch, conditions) =
+            (instance.stream.clone(), settings.launch, settings.conditions);
+        if conditions.cold_l2 && stream.is_none() {
+            bail!("only a GPU's L2 cache can be emptied"; "leave --cold-l2 out on the CPU");
+        }
+        let flusher =
+            stream.as_deref().filter(|_| conditions.cold_l2).map(CacheFlusher::new).transpose()?;
+        let idle_gap = conditions.idle_gap_ns.map(Duration::from_nanos);
         let timer = stream.clone().map(Timer::new).transpose()?;
         let work = Work { instance, closure, graph: None };
-        let mut this = Self { work, timer, ungated: false, next_set: 0, warnings: Vec::new() };
+        let mut this = Self {
+            work,
+            timer,
+            ungated: false,
+            next_set: 0,
+            flusher,
+            idle_gap,
+            warnings: Vec::new(),
+        };
         if this.work.closure.is_some() {
             // Kernels load on first use, which would block behind the gate.
             this.work.launch()?;
             this.work.instance.wait()?;
+            this.work.instance.first_result_at = std::time::SystemTime::now();
         }
         match stream {
             Some(stream) => this.choose_launch(&stream, launch)?,
@@ -111,6 +133,11 @@ impl<'a, 'c> Sampler<'a, 'c> {
             clock: self.clock(),
             launch: self.timer.as_ref().map(|_| launch),
             load_ms: instance.load_time.as_secs_f64() * 1e3,
+            first_result_at: instance
+                .first_result_at
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_nanos() as u64,
             inputs: instance.engine.iter().flat_map(|engine| engine.inputs()).map(info).collect(),
             providers: notes.providers,
             libraries: notes.versions,
@@ -118,8 +145,34 @@ impl<'a, 'c> Sampler<'a, 'c> {
         }
     }
 
-    /// One inference on the next input set: its time, and what queuing it took.
-    fn once(&mut self) -> Result<(Duration, Duration)> {
+    /// Queues one inference, untimed.
+    pub(super) fn launch(&mut self) -> Result<()> {
+        self.work.launch()
+    }
+
+    pub(super) fn wait(&self) -> Result<()> {
+        self.work.instance.wait()
+    }
+
+    /// Reads the GPU memory while an inference is under way. `None` on the CPU.
+    pub fn memory(&mut self) -> Result<Option<Memory>> {
+        self.launch()?;
+        let Instance { gauge, stream, .. } = &mut *self.work.instance;
+        let memory = gauge
+            .as_mut()
+            .zip(stream.as_ref())
+            .map(|(gauge, stream)| gauge.note_running(stream))
+            .transpose()?;
+        let ours = self.flusher.as_ref().map_or(0, CacheFlusher::bytes);
+        let without_ours = |it: Memory| Memory {
+            peak_bytes: it.loaded_bytes.max(Bytes(it.peak_bytes.0.saturating_sub(ours))),
+            ..it
+        };
+        self.wait().map(|()| memory.map(without_ours))
+    }
+
+    /// One inference on the next input set.
+    fn once(&mut self) -> Result<Timing> {
         let sets = self.work.instance.feed.sets();
         // A closure may have written to the inputs.
         if sets > 1 || (sets == 1 && self.work.closure.is_some()) {
@@ -127,14 +180,19 @@ impl<'a, 'c> Sampler<'a, 'c> {
             self.work.instance.wait()?;
             self.next_set = (self.next_set + 1) % sets;
         }
+        self.flusher
+            .iter()
+            .zip(&self.work.instance.stream)
+            .try_for_each(|(flusher, stream)| flusher.flush(stream))?;
+        self.idle_gap.into_iter().for_each(std::thread::sleep);
         let Some(timer) = &self.timer else {
             let began = Instant::now();
             self.work.launch()?;
-            return Ok((began.elapsed(), Duration::ZERO));
+            return Ok(Timing { gpu: began.elapsed(), ..Timing::default() });
         };
         let timing = timer.time(!self.ungated, || self.work.launch())?;
         self.ungated = !timing.gated;
-        Ok((timing.gpu, timing.enqueue))
+        Ok(timing)
     }
 
     /// Up to `count` times: at least one, and no more once `limit` has passed.
@@ -142,12 +200,12 @@ impl<'a, 'c> Sampler<'a, 'c> {
         let mut samples = Samples {
             times: Vec::with_capacity(count),
             enqueue: Vec::with_capacity(count),
-            ungated: false,
+            ..Samples::default()
         };
         let mut began = Instant::now();
         while samples.times.len() < count && (samples.times.is_empty() || began.elapsed() < limit) {
             let was_ungated = self.ungated;
-            let (time, enqueue) = self.once()?;
+            let Timing { gpu: time, enqueue, delay, .. } = self.once()?;
             if self.ungated != was_ungated {
                 // Gated and ungated times are different things, and this one was neither.
                 samples.times.clear();
@@ -155,6 +213,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
                 began = Instant::now();
                 continue;
             }
+            samples.delayed += usize::from(delay > DELAYED);
             samples.times.push(time.as_nanos() as u64);
             samples.enqueue.extend(self.timer.is_some().then_some(enqueue.as_nanos() as u64));
         }
@@ -228,7 +287,7 @@ pub fn refuse_idle(
     // Only a capture can tell for sure, but it makes some closures fail, so it is the last resort.
     if timing.gated
         && timing.gpu.as_nanos() as f64 <= 2.0 * floor + 5000.0
-        && Graph::capture(stream, work).and_then(|graph| graph.is_empty()).unwrap_or(true)
+        && Graph::capture(stream, work).and_then(|graph| graph.node_count()).unwrap_or(0) == 0
     {
         bail!(
             "the closure queued nothing on the timed stream";

@@ -41,6 +41,7 @@ pub struct Input {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Signature {
     pub inputs: Vec<Input>,
     pub outputs: Vec<String>,

@@ -91,6 +91,13 @@ impl Model {
         self.tensors().into_iter().filter_map(TensorProto::side_file).collect()
     }
 
+    /// The side files that a file names, whether or not they are there. None if it is no model.
+    pub fn side_files_of(path: &Path) -> Vec<PathBuf> {
+        let Ok((header, graph)) = read::read_model(path) else { return Vec::new() };
+        let model = Self { path: path.to_owned(), header, graph };
+        model.side_files().into_iter().map(|file| folder_of(path).join(file)).collect()
+    }
+
     /// The content of the model and its side files.
     pub fn digest(&self) -> Result<Digest> {
         let mut key = Key::new("model").field("graph", &Digest::of_file(&self.path)?);

@@ -11,6 +11,10 @@ use crate::onnx::Node;
 use crate::record::Kept;
 use crate::tensor::DType;
 
+/// Q/DQ nodes and their readers keep FP32 as their type, and the backend fuses the casts away. With
+/// FP16 scales, TensorRT-RTX 1.6 gives NaN for BERT.
+const QUANTISED: &str = "quantised";
+
 pub struct Rules<'a> {
     pub half: DType,
     pub pins: Pins<'a>,
@@ -53,9 +57,7 @@ pub fn choose(view: &View, rules: &Rules) -> Result<Choice> {
     let mut chooser = Chooser { view, rules, constants, dangers: HashMap::new() };
     let reasons: Vec<Option<&str>> =
         (0..view.nodes.len()).map(|index| chooser.objection(index)).collect();
-    let gives_floats = |node: &Node| {
-        node.output.iter().any(|name| view.is_float(name)) || node.op() == "QuantizeLinear"
-    };
+    let gives_floats = |node: &Node| node.output.iter().any(|name| view.is_float(name));
     let mut half: Vec<bool> = view
         .nodes
         .iter()
@@ -79,7 +81,7 @@ pub fn choose(view: &View, rules: &Rules) -> Result<Choice> {
             Some(Kept {
                 node: view.nodes[at].label().to_owned(),
                 op: view.nodes[at].op_type.clone(),
-                reason: reasons[at]?.to_owned(),
+                reason: reasons[at].filter(|it| *it != QUANTISED)?.to_owned(),
             })
         });
     Ok(Choice {
@@ -95,6 +97,12 @@ impl<'a> Chooser<'a> {
         let danger = self.danger(node);
         if let Some((_, Some(onward))) = danger {
             self.dangers.extend(node.output.iter().map(|name| (name.as_str(), onward)));
+        }
+        let dequantised = |name: &String| {
+            self.view.producer(name).is_some_and(|it| it.op() == "DequantizeLinear")
+        };
+        if node.op().ends_with("uantizeLinear") || node.input.iter().any(dequantised) {
+            return Some(QUANTISED);
         }
         if self.rules.pins.hold(node) {
             return Some("pinned");
@@ -130,7 +138,7 @@ impl<'a> Chooser<'a> {
         };
         let divisor = on_the_way.then_some(Danger::Divisor);
         Some(match node.op() {
-            "Shape" | "Size" | "QuantizeLinear" | "DequantizeLinear" => return None,
+            "Shape" | "Size" => return None,
             "ReduceL2" | "ReduceSumSquare" => ("part of a norm", Some(Danger::Divisor)),
             _ if self.is_summed_square(node) => ("part of a norm", Some(Danger::Divisor)),
             _ if inherits(Danger::Divisor) => ("part of a norm", divisor),
@@ -211,7 +219,7 @@ pub fn live(view: &View) -> Vec<bool> {
     live
 }
 
-/// Folded nodes, casts from other types and Q/DQ pairs take the type that all their readers want.
+/// Folded nodes and casts from other types take the type that all their readers want.
 fn follow_readers(view: &View, live: &[bool], half: &mut [bool]) {
     let mut from_shapes = vec![false; half.len()];
     for (index, node) in view.nodes.iter().enumerate() {
@@ -221,7 +229,7 @@ fn follow_readers(view: &View, live: &[bool], half: &mut [bool]) {
     }
     for (index, node) in view.nodes.iter().enumerate().rev() {
         let is_source = node.op() == "Cast" && !node.input.iter().any(|name| view.is_float(name));
-        if !live[index] || is_source || node.op().ends_with("uantizeLinear") {
+        if !live[index] || is_source {
             let wants_half = |&(reader, slot): &(usize, usize)| {
                 half[reader] && follows_type(view.nodes[reader], slot)
                     || view.nodes[reader].op() == "Shape"

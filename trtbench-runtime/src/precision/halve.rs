@@ -153,15 +153,15 @@ fn narrowed(tensor: Tensor, half: DType) -> Result<Tensor> {
     for piece in tensor.data.as_chunks().0.chunks(PIECE) {
         wide.clear();
         wide.extend(piece.iter().map(|&bytes| f32::from_le_bytes(bytes)));
+        // The bound of a `Clip`, or FP32's lowest number as a mask, must not become infinite.
+        let largest = if half == DType::Bfloat16 { bf16::MAX.to_f32() } else { LARGEST_HALF };
+        wide.iter_mut().for_each(|value| {
+            *value = if value.is_finite() { value.clamp(-largest, largest) } else { *value }
+        });
         if half == DType::Bfloat16 {
             data.extend(wide.iter().flat_map(|&value| bf16::from_f32(value).to_le_bytes()));
             continue;
         }
-        // Only the bounds of a `Clip` get here with values past the range.
-        wide.iter_mut().for_each(|value| {
-            *value =
-                if value.is_finite() { value.clamp(-LARGEST_HALF, LARGEST_HALF) } else { *value }
-        });
         narrow[..wide.len()].convert_from_f32_slice(&wide);
         data.extend(narrow[..wide.len()].iter().flat_map(|value| value.to_le_bytes()));
     }

@@ -88,16 +88,16 @@ fn rewrite(mut model: Model, recipe: &Recipe, folder: &Path) -> Result<Compositi
     let (precision, pins) = (recipe.precision, Pins(&recipe.keep_fp32));
     let side_file = (!model.suits_one_file()).then_some("model.data");
     let masks = recipe::ready(&mut model, recipe.half.filter(|_| !recipe.seen.blank_rows))?;
-    let needed = match (precision, recipe.half) {
-        (Precision::Bf16, _) => 22,
-        (Precision::Fp8, _) | (Precision::Int8, Some(_)) => 19,
-        (Precision::Int8, None) => 13,
+    let needed = match precision {
+        Precision::Bf16 => 22,
+        Precision::Fp8 => 19,
+        Precision::Int8 => 13,
         _ => 0,
     };
     opset::raise(&mut model, needed, &recipe.seen.ranks)?;
     if let Some((ranges, method)) = &recipe.calibrated {
         let sites = quantize::sites(&model, pins);
-        quantize::quantize(&mut model, &sites, ranges, precision, recipe.half.is_some())?;
+        quantize::quantize(&mut model, &sites, ranges, precision)?;
         fs_err::write(folder.join(SCALES_FILE), scales::text(ranges, *method))?;
         tidy::sweep(&mut model.graph);
     }

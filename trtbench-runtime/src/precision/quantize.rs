@@ -4,10 +4,8 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 
-use half::f16;
-
 use super::pins::Pins;
-use super::probe::SMALLEST_HALF;
+
 use super::scales::Ranges;
 use super::tidy::Names;
 use super::view::{FLOAT, FLOAT8, View};
@@ -78,8 +76,7 @@ pub fn sites(model: &Model, pins: Pins) -> Vec<Site> {
 
 struct Quantizer {
     precision: Precision,
-    /// Whether the scales must be exact in FP16, as they will be converted with their nodes.
-    half_scales: bool,
+
     names: Names,
     nodes: Vec<Node>,
     initializers: Vec<TensorProto>,
@@ -90,11 +87,10 @@ pub fn quantize(
     sites: &[Site],
     ranges: &Ranges,
     precision: Precision,
-    half_scales: bool,
 ) -> Result<()> {
     let mut this = Quantizer {
         precision,
-        half_scales,
+
         names: Names::of(model),
         nodes: Vec::new(),
         initializers: Vec::new(),
@@ -133,9 +129,7 @@ impl Quantizer {
     fn scale(&self, range: f32) -> f32 {
         let steps = if self.precision == Precision::Fp8 { 448.0 } else { 127.0 };
         // A channel of zeros still needs a positive scale.
-        let scale = if range > 0.0 { (range / steps).max(f32::MIN_POSITIVE) } else { 1.0 / steps };
-        let rounded = f16::from_f32(scale.max(SMALLEST_HALF)).to_f32();
-        if self.half_scales && rounded.is_finite() { rounded } else { scale }
+        if range > 0.0 { (range / steps).max(f32::MIN_POSITIVE) } else { 1.0 / steps }
     }
 
     /// Adds a tensor of the 8-bit type.

@@ -37,7 +37,7 @@ pub struct Recipe {
 /// The passes that come before any look at the values. Returns the values that carry masks.
 pub fn ready(model: &mut Model, half: Option<DType>) -> Result<HashSet<String>> {
     tidy::tidy(model)?;
-    if half == Some(DType::Float16) { masks::limit(model) } else { Ok(HashSet::new()) }
+    if half.is_some() { masks::limit(model) } else { Ok(HashSet::new()) }
 }
 
 impl Recipe {
@@ -46,11 +46,16 @@ impl Recipe {
             (job.precision(), &job.spec.settings.conversion, &job.spec.settings.name);
         let pins = Pins(&options.keep_fp32);
         pins.check(model)?;
+        let count =
+            |ops: &[&str]| model.nodes().iter().filter(|node| ops.contains(&node.op())).count();
         let half = match precision {
             Precision::Bf16 => Some(DType::Bfloat16),
             Precision::Fp16 => Some(DType::Float16),
-            // Only a GPU gains from FP16 between the quantised nodes.
-            _ => (job.clock == Clock::CudaEvents).then_some(DType::Float16),
+            // Only a GPU gains from FP16 between the quantised nodes. In a convolutional network,
+            // what lies between them is fused into them, and casts would be in the way.
+            _ => (job.clock == Clock::CudaEvents
+                && count(&["MatMul", "Gemm"]) > count(&["Conv", "ConvTranspose"]))
+            .then_some(DType::Float16),
         };
         let readied = || {
             let mut model = model.clone();

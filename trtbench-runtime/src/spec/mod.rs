@@ -33,6 +33,43 @@ pub enum Source {
     Model(PathBuf),
     /// A TensorRT plan built elsewhere.
     Engine(PathBuf),
+    /// A zoo name, or such as `timm:resnet18`. The plugin exports it, as it does the next.
+    Named(String),
+    /// A PyTorch or Paddle file, or a Python file with a function that makes the model.
+    Framework { file: PathBuf, factory: Option<String> },
+}
+
+impl Source {
+    /// What `model = "..."` or `--model` stands for, by its spelling alone.
+    pub fn of_model(text: &str) -> Self {
+        let (path, library) =
+            (PathBuf::from(text), text.split_once(':').map(|(library, _)| library));
+        match (text.rsplit_once(".py:"), crate::files::extension(&path).as_str()) {
+            _ if matches!(library, Some("torchvision" | "timm" | "torchbench")) => {
+                Self::Named(text.to_owned())
+            }
+            (Some((stem, function)), _) => Self::Framework {
+                file: format!("{stem}.py").into(),
+                factory: Some(function.to_owned()),
+            },
+            (_, "py" | "pt" | "pt2" | "pth" | "ts" | "torchscript" | "pdmodel" | "json") => {
+                Self::Framework { file: path, factory: None }
+            }
+            _ if !text.contains(['/', '.']) => Self::Named(text.to_owned()),
+            _ => Self::Model(path),
+        }
+    }
+
+    pub fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Self::Model(file) | Self::Engine(file) | Self::Framework { file, .. } => Some(file),
+            Self::Named(_) => None,
+        }
+    }
+
+    pub fn needs_python(&self) -> bool {
+        matches!(self, Self::Named(_) | Self::Framework { .. })
+    }
 }
 
 /// What all benchmarks of one declaration share.
@@ -46,9 +83,15 @@ pub struct Settings {
     /// Whether the body supplies the timed closure.
     pub closure: bool,
     pub launch: Option<Launch>,
+    pub conditions: Conditions,
+    /// The numbers of streams to saturate the GPU from.
+    pub streams: Vec<usize>,
+    /// As they were written; the plugin reads them. A later one replaces an earlier one of its kind.
+    pub limits: Vec<String>,
     pub profile: Profile,
     pub inputs: InputOptions,
     pub conversion: ConversionOptions,
+    pub framework: FrameworkOptions,
     pub build: BuildOptions,
     pub accuracy: AccuracyOptions,
     /// Why these benchmarks cannot run. They are still listed, and fail.
@@ -58,8 +101,9 @@ pub struct Settings {
 impl Settings {
     /// Every file and folder that is named, so that it can be resolved or packed.
     pub fn paths_mut(&mut self) -> Vec<&mut PathBuf> {
+        let FrameworkOptions { checkpoint, weights, .. } = &mut self.framework;
         let source =
-            self.source.iter_mut().map(|(Source::Model(path) | Source::Engine(path))| path);
+            self.source.iter_mut().filter_map(Source::path_mut).chain(checkpoint).chain(weights);
         let data = self.inputs.files.iter_mut().chain(&mut self.accuracy.references);
         let data = data.chain(&mut self.conversion.calibration).map(|file| &mut file.path);
         source.chain(data).chain(&mut self.accuracy.labels).chain(&mut self.build.plugins).collect()
@@ -107,8 +151,8 @@ impl Declaration {
         let Some(source) = &self.settings.source else { return Ok(specs) };
         let precisions = match source {
             Source::Engine(_) => &[][..],
-            Source::Model(_) if self.precisions.is_empty() => &[Precision::Native],
-            Source::Model(_) => &self.precisions,
+            _ if self.precisions.is_empty() => &[Precision::Native],
+            _ => &self.precisions,
         };
         multiply(&mut specs, &self.backends, Some(""), |spec, it| spec.backend = Some(it))?;
         multiply(&mut specs, precisions, Some(""), |spec, it| spec.precision = Some(it))?;

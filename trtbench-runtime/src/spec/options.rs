@@ -20,6 +20,16 @@ pub enum Launch {
     Stream,
 }
 
+/// What happens before each timed run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conditions {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cold_l2: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_gap_ns: Option<u64>,
+}
+
 /// The range of shapes that one dynamic engine is built for, by input.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Profile {
@@ -159,4 +169,16 @@ pub struct AccuracyOptions {
     pub labels: Option<PathBuf>,
     /// The names of the metrics that the body computes.
     pub metrics: Vec<String>,
+}
+
+/// For a model that starts in PyTorch or Paddle.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FrameworkOptions {
+    pub checkpoint: Option<PathBuf>,
+    /// A folder with a zoo model's weights.
+    pub weights: Option<PathBuf>,
+    pub random_weights: bool,
+    pub opset: Option<u32>,
+    pub options: BTreeMap<String, String>,
 }

@@ -17,7 +17,7 @@ use crate::backend::{self, Located};
 use crate::bench::Mode;
 use crate::error::{Result, bail, catching, error};
 use crate::job::Job;
-use crate::measure::{Closure, Instance, Sampler};
+use crate::measure::{self, Closure, Instance, Sampler};
 use crate::spec::Source;
 use crate::tensor::files::{Side, set_folder, write_set};
 use crate::{accuracy, gpu, model, prepare, progress, registry};
@@ -117,6 +117,8 @@ impl Channel {
                     ))?;
                     Ok(metrics)
                 }),
+                Request::Profile(job) => self.answer(|| measure::profile(&job)),
+                Request::Saturate(job, streams) => self.answer(|| measure::saturate(&job, streams)),
                 Request::Load(job) => self.answer(|| self.load(&job)),
                 request => self.answer::<()>(|| bail!("nothing is loaded for {request:?}")),
             }?;
@@ -147,7 +149,7 @@ impl Channel {
         instance: &mut Instance,
         closure: Option<Closure<'_>>,
     ) -> Result<()> {
-        let mut sampler = Sampler::new(instance, closure, job.spec.settings.launch)?;
+        let mut sampler = Sampler::new(instance, closure, &job.spec.settings)?;
         self.answer(|| Ok(sampler.describe()))?;
         loop {
             match self.next()? {
@@ -155,6 +157,7 @@ impl Channel {
                 Request::Overheads { count, limit } => {
                     self.answer(|| sampler.overheads(count, limit))
                 }
+                Request::Memory => self.answer(|| sampler.memory()),
                 Request::Outputs(folder) => self.answer(|| {
                     let mut sets = 0..job.prepared()?.inputs.count;
                     sets.try_for_each(|set| {

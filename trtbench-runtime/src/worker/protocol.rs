@@ -54,12 +54,18 @@ pub enum Request {
     Spool(String),
     /// The body's own metrics of the output sets in a folder, by name.
     Score(Box<Job>, PathBuf),
+    /// `Vec<Layer>`.
+    Profile(Box<Job>),
+    /// `Saturated`, from this many streams.
+    Saturate(Box<Job>, usize),
     /// `Loaded`. From then on the worker takes only the requests below.
     Load(Box<Job>),
     /// `Samples`.
     Sample { count: usize, limit: Duration },
     /// `Overheads`.
     Overheads { count: usize, limit: Duration },
+    /// `Option<Memory>`.
+    Memory,
     /// Nothing, after writing the outputs for every input set into a folder.
     Outputs(PathBuf),
 }

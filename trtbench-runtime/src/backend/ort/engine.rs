@@ -1,16 +1,19 @@
 //! A session with its inputs and outputs bound, so that a run copies and allocates nothing.
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::{IoBinding, RunOptions, Session};
 use ort::value::{DynTensor, DynTensorValueType, DynValue, TensorElementType};
 
+use super::layers::Profile;
 use super::raw;
 use crate::backend::{Engine, Notes};
 use crate::error::{Context, Result, error};
-use crate::gpu::{Buffer, Stream};
+use crate::gpu::{Buffer, Graph, Stream};
 use crate::job::Job;
+use crate::record::Layer;
 use crate::tensor::files::Side;
 use crate::tensor::{DType, Shape, Tensor, TensorSet};
 
@@ -85,7 +88,12 @@ impl OrtEngine {
         let prepared = job.prepared()?;
         this.bind_inputs(&prepared.inputs.read(0)?)?;
         // Only a run tells the shapes of the outputs.
-        this.enqueue().context("the first run failed").or_help(RUN_HELP)?;
+        this.enqueue().context("the first run failed").map_err(|error| match error.message() {
+            text if text.contains("Failed to allocate") || text.contains("out of memory") => {
+                error!("the device ran out of memory: {text}"; "use a smaller batch, or stop what else uses it")
+            }
+            _ => error.with_help(RUN_HELP),
+        })?;
         this.stream.iter().try_for_each(|stream| stream.synchronize())?;
         match &prepared.signature.data_dependent {
             None => this.fix_outputs()?,
@@ -162,6 +170,19 @@ impl Engine for OrtEngine {
             true => raw::run(&mut self.session, &self.options, &self.binding),
             false => self.run_loose(),
         }
+    }
+
+    fn layers(&mut self) -> Result<Vec<(Layer, usize)>> {
+        let (began, mut queued) = (Instant::now(), Vec::new());
+        // Its profile holds a limited number of events, and a slow model should not take long.
+        while queued.len() < 5 || queued.len() < 25 && began.elapsed() < Duration::from_secs(1) {
+            queued.push(match self.stream.clone() {
+                Some(stream) => Graph::capture_times(&stream, || self.enqueue())?,
+                None => self.enqueue().map(|()| Vec::new())?,
+            });
+        }
+        let profile = Profile::take(&mut self.session, queued.len())?;
+        Ok(if self.stream.is_some() { profile.owning(&queued) } else { profile.timed() })
     }
 
     fn notes(&self) -> &Notes {

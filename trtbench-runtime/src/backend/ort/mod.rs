@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod engine;
+mod layers;
 mod library;
 mod providers;
 mod raw;
@@ -40,14 +41,21 @@ impl<P: Provider> Ort<P> {
         engines::cached(job, &self.key(job)?, |folder| {
             let stream =
                 (P::CLOCK == Clock::CudaEvents).then(Stream::new).transpose()?.map(Rc::new);
-            drop(self.start(job, stream, folder)?);
+            drop(self.start(job, stream, folder, false)?);
             self.0.check_built(folder)
         })
     }
 
-    fn start(&self, job: &Job, stream: Option<Rc<Stream>>, folder: &Path) -> Result<OrtEngine> {
+    fn start(
+        &self,
+        job: &Job,
+        stream: Option<Rc<Stream>>,
+        folder: &Path,
+        profiled: bool,
+    ) -> Result<OrtEngine> {
         let versions = self.open(job.gpu.as_ref())?;
-        let session = session::open(&self.0, &Setup { job, stream: stream.as_deref(), folder })?;
+        let session =
+            session::open(&self.0, &Setup { job, stream: stream.as_deref(), folder, profiled })?;
         let mut notes = session::placement::<P>(&session)?;
         notes.versions = versions;
         OrtEngine::new(session, job, stream, notes)
@@ -82,17 +90,27 @@ impl<P: Provider> Backend for Ort<P> {
         let engine = EngineInfo {
             key: entry.key,
             cached: entry.cached,
-            path: graph.path.clone(),
+            path: Some(graph.path.clone()),
             bytes: graph.bytes,
             build_ms: Some(entry.meta),
             load_ms: None,
         };
         let warnings = engines::unused_options(job, P::OPTIONS);
-        Ok(Built { engine, side_files: graph.side_files.clone(), emulated, warnings })
+        Ok(Built {
+            engine,
+            path: graph.path.clone(),
+            side_files: graph.side_files.clone(),
+            emulated,
+            warnings,
+        })
     }
 
     fn load(&self, job: &Job, stream: Option<Rc<Stream>>) -> Result<Box<dyn Engine>> {
-        Ok(Box::new(self.start(job, stream, &self.entry(job)?.folder)?))
+        Ok(Box::new(self.start(job, stream, &self.entry(job)?.folder, false)?))
+    }
+
+    fn load_to_profile(&self, job: &Job, stream: Option<Rc<Stream>>) -> Result<Box<dyn Engine>> {
+        Ok(Box::new(self.start(job, stream, &self.entry(job)?.folder, true)?))
     }
 
     fn evaluator(&self, graph: &Path, job: &Job) -> Result<Evaluator> {

@@ -24,6 +24,8 @@ pub struct Setup<'a> {
     pub stream: Option<&'a Stream>,
     /// The engine's cache entry, which is named by the model's content.
     pub folder: &'a Path,
+    /// Whether the session records a profile.
+    pub profiled: bool,
 }
 
 pub trait Provider: Sync {

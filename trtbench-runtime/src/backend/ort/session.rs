@@ -45,6 +45,11 @@ pub fn open<P: Provider>(provider: &P, setup: &Setup) -> Result<Session> {
     let (prepared, options) = (setup.job.prepared()?, &setup.job.spec.settings.build);
     let mut builder = Session::builder(&library::environment()?)?
         .with_config_entry("session.record_ep_graph_assignment_info", "1")?;
+    if setup.profiled {
+        builder = builder.with_profiling(
+            std::env::temp_dir().join(format!("trtbench-profile-{}", std::process::id())),
+        )?;
+    }
     if let Some(threads) = options.threads {
         builder = builder.with_intra_threads(threads)?;
     }
@@ -52,6 +57,11 @@ pub fn open<P: Provider>(provider: &P, setup: &Setup) -> Result<Session> {
         if P::SIMULATES_QDQ && setup.job.precision() >= Precision::Int8 {
             // Its fused kernels take no FP8, and on AVX2 they overflow with symmetric INT8 weights.
             builder = builder.with_config_entry("session.disable_quant_qdq", "1")?;
+            // This rewrite drops a `Relu` before an FP8 `QuantizeLinear`, as if that were unsigned.
+            builder = builder.with_config_entry(
+                "optimization.disable_specified_optimizers",
+                "ReluQuantRewrite",
+            )?;
         }
         builder = with_plugins(builder, setup.job)?;
         if let Some(level) = options.optimization_level {

@@ -12,6 +12,7 @@ use crate::backend::{Engine, Notes, Versions};
 use crate::error::{Context, Result, bail, error};
 use crate::gpu::{Buffer, DeviceMemory, PinnedMemory, Stream};
 use crate::job::Job;
+use crate::record::Layer;
 use crate::tensor::{DType, Shape};
 
 /// The fields are dropped in order: the context before its engine, and both before the stream.
@@ -29,7 +30,7 @@ pub struct TrtEngine {
 
 impl TrtEngine {
     pub fn new(job: &Job, stream: Rc<Stream>, versions: Versions) -> Result<Self> {
-        let mut engine = plan::load(&job.built()?.engine.path, job)?;
+        let mut engine = plan::load(&job.built()?.path, job)?;
         let (context, kernels) = flavour::context(&mut engine, job).map_err(|error| {
             error!("TensorRT cannot create a context: {}", reasons(error); "if memory is short, use a smaller batch")
         })?;
@@ -132,6 +133,10 @@ impl Engine for TrtEngine {
 
     fn notes(&self) -> &Notes {
         &self.notes
+    }
+
+    fn layers(&mut self) -> Result<Vec<(Layer, usize)>> {
+        super::layers::layers(&self.engine, &mut self.context, &self.stream)
     }
 
     fn save_kernels(&mut self) {

@@ -6,6 +6,7 @@ mod engine;
 #[cfg_attr(feature = "tensorrt", path = "enterprise.rs")]
 #[cfg_attr(not(feature = "tensorrt"), path = "rtx.rs")]
 mod flavour;
+mod layers;
 mod library;
 mod plan;
 
@@ -74,9 +75,11 @@ impl Backend for TensorRt {
             }
         };
         let bytes = Bytes(fs_err::metadata(&path)?.len());
-        let engine = EngineInfo { key, cached, path, bytes, build_ms, load_ms: None };
+        let engine =
+            EngineInfo { key, cached, path: Some(path.clone()), bytes, build_ms, load_ms: None };
         Ok(Built {
             engine,
+            path,
             side_files: Vec::new(),
             emulated: false,
             warnings: engines::unused_options(job, options),

@@ -1,0 +1,1 @@
+"""Runs PyTorch and Paddle models for cargo-trtbench. It computes no statistics of its own."""

@@ -1,0 +1,85 @@
+"""Answers the plugin's requests, one JSON line each, until the channel closes."""
+
+import importlib
+import json
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from . import tensors
+from .channel import Channel, Json, RefusalError, need
+from .sampler import Sampler
+
+
+def framework(origin: Json) -> ModuleType:
+    """The module that knows a kind of model. Importing a framework takes seconds, so only one is."""
+    need("numpy")
+    need("onnx")
+    name = "paddle" if origin["kind"] == "paddle" else "torch"
+    need(name)
+    return importlib.import_module(f".{name}_model", __package__)
+
+
+def description(job: Json) -> Json:
+    described: Json = json.loads(Path(job["spec"]["settings"]["source"]["engine"]).read_text())
+    return described
+
+
+def engines(job: Json) -> ModuleType:
+    name = "paddle" if job["spec"]["backend"] == "paddle" else "torch"
+    need(name)
+    return importlib.import_module(f".{name}_engine", __package__)
+
+
+def versions(backend: str) -> dict[str, str]:
+    names = {"paddle": ["paddle"], "torch-tensorrt": ["torch", "torch_tensorrt"]}
+    return {name: str(need(name).__version__) for name in names.get(backend, ["torch"])}
+
+
+def reference(origin: Json, inputs: Json, folder: str) -> None:
+    evaluate = framework(origin).evaluator(origin)
+    for index in range(inputs["count"]):
+        tensors.write(folder, index, evaluate(tensors.read(inputs["folder"], index)))
+
+
+class Worker:
+    sampler: Sampler
+
+    def answer(self, name: str, given: Any) -> Any:
+        match name:
+            case "locate":
+                return {"packages": [], "libraries": {"Ok": []}}
+            case "open":
+                return versions(given["backend"])
+            case "describe":
+                return framework(given).describe(given)
+            case "signature":
+                return framework(given).signature(given)
+            case "export":
+                return framework(given[0]).export(*given)
+            case "reference":
+                return reference(*given)
+            case "inspect":
+                return description(given)["signature"]
+            case "build":
+                return engines(given).build(given, description(given))
+            case "load":
+                load = engines(given).Engine
+                self.sampler = Sampler(given, lambda: load(given, description(given)))
+                return self.sampler.loaded | {"libraries": versions(given["spec"]["backend"])}
+            case "sample":
+                return self.sampler.sample(given["count"], seconds(given["limit"]))
+            case "overheads":
+                return self.sampler.overheads(given["count"], seconds(given["limit"]))
+            case "memory":
+                return self.sampler.memory()
+            case "outputs":
+                return self.sampler.write_outputs(given)
+        raise RefusalError(f"a framework backend cannot {name}", "use `tensorrt` or `ort-cuda`")
+
+
+def seconds(duration: Json) -> float:
+    return float(duration["secs"] + duration["nanos"] / 1e9)
+
+
+Channel().serve(Worker().answer)

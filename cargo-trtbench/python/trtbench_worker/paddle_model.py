@@ -1,0 +1,92 @@
+"""Describes a Paddle inference model, converts it to ONNX, and gives its own outputs."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import paddle
+from paddle import inference
+
+from . import tensors
+from .channel import Json, RefusalError, need
+
+OPSET = 17
+
+
+def files(origin: Json) -> tuple[Path, Path]:
+    """The program and its weights."""
+    program = Path(origin["file"])
+    for path in (program, program.with_suffix(".pdiparams")):
+        if not path.is_file():
+            fix = "a Paddle inference model is a .json or .pdmodel file beside a .pdiparams file"
+            raise RefusalError(f"there is no file `{path}`", fix)
+    return program, program.with_suffix(".pdiparams")
+
+
+def configuration(origin: Json) -> Any:
+    """For the CPU, without oneDNN."""
+    config = inference.Config(*map(str, files(origin)))
+    config.disable_gpu()
+    config.disable_mkldnn()
+    return config
+
+
+def describe(origin: Json) -> Json:
+    program, weights = files(origin)
+    predictor = inference.create_predictor(configuration(origin))
+    specs = {it.name: it for it in paddle.jit.load(str(program.with_suffix("")))._input_spec()}
+    inputs = [
+        {
+            "name": name,
+            "dtype": str(specs[name].dtype).rpartition(".")[2].lower(),
+            "dims": [size if size >= 0 else None for size in specs[name].shape],
+        }
+        for name in predictor.get_input_names()
+    ]
+    return {
+        "fingerprint": hashlib.sha1(program.read_bytes() + weights.read_bytes()).hexdigest(),
+        "signature": tensors.signature(inputs, predictor.get_output_names()),
+        "ranges": {},
+        "weights": weights.name,
+        "weight_bytes": weights.stat().st_size,
+        "random": False,
+        "libraries": {"paddle": paddle.__version__},
+    }
+
+
+def signature(origin: Json) -> Json:
+    return dict(describe(origin)["signature"])
+
+
+def export(origin: Json, signature: Json, path: str) -> None:
+    program, weights = map(str, files(origin))
+    opset = origin["opset"] or OPSET
+    need("paddle2onnx").export(
+        program, weights, path, opset, auto_upgrade_opset=False, optimize_tool="None"
+    )
+    if not Path(path).is_file() or not Path(path).stat().st_size:
+        raise RefusalError(
+            f"paddle2onnx cannot write this model in opset {opset}", "try another --opset"
+        )
+
+
+def feed(predictor: Any, inputs: tensors.Arrays) -> None:
+    for name, array in inputs.items():
+        predictor.get_input_handle(name).copy_from_cpu(array)
+
+
+def results(predictor: Any) -> tensors.Arrays:
+    names = predictor.get_output_names()
+    return {name: predictor.get_output_handle(name).copy_to_cpu() for name in names}
+
+
+def evaluator(origin: Json) -> Callable[[tensors.Arrays], tensors.Arrays]:
+    predictor = inference.create_predictor(configuration(origin))
+
+    def evaluate(inputs: tensors.Arrays) -> tensors.Arrays:
+        feed(predictor, inputs)
+        predictor.run()
+        return results(predictor)
+
+    return evaluate

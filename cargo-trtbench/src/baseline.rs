@@ -1,0 +1,119 @@
+//! Stored baselines: results files, cut down to what a later comparison needs.
+
+use std::path::{Path, PathBuf};
+
+use crate::results::{Identity, Results, Row, Status, json};
+use crate::rt::error::{Context, Result, bail, quoted};
+use crate::rt::files;
+
+/// Stands for the `/` of a name such as a branch's, so that every name is one file in the folder.
+const SLASH: &str = "%2F";
+
+pub struct Store {
+    pub folder: PathBuf,
+}
+
+impl Store {
+    /// `root` is the workspace's, where there is one.
+    pub fn new(given: Option<&Path>, root: Option<&Path>) -> Self {
+        Self {
+            folder: given.map_or_else(
+                || root.unwrap_or(Path::new("")).join(".trtbench/baselines"),
+                Path::to_owned,
+            ),
+        }
+    }
+
+    /// What ends in `.json` is a file, and anything else is a name.
+    pub fn path(&self, name: &str) -> Result<PathBuf> {
+        if files::extension(name.as_ref()) == "json" {
+            return Ok(name.into());
+        }
+        let plain = |part: &str| {
+            !part.is_empty()
+                && !part.starts_with('.')
+                && part.chars().all(|c| c.is_alphanumeric() || "._-+@ ".contains(c))
+        };
+        if !name.split('/').all(plain) || name.len() > 200 {
+            bail!("`{name}` cannot name a baseline"; "use letters, digits and `._-/`, with no part that starts with a dot; a file ends in .json");
+        }
+        Ok(self.folder.join(format!("{}.json", name.replace('/', SLASH))))
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let entries = files::sorted_entries(&self.folder).unwrap_or_default();
+        let stems = entries
+            .iter()
+            .filter(|path| files::extension(path) == "json")
+            .filter_map(|path| path.file_stem());
+        stems.map(|stem| stem.to_string_lossy().replace(SLASH, "/")).collect()
+    }
+
+    /// The file of a baseline that is there.
+    pub fn existing(&self, name: &str) -> Result<PathBuf> {
+        let path = self.path(name)?;
+        if !path.exists() {
+            bail!(
+                "there is no baseline `{name}`; those in `{}` are: {}", self.folder.display(), quoted(self.names());
+                "save one with --save-baseline"
+            );
+        }
+        Ok(path)
+    }
+
+    pub fn read(&self, name: &str) -> Result<Results> {
+        Results::read(&self.existing(name)?)
+    }
+
+    /// What a save would add to. A file that cannot be read is never overwritten.
+    pub fn before_saving(&self, name: &str) -> Result<Option<Results>> {
+        let path = self.path(name)?;
+        path.exists()
+            .then(|| Results::read(&path))
+            .transpose()
+            .or_help("remove it with `cargo trtbench baseline remove`")
+    }
+
+    /// Replaces the entries that `results` measured, and removes those that are `gone`.
+    pub fn save(
+        &self,
+        name: &str,
+        results: &Results,
+        gone: impl Fn(&Identity) -> bool,
+    ) -> Result<PathBuf> {
+        let rows: Vec<Row> =
+            results.results.iter().filter(|row| row.status == Status::Ok).map(cut_down).collect();
+        if rows.is_empty() {
+            bail!("nothing was measured, so the baseline `{name}` is left as it is");
+        }
+        let path = self.path(name)?;
+        fs_err::create_dir_all(files::folder_of(&path))?;
+        // The file is replaced as a whole, so its folder is what two saves take turns on.
+        let folder = std::fs::File::open(files::folder_of(&path))?;
+        folder.lock()?;
+        let mut saved = Results::new(results.environment.clone(), rows);
+        if let Some(mut before) = self.before_saving(name)? {
+            before.results.retain(|row| !gone(&row.identity));
+            saved.adopt(before);
+        }
+        saved.results.sort_by(|a, b| a.identity.cmp(&b.identity));
+        json::write(&path, &saved).map(|()| path)
+    }
+}
+
+/// Without the samples, the verdict, and the paths of this machine.
+fn cut_down(row: &Row) -> Row {
+    let mut row = Row {
+        times_ns: Vec::new(),
+        comparison: None,
+        history: Vec::new(),
+        warnings: Vec::new(),
+        ..row.clone()
+    };
+    row.engine.iter_mut().for_each(|engine| engine.path = None);
+    row.model
+        .iter_mut()
+        .for_each(|model| model.path = model.path.file_name().unwrap_or_default().into());
+    row.composition.iter_mut().for_each(|composition| composition.kept_fp32.clear());
+    row
+}

@@ -1,0 +1,98 @@
+//! `init --model DIR`: write a `trtbench.toml` for each model, from its inputs.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use toml_edit::Key;
+
+use super::init::EXAMPLE_SIZE;
+use crate::context;
+use crate::python::Python;
+use crate::report::console;
+use crate::rt::error::{Context, Result, bail};
+use crate::rt::files;
+use crate::rt::model::{Dim, Signature};
+use crate::rt::onnx::Model;
+use crate::rt::spec::Source;
+use crate::suite::{models, options_file};
+
+pub fn run(root: &Path, common: &crate::cli::Common) -> Result<()> {
+    let (logs, root) = (tempfile::tempdir()?, files::normalized(root)?);
+    let (client, python) = (
+        context::client(common, Some(logs.path().to_owned()))?,
+        Python::new(common.python.as_deref(), common.offline),
+    );
+    let (mut count, mut failed) = (0, 0);
+    for (folder, models) in models::below(&root)? {
+        for model in &models {
+            count += 1;
+            let own = options_file::own_file(model);
+            let file = if models.len() == 1 { folder.join("trtbench.toml") } else { own.clone() };
+            if let Some(there) =
+                Some(own).filter(|it| it.exists()).or(options_file::shared_file(&folder))
+            {
+                console::status("Kept", console::near(&there));
+                continue;
+            }
+            let signature = match Source::of_model(&model.to_string_lossy()) {
+                Source::Model(_) => Model::read(model).and_then(|model| Signature::of(&model)),
+                source => python.signature(&client, source),
+            };
+            match signature
+                .and_then(|signature| files::write(&file, options(&signature)))
+                .context(console::near(model))
+            {
+                Ok(()) => console::status("Created", console::near(&file)),
+                Err(error) => {
+                    console::error(&error);
+                    failed += 1;
+                }
+            }
+        }
+    }
+    if count == 0 || failed > 0 {
+        bail!(
+            "{} of the {count} models below `{}` have their file",
+            count - failed,
+            root.display()
+        );
+    }
+    Ok(())
+}
+
+fn options(signature: &Signature) -> String {
+    let mut lines = vec!["# The keys are the options of `cargo trtbench --help`. Set the sizes to those that you serve.".to_owned()];
+    lines.extend(signature.inputs.iter().map(|input| format!("# {}", console::plain(input))));
+    lines.push("precision = [\"native\"]".to_owned());
+    let (mut named, mut shapes, mut batched) = (BTreeSet::new(), Vec::new(), false);
+    for input in &signature.inputs {
+        let unknown = [Dim::Open, Dim::Fixed(3), Dim::Open, Dim::Open];
+        let dims = input.dims.as_deref().unwrap_or(&unknown);
+        batched |= matches!(dims.first(), Some(Dim::Named(_) | Dim::Open));
+        let size = |(axis, dim): (usize, &Dim)| {
+            if let Dim::Fixed(size) = dim {
+                *size
+            } else if axis == 0 {
+                1
+            } else {
+                EXAMPLE_SIZE
+            }
+        };
+        if dims.iter().skip(1).any(|dim| *dim == Dim::Open) {
+            shapes.push(format!(
+                "shape.{} = {:?}",
+                Key::new(&input.name),
+                dims.iter().enumerate().map(size).collect::<Vec<_>>()
+            ));
+        }
+        named.extend(dims.iter().skip(1).filter_map(|dim| {
+            if let Dim::Named(name) = dim {
+                Some(format!("dim.{} = {EXAMPLE_SIZE}", Key::new(name)))
+            } else {
+                None
+            }
+        }));
+    }
+    lines.extend(batched.then(|| "batch = [1]".to_owned()).into_iter().chain(named).chain(shapes));
+    lines.join("\n") + "\n"
+}

@@ -1,0 +1,76 @@
+//! Which layers differ between two profiles.
+
+use crate::results::LayerChange;
+use crate::rt::record::Layer;
+
+const MOST: usize = 10;
+
+/// The layers that were added, removed, slowed or changed in precision, the largest difference first.
+pub fn layer_changes(old: &[Layer], new: &[Layer]) -> Vec<LayerChange> {
+    if old.is_empty() || new.is_empty() {
+        return Vec::new();
+    }
+    let total: f64 = old.iter().map(|layer| layer.time_ns).sum();
+    let (mut unmatched, mut changes): (Vec<&Layer>, _) = (old.iter().collect(), Vec::new());
+    for layer in new {
+        // Layers of one name pair up in order.
+        let before =
+            unmatched.iter().position(|it| it.name == layer.name).map(|at| unmatched.remove(at));
+        let change = match before {
+            None => "added".to_owned(),
+            Some(Layer { precision: Some(was), .. })
+                if layer.precision.as_ref().is_some_and(|is| is != was) =>
+            {
+                format!("{was} to {}", layer.precision.as_deref().unwrap_or_default())
+            }
+            Some(before)
+                if layer.time_ns - before.time_ns > (0.05 * before.time_ns).max(0.002 * total) =>
+            {
+                "slowed".to_owned()
+            }
+            Some(_) => continue,
+        };
+        changes.push(LayerChange {
+            name: layer.name.clone(),
+            change,
+            baseline_ns: before.map(|it| it.time_ns),
+            current_ns: Some(layer.time_ns),
+        });
+    }
+    let removed = |layer: &Layer| LayerChange {
+        name: layer.name.clone(),
+        change: "removed".to_owned(),
+        baseline_ns: Some(layer.time_ns),
+        current_ns: None,
+    };
+    changes.extend(unmatched.into_iter().map(removed));
+    changes.sort_by(|a, b| b.difference().abs().total_cmp(&a.difference().abs()));
+    changes.truncate(MOST);
+    changes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_change_is_listed_by_size_and_noise_is_not() {
+        let layer = |(name, time_ns, precision): (&str, f64, &str)| Layer {
+            name: name.into(),
+            time_ns,
+            precision: Some(precision.into()),
+            ..Layer::default()
+        };
+        let old =
+            [("a", 100.0, "fp16"), ("b", 100.0, "fp16"), ("c", 100.0, "fp16"), ("d", 20.0, "fp16")]
+                .map(layer);
+        let new =
+            [("a", 101.0, "fp16"), ("e", 30.0, "fp16"), ("b", 110.0, "fp32"), ("c", 190.0, "fp16")]
+                .map(layer);
+        let found: Vec<String> = layer_changes(&old, &new)
+            .iter()
+            .map(|it| format!("{} {}", it.name, it.change))
+            .collect();
+        assert_eq!(found, ["c slowed", "e added", "d removed", "b fp16 to fp32"]);
+    }
+}

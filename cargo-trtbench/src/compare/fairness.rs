@@ -1,0 +1,85 @@
+//! What differs between two sides besides the code. Some differences make a comparison unfair.
+
+use std::collections::BTreeSet;
+
+use crate::results::{Environment, Row};
+use crate::rt::record::Clock;
+
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub row: &'a Row,
+    pub environment: &'a Environment,
+}
+
+type Aspect = fn(Side) -> Option<String>;
+
+fn named(value: impl serde::Serialize) -> Option<String> {
+    serde_json::to_value(value).ok()?.as_str().map(str::to_owned)
+}
+
+fn on_gpu<'a>(side: Side<'a>) -> Option<&'a crate::rt::gpu::GpuInfo> {
+    side.environment.gpu.as_ref().filter(|_| side.row.clock == Some(Clock::CudaEvents))
+}
+
+const UNFAIR: [(&str, Aspect); 5] = [
+    ("GPU", |it| on_gpu(it).map(|gpu| gpu.name.clone())),
+    ("clock", |it| named(it.row.clock)),
+    ("launch mode", |it| {
+        named(it.row.launch)
+            .map(|mode| if it.row.gated == Some(false) { format!("{mode}, ungated") } else { mode })
+    }),
+    ("L2 cache", |it| {
+        Some(
+            if it.row.conditions.is_some_and(|it| it.cold_l2) { "cold" } else { "warm" }.to_owned(),
+        )
+    }),
+    ("idle gap", |it| {
+        it.row.conditions?.idle_gap_ns.map(|gap| crate::rt::units::show_nanos(gap as f64))
+    }),
+];
+
+const NOTABLE: [(&str, Aspect); 4] = [
+    ("driver", |it| on_gpu(it)?.driver.clone()),
+    ("CPU", |it| it.environment.cpu.clone().filter(|_| it.row.clock == Some(Clock::Wall))),
+    ("model", |it| Some(it.row.model.as_ref()?.hash.to_string().chars().take(8).collect())),
+    ("input shapes", |it| {
+        Some(
+            it.row
+                .inputs
+                .iter()
+                .map(|input| input.shape.to_string())
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
+    }),
+];
+
+fn changed(what: &str, old: Option<String>, new: Option<String>) -> Option<String> {
+    let show = |value: &Option<String>| value.clone().unwrap_or("none".to_owned());
+    (old != new).then(|| format!("the {what} changed from {} to {}", show(&old), show(&new)))
+}
+
+fn differences(aspects: &[(&str, Aspect)], old: Side, new: Side) -> Vec<String> {
+    aspects.iter().filter_map(|(what, read)| changed(what, read(old), read(new))).collect()
+}
+
+/// The differences with which the two times are not of the same thing.
+pub fn unfair(old: Side, new: Side) -> Vec<String> {
+    differences(&UNFAIR, old, new)
+}
+
+/// The differences that may explain a change.
+pub fn notable(old: Side, new: Side) -> Vec<String> {
+    let mut found = differences(&NOTABLE, old, new);
+    for library in old.row.libraries.keys().chain(new.row.libraries.keys()).collect::<BTreeSet<_>>()
+    {
+        let version = |side: Side| side.row.libraries.get(library).cloned();
+        found.extend(changed(&format!("version of {library}"), version(old), version(new)));
+    }
+    let speed = |side: Side| side.row.gpu_state.as_ref()?.sm_clock_mhz;
+    let speeds = speed(old).zip(speed(new)).filter(|(old, new)| old.abs_diff(*new) > old / 50);
+    found.extend(
+        speeds.map(|(old, new)| format!("the GPU's clock changed from {old} to {new} MHz")),
+    );
+    found
+}

@@ -1,0 +1,157 @@
+//! The things that a limit can be set on, and their values in a row.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::results::Row;
+use crate::rt::error::{Error, Result, error, quoted};
+use crate::rt::record::{Clock, Latency};
+use crate::rt::units::{Bytes, parse_duration, parse_share, show_nanos, significant};
+
+const STATISTICS: [&str; 8] = ["p50", "p80", "p90", "p95", "p99", "p99.9", "mean", "min"];
+const TASKS: [&str; 4] = ["top1", "top5", "map", "map50"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Metric {
+    /// One of [`STATISTICS`].
+    Latency(&'static str),
+    EndToEnd(&'static str),
+    Throughput,
+    Memory,
+    EngineSize,
+    Drift,
+    Task(String),
+    /// One that a bench body computes.
+    Own(String),
+}
+
+impl FromStr for Metric {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if let Some(name) = text.strip_prefix("metric:") {
+            return Ok(Self::Own(name.to_owned()));
+        }
+        let name = text.to_lowercase().replace("p99_9", "p99.9").replace('_', "-");
+        let statistic = |name: &str| STATISTICS.into_iter().find(|known| *known == name);
+        let found = match name.as_str() {
+            "end-to-end" | "e2e" => Some(Self::EndToEnd("p50")),
+            "throughput" => Some(Self::Throughput),
+            "memory" => Some(Self::Memory),
+            "engine-size" => Some(Self::EngineSize),
+            "drift" => Some(Self::Drift),
+            name if TASKS.contains(&name.trim_end_matches("-agreement")) => {
+                Some(Self::Task(name.replace('-', "_")))
+            }
+            name => match name.strip_prefix("end-to-end-") {
+                Some(rest) => statistic(rest).map(Self::EndToEnd),
+                None => statistic(name).map(Self::Latency),
+            },
+        };
+        let others = ["end-to-end", "throughput", "memory", "engine-size", "drift"];
+        let known = STATISTICS
+            .iter()
+            .chain(&others)
+            .chain(&TASKS)
+            .chain(&["top1-agreement", "metric:NAME"]);
+        found.ok_or_else(|| error!("unknown metric `{text}`"; "use one of {}", quoted(known)))
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Latency(statistic) => f.write_str(statistic),
+            Self::EndToEnd("p50") => f.write_str("end-to-end"),
+            Self::EndToEnd(statistic) => write!(f, "end-to-end-{statistic}"),
+            Self::Throughput => f.write_str("throughput"),
+            Self::Memory => f.write_str("memory"),
+            Self::EngineSize => f.write_str("engine-size"),
+            Self::Drift => f.write_str("drift"),
+            Self::Task(name) => f.write_str(&name.replace('_', "-")),
+            Self::Own(name) => write!(f, "metric:{name}"),
+        }
+    }
+}
+
+fn statistic(latency: &Latency, name: &str) -> Option<f64> {
+    let Latency { p50, p80, p90, p95, p99, p99_9, mean, min, .. } = *latency;
+    let values = [Some(p50), p80, p90, p95, p99, p99_9, Some(mean), Some(min)];
+    values[STATISTICS.iter().position(|known| *known == name)?]
+}
+
+impl Metric {
+    /// `None` where only the user knows.
+    pub fn higher_is_better(&self) -> Option<bool> {
+        (!matches!(self, Self::Own(_))).then_some(matches!(self, Self::Throughput | Self::Task(_)))
+    }
+
+    /// Whether it differs from one process to the next.
+    pub fn is_timed(&self) -> bool {
+        matches!(self, Self::Latency(_) | Self::EndToEnd(_) | Self::Throughput)
+    }
+
+    /// The samples that one process needs to give it.
+    pub fn samples_needed(&self) -> usize {
+        match self {
+            Self::Latency("p99") | Self::EndToEnd("p99") => 1000,
+            Self::Latency("p99.9") | Self::EndToEnd("p99.9") => 10_000,
+            _ => 1,
+        }
+    }
+
+    fn timed(
+        &self,
+        row: &Row,
+        latency: Option<&Latency>,
+        end_to_end: Option<&Latency>,
+    ) -> Option<f64> {
+        match self {
+            Self::Latency(name) => statistic(latency?, name),
+            Self::EndToEnd(name) => {
+                statistic(if row.clock == Some(Clock::Wall) { latency } else { end_to_end }?, name)
+            }
+            _ => Some(row.batch.unwrap_or(1) as f64 * 1e9 / latency?.mean),
+        }
+    }
+
+    pub fn of(&self, row: &Row) -> Option<f64> {
+        match self {
+            Self::Memory => Some(row.memory?.peak_bytes.0 as f64),
+            Self::EngineSize => Some(row.engine.as_ref()?.bytes.0 as f64),
+            Self::Drift => row.accuracy.as_ref()?.drift(),
+            Self::Task(name) | Self::Own(name) => row.accuracy.as_ref()?.metrics.get(name).copied(),
+            _ => self.timed(row, row.latency_ns.as_ref(), row.end_to_end_ns.as_ref()),
+        }
+    }
+
+    /// A timed metric in each process that has it, with the wave of that process.
+    pub fn of_processes(&self, row: &Row) -> Vec<(usize, f64)> {
+        let values = row.processes.iter().filter_map(|it| {
+            Some((it.wave, self.timed(row, Some(&it.latency_ns), it.end_to_end_ns.as_ref())?))
+        });
+        values.filter(|(_, value)| value.is_normal() && *value > 0.0).collect()
+    }
+
+    pub fn parse_value(&self, text: &str) -> Result<f64> {
+        match self {
+            Self::Latency(_) | Self::EndToEnd(_) => Ok(parse_duration(text)?.as_nanos() as f64),
+            Self::Memory | Self::EngineSize => Ok(text.parse::<Bytes>()?.0 as f64),
+            Self::Task(_) => parse_share(text)
+                .filter(|it| (0.0..=1.0).contains(it))
+                .ok_or_else(|| error!("`{text}` is not a share"; "write it like `75%` or `0.75`")),
+            _ => parse_share(text.trim_end_matches("/s"))
+                .ok_or_else(|| error!("`{text}` is not a number")),
+        }
+    }
+
+    pub fn show(&self, value: f64) -> String {
+        match self {
+            Self::Latency(_) | Self::EndToEnd(_) => show_nanos(value),
+            Self::Memory | Self::EngineSize => Bytes(value as u64).to_string(),
+            Self::Throughput => format!("{}/s", significant(value)),
+            Self::Drift => format!("{:.3}%", value * 100.0),
+            Self::Task(_) | Self::Own(_) => format!("{value:.4}"),
+        }
+    }
+}

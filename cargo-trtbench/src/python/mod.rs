@@ -1,0 +1,127 @@
+//! The Python worker, which PyTorch and Paddle models need and nothing else does.
+
+mod export;
+mod options;
+pub mod zoo;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+pub use export::stopped_conversion;
+pub use options::{check_options, clock};
+
+use crate::rt::backend::{FRAMEWORKS, Info};
+use crate::rt::cache::{self, Digest, Key};
+use crate::rt::client::{Host, Program};
+use crate::rt::error::{Result, bail};
+use crate::rt::record::Clock;
+
+const PACKAGE: &str = "trtbench_worker";
+
+macro_rules! embedded {
+    ($($name:literal)*) => { [$(($name, include_str!(concat!("../../python/trtbench_worker/", $name, ".py")))),*] };
+}
+
+const FILES: [(&str, &str); 12] = embedded!(
+    "__init__" "__main__" "channel" "clock" "paddle_engine" "paddle_model" "sampler" "tensors"
+    "torch_engine" "torch_model" "torch_sources" "zoo"
+);
+
+pub struct Python {
+    given: Option<PathBuf>,
+    offline: bool,
+    program: OnceLock<Result<Program>>,
+    /// Each model is loaded once in a run to see what it is now.
+    described: Mutex<HashMap<Digest, Arc<OnceLock<Result<export::Description>>>>>,
+}
+
+/// The environment that `cargo trtbench setup` makes.
+pub fn own_environment() -> Result<PathBuf> {
+    Ok(cache::root()?.join("python"))
+}
+
+fn code() -> Key {
+    Key::new("workers").field("files", &FILES)
+}
+
+impl Python {
+    pub fn new(given: Option<&Path>, offline: bool) -> Self {
+        Self {
+            given: given.map(Path::to_owned),
+            offline,
+            program: OnceLock::new(),
+            described: Mutex::default(),
+        }
+    }
+
+    /// `--python`, else the active environment, else the one that `setup` made, else the system's.
+    pub fn interpreter(&self) -> Result<PathBuf> {
+        let active = ["VIRTUAL_ENV", "CONDA_PREFIX"]
+            .into_iter()
+            .filter_map(std::env::var_os)
+            .filter(|it| !it.is_empty());
+        let mut environments = active
+            .map(PathBuf::from)
+            .chain([own_environment()?])
+            .map(|folder| folder.join("bin/python"));
+        let name = match &self.given {
+            Some(folder) if folder.is_dir() => folder.join("bin/python"),
+            Some(given) => given.clone(),
+            None => environments.find(|path| path.is_file()).unwrap_or("python3".into()),
+        };
+        let search = std::env::var_os("PATH").unwrap_or_default();
+        let on_path = std::env::split_paths(&search)
+            .map(|folder| folder.join(&name))
+            .find(|path| path.is_file());
+        match on_path.filter(|_| name.iter().count() == 1).or(name.is_file().then(|| name.clone()))
+        {
+            Some(path) => Ok(std::path::absolute(path)?),
+            None => {
+                bail!("the Python interpreter `{}` was not found", name.display(); "install Python 3.10 or later, or name it with --python")
+            }
+        }
+    }
+
+    pub fn program(&self) -> Result<Program> {
+        let start = || {
+            let entry = code().get_or_create("the Python worker", |folder| {
+                fs_err::create_dir(folder.join(PACKAGE))?;
+                FILES.iter().try_for_each(|(name, text)| {
+                    Ok(fs_err::write(folder.join(format!("{PACKAGE}/{name}.py")), text)?)
+                })
+            })?;
+            let inherited = std::env::var_os("PYTHONPATH").unwrap_or_default();
+            let folders = [entry.folder]
+                .into_iter()
+                .chain(std::env::split_paths(&inherited).filter(|it| !it.as_os_str().is_empty()));
+            let mut env = vec![
+                ("PYTHONPATH".into(), std::env::join_paths(folders)?),
+                ("PYTHONSAFEPATH".into(), "1".into()),
+            ];
+            env.extend(
+                ["HF_HUB_OFFLINE", "YOLO_OFFLINE"]
+                    .into_iter()
+                    .filter(|_| self.offline)
+                    .map(|name| (name.into(), "1".into())),
+            );
+            Ok(Program {
+                path: self.interpreter()?,
+                args: ["-u", "-m", PACKAGE].map(Into::into).into(),
+                env,
+                ..Program::default()
+            })
+        };
+        self.program.get_or_init(start).clone()
+    }
+
+    /// The framework backends, on the device that `clock` times.
+    pub fn host(&self, clock: Clock) -> Result<Arc<Host>> {
+        let info = |name: &str| Info {
+            name: name.to_owned(),
+            clock,
+            builds_on_gpu: clock == Clock::CudaEvents && name.starts_with("torch-"),
+        };
+        Ok(Arc::new(Host { program: self.program()?, backends: FRAMEWORKS.map(info).into() }))
+    }
+}

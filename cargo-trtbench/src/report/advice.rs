@@ -1,0 +1,39 @@
+//! What the numbers of a row suggest, a line each.
+
+use super::summary::in_precision;
+use crate::results::{Results, Row};
+use crate::rt::record::Latency;
+use crate::rt::spec::{Launch, Precision};
+
+pub fn advice(results: &Results, row: &Row) -> Vec<String> {
+    let Some(time) = row.p50() else { return Vec::new() };
+    let median = |latency: &Option<Latency>| latency.as_ref().map_or(0.0, |it| it.p50);
+    let mut lines = Vec::new();
+    if median(&row.enqueue_ns) > time && row.gated == Some(true) {
+        let fix = if row.launch == Some(Launch::Graph) {
+            "use a larger batch"
+        } else {
+            "replay a CUDA graph, or use a larger batch"
+        };
+        lines.push(format!("launch-bound: queuing the work takes longer than running it; {fix}"));
+    }
+    if median(&row.host_to_device_ns) + median(&row.device_to_host_ns) > time {
+        lines.push("copy-bound: the copies take longer than the GPU's work; send narrower types, or keep the data on the GPU".to_owned());
+    }
+    if let Some(state) = row.gpu_state.as_ref().filter(|state| !state.throttled_by.is_empty()) {
+        lines.push(format!(
+            "throttled by {}: the time depends on this card's cooling and power limit",
+            state.throttled_by.join(" and ")
+        ));
+    }
+    let half = in_precision(results, row, Precision::Fp16).and_then(Row::p50);
+    if let Some(precision) = row.precision.filter(|&it| {
+        it >= Precision::Int8 && !row.emulated && half.is_some_and(|half| time > 1.02 * half)
+    }) {
+        lines.push(format!("{precision} is slower than fp16 here, and less exact; use fp16"));
+    }
+    if row.warnings.iter().any(|warning| warning.contains("run on CPUExecutionProvider")) {
+        lines.push("nodes on the CPU make every run wait for copies; export the model without those operators".to_owned());
+    }
+    lines
+}

@@ -1,0 +1,86 @@
+//! A summary for a pull-request comment, worst first.
+
+use crate::outcome::Outcome;
+use crate::report::tables::{self, Table};
+use crate::report::{console, summary, verdicts};
+use crate::results::Results;
+use crate::rt::error::Result;
+
+/// GitHub refuses a comment of over 65,536 characters.
+const LONGEST: usize = 60_000;
+
+/// Text that no renderer takes for markup, a link or a mention.
+fn escaped(text: &str) -> String {
+    let escape = |c: char| match c {
+        '<' => "&lt;".to_owned(),
+        '>' => "&gt;".to_owned(),
+        '&' => "&amp;".to_owned(),
+        '@' => "@\u{200b}".to_owned(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' | '!' => format!("\\{c}"),
+        _ => c.to_string(),
+    };
+    console::plain(text).chars().map(escape).collect::<String>().replace("://", "\\://")
+}
+
+fn table(table: &Table) -> String {
+    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let rule =
+        (0..table.headings.len()).map(|column| if column == 0 { ":--" } else { "--:" }.to_owned());
+    let rows = table.lines.iter().map(|(cells, outcome)| {
+        let strong = |(column, text): (usize, String)| {
+            if column == 1 && *outcome != Outcome::Fine && !text.is_empty() {
+                format!("**{text}**")
+            } else {
+                text
+            }
+        };
+        line(cells.iter().map(|cell| escaped(&cell.text)).enumerate().map(strong).collect())
+    });
+    [line(table.headings.clone()), line(rule.collect())].into_iter().chain(rows).collect()
+}
+
+pub fn markdown(results: &Results) -> Result<String> {
+    let mut parts = vec![format!("### trtbench: {}\n", verdicts::tally(results))];
+    parts
+        .extend(results.compared_with.iter().map(|other| format!("Against {}.\n", escaped(other))));
+    let (compared, mut times) = (tables::verdicts(results), tables::times(results));
+    times.lines.sort_by_key(|(_, outcome)| std::cmp::Reverse(*outcome));
+    parts.push(table(if compared.lines.is_empty() { &times } else { &compared }));
+    let list = |texts: Vec<String>| {
+        texts.iter().map(|text| format!("- {}\n", escaped(text))).collect::<String>()
+    };
+    for row in
+        verdicts::worst_first(results).into_iter().filter(|row| row.outcome() != Outcome::Fine)
+    {
+        let texts =
+            [verdicts::problems(row), verdicts::reasons(row), Vec::from_iter(row.help.clone())]
+                .concat();
+        parts.push(format!(
+            "#### {}: {}\n\n{}",
+            escaped(&results.label(row)),
+            verdicts::word(row),
+            list(texts)
+        ));
+    }
+    let notes = |row: &_| {
+        [
+            verdicts::warnings(row),
+            if row.outcome() == Outcome::Fine { verdicts::reasons(row) } else { Vec::new() },
+        ]
+        .concat()
+    };
+    parts.push(list(summary::grouped(results, notes)));
+    parts.extend(
+        (!compared.lines.is_empty()).then(|| {
+            format!("<details><summary>Times</summary>\n\n{}\n</details>\n", table(&times))
+        }),
+    );
+    parts.push(format!("On {}.\n", escaped(&summary::machine(&results.environment))));
+    parts.retain(|part| !part.is_empty());
+    let text = parts.join("\n");
+    if text.len() <= LONGEST {
+        return Ok(text);
+    }
+    let cut = text[..text.floor_char_boundary(LONGEST)].rfind('\n').unwrap_or(0);
+    Ok(format!("{}\n\nThe rest is in the HTML report.\n", &text[..cut]))
+}

@@ -1,0 +1,13 @@
+//! The results in other tools' formats, one file for each kind.
+
+mod csv;
+mod junit;
+mod markdown;
+mod trace;
+mod trackers;
+
+pub use self::csv::{csv, samples};
+pub use junit::junit;
+pub use markdown::markdown;
+pub use trace::trace;
+pub use trackers::{bencher, github_benchmark, torchbench};

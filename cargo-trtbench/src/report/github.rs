@@ -1,0 +1,36 @@
+//! The step summary and the annotations of a run in GitHub Actions.
+
+use std::io::Write;
+
+use super::{console, export, verdicts};
+use crate::outcome::Outcome;
+use crate::results::Results;
+use crate::rt::error::Result;
+
+pub fn report(results: &Results) -> Result<()> {
+    if std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
+        for row in
+            verdicts::worst_first(results).into_iter().filter(|row| row.outcome() != Outcome::Fine)
+        {
+            let level = if row.outcome() == Outcome::Inconclusive { "warning" } else { "error" };
+            let title = escaped(&format!("{} {}", results.label(row), verdicts::word(row)))
+                .replace(':', "%3A")
+                .replace(',', "%2C");
+            let text = [verdicts::problems(row), verdicts::reasons(row)].concat().join("\n");
+            console::print(format_args!("::{level} title={title}::{}", escaped(&text)));
+        }
+    }
+    if let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
+        // Other commands of the step write to it too.
+        fs_err::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(path)?
+            .write_all(export::markdown(results)?.as_bytes())?;
+    }
+    Ok(())
+}
+
+fn escaped(text: &str) -> String {
+    console::plain(text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A"))
+}

@@ -1,0 +1,300 @@
+//! The tables of a run, which the terminal and the HTML report both show.
+
+use std::collections::BTreeMap;
+
+use super::summary::{self, Cell, cell, median, percent};
+use super::verdicts::{self, signed};
+use crate::outcome::Outcome;
+use crate::python::stopped_conversion;
+use crate::results::{Check, Results, Row, Status, Verdict};
+use crate::rt::record::{Composition, Layer};
+use crate::rt::spec::Precision;
+use crate::rt::units::{Bytes, show_nanos, significant};
+
+pub struct Table {
+    /// The first names the table.
+    pub headings: Vec<String>,
+    pub lines: Vec<(Vec<Cell>, Outcome)>,
+}
+
+impl Table {
+    /// Each row gives any number of lines, after its label. Columns that stay empty are left out.
+    fn new<'a, const N: usize>(
+        name: &str,
+        headings: [&str; N],
+        results: &Results,
+        rows: impl IntoIterator<Item = &'a Row>,
+        lines: impl Fn(&Row) -> Vec<[Cell; N]>,
+    ) -> Self {
+        let labelled = |row: &'a Row| {
+            lines(row)
+                .into_iter()
+                .map(|cells| {
+                    ([results.label(row).into()].into_iter().chain(cells).collect(), row.outcome())
+                })
+                .collect::<Vec<_>>()
+        };
+        Self {
+            headings: [name].into_iter().chain(headings).map(str::to_owned).collect(),
+            lines: rows.into_iter().flat_map(labelled).collect(),
+        }
+        .compact()
+    }
+
+    fn compact(mut self) -> Self {
+        for column in (1..self.headings.len()).rev() {
+            if self.lines.iter().all(|(cells, _)| cells[column].text.is_empty()) {
+                self.headings.remove(column);
+                self.lines.iter_mut().for_each(|(cells, _)| drop(cells.remove(column)));
+            }
+        }
+        self
+    }
+}
+
+pub fn times(results: &Results) -> Table {
+    Table::new("benchmark", summary::HEADINGS, results, &results.results, |row| {
+        let mut cells = summary::cells(results, row);
+        if row.status != Status::Ok && row.latency_ns.is_none() {
+            cells[0] = verdicts::word(row).into();
+        }
+        vec![cells]
+    })
+}
+
+/// For each row, its median's check and every check that is not `unchanged`.
+pub fn verdicts(results: &Results) -> Table {
+    let rows = verdicts::worst_first(results)
+        .into_iter()
+        .filter(|row| results.compared_with.is_some() || row.comparison.is_some());
+    Table::new(
+        "comparison",
+        ["verdict", "metric", "before", "now", "change", "interval"],
+        results,
+        rows,
+        |row| {
+            let line = |check: &Check| {
+                let verdict = if check.verdict == Verdict::Unchanged && check.change.is_none() {
+                    "within limit".to_owned()
+                } else {
+                    check.verdict.to_string()
+                };
+                let [before, now] = [check.baseline, check.current]
+                    .map(|value| Cell { text: check.show(value), value });
+                [
+                    verdict.into(),
+                    check.metric.clone().into(),
+                    before,
+                    now,
+                    cell(check.change, signed),
+                    check.show_interval().into(),
+                ]
+            };
+            let checks = row.comparison.iter().flat_map(|it| &it.checks);
+            let mut lines: Vec<_> = checks
+                .filter(|it| {
+                    it.verdict != Verdict::Unchanged || it.interval.is_some() || it.change.is_none()
+                })
+                .map(line)
+                .collect();
+            if lines.is_empty() || ["failed", "inaccurate", "new"].contains(&&*verdicts::word(row))
+            {
+                lines.insert(0, Default::default());
+                lines[0][0] = verdicts::word(row).into();
+            }
+            lines
+        },
+    )
+}
+
+/// The tables that follow the times. Each is empty where it does not apply.
+pub fn details(results: &Results) -> Vec<Table> {
+    let all = || &results.results;
+    let bytes = |value: f64| Bytes(value as u64).to_string();
+    let host = Table::new(
+        "host's view",
+        ["enqueue", "copy in", "copy out", "end to end", "GPU memory"],
+        results,
+        all(),
+        |row| {
+            let memory = cell(row.memory.map(|it| it.peak_bytes.0 as f64), bytes);
+            let cells = [
+                median(&row.enqueue_ns),
+                median(&row.host_to_device_ns),
+                median(&row.device_to_host_ns),
+                median(&row.end_to_end_ns),
+                memory,
+            ];
+            row.end_to_end_ns.as_ref().map(|_| cells).into_iter().collect()
+        },
+    );
+    let saturated = Table::new(
+        "GPU kept full",
+        ["streams", "items/s", "energy/run", "busy", "clock", "heat"],
+        results,
+        all(),
+        |row| {
+            let line = |it: &crate::rt::record::Saturated| {
+                let state = it.gpu_state.clone().unwrap_or_default();
+                [
+                    cell(Some(it.streams as f64), |count| count.to_string()),
+                    cell(Some(it.items_per_second), summary::rate),
+                    cell(it.joules_per_inference, |joules| {
+                        format!("{} mJ", significant(joules * 1e3))
+                    }),
+                    cell(it.utilization, |share| format!("{:.0}%", share * 100.0)),
+                    cell(state.sm_clock_mhz.map(f64::from), |mhz| format!("{mhz} MHz")),
+                    cell(state.temperature_c.map(f64::from), |degrees| format!("{degrees} °C")),
+                ]
+            };
+            row.saturated.iter().map(line).collect()
+        },
+    );
+    let converted =
+        Table::new("converted", ["nodes", "weights", "kept in fp32"], results, all(), |row| {
+            let Some((Composition { nodes, weights, kept_fp32 }, asked)) =
+                row.composition.as_ref().zip(row.precision.filter(|it| *it > Precision::Tf32))
+            else {
+                return Vec::new();
+            };
+            let share = |shares: &BTreeMap<Precision, f64>| {
+                let share = shares.get(&asked).copied().unwrap_or(0.0);
+                Cell { text: format!("{:.0}% {asked}", share * 100.0), value: Some(share) }
+            };
+            vec![[
+                share(nodes),
+                share(weights),
+                cell(Some(kept_fp32.len() as f64), |count| count.to_string()),
+            ]]
+        });
+    let metrics = Table::new(
+        "task metrics",
+        ["metric", "value", "reference", "agreement"],
+        results,
+        all(),
+        |row| summary::metrics(row).into_iter().map(|texts| texts.map(Cell::from)).collect(),
+    );
+    vec![host, saturated, converted, metrics, models(results)]
+}
+
+/// One line for each model that was exported or found in a folder.
+fn models(results: &Results) -> Table {
+    let name = |row: &Row| row.identity.id.0.split('/').next().unwrap_or_default().to_owned();
+    let rows: Vec<&Row> = results.results.iter().filter(|row| row.source.is_some()).collect();
+    let line = |rows: &[&Row]| {
+        let sources = || rows.iter().filter_map(|row| row.source.as_ref());
+        let conversion = match sources().next().map_or("", |it| it.framework.as_str()) {
+            "onnx" if rows.iter().all(|row| row.status == Status::Failed) => {
+                "onnx, failed".to_owned()
+            }
+            "onnx" => "not needed".to_owned(),
+            from if sources().any(|it| it.converted) => format!("{from}, ok"),
+            from if rows
+                .iter()
+                .flat_map(|row| &row.error)
+                .any(|error| stopped_conversion(error)) =>
+            {
+                format!("{from}, failed")
+            }
+            from => from.to_owned(),
+        };
+        let worst = || {
+            rows.iter()
+                .flat_map(|row| &row.accuracy)
+                .map(|it| it.failures().map(|it| it.outcome).max().unwrap_or_default())
+                .max()
+        };
+        let check = sources().filter_map(|it| it.check).max().max(worst()).map(summary::agreement);
+        let weights = sources().find_map(|it| {
+            Some(format!(
+                "{:.32}{}",
+                it.weights.as_ref()?,
+                it.licence.as_ref().map(|it| format!(" ({it})")).unwrap_or_default()
+            ))
+        });
+        let best = cell(rows.iter().filter_map(|row| row.p50()).reduce(f64::min), show_nanos);
+        let cells = vec![
+            name(rows[0]).into(),
+            conversion.into(),
+            check.unwrap_or_default().to_owned().into(),
+            best,
+            weights.unwrap_or_default().into(),
+        ];
+        (cells, rows.iter().map(|row| row.outcome()).max().unwrap_or(Outcome::Fine))
+    };
+    let lines = rows.chunk_by(|a, b| name(a) == name(b)).map(line).collect();
+    Table {
+        headings: ["model", "conversion", "check", "best p50", "weights"].map(str::to_owned).into(),
+        lines,
+    }
+    .compact()
+}
+
+/// What it takes to get to a first result, and the state that the GPU was in.
+pub fn starts(results: &Results) -> Table {
+    let headings =
+        ["build", "load", "first result", "engine size", "GPU memory, loaded", "clock", "heat"];
+    Table::new(
+        "start-up and GPU state",
+        headings,
+        results,
+        results.results.iter().filter(|row| row.clock.is_some()),
+        |row| {
+            let (engine, state, millis) =
+                (row.engine.as_ref(), row.gpu_state.clone().unwrap_or_default(), |ms: f64| {
+                    show_nanos(ms * 1e6)
+                });
+            let size = |bytes: Option<Bytes>| {
+                cell(bytes.map(|it| it.0 as f64), |value| Bytes(value as u64).to_string())
+            };
+            vec![[
+                cell(engine.and_then(|it| it.build_ms), millis),
+                cell(engine.and_then(|it| it.load_ms), millis),
+                cell(row.first_result_ms, millis),
+                size(engine.map(|it| it.bytes)),
+                size(row.memory.map(|it| it.loaded_bytes)),
+                cell(state.sm_clock_mhz.map(f64::from), |mhz| format!("{mhz} MHz")),
+                cell(state.temperature_c.map(f64::from), |degrees| format!("{degrees} °C")),
+            ]]
+        },
+    )
+}
+
+/// The `most` slowest layers of a row, and their sum with the others'.
+pub fn layers(row: &Row, most: usize) -> Table {
+    let mut layers: Vec<&Layer> = row.layers.iter().collect();
+    layers.sort_by(|a, b| b.time_ns.total_cmp(&a.time_ns));
+    let line = |name: String, kind: String, precision: Option<String>, time: f64, share: f64| {
+        (
+            vec![
+                name.into(),
+                kind.into(),
+                precision.unwrap_or_default().into(),
+                cell(Some(time), show_nanos),
+                cell(Some(share), percent),
+            ],
+            Outcome::Fine,
+        )
+    };
+    let kind = |layer: &Layer| {
+        if layer.reformat { "reformat or cast".to_owned() } else { layer.kind.clone() }
+    };
+    let slowest = layers
+        .iter()
+        .take(most)
+        .map(|it| line(it.name.clone(), kind(it), it.precision.clone(), it.time_ns, it.share));
+    let all = line(
+        format!("all {} layers", layers.len()),
+        String::new(),
+        None,
+        layers.iter().map(|it| it.time_ns).sum(),
+        1.0,
+    );
+    let headings =
+        [&format!("layers of {}", row.identity.id), "kind", "precision", "time", "share"];
+    Table {
+        headings: headings.map(str::to_owned).into(),
+        lines: slowest.chain((!layers.is_empty()).then_some(all)).collect(),
+    }
+    .compact()
+}

@@ -1,0 +1,148 @@
+//! Comparisons in words.
+
+use super::summary::accuracy_failures;
+use crate::compare::Metric;
+use crate::outcome::Outcome;
+use crate::results::{Check, Results, Row, Status, Verdict};
+use crate::rt::units::show_nanos;
+
+/// The rows, worst first, and otherwise in their own order.
+pub fn worst_first(results: &Results) -> Vec<&Row> {
+    let mut rows: Vec<&Row> = results.results.iter().collect();
+    let change = |row: &Row| {
+        leading(row)
+            .filter(|it| it.verdict != Verdict::Unchanged)
+            .and_then(|it| it.change)
+            .map_or(0.0, f64::abs)
+    };
+    rows.sort_by(|a, b| {
+        (b.outcome(), b.verdict())
+            .cmp(&(a.outcome(), a.verdict()))
+            .then(change(b).total_cmp(&change(a)))
+    });
+    rows
+}
+
+/// The check that decided a row's verdict.
+pub fn leading(row: &Row) -> Option<&Check> {
+    row.comparison
+        .as_ref()?
+        .checks
+        .iter()
+        .rev()
+        .max_by_key(|check| (check.verdict, check.interval.is_some()))
+}
+
+/// One word for how a row ended.
+pub fn word(row: &Row) -> String {
+    match (row.status, row.verdict()) {
+        (Status::Failed, _) => "failed".to_owned(),
+        (_, verdict)
+            if row.outcome() == Outcome::Regressed && verdict != Some(Verdict::Regressed) =>
+        {
+            "inaccurate".to_owned()
+        }
+        (_, Some(verdict)) => verdict.to_string(),
+        (Status::Skipped, None) => "skipped".to_owned(),
+        (Status::Ok, None) => "ok".to_owned(),
+    }
+}
+
+/// Such as `1 regressed, 4 unchanged`.
+pub fn tally(results: &Results) -> String {
+    let words: Vec<String> = worst_first(results).into_iter().map(word).collect();
+    let counts: Vec<String> =
+        words.chunk_by(|a, b| a == b).map(|same| format!("{} {}", same.len(), same[0])).collect();
+    if counts.is_empty() { "no benchmarks".to_owned() } else { counts.join(", ") }
+}
+
+pub fn signed(share: f64) -> String {
+    match share * 100.0 {
+        value if value.abs() < 10.0 => format!("{value:+.2}%"),
+        value if value.abs() < 1e5 => format!("{value:+.0}%"),
+        value => format!("{value:+.0e}%"),
+    }
+}
+
+impl Check {
+    pub fn show(&self, value: Option<f64>) -> String {
+        let show = |value| {
+            self.metric.parse::<Metric>().map_or(format!("{value}"), |metric| metric.show(value))
+        };
+        value.map(show).unwrap_or_default()
+    }
+
+    pub fn show_interval(&self) -> String {
+        self.interval
+            .map(|(low, high)| format!("{} to {}", signed(low), signed(high)))
+            .unwrap_or_default()
+    }
+
+    fn sentence(&self) -> String {
+        let (metric, now) = (&self.metric, self.show(self.current));
+        let interval =
+            self.interval.map(|_| format!(", within {}", self.show_interval())).unwrap_or_default();
+        let what = match self.change {
+            Some(change) => format!(
+                "{metric} went from {} to {now} ({}{interval})",
+                self.show(self.baseline),
+                signed(change)
+            ),
+            None if now.is_empty() => format!("{metric} is not known"),
+            None => format!("{metric} is {now}"),
+        };
+        format!(
+            "{what}, and the limit is {}{}",
+            self.limit,
+            self.note.as_ref().map(|note| format!("; {note}")).unwrap_or_default()
+        )
+    }
+}
+
+/// Why a row does not pass, a sentence each.
+pub fn problems(row: &Row) -> Vec<String> {
+    let checks = row
+        .comparison
+        .iter()
+        .flat_map(|it| &it.checks)
+        .filter(|check| check.verdict >= Verdict::Inconclusive);
+    let error = row.error.iter().filter(|_| row.outcome() == Outcome::Failed).cloned();
+    error.chain(accuracy_failures(row)).chain(checks.map(Check::sentence)).collect()
+}
+
+/// What may explain a row's change: its layers, the largest first, and then its environment.
+pub fn reasons(row: &Row) -> Vec<String> {
+    let Some(comparison) = &row.comparison else { return Vec::new() };
+    let layers = comparison.layers.iter().map(|layer| {
+        let both = layer
+            .baseline_ns
+            .zip(layer.current_ns)
+            .map(|(old, new)| format!(", from {} to {}", show_nanos(old), show_nanos(new)));
+        let sign = if layer.difference() < 0.0 { "" } else { "+" };
+        format!(
+            "layer `{}` {}: {sign}{}{}",
+            layer.name,
+            layer.change,
+            show_nanos(layer.difference()),
+            both.unwrap_or_default()
+        )
+    });
+    layers.chain(comparison.changes.iter().cloned()).collect()
+}
+
+/// What a reader should know of a row, although it is no fault.
+pub fn warnings(row: &Row) -> Vec<String> {
+    let reason = row.accuracy.as_ref().and_then(|accuracy| accuracy.not_meaningful.as_ref());
+    let passed = row
+        .comparison
+        .iter()
+        .flat_map(|it| &it.checks)
+        .filter(|check| check.verdict < Verdict::Inconclusive);
+    let notes = passed.filter_map(|check| check.note.clone());
+    row.warnings
+        .iter()
+        .cloned()
+        .chain(reason.map(|reason| format!("the accuracy is not meaningful: {reason}")))
+        .chain(notes)
+        .collect()
+}

@@ -1,0 +1,175 @@
+//! Gathers what the processes of one benchmark measure into its row.
+
+use std::time::Duration;
+
+use crate::python::Python;
+use crate::results::{Disturbance, ModelInfo, Process, Row};
+use crate::rt::client::{Client, Ready, Session};
+use crate::rt::error::Result;
+use crate::rt::record::{Clock, GpuState, Latency, Provenance, Samples, UNGATED_WARNING};
+use crate::rt::spec::Conditions;
+use crate::suite::Entry;
+
+/// How long the copies and the host's view are timed for in one process, at most.
+const OVERHEADS_LIMIT: Duration = Duration::from_secs(2);
+
+/// What is known of a benchmark before it has run.
+pub fn blank_row(entry: &Entry) -> Row {
+    let spec = &entry.benchmark.spec;
+    let framework = Python::framework(spec).or(entry.in_folder.then_some("onnx"));
+    Row {
+        identity: entry.identity.clone(),
+        backend: spec.backend.clone(),
+        precision: spec.precision,
+        batch: spec.batch,
+        closure: spec.settings.closure,
+        conditions: Some(spec.settings.conditions).filter(|it| *it != Conditions::default()),
+        limits: spec.settings.limits.clone(),
+        source: framework
+            .map(|name| Provenance { framework: name.to_owned(), ..Provenance::default() }),
+        ..Row::default()
+    }
+}
+
+pub struct Gathered<'a> {
+    pub ready: &'a Ready,
+    row: Row,
+    samples: Samples,
+    end_to_end: Vec<u64>,
+    pub disturbance: Disturbance,
+}
+
+impl<'a> Gathered<'a> {
+    pub fn new(entry: &Entry, ready: &'a Ready) -> Self {
+        let (job, mut row) = (&ready.job, blank_row(entry));
+        row.warnings.extend(job.warnings().cloned());
+        if let (Some(prepared), Some(built)) = (&job.prepared, &job.built) {
+            row.model = Some(ModelInfo {
+                path: prepared.source.path.clone(),
+                hash: prepared.source.digest.clone(),
+            });
+            row.batch = prepared.inputs.shapes.batch;
+            row.input_sets = Some(prepared.inputs.count);
+            row.emulated = built.emulated;
+            row.source = prepared.provenance.clone().or(row.source);
+            row.composition.clone_from(&prepared.composition);
+            row.engine = Some(built.engine.clone());
+        }
+        Self {
+            ready,
+            row,
+            samples: Samples::default(),
+            end_to_end: Vec::new(),
+            disturbance: Disturbance::default(),
+        }
+    }
+
+    pub fn is_described(&self) -> bool {
+        self.row.clock.is_some()
+    }
+
+    /// Takes what is the same in every process from one that has loaded with the GPU to itself.
+    pub fn describe(&mut self, session: &mut Session) -> Result<()> {
+        for _ in 0..3 {
+            self.row.memory =
+                if session.loaded.clock == Clock::Wall { None } else { session.memory()? };
+        }
+        let (row, loaded) = (&mut self.row, session.loaded.clone());
+        (row.clock, row.launch) = (Some(loaded.clock), loaded.launch);
+        (row.inputs, row.providers, row.libraries) =
+            (loaded.inputs, loaded.providers, loaded.libraries);
+        row.warnings.extend(loaded.warnings);
+        row.engine.iter_mut().for_each(|engine| engine.load_ms = Some(loaded.load_ms));
+        row.first_result_ms = Some((session.first_result.as_secs_f64() * 1e4).round() / 10.0);
+        Ok(())
+    }
+
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        let warning = warning.into();
+        self.row.warnings.extend((!self.row.warnings.contains(&warning)).then_some(warning));
+    }
+
+    pub fn note_warm_up(&mut self, runs: usize) {
+        self.row.warmup_runs.get_or_insert(runs);
+    }
+
+    /// Keeps the last state, and every reason for throttling that was seen.
+    pub fn note_state(&mut self, mut state: GpuState) {
+        state
+            .throttled_by
+            .extend(self.row.gpu_state.take().into_iter().flat_map(|it| it.throttled_by));
+        state.throttled_by.sort();
+        state.throttled_by.dedup();
+        self.row.gpu_state = Some(state);
+    }
+
+    /// Adds a process that has been sampled. The first also gives the copies and the accuracy.
+    /// `host_runs` is how often to time the host's view in it.
+    pub fn add(
+        &mut self,
+        client: &Client,
+        session: &mut Session,
+        wave: usize,
+        samples: Samples,
+        host_runs: usize,
+    ) -> Result<()> {
+        let (row, first) = (&mut self.row, self.samples.times.is_empty());
+        if session.loaded.launch != row.launch || !first && samples.ungated != self.samples.ungated
+        {
+            self.warn("a process that was timed in another way than the first is left out");
+            return Ok(());
+        }
+        let overheads = if host_runs > 0 {
+            session.overheads(host_runs, OVERHEADS_LIMIT)?
+        } else {
+            Default::default()
+        };
+        if first {
+            row.host_to_device_ns = Latency::of(&overheads.host_to_device);
+            row.device_to_host_ns = Latency::of(&overheads.device_to_host);
+            row.clock_floor_ns = Latency::of(&overheads.clock_floor).map(|floor| floor.p50);
+            if self.ready.job.prepared.as_ref().is_some_and(|prepared| prepared.reference.is_some())
+            {
+                let outputs = tempfile::Builder::new().prefix("trtbench-outputs").tempdir()?;
+                session.outputs(outputs.path())?;
+                row.accuracy = Some(client.check(self.ready, outputs.path())?);
+            }
+        }
+        let end_to_end_ns = Latency::of(&overheads.end_to_end);
+        row.processes.extend(Latency::of(&samples.times).map(|latency_ns| Process {
+            wave,
+            latency_ns,
+            end_to_end_ns,
+        }));
+        self.end_to_end.extend(overheads.end_to_end);
+        self.samples.append(samples);
+        Ok(())
+    }
+
+    pub fn has_samples(&self) -> bool {
+        !self.samples.times.is_empty()
+    }
+
+    /// The row as it stands, with the samples of all processes pooled.
+    pub fn row(&self) -> Row {
+        let (mut row, samples) = (self.row.clone(), &self.samples);
+        row.samples = Some(samples.times.len());
+        row.latency_ns = Latency::of(&samples.times);
+        row.spread = row.latency_ns.as_ref().and_then(Latency::spread);
+        let mean = row.latency_ns.as_ref().map(|latency| latency.mean).filter(|&mean| mean > 0.0);
+        row.items_per_second = mean.map(|mean| row.batch.unwrap_or(1) as f64 * 1e9 / mean);
+        row.gated = (row.clock == Some(Clock::CudaEvents)).then_some(!samples.ungated);
+        row.warnings.extend(samples.ungated.then(|| UNGATED_WARNING.to_owned()));
+        row.enqueue_ns = Latency::of(&samples.enqueue);
+        row.end_to_end_ns = Latency::of(&self.end_to_end);
+        row.times_ns.clone_from(&samples.times);
+        let Disturbance { rounds, repeated, kept } = self.disturbance;
+        if repeated > 0 {
+            row.disturbance = Some(self.disturbance);
+            row.warnings.push(format!(
+                "another process or a slower clock disturbed {repeated} of {rounds} rounds; they were measured again, and {kept} stayed disturbed"
+            ));
+        }
+        row
+    }
+}

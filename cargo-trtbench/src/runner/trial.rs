@@ -1,0 +1,207 @@
+//! Measures one benchmark, or the two sides of one, in waves of fresh processes.
+//!
+//! On a GPU, the processes of a wave are loaded together and take short turns, so that drift hits
+//! them all alike. On the CPU an idle thread pool still spins, so they run one after the other.
+
+use std::time::Duration;
+
+use super::row::Gathered;
+use super::watch::Watch;
+use crate::results::Row;
+use crate::rt::client::{Client, Effort, Ready, Session};
+use crate::rt::error::{Error, Result, error};
+use crate::rt::lock::{Access, DeviceLock};
+use crate::rt::record::{Clock, Samples};
+use crate::suite::Entry;
+
+/// The processes of each side in one wave. With medians that spread by 0.2%, one wave mostly decides.
+pub const PER_WAVE: usize = 6;
+pub const MOST_WAVES: usize = 10;
+/// The turns that each process gets.
+const ROUNDS: usize = 4;
+const TRIES: u32 = 5;
+/// The runs that refill the caches after another process has had its turn, and their time limit.
+const REWARM: (usize, Duration) = (8, Duration::from_millis(20));
+
+pub struct Failure {
+    pub side: usize,
+    pub error: Error,
+}
+
+pub struct Trial<'a> {
+    client: &'a Client,
+    sides: Vec<Gathered<'a>>,
+    /// For one process.
+    effort: Effort,
+    /// How often each process times the host's view. The first of each side always does.
+    host_runs: usize,
+    together: bool,
+    waves: usize,
+    watch: Watch,
+    _lock: DeviceLock,
+}
+
+struct Live<'a> {
+    side: usize,
+    session: Session<'a>,
+    samples: Samples,
+}
+
+/// The side of each process, as in ABBA BAAB, so that neither is ahead on average.
+pub fn running_order(sides: usize, each: usize, wave: usize) -> Vec<usize> {
+    (0..sides * each).map(|slot| (slot.count_ones() as usize + wave) % sides).collect()
+}
+
+impl<'a> Trial<'a> {
+    /// Waits for the device, and holds it. The last of `sides` is the new one.
+    pub fn new(
+        client: &'a Client,
+        sides: &[(&Entry, &'a Ready)],
+        effort: Effort,
+        host_runs: usize,
+    ) -> Result<Self> {
+        let job = &sides.last().ok_or_else(|| error!("there is nothing to measure"))?.1.job;
+        Ok(Self {
+            _lock: client.lock(job.clock, Access::Exclusive)?,
+            client,
+            sides: sides.iter().map(|(entry, ready)| Gathered::new(entry, ready)).collect(),
+            effort,
+            host_runs,
+            together: job.clock == Clock::CudaEvents,
+            waves: 0,
+            watch: Watch::new(job.gpu.as_ref()),
+        })
+    }
+
+    pub fn waves(&self) -> usize {
+        self.waves
+    }
+
+    pub fn row(&self, side: usize) -> Row {
+        self.sides[side].row()
+    }
+
+    /// Measures `each` more processes on every side.
+    pub fn wave(&mut self, each: usize) -> Result<(), Failure> {
+        let order = running_order(self.sides.len(), each, self.waves);
+        // They may not all fit, or the GPU may take one process only. Any other fault shows again.
+        match (self.together && order.len() > 1).then(|| self.start_all(&order)) {
+            Some(Ok(group)) => self.take_turns(group)?,
+            _ => {
+                self.together &= order.len() == 1;
+                for side in order {
+                    let alone = self.start(side).map_err(|error| Failure { side, error })?;
+                    self.take_turns(vec![alone])?;
+                }
+            }
+        }
+        self.waves += 1;
+        Ok(())
+    }
+
+    fn start(&mut self, side: usize) -> Result<Live<'a>> {
+        let mut session = Session::start(self.client, self.sides[side].ready)?;
+        if !self.sides[side].is_described() {
+            self.sides[side].describe(&mut session)?;
+        }
+        Ok(Live { side, session, samples: Samples::default() })
+    }
+
+    fn start_all(&mut self, order: &[usize]) -> Result<Vec<Live<'a>>> {
+        // The first of each side loads alone, since its memory and its load time are recorded.
+        let (first, rest) = order.split_at(if self.waves == 0 { self.sides.len() } else { 0 });
+        let mut group: Vec<Live> =
+            first.iter().map(|&side| self.start(side)).collect::<Result<_>>()?;
+        let (client, sides) = (self.client, &self.sides);
+        std::thread::scope(|scope| {
+            let spawn = |&side: &usize| {
+                (side, scope.spawn(move || Session::start(client, sides[side].ready)))
+            };
+            for (side, thread) in rest.iter().map(spawn).collect::<Vec<_>>() {
+                let session = thread.join().map_err(|_| error!("a worker did not start"))??;
+                group.push(Live { side, session, samples: Samples::default() });
+            }
+            Ok(group)
+        })
+    }
+
+    fn take_turns(&mut self, mut group: Vec<Live<'a>>) -> Result<(), Failure> {
+        let (size, blame) = (group.len(), |side| move |error| Failure { side, error });
+        for live in &mut group {
+            let warmed = live.session.warm_up(self.effort.warmup).map_err(blame(live.side))?;
+            self.sides[live.side].note_warm_up(warmed.runs);
+            if warmed.unsettled {
+                self.sides[live.side].warn("the times were still moving when the warm-up ended");
+            }
+        }
+        for round in 0..ROUNDS {
+            for turn in 0..size {
+                let live = &mut group[if round % 2 == 0 { turn } else { size - 1 - turn }];
+                self.turn(live, ROUNDS - round, size).map_err(blame(live.side))?;
+            }
+        }
+        for Live { side, session, samples } in &mut group {
+            let (gathered, Effort { iterations, cap, .. }) = (&mut self.sides[*side], self.effort);
+            if samples.times.len() < iterations {
+                gathered.warn(format!(
+                    "fewer than {iterations} runs fit in {cap:.1?}; ask for more with --iterations"
+                ));
+            }
+            let host_runs = if gathered.has_samples() {
+                self.host_runs
+            } else {
+                self.host_runs.max((iterations / 10).clamp(1, 100))
+            };
+            gathered
+                .add(self.client, session, self.waves, std::mem::take(samples), host_runs)
+                .map_err(blame(*side))?;
+        }
+        // A process takes a while to give its context back, so they end side by side.
+        std::thread::scope(|scope| {
+            group.into_iter().for_each(|live| drop(scope.spawn(move || drop(live))))
+        });
+        Ok(())
+    }
+
+    fn turn(&mut self, live: &mut Live, rounds_left: usize, ours: usize) -> Result<()> {
+        let count =
+            self.effort.iterations.saturating_sub(live.samples.times.len()).div_ceil(rounds_left);
+        let side = &mut self.sides[live.side];
+        let paced = side.ready.job.spec.settings.conditions.idle_gap_ns.is_some();
+        // A card that is never free is not waited for again and again.
+        let tries = if side.disturbance.kept >= ROUNDS
+            && side.disturbance.kept * 2 > side.disturbance.rounds
+        {
+            2
+        } else {
+            TRIES
+        };
+        for attempt in (1..=tries).filter(|_| count > 0) {
+            if ours > 1 || attempt > 1 {
+                live.session.sample(REWARM.0, REWARM.1)?;
+            }
+            let samples = live.session.sample(count, self.effort.cap / ROUNDS as u32)?;
+            let (state, disturbed) = self.watch.after(&samples, ours, paced);
+            state.into_iter().for_each(|state| side.note_state(state));
+            side.disturbance.repeated += usize::from(disturbed && attempt == 1);
+            if !disturbed || attempt == tries {
+                side.disturbance.rounds += 1;
+                side.disturbance.kept += usize::from(disturbed);
+                live.samples.append(samples);
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(50) * attempt);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_order_is_balanced_and_flips_with_each_wave() {
+        assert_eq!(super::running_order(2, 4, 0), [0, 1, 1, 0, 1, 0, 0, 1]);
+        assert_eq!(super::running_order(2, 2, 1), [1, 0, 0, 1]);
+        assert_eq!(super::running_order(1, 2, 1), [0, 0]);
+    }
+}

@@ -1,0 +1,150 @@
+//! The files that are drawn from the results, and the formats of earlier releases.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const NAME: &str = "=cmd|<script>alert(1)</script>*[x](y)\"&\u{1b}[31m";
+const ALL: &str = "--markdown r.md --csv r.csv --samples s.csv --junit r.xml --bencher b.json --github-benchmark g.json --torchbench t.json --html r.html";
+
+fn sample() -> Value {
+    serde_json::from_str(include_str!("../formats/results-1.json")).unwrap()
+}
+
+fn parsed(sandbox: &Sandbox, name: &str) -> Value {
+    serde_json::from_str(&sandbox.read(name)).unwrap()
+}
+
+#[test]
+fn the_stored_formats_open_whole() {
+    let sandbox = Sandbox::new();
+    for name in ["results-1.json", "baseline-1.json"] {
+        sandbox.write(name, std::fs::read(repository().join("tests/formats").join(name)).unwrap());
+        assert_eq!(sandbox.run(&format!("report {name}")).exits(0).results, parsed(&sandbox, name));
+    }
+}
+
+#[test]
+fn names_stay_text_and_odd_rows_render() {
+    let (sandbox, mut results) = (Sandbox::new(), sample());
+    let rows = results["results"].as_array_mut().unwrap();
+    rows[0]["id"] = NAME.into();
+    rows[0]["layers"][0]["name"] = NAME.into();
+    let flat = |id: &str, times: &[u64]| json!({"id": id, "status": "ok", "clock": "wall", "latency_ns": rt::record::Latency::of(times), "times_ns": times});
+    rows.extend([
+        flat("one", &[5]),
+        flat("same", &[7; 500]),
+        flat("zero", &[0; 3]),
+        flat("huge", &[1, u64::MAX]),
+    ]);
+    rows.push(json!({"id": "broken", "status": "failed", "error": NAME}));
+    rows.push(json!({"id": "infinite", "status": "ok", "spread": null, "items_per_second": 1e308, "latency_ns": {"min": -1e308, "mean": 0, "p50": 1e308, "max": 1e308}}));
+    sandbox.write("odd.json", results.to_string());
+    let mut command = sandbox.command(&format!("report odd.json {ALL}"));
+    let run = sandbox
+        .finish(
+            command
+                .env("GITHUB_ACTIONS", "true")
+                .env("GITHUB_STEP_SUMMARY", sandbox.path("step.md")),
+        )
+        .exits(0);
+    assert!(
+        !run.stdout.contains('\u{1b}') && run.stdout.contains("\n::error title=broken failed::")
+    );
+    for file in ["r.html", "r.md", "r.xml", "trtbench-out/latency.svg"] {
+        let text = sandbox.read(file);
+        assert!(
+            !text.contains("<script>alert")
+                && text.contains("&lt;script&gt;")
+                && !text.contains("NaN"),
+            "{file}"
+        );
+    }
+    assert!(
+        sandbox.read("r.md").contains(r"=cmd\|") && sandbox.read("r.md") == sandbox.read("step.md")
+    );
+    assert!(
+        sandbox
+            .read("r.md")
+            .lines()
+            .find(|line| line.contains("**"))
+            .unwrap()
+            .starts_with("| broken")
+    );
+    assert!(
+        ["r.csv", "s.csv"].iter().all(|file| sandbox
+            .read(file)
+            .lines()
+            .nth(1)
+            .unwrap()
+            .starts_with("\"'=cmd"))
+    );
+    assert!(sandbox.read("r.xml").contains(r#"errors="1""#));
+    assert_eq!(parsed(&sandbox, "b.json")["same"]["latency"]["value"], 7.0);
+    assert_eq!(parsed(&sandbox, "g.json")[0]["name"], NAME);
+    assert_eq!(parsed(&sandbox, "t.json")["metrics"]["same-latency_ms"], 7e-6);
+}
+
+#[test]
+fn advice_follows_the_numbers() {
+    let (sandbox, mut results) = (Sandbox::new(), sample());
+    let time = |nanos| json!(rt::record::Latency::of(&[nanos]));
+    let row = |precision: &str, nanos| json!({"id": format!("m/tensorrt/{precision}"), "status": "ok", "backend": "tensorrt", "precision": precision, "latency_ns": time(nanos), "gated": true});
+    results["results"] = json!([row("fp16", 100), row("int8", 200)]);
+    sandbox.write("r.json", results.to_string());
+    assert_eq!(
+        sandbox
+            .run("report r.json")
+            .exits(0)
+            .says("int8 is slower than fp16")
+            .text()
+            .matches("advice:")
+            .count(),
+        1
+    );
+    let first = &mut results["results"][0];
+    (first["enqueue_ns"], first["host_to_device_ns"]) = (time(300), time(300));
+    first["gpu_state"] = json!({"throttled_by": ["temperature"]});
+    sandbox.write("r.json", results.to_string());
+    sandbox
+        .run("report r.json")
+        .exits(0)
+        .says("launch-bound")
+        .says("copy-bound")
+        .says("throttled by temperature");
+}
+
+#[test]
+fn a_profile_on_the_cpu_marks_casts_and_gives_a_trace() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "m.onnx",
+        Net::dense(256, 2).cast("y", Int32, "whole").output("whole", Int32).bytes(),
+    );
+    let run =
+        sandbox.cpu("--model m.onnx --batch 64 --profile-layers").exits(0).says("reformat or cast");
+    let layers = run.rows()[0]["layers"].as_array().unwrap();
+    assert!((layers.iter().map(|layer| number(&layer["share"])).sum::<f64>() - 1.0).abs() < 1e-2);
+    assert!(layers[0]["precision"] == "fp32" && layers.last().unwrap()["reformat"] == true);
+    assert_eq!(
+        parsed(&sandbox, "trtbench-out/layers.trace.json")["traceEvents"].as_array().unwrap().len(),
+        layers.len() + 1
+    );
+}
+
+#[test]
+fn serving_conditions_are_recorded_or_refused_on_the_cpu() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", Net::dense(8, 1).bytes());
+    let run = sandbox
+        .cpu("--model m.onnx --idle-gap 20ms --streams 2")
+        .exits(0)
+        .says("after a gap")
+        .says("not measured on the CPU");
+    assert!(
+        p50(&run.rows()[0]) < 20e6
+            && number(&run.rows()[0]["first_result_ms"])
+                > number(&run.rows()[0]["engine"]["load_ms"])
+    );
+    sandbox.cpu("--model m.onnx --cold-l2").refuses(&["only a GPU's L2 cache"]);
+}

@@ -1,0 +1,141 @@
+//! The pull-request gate on ResNet-50 FP16 at batch 1.
+
+use std::io::BufRead;
+use std::process::Stdio;
+use std::time::Instant;
+
+use crate::support::*;
+use crate::{keep, on_gpu, shown, trials};
+
+const BASE: &str = "resnet50-half.onnx";
+const FLAGS: &str = "--backend tensorrt --batch 1 --no-accuracy";
+
+/// Writes the model with one more layer, `head`, of this many outputs.
+fn with_head(sandbox: &Sandbox, width: usize) -> String {
+    let (mut model, name) =
+        (Model::read(&sandbox.path(BASE)).unwrap(), format!("head-{width}.onnx"));
+    // Each is a small positive FP16 number.
+    let weights: Vec<u16> = (0..1000 * width).map(|at| 0x1400 + (at % 251) as u16).collect();
+    let weights = TensorProto::new(
+        "head.weights",
+        &trtbench_runtime::Tensor::new(&[1000, width], &weights).unwrap(),
+    );
+    model.graph.initializer.push(TensorProto { data_type: Some(Float16.onnx()), ..weights });
+    model.graph.node.push(Node::new("MatMul", &["y", "head.weights"], "head"));
+    model.graph.output = Net::new().output("head", Float16).graph.output;
+    model.write(&sandbox.path(&name), None).unwrap();
+    name
+}
+
+/// Each comparison's verdict. It prints their changes and times, and asserts on the median time.
+fn compare(sandbox: &Sandbox, new: &str, count: usize, longest: f64) -> Vec<String> {
+    let mut seconds = Vec::new();
+    let once = |_| {
+        let began = Instant::now();
+        let run = sandbox.run(&format!("compare {BASE} {new} {FLAGS} --limit p50=+0.5%"));
+        let (took, row) = (*seconds.push_mut(began.elapsed().as_secs_f64()), &run.rows()[0]);
+        let check = &row["comparison"]["checks"][0];
+        assert!(check.is_object(), "{}", run.stdout);
+        let percent = [&check["change"], &check["interval"][0], &check["interval"][1]]
+            .map(|it| number(it) * 100.0);
+        println!(
+            "{} {percent:+.3?}% in {took:.1} s, {} processes, disturbed: {}",
+            check["verdict"],
+            row["processes"].as_array().unwrap().len(),
+            row["disturbance"]
+        );
+        check["verdict"].as_str().unwrap().to_owned()
+    };
+    let verdicts = (0..count).map(once).collect();
+    let median = rt::measure::median(seconds).unwrap();
+    println!("median {median:.1} s");
+    assert!(median <= longest);
+    verdicts
+}
+
+fn count(verdicts: &[String], verdict: &str) -> usize {
+    verdicts.iter().filter(|it| *it == verdict).count()
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn identical_sides_raise_no_alarm() {
+    let sandbox = on_gpu();
+    sandbox.run(&format!("--model {BASE} {FLAGS} --quick")).exits(0);
+    let verdicts = compare(&sandbox, BASE, trials(20), 10.0);
+    assert!(
+        count(&verdicts, "regressed") + count(&verdicts, "improved") == 0
+            && count(&verdicts, "inconclusive") <= 1
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_slowdown_of_1_percent_is_caught() {
+    let sandbox = on_gpu();
+    // What a layer costs depends on the GPU, so the one nearest to 1% is found by measuring.
+    let names = [512, 640, 768].map(|width| with_head(&sandbox, width));
+    let run = sandbox
+        .run(&format!("--model {BASE} --model {} {FLAGS} --processes 6", names.join(" --model ")))
+        .exits(0);
+    let changes: Vec<f64> =
+        run.rows()[1..].iter().map(|row| p50(row) / p50(&run.rows()[0]) - 1.0).collect();
+    let (name, change) = names
+        .iter()
+        .zip(&changes)
+        .min_by(|a, b| (a.1 - 0.01).abs().total_cmp(&(b.1 - 0.01).abs()))
+        .unwrap();
+    println!("{name} of {changes:.4?}");
+    let verdicts = compare(&sandbox, name, trials(20), 10.0);
+    assert!(count(&verdicts, "regressed") + 1 >= trials(20) && *change < 0.012);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_neighbour_that_works_in_bursts_causes_no_regression() {
+    let sandbox = on_gpu();
+    let script = "import os, random, time, torch
+parent, x = os.getppid(), torch.ones(4096, 4096, device='cuda', dtype=torch.half)
+while os.getppid() == parent:
+    end = time.time() + random.uniform(0.05, 0.4)
+    while time.time() < end:
+        x @ x
+        torch.cuda.synchronize()
+    print(flush=True)
+    time.sleep(random.uniform(0.1, 0.8))";
+    let mut neighbour =
+        sandbox.program("python3").args(["-c", script]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut bursts = std::io::BufReader::new(neighbour.stdout.take().unwrap()).lines();
+    bursts.next().unwrap().unwrap();
+    let verdicts = std::panic::catch_unwind(|| compare(&sandbox, BASE, trials(5), 70.0));
+    neighbour.kill().and_then(|()| neighbour.wait()).unwrap();
+    assert_eq!(count(&verdicts.unwrap(), "regressed"), 0);
+    assert!(sandbox.read("trtbench-out/results.json").contains("they were measured again"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_layer_that_was_made_heavier_is_named_first() {
+    let sandbox = on_gpu();
+    let [light, heavy] = [1000, 32_000].map(|width| with_head(&sandbox, width));
+    let run = shown(&sandbox, &format!("compare {light} {heavy} --backend tensorrt,ort-cuda --batch 1 --no-accuracy --processes 3")).exits(3);
+    keep(&run, "regression");
+    assert!(
+        run.rows()
+            .iter()
+            .all(|row| row["comparison"]["layers"][0]["name"].as_str().unwrap().contains("head"))
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_stored_baseline_holds_and_is_refused_for_another_launch_mode() {
+    let sandbox = on_gpu();
+    let run = |more: &str| sandbox.run(&format!("--model {BASE} {FLAGS} {more}"));
+    run("--save-baseline main").exits(0);
+    std::fs::copy(sandbox.path(".trtbench/baselines/main.json"), crate::kit("baseline.json"))
+        .unwrap();
+    run("--baseline main --limit memory=+1%").exits(0).says("unchanged");
+    run("--baseline main --launch stream --processes 1 --quick")
+        .refuses(&["launch mode changed from graph to stream"]);
+}

@@ -1,0 +1,78 @@
+//! Layer profiles, memory and serving conditions.
+
+use crate::support::*;
+use crate::{keep, on_gpu, shown};
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_layers_sum_to_the_latency() {
+    for model in ["resnet50-half.onnx", "bert-half.onnx --dim sequence=128"] {
+        let run = shown(&on_gpu(), &format!("--model {model} --backend tensorrt,ort-cuda --batch 1 --no-accuracy --quick --profile-layers")).exits(0);
+        for row in run.rows() {
+            let sum: f64 = row["layers"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|layer| number(&layer["time_ns"]))
+                .sum();
+            println!("{}: layers {sum} ns, latency {} ns", row["id"], p50(row));
+            assert!((sum / p50(row) - 1.0).abs() <= 0.15);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn conditions_change_what_they_should() {
+    let sandbox = on_gpu();
+    let row = |more: &str| {
+        shown(&sandbox, &format!("--model resnet50-half.onnx --backend tensorrt --batch 1 --no-accuracy --quick {more}")).exits(0).rows()[0].clone()
+    };
+    let (plain, cold, paced) = (row("--streams 1,4"), row("--cold-l2"), row("--idle-gap 5ms"));
+    let [one, four] = [0, 1].map(|at| number(&plain["saturated"][at]["items_per_second"]));
+    assert!((one / number(&plain["items_per_second"]) - 1.0).abs() < 0.1 && four > 1.2 * one);
+    assert!(
+        (50.0..1000.0).contains(&(number(&plain["saturated"][0]["joules_per_inference"]) * one))
+    );
+    assert!(p50(&cold) > p50(&plain) && p50(&paced) < 2.0 * p50(&plain));
+    // The weights alone take 49 MiB, and the context some 500.
+    for row in [plain, cold] {
+        println!("{}, first result after {} ms", row["memory"], row["first_result_ms"]);
+        assert!((49e6..300e6).contains(&number(&row["memory"]["peak_bytes"])));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_sweep_gives_every_chart() {
+    let sandbox = on_gpu();
+    let run = shown(&sandbox, "--model resnet50.onnx --backend tensorrt --precision bf16,fp16 --batch 1,8,32 --iterations 300").exits(0);
+    keep(&run, "sweep");
+    let page = sandbox.read("trtbench-out/report.html");
+    assert!(
+        ["Batch size", "Speed against accuracy", "Where the time goes"]
+            .iter()
+            .all(|title| page.contains(title))
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn running_out_of_gpu_memory_fails_one_benchmark() {
+    let sandbox = on_gpu();
+    // One output takes 8 GB, and forty fit on no card.
+    let mut net = Net::new().input("x", Float32, "N,1").constant("size", &[2], &[1_i64, 4_000_000]);
+    for index in 0..40 {
+        let [step, moved, wide] = ["step", "moved", "wide"].map(|kind| format!("{kind}{index}"));
+        net = net
+            .constant(&step, &[], &[index as f32])
+            .op("Add", &["x", &step], &moved)
+            .op("Expand", &[&moved, "size"], &wide)
+            .output(&wide, Float32);
+    }
+    sandbox.write("m.onnx", net.bytes());
+    let run =
+        shown(&sandbox, "--model m.onnx --backend ort-cuda --batch 500,1 --no-accuracy --quick")
+            .refuses(&["out of memory", "smaller batch"]);
+    assert_eq!(run.rows()[1]["status"], "ok");
+}

@@ -1,0 +1,143 @@
+"""What the plugin itself costs. Run them on a release build: see CONTRIBUTING.md."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from conftest import BRIEF, PLUGIN, ROOT, save_model
+from onnx import helper, numpy_helper
+
+pytestmark = pytest.mark.benchmark
+# A child starts as a copy of its parent, so a small parent reads its children's memory.
+MEASURE = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], capture_output=True, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000)
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_cache(plugin, monkeypatch):
+    plugin("setup ort-cpu")
+    libraries = Path(os.environ["TRTBENCH_CACHE_DIR"]).glob("libraries/*/libonnxruntime.so*")
+    monkeypatch.setenv("ORT_DYLIB_PATH", str(next(libraries)))
+    monkeypatch.setenv("TRTBENCH_CACHE_DIR", str(plugin.folder / "cache"))
+
+
+def cost(line, *more):
+    """The seconds of a command, and the megabytes of its largest process."""
+    command = [sys.executable, "-S", "-c", MEASURE, PLUGIN, *line.split(), *more]
+    return tuple(map(float, subprocess.check_output(command).split()))
+
+
+def warm(line, *more):
+    return statistics.median([cost(line, *more)[0] for _ in range(8)][1:])
+
+
+def large_model(**how):
+    """400 MB of weights in 100 layers."""
+    random, nodes, weights = np.random.default_rng(0), [], []
+    for at in range(100):
+        values = random.standard_normal((1000, 1000), np.float32) / np.float32(1000**0.5)
+        weights.append(numpy_helper.from_array(values, f"w{at}"))
+        nodes.append(helper.make_node("MatMul", [f"v{at}", f"w{at}"], [f"v{at + 1}"]))
+    ends = [[helper.make_tensor_value_info(name, 1, [1, 1000])] for name in ("v0", "v100")]
+    graph = helper.make_graph(nodes, "large", *ends, weights)
+    opsets = [helper.make_opsetid("", 17)]
+    onnx.save(helper.make_model(graph, ir_version=10, opset_imports=opsets), "large.onnx", **how)
+
+
+@pytest.mark.parametrize("side_file", [False, True])
+def test_a_cache_hit_on_400_mb(side_file):
+    large_model(save_as_external_data=side_file)
+    line = "build --model large.onnx --backend ort-cpu"
+    seconds, (_, megabytes) = warm(line), cost(line)
+    print(f"cache hit: {seconds * 1e3:.0f} ms, {megabytes:.0f} MB")
+    assert seconds < 0.1 and megabytes < 100
+
+
+def test_converting_400_mb_to_fp16():
+    large_model()
+    line = "build --model large.onnx --backend ort-cpu --precision fp16"
+    cost(line)
+    # The ranges and the engine's entry stay cached, so this is the conversion alone.
+    subprocess.run(["rm", "-r", "cache/graphs"], check=True)
+    seconds, megabytes = cost(line)
+    print(f"conversion: {seconds:.2f} s, {megabytes:.0f} MB")
+    assert seconds < 3 and megabytes < 2.5 * 400
+
+
+def test_calibration_memory_does_not_grow():
+    save_model("m.onnx", "Conv", ["N", 3, 224, 224], np.ones((8, 3, 3, 3), np.float32))
+    random, used = np.random.default_rng(0), []
+    for count in (100, 1000):
+        Path(str(count)).mkdir()
+        for index in range(count):
+            np.save(f"{count}/{index}.npy", random.standard_normal((1, 3, 224, 224), np.float32))
+        used.append(cost(f"build --model m.onnx --precision int8 --calibration {count}")[1])
+    print(f"calibration: {used[0]:.1f} MB for 100 samples, {used[1]:.1f} MB for 1000")
+    assert used[1] <= 1.1 * used[0]
+
+
+def test_a_report_of_200_benchmarks():
+    results = json.loads((ROOT / "tests/formats/results-1.json").read_text())
+    first, random = results["results"][0], np.random.default_rng(0)
+    times = [random.normal(first["latency_ns"]["p50"], 1e3, 10_000).astype(int) for _ in range(200)]
+    results["results"] = [
+        first | {"id": f"model{at}/tensorrt", "times_ns": it.tolist()}
+        for at, it in enumerate(times)
+    ]
+    Path("large.json").write_text(json.dumps(results))
+    seconds, size = warm("report large.json"), Path("trtbench-out/report.html").stat().st_size
+    print(f"report: {seconds:.2f} s, {size / 1e6:.1f} MB")
+    assert seconds < 3 and size < 10e6
+
+
+def test_the_overhead_of_one_benchmark_and_of_many():
+    save_model("m.onnx", "Relu", ["N", 8])
+    one = warm("--model m.onnx --backend ort-cpu", *BRIEF)
+    [row] = json.loads(Path("trtbench-out/results.json").read_text())["results"]
+    print(f"one benchmark: {one * 1e3:.0f} ms, of which {row['engine']['load_ms']:.0f} ms load")
+    lines = [
+        f"--model m.onnx --backend ort-cpu --batch {','.join(map(str, range(1, count + 1)))}"
+        for count in (20, 200)
+    ]
+    (few, _), (many, megabytes) = [[cost(line) for _ in range(2)][1] for line in lines]
+    print(
+        f"20 benchmarks: {few:.2f} s; 200: {many:.2f} s, {many / few:.1f} times, {megabytes:.0f} MB"
+    )
+    assert one - row["engine"]["load_ms"] / 1e3 <= 0.1 and many <= 11 * few and megabytes < 200
+
+
+def test_the_runtimes_clean_release_build():
+    runtime = (ROOT / "trtbench-runtime/Cargo.toml").read_text()
+    theirs = runtime[runtime.index("criterion = ") : runtime.index("fastrand = ")]
+    theirs += 'ort = { version = "=2.0.0-rc.15", default-features = false, features = ["std", "api-24", "load-dynamic"] }'
+    seconds = []
+    for name, needs in [
+        ("theirs", theirs),
+        ("ours", f'trtbench-runtime.path = "{ROOT}/trtbench-runtime"'),
+    ]:
+        Path(name, "src").mkdir(parents=True)
+        Path(name, "src/lib.rs").touch()
+        Path(name, "Cargo.toml").write_text(
+            f'[package]\nname = "{name}"\nedition = "2024"\n[dependencies]\n{needs}'
+        )
+        subprocess.run(["cargo", "fetch", "-q"], cwd=name, check=True)
+        began = time.perf_counter()
+        subprocess.run(
+            ["cargo", "build", "-q", "--release", "--target-dir", "target"], cwd=name, check=True
+        )
+        seconds.append(time.perf_counter() - began)
+    print(
+        f"build: {seconds[1]:.0f} s against {seconds[0]:.0f} s, {seconds[1] / seconds[0]:.2f} times"
+    )
+    assert seconds[1] <= 1.5 * seconds[0]

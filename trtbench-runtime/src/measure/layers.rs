@@ -1,0 +1,105 @@
+//! The layer profile.
+//!
+//! Events between layers keep kernels from overlapping, and make a 330 µs engine sum to 870. So on
+//! a GPU, the graph is cut after each layer, and each such start of it is timed behind the gate. A
+//! layer's time is what it adds to the start before it.
+
+use std::time::{Duration, Instant};
+
+use super::{Instance, median};
+use crate::error::{Context, Result, bail};
+use crate::gpu::{Graph, Stream, Timer};
+use crate::job::Job;
+use crate::record::Layer;
+
+const RUNS: std::ops::Range<usize> = 5..17;
+/// For all layers together, unless the fewest runs take longer.
+const BUDGET: Duration = Duration::from_secs(4);
+
+pub fn profile(job: &Job) -> Result<Vec<Layer>> {
+    let mut instance = Instance::load_to_profile(job)?;
+    let mut graphs = None;
+    if let Some(stream) = instance.stream.clone() {
+        let whole = instance.capture_engine(&stream).context("a true profile needs a graph")?;
+        graphs = Some((whole, Graph::capture(&stream, || instance.run().infer())?, stream));
+    }
+    let Some(engine) = &mut instance.engine else { bail!("it has no engine") };
+    let mut layers = engine.layers()?;
+    if let Some((whole, cut, stream)) = graphs {
+        layers.retain(|(_, nodes)| *nodes > 0);
+        let totals = time_starts(&whole, cut, &layers, &Timer::new(stream.clone())?, &stream)?;
+        let mut before = 0.0;
+        for ((layer, _), total) in layers.iter_mut().zip(rising(&totals)) {
+            layer.time_ns = (total - std::mem::replace(&mut before, total)).round();
+        }
+    }
+    let total: f64 = layers.iter().map(|(layer, _)| layer.time_ns).sum();
+    let share = |layer: &Layer| (layer.time_ns / total.max(1.0) * 1e4).round() / 1e4;
+    Ok(layers.into_iter().map(|(layer, _)| Layer { share: share(&layer), ..layer }).collect())
+}
+
+/// The nanoseconds up to the end of each layer, without the clock's floor.
+fn time_starts(
+    whole: &Graph,
+    mut cut: Graph,
+    layers: &[(Layer, usize)],
+    timer: &Timer,
+    stream: &Stream,
+) -> Result<Vec<f64>> {
+    let mut nodes: usize = layers.iter().map(|(_, nodes)| nodes).sum();
+    if nodes != cut.node_count()? {
+        bail!("the layers account for {nodes} of the graph's {} nodes", cut.node_count()?);
+    }
+    let time = |graph: Option<&Graph>| -> Result<f64> {
+        let (began, mut times) = (Instant::now(), Vec::new());
+        let launch = || graph.map_or(Ok(()), |graph| graph.launch(stream));
+        launch()?;
+        while times.len() < RUNS.start
+            || times.len() < RUNS.end && began.elapsed() * (layers.len() as u32) < BUDGET
+        {
+            // A short start of the graph would otherwise find all its weights in the cache.
+            whole.launch(stream)?;
+            stream.synchronize()?;
+            times.push(timer.time(true, launch)?.gpu.as_nanos() as f64);
+        }
+        Ok(median(times).unwrap_or(0.0))
+    };
+    let (all, floor, mut totals) = (nodes, time(None)?, Vec::new());
+    for (_, own) in layers.iter().rev() {
+        cut.truncate(nodes)?;
+        totals.push((time(Some(&cut))? - floor, all - nodes));
+        nodes -= own;
+    }
+    // A node that is only switched off still takes a moment.
+    let idle = if cut.can_be_cut()? {
+        0.0
+    } else {
+        (cut.truncate(0).and_then(|()| time(Some(&cut)))? - floor) / all as f64
+    };
+    Ok(totals.into_iter().rev().map(|(total, off)| (total - idle * off as f64).max(0.0)).collect())
+}
+
+/// The nearest sequence that never falls. Noise would otherwise give a layer that runs beside
+/// another a negative time.
+fn rising(values: &[f64]) -> Vec<f64> {
+    let mut pools: Vec<(f64, usize)> = Vec::new();
+    for &value in values {
+        let mut pool = (value, 1);
+        while let Some((mean, count)) = pools.pop_if(|last| last.0 > pool.0) {
+            pool = (
+                (mean * count as f64 + pool.0 * pool.1 as f64) / (count + pool.1) as f64,
+                count + pool.1,
+            );
+        }
+        pools.push(pool);
+    }
+    pools.into_iter().flat_map(|(mean, count)| std::iter::repeat_n(mean, count)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_dip_is_shared_with_its_neighbours() {
+        assert_eq!(super::rising(&[1.0, 5.0, 6.0, 1.0, 9.0]), [1.0, 4.0, 4.0, 4.0, 9.0]);
+    }
+}

@@ -1,0 +1,44 @@
+//! The GPU memory that an instance holds, apart from the CUDA context.
+
+use crate::error::Result;
+use crate::gpu::{GpuInfo, Monitor, Stream, memory_in_use};
+use crate::record::Memory;
+use crate::units::Bytes;
+
+/// It reads this process's own use from NVML. Where a container hides that, it reads the use of the
+/// whole card, which is right only while nothing else allocates.
+pub struct Gauge {
+    monitor: Option<Monitor>,
+    context: u64,
+    memory: Memory,
+}
+
+impl Gauge {
+    /// Call it when the context exists, and nothing else yet.
+    pub fn new(gpu: Option<&GpuInfo>, stream: &Stream) -> Result<Self> {
+        let monitor = gpu.and_then(Monitor::new).filter(|monitor| monitor.own_memory().is_some());
+        let mut this = Self {
+            monitor,
+            context: 0,
+            memory: Memory { loaded_bytes: Bytes(0), peak_bytes: Bytes(0) },
+        };
+        this.context = this.read(stream)?.0;
+        Ok(this)
+    }
+
+    fn read(&self, stream: &Stream) -> Result<Bytes> {
+        let own = self.monitor.as_ref().and_then(Monitor::own_memory);
+        Ok(Bytes(own.map_or_else(|| memory_in_use(stream), Ok)?.saturating_sub(self.context)))
+    }
+
+    pub fn note_loaded(&mut self, stream: &Stream) -> Result<()> {
+        let now = self.read(stream)?;
+        self.memory = Memory { loaded_bytes: now, peak_bytes: now };
+        Ok(())
+    }
+
+    pub fn note_running(&mut self, stream: &Stream) -> Result<Memory> {
+        self.memory.peak_bytes = self.memory.peak_bytes.max(self.read(stream)?);
+        Ok(self.memory)
+    }
+}
