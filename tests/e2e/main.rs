@@ -8,6 +8,7 @@ mod backends;
 mod baselines;
 mod cache;
 mod calibration;
+mod damage;
 mod faults;
 mod files;
 mod folders;

@@ -22,6 +22,12 @@ fn the_stored_formats_open_whole() {
         sandbox.write(name, std::fs::read(repository().join("tests/formats").join(name)).unwrap());
         assert_eq!(sandbox.run(&format!("report {name}")).exits(0).results, parsed(&sandbox, name));
     }
+    let scales = include_str!("../formats/calibration-1.cache");
+    sandbox.write("old.cache", scales);
+    sandbox.write("m.onnx", Net::dense(4, 1).bytes());
+    let build = "build --model m.onnx --backend ort-cpu --precision int8 --calibration old.cache";
+    sandbox.run(&format!("{build} --save-calibration new.cache")).exits(0);
+    assert_eq!(sandbox.read("new.cache"), scales);
 }
 
 #[test]

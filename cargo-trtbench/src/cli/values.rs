@@ -176,4 +176,19 @@ mod tests {
         assert_eq!(tolerance("0.02"), Ok((String::new(), 0.02)));
         assert!(tolerance("-1%").is_err() && tolerance("nan").is_err());
     }
+
+    proptest::proptest! {
+        #[test]
+        fn any_text_is_a_sound_value_or_an_error(text in "(x|é'|percentile|)[=:]?[-+0-9.,/x×e%:'=µsGiB ]{0,12}") {
+            let reads_back = |(_, shape): &(String, Shape)| shape.to_string().parse().as_ref() == Ok(shape);
+            assert!(shapes(&text).iter().flat_map(|it| &it.0).all(reads_back));
+            assert!(range(&text).iter().all(|(_, (low, high))| low.is_finite() && high.is_finite()));
+            assert!(tolerance(&text).iter().all(|(_, share)| share.is_finite() && *share >= 0.0));
+            assert!(shard(&text).iter().all(|(index, count)| (1..=*count).contains(index)));
+            assert!(normalization(&text).iter().all(|(_, deviation)| !deviation.contains(&0.0)));
+            assert!(calibrator(&text).iter().all(|method| method.checked().is_ok()));
+            assert!(parse_duration(&text).iter().all(|&time| std::time::Instant::now().checked_add(time).is_some()));
+            assert!(text.parse::<crate::rt::units::Bytes>().iter().all(|size| i64::try_from(size.0).is_ok()));
+        }
+    }
 }

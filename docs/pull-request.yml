@@ -1,0 +1,58 @@
+# Copy this to .github/workflows/ and set two repository variables:
+#   TRTBENCH_GIT  the git URL to install trtbench from
+#   GPU_RUNNER    the label of a Linux runner with an NVIDIA driver and pip; it needs no Rust
+name: Model performance
+
+on: pull_request
+
+permissions:
+  contents: read
+
+concurrency:
+  group: trtbench-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  compile:
+    # The GPU runner runs this code, so forks stay out.
+    if: github.event.pull_request.head.repo.full_name == github.repository
+    # The GPU runner's glibc must be at least as new as this one's.
+    runs-on: ubuntu-22.04
+    env:
+      TRTBENCH_GIT: ${{ vars.TRTBENCH_GIT }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          # The pull request merged into its base, and that base as the first parent.
+          fetch-depth: 2
+          lfs: true
+      - run: sudo apt-get update && sudo apt-get install -y libclang-dev
+      - run: cargo install --locked --git "$TRTBENCH_GIT" --features tensorrt-rtx cargo-trtbench
+      - name: Pack both sides
+        run: |
+          mkdir "$RUNNER_TEMP/kit"
+          cp "$(command -v cargo-trtbench)" "$RUNNER_TEMP/kit"
+          cargo trtbench archive "$RUNNER_TEMP/kit/head.zip" --workspace
+          git checkout --force HEAD^1
+          cargo trtbench archive "$RUNNER_TEMP/kit/base.zip" --workspace
+      - uses: actions/upload-artifact@v4
+        with:
+          name: trtbench-kit
+          path: ${{ runner.temp }}/kit
+          retention-days: 1
+
+  measure:
+    needs: compile
+    runs-on: ${{ vars.GPU_RUNNER }}
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: trtbench-kit
+      - run: chmod +x cargo-trtbench && ./cargo-trtbench setup
+      # The verdicts also go to the job's summary and to annotations.
+      - run: ./cargo-trtbench compare base.zip head.zip --markdown trtbench-out/comment.md
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: trtbench-report
+          path: trtbench-out
