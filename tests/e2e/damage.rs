@@ -114,7 +114,11 @@ fn stored_files() {
     sandbox.write("a.zip", include_bytes!("../formats/archive-1.zip"));
     sandbox.run(&format!("--model m.onnx --processes 2 --save-baseline b.json {BRIEFLY}")).exits(0);
     sandbox.write("a.json", sandbox.read("b.json"));
-    fuzz(&sandbox, "b.json", "compare a.json b.json --allow-inconclusive --csv r.csv --junit r.xml");
+    fuzz(
+        &sandbox,
+        "b.json",
+        "compare a.json b.json --allow-inconclusive --csv r.csv --junit r.xml",
+    );
     fuzz(&sandbox, "a.zip", "list --archive a.zip");
     let line = format!("--model m.onnx --precision int8 --calibration scales.cache {BRIEFLY}");
     fuzz(&sandbox, "scales.cache", &line);

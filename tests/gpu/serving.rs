@@ -46,7 +46,10 @@ fn conditions_change_what_they_should() {
 #[ignore = "needs a GPU"]
 fn a_sweep_gives_every_chart() {
     let sandbox = on_gpu();
-    let run = shown(&sandbox, "--model resnet50.onnx --backend tensorrt --precision bf16,fp16 --batch 1,8,32 --iterations 300 --profile-layers");
+    let run = shown(
+        &sandbox,
+        "--model resnet50.onnx --backend tensorrt --precision bf16,fp16 --batch 1,8,32 --iterations 300 --profile-layers",
+    );
     keep(&run, "sweep");
     run.exits(0);
     let page = sandbox.read("trtbench-out/report.html");

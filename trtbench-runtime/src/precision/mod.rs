@@ -66,7 +66,10 @@ pub fn convert(model: &Model, job: &Job, prepared: &Prepared) -> Result<Converte
         None => {}
     }
     let recipe = Recipe::find(model, job, prepared)?;
-    let key = Key::new("graphs").field("model", &prepared.source.digest).field("recipe", &recipe).field("converter", &env!("CARGO_PKG_VERSION"));
+    let key = Key::new("graphs")
+        .field("model", &prepared.source.digest)
+        .field("recipe", &recipe)
+        .field("converter", &env!("CARGO_PKG_VERSION"));
     let entry =
         key.get_or_create(&job.spec.id.0, |folder| rewrite(model.clone(), &recipe, folder))?;
     Ok(Converted {

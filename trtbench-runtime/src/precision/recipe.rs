@@ -70,7 +70,11 @@ impl Recipe {
         let given = (cache.is_none() && !options.calibration.is_empty())
             .then(|| Samples::of_files(&options.calibration, prepared, &job.spec));
         let given = given.transpose()?;
-        let model_key = |kind| Key::new(kind).field("model", &prepared.source.digest).field("converter", &env!("CARGO_PKG_VERSION"));
+        let model_key = |kind| {
+            Key::new(kind)
+                .field("model", &prepared.source.digest)
+                .field("converter", &env!("CARGO_PKG_VERSION"))
+        };
 
         let mut recipe = Self {
             precision,

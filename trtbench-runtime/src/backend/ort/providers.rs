@@ -299,9 +299,20 @@ fn tensorrt_options(setup: &Setup) -> Result<Options> {
 /// One end of the profile as `name:1x3,other:1`, if any input has a range of shapes.
 fn profile(job: &Job, end: fn(&Range) -> &Shape) -> Result<Option<String>> {
     let prepared = job.prepared()?;
+    if prepared.inputs.shapes.is_static() {
+        return Ok(None);
+    }
     let inputs = prepared.signature.inputs.iter().zip(&prepared.inputs.shapes.ranges);
-    let open = inputs.filter(|(input, _)| !input.is_fixed());
-    let shapes: Vec<String> =
-        open.map(|(input, range)| format!("{}:{}", input.name, end(range))).collect();
-    Ok((!prepared.inputs.shapes.is_static()).then(|| shapes.join(",")))
+    let mut shapes = Vec::new();
+    for (input, range) in inputs.filter(|(input, _)| !input.is_fixed()) {
+        // The provider splits its option at the first of these, and has no way to quote them.
+        if input.name.contains([':', ',']) {
+            bail!(
+                "ONNX Runtime cannot give TensorRT a range of shapes for an input named `{}`", input.name;
+                "measure it without a range, or on `tensorrt`"
+            );
+        }
+        shapes.push(format!("{}:{}", input.name, end(range)));
+    }
+    Ok(Some(shapes.join(",")))
 }
