@@ -63,7 +63,8 @@ fn models() {
     for (case, precision) in [
         (hazards::odd_operators as cases::Case, "int8"),
         (hazards::padded_attention, "fp16"),
-        (hazards::repeats, "fp16"),
+        // Not a `Loop`: with a damaged count, it is a sound model that never ends.
+        (hazards::branches, "fp16"),
     ] {
         let sandbox = Sandbox::new();
         fuzz(&sandbox, "m.onnx", &format!("{} --precision {precision} {BRIEFLY}", case(&sandbox)));
@@ -103,7 +104,9 @@ fn tensors_labels_and_options() {
         r#"{"images":[{"id":1,"width":64,"height":48}],"categories":[{"id":3},{"id":7}],
             "annotations":[{"image_id":1,"category_id":7,"bbox":[1,2,30,40],"iscrowd":0}]}"#,
     );
-    fuzz(&sandbox, "coco.json", &format!("--model boxes.onnx --labels coco.json {BRIEFLY}"));
+    sandbox.write("boxes.npy", npy(&[1, 6, 8], &noise(48, 1.0, 0)));
+    let line = format!("--model boxes.onnx --input boxes.npy --labels coco.json {BRIEFLY}");
+    fuzz(&sandbox, "coco.json", &line);
 }
 
 #[test]
