@@ -69,6 +69,11 @@ def with_tensorrt(model: Any, inputs: list[Any], spec: Json) -> Any:
     else:
         # Otherwise a failed build would quietly run in PyTorch.
         keywords |= {"truncate_double": truncate, "pass_through_build_failures": True}
+        # Otherwise TensorRT 10 would be free to compute a half-precision model in FP32.
+        keywords["use_explicit_typing"] = True
+    if ir == "dynamo":
+        # Its own tracer cannot match the inputs to a `forward(*values)`.
+        model = torch.export.export(model, tuple(inputs))
     compiled = library.compile(model, ir=ir, inputs=inputs, **keywords)
     compiled(*inputs)
     kinds = (type(it).__name__ for it in gc.get_objects())
