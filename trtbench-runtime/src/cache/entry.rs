@@ -52,14 +52,14 @@ impl Key {
         let whole = |(file, digest): (&PathBuf, &Digest)| {
             Digest::of_file(&folder.join(file)).is_ok_and(|found| found == *digest)
         };
-        let meta_whole =
-            Digest::of_bytes(manifest.meta.to_string().as_bytes()) == manifest.meta_digest;
+        let meta = manifest.meta.to_string();
+        let meta_whole = Digest::of_bytes(meta.as_bytes()) == manifest.meta_digest;
         if !meta_whole || !manifest.files.iter().all(whole) {
             return None;
         }
         // A read-only cache still serves its entries.
         let _ = File::open(folder.join(MANIFEST)).and_then(|f| f.set_modified(SystemTime::now()));
-        let meta = serde_json::from_value(manifest.meta).ok()?;
+        let meta = serde_json::from_slice(meta.as_bytes()).ok()?;
         Some(Entry { key: self.digest(), folder, meta, cached: true })
     }
 

@@ -1,8 +1,9 @@
 //! Reads NumPy's `.npy` and `.npz` files.
+//!
+//! The header is read here. The `.npy` crates bring a parser of Python and big integers for its
+//! three fields, which adds a tenth to the time that this crate takes to compile.
 
 use std::io::{BufReader, Read, Seek};
-
-use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
 use super::{DType, Shape, Tensor, TensorSet};
 use crate::error::{Context, Result, bail, error};
@@ -19,10 +20,12 @@ pub fn read_npy(mut reader: impl Read) -> Result<Tensor> {
     if !start.starts_with(b"\x93NUMPY") || length > HEADER_LIMIT {
         return Err(not_npy());
     }
-    let mut reader = start.chain(reader);
-    let header = header(&mut reader, length as usize + if start[6] == 1 { 10 } else { 12 })?;
+    let skipped = if start[6] == 1 { 10 } else { 12 };
+    let (mut reader, mut header) = (start[skipped..].chain(reader), vec![0; length as usize]);
+    reader.read_exact(&mut header).context("the header is cut off")?;
+    let header = String::from_utf8_lossy(&header).replace('"', "'").replace(' ', "");
     let (dtype, big_endian) = element_type(&header)?;
-    let shape = Shape(header.shape().iter().map(|&size| size as usize).collect());
+    let (shape, fortran) = layout(&header).ok_or_else(damaged)?;
 
     // The buffer grows with what is really there, not with what the header claims.
     let mut data = Vec::new();
@@ -31,43 +34,53 @@ pub fn read_npy(mut reader: impl Read) -> Result<Tensor> {
         data.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
     let tensor = Tensor::from_bytes(dtype, shape, data).context("the file is cut off")?;
-    Ok(if header.order() == Order::Fortran { to_row_major(&tensor) } else { tensor })
+    Ok(if fortran { to_row_major(&tensor) } else { tensor })
 }
 
-fn header(reader: &mut impl Read, length: usize) -> Result<NpyHeader> {
-    let mut bytes = vec![0; length];
-    reader.read_exact(&mut bytes).context("the header is cut off")?;
-    // The parser takes exponential time over nested brackets, and multiplies the sizes unchecked.
-    let text = String::from_utf8_lossy(&bytes[10..]);
-    if text.matches(['(', '[', '{']).count() > 3 {
+fn damaged() -> crate::Error {
+    error!("the header is damaged"; "save the array again with `numpy.save`")
+}
+
+/// What follows a key in `{'descr':'<f4','fortran_order':False,'shape':(2,3),}`.
+fn after<'a>(header: &'a str, key: &str) -> Option<&'a str> {
+    Some(header.split_once(&format!("'{key}':"))?.1)
+}
+
+/// The shape, and whether the first axis is the fastest.
+fn layout(header: &str) -> Option<(Shape, bool)> {
+    let (sizes, _) = after(header, "shape")?.strip_prefix('(')?.split_once(')')?;
+    // Python 2 wrote `3L`.
+    let sizes = sizes.split_terminator(',').map(|size| size.trim_end_matches('L').parse().ok());
+    let fortran = match after(header, "fortran_order")?.split([',', '}']).next()? {
+        "True" => true,
+        "False" => false,
+        _ => return None,
+    };
+    Some((Shape(sizes.collect::<Option<_>>()?), fortran))
+}
+
+/// The type, and whether it is big-endian.
+fn element_type(header: &str) -> Result<(DType, bool)> {
+    let described = after(header, "descr").ok_or_else(damaged)?;
+    let Some((name, _)) = described.strip_prefix('\'').and_then(|rest| rest.split_once('\'')) else {
         bail!("the array has a structured type"; "save a plain array of numbers");
-    }
-    let sizes = text.split_once('(').and_then(|(_, rest)| rest.split_once(')'));
-    let mut sizes = sizes.map_or("", |(sizes, _)| sizes).split(',').map(str::trim);
-    let size = |text: &str| if text.is_empty() { Some(1) } else { text.parse::<u64>().ok() };
-    if sizes.try_fold(8_u64, |bytes, text| bytes.checked_mul(size(text)?.max(1))).is_none() {
-        bail!("the header's shape is damaged or too large");
-    }
-    NpyHeader::from_reader(&bytes[..]).context("the header is damaged")
-}
-
-fn element_type(header: &NpyHeader) -> Result<(DType, bool)> {
-    let unsupported = || {
-        error!(
-            "the element type {} is not supported", header.dtype().descr();
-            "save an array of floats, integers or booleans"
-        )
     };
-    let npyz::DType::Plain(plain) = header.dtype() else { return Err(unsupported()) };
-    let kinds: &[DType] = match plain.type_char() {
-        TypeChar::Float => &[DType::Float16, DType::Float32, DType::Float64],
-        TypeChar::Int => &[DType::Int8, DType::Int16, DType::Int32, DType::Int64],
-        TypeChar::Uint => &[DType::Uint8, DType::Uint16, DType::Uint32, DType::Uint64],
-        TypeChar::Bool => &[DType::Bool],
-        _ => &[],
+    let dtype = match name.strip_prefix(['<', '>', '|', '=']).unwrap_or(name) {
+        "f2" => DType::Float16,
+        "f4" => DType::Float32,
+        "f8" => DType::Float64,
+        "i1" => DType::Int8,
+        "i2" => DType::Int16,
+        "i4" => DType::Int32,
+        "i8" => DType::Int64,
+        "u1" => DType::Uint8,
+        "u2" => DType::Uint16,
+        "u4" => DType::Uint32,
+        "u8" => DType::Uint64,
+        "b1" => DType::Bool,
+        _ => bail!("the element type '{name}' is not supported"; "save an array of floats, integers or booleans"),
     };
-    let dtype = kinds.iter().find(|dtype| dtype.size() as u64 == plain.size_field());
-    Ok((*dtype.ok_or_else(unsupported)?, plain.endianness() == Endianness::Big))
+    Ok((dtype, name.starts_with('>')))
 }
 
 fn to_row_major(tensor: &Tensor) -> Tensor {
@@ -116,6 +129,22 @@ mod tests {
         let data: Vec<u8> = [1_i16, 4, 2, 5, 3, 6].iter().flat_map(|v| v.to_be_bytes()).collect();
         let file = npy("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }", &data);
         assert_eq!(read_npy(&file[..]), Tensor::new(&[2, 3], &[1_i16, 2, 3, 4, 5, 6]));
+    }
+
+    #[test]
+    fn headers_of_other_writers_are_read_and_other_types_are_named() {
+        let read = |header: &str| read_npy(&npy(header, &[7])[..]);
+        let other = r#"{"shape":(1L,), "fortran_order":False, "descr":"|u1"}"#;
+        assert_eq!(read(other), Tensor::new(&[1], &[7_u8]));
+        assert_eq!(read(&other.replace("1L,", "")), Tensor::new(&[], &[7_u8]));
+        for (from, to, cause) in [
+            ("|u1", "<c8", "'<c8' is not supported"),
+            (r#""|u1""#, "[('a', '<f4')]", "structured"),
+            ("1L", "-1", "damaged"),
+            ("False", "0", "damaged"),
+        ] {
+            assert!(read(&other.replace(from, to)).unwrap_err().to_string().contains(cause));
+        }
     }
 
     #[test]

@@ -69,7 +69,8 @@ impl Channel {
     }
 
     fn next(&self) -> Result<Request> {
-        Ok(serde_json::from_str(&self.requests.recv()?)?)
+        // From bytes, as everywhere: each kind of reader compiles the deserialisers anew.
+        Ok(serde_json::from_slice(self.requests.recv()?.as_bytes())?)
     }
 
     fn answer<T: Serialize>(&self, step: impl FnOnce() -> Result<T>) -> Result<()> {

@@ -112,7 +112,7 @@ struct Category {
 /// category with the `k`th smallest id.
 pub fn boxes(path: &Path, job: &Job, prepared: &Prepared) -> Result<Vec<Vec<Object>>> {
     reading(path, || {
-        let coco: Coco = serde_json::from_str(&files::read_text(path, "the file")?)
+        let coco: Coco = serde_json::from_slice(files::read_text(path, "the file")?.as_bytes())
             .context("they are not in COCO's format")?;
         let mut categories: Vec<i64> = coco.categories.iter().map(|category| category.id).collect();
         categories.sort_unstable();
