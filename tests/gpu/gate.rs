@@ -47,7 +47,7 @@ fn compare(sandbox: &Sandbox, new: &str, count: usize, longest: f64) -> Vec<Stri
         check["verdict"].as_str().unwrap().to_owned()
     };
     let verdicts = (0..count).map(once).collect();
-    let median = rt::measure::median(seconds).unwrap();
+    let median = rt::stats::median(seconds).unwrap();
     println!("median {median:.1} s");
     assert!(median <= longest);
     verdicts

@@ -54,7 +54,9 @@ mod progress;
 mod record;
 mod registry;
 mod spec;
+mod stats;
 mod tensor;
+mod tensor_files;
 mod units;
 mod worker;
 
@@ -96,5 +98,5 @@ pub mod __private {
     macro_rules! share {
         ($($module:ident)*) => { $(pub mod $module { pub use crate::$module::*; })* };
     }
-    share!(backend cache client error files gpu job libraries lock measure model onnx record spec tensor units worker);
+    share!(backend cache client error files gpu job libraries lock measure model onnx record spec stats tensor tensor_files units worker);
 }

@@ -127,21 +127,8 @@ fn bench_file(model: &Path, signature: &Signature) -> String {
     for input in &signature.inputs {
         let dims = input.dims.as_deref().unwrap_or_default();
         batched |= matches!(dims.first(), Some(Dim::Named(_) | Dim::Open));
-        let size = |(axis, dim): (usize, &Dim)| {
-            if let Dim::Fixed(size) = dim {
-                *size
-            } else if axis == 0 {
-                1
-            } else {
-                EXAMPLE_SIZE
-            }
-        };
         if dims.iter().skip(1).any(|dim| *dim == Dim::Open) {
-            lines.insert(format!(
-                "    b.shape({:?}, {:?});\n",
-                input.name,
-                dims.iter().enumerate().map(size).collect::<Vec<_>>()
-            ));
+            lines.insert(format!("    b.shape({:?}, {:?});\n", input.name, example_shape(dims)));
         }
         let named = dims
             .iter()
@@ -180,6 +167,16 @@ fn sample_model() -> Result<Vec<u8>> {
         ..Graph::default()
     };
     Ok(Model::encode(graph, 17))
+}
+
+/// A shape to start from: a batch of 1, and some size for each other open dimension.
+pub(super) fn example_shape(dims: &[Dim]) -> Vec<usize> {
+    let size = |(axis, dim): (usize, &Dim)| match dim {
+        Dim::Fixed(size) => *size,
+        _ if axis == 0 => 1,
+        _ => EXAMPLE_SIZE,
+    };
+    dims.iter().enumerate().map(size).collect()
 }
 
 #[cfg(test)]

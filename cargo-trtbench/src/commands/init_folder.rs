@@ -69,20 +69,11 @@ fn options(signature: &Signature) -> String {
         let unknown = [Dim::Open, Dim::Fixed(3), Dim::Open, Dim::Open];
         let dims = input.dims.as_deref().unwrap_or(&unknown);
         batched |= matches!(dims.first(), Some(Dim::Named(_) | Dim::Open));
-        let size = |(axis, dim): (usize, &Dim)| {
-            if let Dim::Fixed(size) = dim {
-                *size
-            } else if axis == 0 {
-                1
-            } else {
-                EXAMPLE_SIZE
-            }
-        };
         if dims.iter().skip(1).any(|dim| *dim == Dim::Open) {
             shapes.push(format!(
                 "shape.{} = {:?}",
                 Key::new(&input.name),
-                dims.iter().enumerate().map(size).collect::<Vec<_>>()
+                super::init::example_shape(dims)
             ));
         }
         named.extend(dims.iter().skip(1).filter_map(|dim| {

@@ -7,6 +7,11 @@ use crate::suite::Origin;
 
 pub fn run(selection: &Selection) -> Result<()> {
     let suite = Origin::find(selection)?.open(selection)?;
-    suite.entries.iter().for_each(|entry| console::print(console::plain(&entry.identity.id)));
+    for entry in &suite.entries {
+        console::print(console::plain(&entry.identity.id));
+        if let Some(error) = &entry.benchmark.spec.settings.error {
+            console::warning(format_args!("{} will fail: {}", entry.identity.id, error.message()));
+        }
+    }
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::python::zoo;
 use crate::rt::error::{Result, bail, error, quoted};
 use crate::rt::files::{self, normalized};
 use crate::rt::spec::{DataFile, Declaration, Settings, Source};
-use crate::rt::tensor::files::{Side, read_set, set_folders};
+use crate::rt::tensor_files::{Side, read_set, set_folders};
 
 const DEEPEST: usize = 8;
 

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use crate::error::{Result, error, quoted};
 use crate::job::Job;
-use crate::tensor::files::{Side, read_set, set_folder};
 use crate::tensor::{Tensor, TensorSet};
+use crate::tensor_files::{Side, read_set, set_folder};
 
 /// One input set, with what the engine gave for it and what it should have given.
 pub struct Inference {

@@ -8,8 +8,8 @@ use crate::error::{Result, bail, error, quoted};
 use crate::job::{Job, Prepared, Reference};
 use crate::model::data::{self, Found, Kind};
 use crate::spec::Source;
-use crate::tensor::files::{Side, set_folder, write_set};
 use crate::tensor::{Tensor, TensorSet};
+use crate::tensor_files::{Side, set_folder, write_set};
 
 /// Finds or computes the reference. Where there can be none, `prepared` gets a warning instead.
 pub fn reference(job: &Job, prepared: &mut Prepared) -> Result<Option<Reference>> {

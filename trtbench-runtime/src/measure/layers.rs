@@ -6,11 +6,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Instance, median};
+use super::Instance;
 use crate::error::{Context, Result, bail};
 use crate::gpu::{Graph, Stream, Timer};
 use crate::job::Job;
 use crate::record::Layer;
+use crate::stats::median;
 
 const RUNS: std::ops::Range<usize> = 5..17;
 /// For all layers together, unless the fewest runs take longer.

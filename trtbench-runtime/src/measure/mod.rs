@@ -7,7 +7,6 @@ mod memory;
 mod run;
 mod sampler;
 mod saturate;
-mod stats;
 mod warmup;
 
 pub use instance::Instance;
@@ -16,5 +15,4 @@ pub use run::{Closure, Run};
 pub use sampler::Sampler;
 pub(crate) use sampler::refuse_idle;
 pub use saturate::saturate;
-pub use stats::{median, quantile};
 pub use warmup::{Warmed, Warmup};

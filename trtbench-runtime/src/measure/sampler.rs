@@ -3,11 +3,12 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use super::{Closure, Instance, median};
+use super::{Closure, Instance};
 use crate::error::{Context, Result, bail};
 use crate::gpu::{Buffer, CacheFlusher, Graph, PinnedMemory, Stream, Timer, Timing};
 use crate::record::{Clock, Loaded, Memory, Overheads, Samples, TensorInfo};
 use crate::spec::{Launch, Settings};
+use crate::stats::median;
 use crate::tensor::{Shape, TensorSet};
 use crate::units::Bytes;
 

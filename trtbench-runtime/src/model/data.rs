@@ -7,8 +7,8 @@ use crate::cache::Digest;
 use crate::error::{Result, bail, error, quoted};
 use crate::files;
 use crate::spec::DataFile;
-use crate::tensor::files::{self as tensor_files, Content, Side};
 use crate::tensor::{DType, Shape, Tensor, TensorSet};
+use crate::tensor_files::{self, Content, Side};
 
 /// One tensor of a file.
 pub struct Found {

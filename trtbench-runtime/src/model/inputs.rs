@@ -11,8 +11,8 @@ use crate::cache::{Digest, Key};
 use crate::error::{Result, bail, error};
 use crate::limits;
 use crate::spec::{ImageOptions, Spec};
-use crate::tensor::files::{Side, read_set, set_folder, write_set};
 use crate::tensor::{Shape, Tensor, TensorSet};
+use crate::tensor_files::{Side, read_set, set_folder, write_set};
 
 /// The input sets of a benchmark. They live in the cache, so that every worker sees the same bytes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

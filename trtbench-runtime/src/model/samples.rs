@@ -5,13 +5,12 @@ use std::path::PathBuf;
 
 use super::data::{self, Found, Kind};
 use super::inputs::{InputSets, fit, with_batch_axis};
-use super::{Dim, Input, Usage};
+use super::{Dim, Input, Signature, Usage};
 use crate::cache::{self, Digest, Key};
 use crate::error::{Context, Result, bail, quoted};
-use crate::job::Prepared;
 use crate::spec::{DataFile, ImageOptions, Spec};
-use crate::tensor::files::{Side, set_folder, write_set};
 use crate::tensor::{Shape, TensorSet};
+use crate::tensor_files::{Side, set_folder, write_set};
 
 pub struct Samples {
     pub digest: Digest,
@@ -27,34 +26,36 @@ pub struct Samples {
 
 impl Samples {
     /// The benchmark's own inputs.
-    pub fn of_inputs(prepared: &Prepared, spec: &Spec) -> Result<Self> {
+    pub fn of_inputs(signature: &Signature, own: &InputSets, spec: &Spec) -> Result<Self> {
         // All shapes of one dynamic engine must lead to the same graph, so they share the usual one.
         let usual =
             Spec { batch: None, dims: BTreeMap::new(), shapes: BTreeMap::new(), ..spec.clone() };
-        let shared = (!prepared.inputs.shapes.is_static())
-            .then(|| InputSets::create(&prepared.signature, &usual).ok())
-            .flatten();
-        let (sets, spec) = shared.as_ref().map_or((&prepared.inputs, spec), |sets| (sets, &usual));
+        let shared =
+            (!own.shapes.is_static()).then(|| InputSets::create(signature, &usual).ok()).flatten();
+        let (sets, spec) = shared.as_ref().map_or((own, spec), |sets| (sets, &usual));
         let files = [DataFile { name: None, path: sets.folder.clone() }];
-        Self::new(&files, Key::new("samples").field("inputs", &sets.key), prepared, sets, spec)
+        Self::new(&files, Key::new("samples").field("inputs", &sets.key), signature, sets, spec)
     }
 
-    pub fn of_files(files: &[DataFile], prepared: &Prepared, spec: &Spec) -> Result<Self> {
+    pub fn of_files(
+        files: &[DataFile],
+        signature: &Signature,
+        own: &InputSets,
+        spec: &Spec,
+    ) -> Result<Self> {
         let key = Key::new("samples")
             .field("files", &data::digests(files).context("cannot read the calibration data")?);
-        Self::new(files, key, prepared, &prepared.inputs, spec)
-            .context("cannot use the calibration data")
+        Self::new(files, key, signature, own, spec).context("cannot use the calibration data")
     }
 
     fn new(
         files: &[DataFile],
         key: Key,
-        prepared: &Prepared,
+        signature: &Signature,
         sets: &InputSets,
         spec: &Spec,
     ) -> Result<Self> {
-        let (inputs, images) =
-            (prepared.signature.inputs.clone(), spec.settings.inputs.images.clone());
+        let (inputs, images) = (signature.inputs.clone(), spec.settings.inputs.images.clone());
         let mut shapes = sets.shapes.run.clone();
         // One item at a time needs little memory, and gives the same scales for every batch.
         for (input, shape) in inputs.iter().zip(&mut shapes) {

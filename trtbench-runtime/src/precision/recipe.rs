@@ -66,9 +66,15 @@ impl Recipe {
         if cache.is_some() && options.calibration.len() > 1 {
             bail!("a calibration cache cannot be combined with other calibration data"; "give one of them");
         }
-        let own = Samples::of_inputs(prepared, &job.spec)?;
-        let given = (cache.is_none() && !options.calibration.is_empty())
-            .then(|| Samples::of_files(&options.calibration, prepared, &job.spec));
+        let own = Samples::of_inputs(&prepared.signature, &prepared.inputs, &job.spec)?;
+        let given = (cache.is_none() && !options.calibration.is_empty()).then(|| {
+            Samples::of_files(
+                &options.calibration,
+                &prepared.signature,
+                &prepared.inputs,
+                &job.spec,
+            )
+        });
         let given = given.transpose()?;
         let model_key = |kind| {
             Key::new(kind)

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::error::{Context, Result, bail, quoted};
 use crate::files;
 use crate::spec::Calibrator;
-use crate::tensor::files::is_tensor_file;
+use crate::tensor_files::is_tensor_file;
 
 /// The largest size that each activation keeps.
 pub type Ranges = BTreeMap<String, f32>;

@@ -1,8 +1,7 @@
 //! Tensors in host memory, and the files that hold them.
 
 mod dtype;
-pub mod files;
-mod npy;
+pub mod npy;
 mod shape;
 
 pub use dtype::{DType, Element};

@@ -62,7 +62,8 @@ fn layout(header: &str) -> Option<(Shape, bool)> {
 /// The type, and whether it is big-endian.
 fn element_type(header: &str) -> Result<(DType, bool)> {
     let described = after(header, "descr").ok_or_else(damaged)?;
-    let Some((name, _)) = described.strip_prefix('\'').and_then(|rest| rest.split_once('\'')) else {
+    let Some((name, _)) = described.strip_prefix('\'').and_then(|rest| rest.split_once('\''))
+    else {
         bail!("the array has a structured type"; "save a plain array of numbers");
     };
     let dtype = match name.strip_prefix(['<', '>', '|', '=']).unwrap_or(name) {
@@ -78,7 +79,9 @@ fn element_type(header: &str) -> Result<(DType, bool)> {
         "u4" => DType::Uint32,
         "u8" => DType::Uint64,
         "b1" => DType::Bool,
-        _ => bail!("the element type '{name}' is not supported"; "save an array of floats, integers or booleans"),
+        _ => {
+            bail!("the element type '{name}' is not supported"; "save an array of floats, integers or booleans")
+        }
     };
     Ok((dtype, name.starts_with('>')))
 }

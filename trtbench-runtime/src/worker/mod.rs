@@ -19,7 +19,7 @@ use crate::error::{Result, bail, catching, error};
 use crate::job::Job;
 use crate::measure::{self, Closure, Instance, Sampler};
 use crate::spec::Source;
-use crate::tensor::files::{Side, set_folder, write_set};
+use crate::tensor_files::{Side, set_folder, write_set};
 use crate::{accuracy, gpu, model, prepare, progress, registry};
 
 /// If a client started this process as a worker, serves it and never returns.

@@ -4,7 +4,7 @@ use super::canvas::Axis;
 use super::kinds::{Mark, Series, xy};
 use crate::results::Row;
 use crate::rt::error::Result;
-use crate::rt::measure::quantile;
+use crate::rt::stats::quantile;
 use crate::rt::units::{show_nanos, time_unit};
 
 const BINS: usize = 48;

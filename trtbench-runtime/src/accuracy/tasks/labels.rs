@@ -12,7 +12,7 @@ use crate::files;
 use crate::job::{Job, Prepared};
 use crate::model::images::{Layout, Placement};
 use crate::spec::Resize;
-use crate::tensor::files::{Content, is_tensor_file, read};
+use crate::tensor_files::{Content, is_tensor_file, read};
 
 fn reading<T>(path: &Path, read: impl FnOnce() -> Result<T>) -> Result<T> {
     read().context(format_args!("cannot use the labels `{}`", path.display()))
@@ -47,8 +47,7 @@ pub fn classes(path: &Path, prepared: &Prepared) -> Result<Vec<usize>> {
         let Content::One(_, tensor) = read(path)? else {
             bail!("it is not one typed tensor"; "save the labels as .npy")
         };
-        let class =
-            |value: f64| (value >= 0.0 && value.fract() == 0.0).then_some((None, value as usize));
+        let class = |value: f64| Some((None, class_number(value)?));
         lined_up(
             tensor
                 .values()
@@ -60,18 +59,29 @@ pub fn classes(path: &Path, prepared: &Prepared) -> Result<Vec<usize>> {
     })
 }
 
+fn class_number(value: f64) -> Option<usize> {
+    (value >= 0.0 && value.fract() == 0.0).then_some(value as usize)
+}
+
 fn parse_classes(text: &str) -> Result<Vec<(Option<String>, usize)>> {
-    let (mut labels, bare) =
-        (Vec::new(), |field: &str| field.trim_matches([' ', '\t', '"', ',', ';']).to_owned());
-    for (position, (number, line)) in files::lines(text).enumerate() {
-        let (name, class) = line
-            .rsplit_once([' ', '\t', ',', ';'])
-            .map_or((None, line), |(name, class)| (Some(bare(name)), class));
-        match bare(class).parse() {
-            Ok(class) => labels.push((name, class)),
+    const SEPARATORS: [char; 4] = [',', ';', '\t', ' '];
+    let bare = |field: &str| field.trim_matches(SEPARATORS).trim_matches('"').to_owned();
+    // Spreadsheets pad rows with empty cells.
+    let rows = files::lines(text).map(|(number, line)| (number, line.trim_matches(SEPARATORS)));
+    let mut labels = Vec::new();
+    for (position, (number, line)) in rows.filter(|(_, line)| !line.is_empty()).enumerate() {
+        let (name, class) = line.rsplit_once(SEPARATORS).unwrap_or(("", line));
+        let name = name.trim_matches(SEPARATORS);
+        let quoted = name.starts_with('"') && name.matches('"').count() == 2 && name.ends_with('"');
+        if !quoted && name.contains(&SEPARATORS[..3]) {
+            bail!("line {number} has more than two columns"; "keep the file's name and the class, as in `cat.jpg,7`");
+        }
+        // `numpy.savetxt` writes 7 as 7.0e+00.
+        match bare(class).parse().ok().and_then(class_number) {
+            Some(class) => labels.push(((!name.is_empty()).then(|| bare(name)), class)),
             // A table's heading.
-            Err(_) if position == 0 && !class.contains(|c: char| c.is_ascii_digit()) => {}
-            Err(_) => {
+            None if position == 0 && !class.contains(|c: char| c.is_ascii_digit()) => {}
+            None => {
                 bail!("line {number} does not end in a class number"; "write `7` or `cat.jpg,7`")
             }
         }
@@ -178,10 +188,11 @@ mod tests {
             "my cat.jpg 7\ndog.jpg 0",
             "file,label\r\n\"my cat.jpg\",\"7\"\r\n\r\ndog.jpg, 0 \r\n",
             "my cat.jpg;7\rdog.jpg\t0",
+            "file,label,\n,,\nmy cat.jpg,7.0e+00,\ndog.jpg,0.0,",
         ] {
             assert_eq!(parse_classes(text), Ok(named.clone()), "{text}");
         }
         assert!(parse_classes("1\ncat\n").unwrap_err().message().contains("line 2"));
-        assert!(parse_classes("-1\n2\n").is_err());
+        assert!(["-1\n2\n", "1.5", "a.jpg,7,1"].iter().all(|text| parse_classes(text).is_err()));
     }
 }

@@ -14,8 +14,8 @@ use crate::error::{Context, Result, error};
 use crate::gpu::{Buffer, Graph, Stream};
 use crate::job::Job;
 use crate::record::Layer;
-use crate::tensor::files::Side;
 use crate::tensor::{DType, Shape, Tensor, TensorSet};
+use crate::tensor_files::Side;
 
 const TYPES: [(DType, TensorElementType); 13] = [
     (DType::Float32, TensorElementType::Float32),

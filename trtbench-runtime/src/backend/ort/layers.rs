@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::{Result, bail};
-use crate::measure::median;
 use crate::record::Layer;
+use crate::stats::median;
 
 /// Its times are the host's, in microseconds since the profile began.
 #[derive(Deserialize)]

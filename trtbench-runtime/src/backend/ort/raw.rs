@@ -11,7 +11,7 @@ use ort::{AsPointer, api};
 
 use super::providers::Options;
 use crate::error::Result;
-use crate::tensor::files::Side;
+use crate::tensor_files::Side;
 
 fn check(status: OrtStatusPtr) -> Result<()> {
     // SAFETY: every caller passes the status that ONNX Runtime has just returned.

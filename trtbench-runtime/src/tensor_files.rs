@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use super::npy::{read_npy, read_npz};
-use super::{Tensor, TensorSet};
 use crate::error::{Context, Result, bail};
 use crate::files::{self, extension};
 use crate::limits;
 use crate::onnx::{self, TensorProto};
+use crate::tensor::npy::{read_npy, read_npz};
+use crate::tensor::{Tensor, TensorSet};
 
 /// What a tensor file holds.
 pub enum Content {
