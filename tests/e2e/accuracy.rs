@@ -61,3 +61,26 @@ fn a_body_calibrates_from_an_iterator_and_computes_its_own_metric() {
             && (1e-6..1.0).contains(&number(&accuracy["metrics"]["first_gap"]))
     );
 }
+
+#[test]
+fn named_labels_follow_their_files_in_any_order() {
+    let sandbox = classifier(&[0.0; 3]);
+    sandbox.write("set/a.npy", npy(&[3], &[1.0, 0.0, 0.0]));
+    sandbox.write("set/b.npy", npy(&[3], &[0.0, 0.0, 1.0]));
+    let run = |labels: &str| {
+        sandbox.write("labels.csv", labels);
+        sandbox.cpu("--model m.onnx --input set --labels labels.csv")
+    };
+    assert_eq!(run("b.jpg,2\na.jpg,0").exits(0).rows()[0]["accuracy"]["metrics"]["top1"], 1.0);
+    run("a.npy,0\nc.npy,2").refuses(&["none for `b.npy`"]);
+    run("cat/a.npy,0\ndog/a.npy,2").refuses(&["`a` stands for two items"]);
+}
+
+#[test]
+fn an_accuracy_flag_wins_over_an_option_that_skips_the_check() {
+    let sandbox = classifier(&[1.0, 2.0, 3.0]);
+    sandbox.write("zoo/m.onnx", std::fs::read(sandbox.path("m.onnx")).unwrap());
+    sandbox.write("zoo/trtbench.toml", "no-accuracy = true");
+    assert!(sandbox.cpu("--model zoo").exits(0).rows()[0]["accuracy"].is_null());
+    assert_eq!(drift(&sandbox.cpu("--model zoo --tolerance 1%").exits(0).rows()[0]), 0.0);
+}

@@ -89,3 +89,13 @@ fn entries_are_listed_and_pruned_by_age_or_size() {
     sandbox.run("cache prune --max-size 60").exits(0).says("Removed 1 entries");
     sandbox.run("cache prune --older-than 1ms").exits(0).says("Removed 2 entries");
 }
+
+#[test]
+fn an_onnx_graph_is_not_exported_as_a_plan() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", Net::dense(4, 1).bytes());
+    sandbox
+        .run("build --model m.onnx --backend ort-cpu --out m.plan")
+        .refuses(&["`--backend tensorrt`"]);
+    assert!(!sandbox.path("m.plan").exists());
+}

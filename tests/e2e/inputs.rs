@@ -172,3 +172,11 @@ fn rows_are_repeated_or_cut_into_sets() {
         (&json!(2), &json!(1))
     );
 }
+
+#[test]
+fn a_batch_replaces_only_a_first_size_of_1() {
+    let sandbox = negation();
+    let run = sandbox.cpu("--model m.onnx --batch 4 --shape x=1x3").exits(0);
+    assert_eq!(run.rows()[0]["inputs"][0]["shape"][0], 4);
+    sandbox.cpu("--model m.onnx --batch 1 --shape x=64x3").refuses(&["batch is 1", "with 64"]);
+}

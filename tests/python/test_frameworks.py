@@ -102,6 +102,8 @@ def test_a_checkpoint_loads_as_weights_only(run):
 def test_faults_in_python_name_their_cause(run, monkeypatch):
     run.brief("--model net.py:broken", code=1)
     assert "ValueError: no such layer" in run.text and "in broken" in run.text
+    run.brief("--model net.py:build --weights .", code=1)
+    assert "--weights is for the zoo" in run.text
     venv.create("bare")
     run.brief("--model net.py:build --python bare", code=1)
     assert "bare/bin/python -m pip install" in run.text

@@ -82,6 +82,8 @@ class Sampler:
         }
 
     def end_to_end(self) -> int:
+        if self.gap:
+            time.sleep(self.gap)
         began = time.perf_counter_ns()
         self.engine.put(0)
         self.engine.launch()
@@ -92,9 +94,9 @@ class Sampler:
     def overheads(self, count: int, limit: float) -> Json:
         timer, engine = self.timer, self.engine
 
-        def repeat(once: Callable[[], int]) -> list[int]:
+        def repeat(once: Callable[[], int], share: int = 4) -> list[int]:
             times, began = [once(), once()], time.monotonic()
-            while len(times) <= count and time.monotonic() - began < limit / 4:
+            while len(times) <= count and time.monotonic() - began < limit / share:
                 times.append(once())
             return times[1:]
 
@@ -102,7 +104,7 @@ class Sampler:
             return repeat(lambda: timer.time(work, gated=True).gpu) if timer else []
 
         return {
-            "end_to_end": repeat(self.end_to_end) if timer else [],
+            "end_to_end": repeat(self.end_to_end, share=2) if timer else [],
             "clock_floor": gated(lambda: None),
             "host_to_device": gated(lambda: engine.put(0)) if engine.queues_copies else [],
             "device_to_host": gated(engine.download) if engine.queues_copies else [],

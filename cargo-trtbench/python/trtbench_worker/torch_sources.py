@@ -36,6 +36,8 @@ def load(origin: Json) -> Source:
         from . import zoo
 
         source = zoo.load(origin)
+    elif origin["weights"]:
+        raise RefusalError("--weights is for the zoo's models", "load these with --checkpoint")
     elif origin["kind"] == "name":
         source = by_name(origin)
     elif origin["factory"]:
@@ -176,7 +178,7 @@ def by_name(origin: Json) -> Source:
 def no_weights(name: str, error: Exception) -> RefusalError:
     return RefusalError(
         f"cannot get the weights of `{name}`: {str(error).strip().splitlines()[0]}",
-        "supply them with --weights or --checkpoint, or pass --random-weights to time it only",
+        "supply them with --checkpoint (for the zoo, --weights), or pass --random-weights",
     )
 
 

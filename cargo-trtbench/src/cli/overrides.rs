@@ -326,7 +326,10 @@ impl Builder {
 impl Accuracy {
     fn apply(&self, settings: &mut Settings) -> Result<()> {
         let accuracy = &mut settings.accuracy;
-        accuracy.skip |= self.no_accuracy;
+        let asked = self.task.is_some()
+            || self.labels.is_some()
+            || self.reference.len() + self.tolerance.len() > 0;
+        accuracy.skip = self.no_accuracy || accuracy.skip && !asked;
         replace_files(&mut accuracy.references, &self.reference);
         accuracy.tolerances.extend(self.tolerance.clone());
         accuracy.task = self.task.or(accuracy.task);

@@ -83,6 +83,11 @@ fn destination(out: &Path, job: &Job, engines: usize) -> Result<PathBuf> {
 fn export(job: &Job, to: &Path) -> Result<()> {
     let built = job.built()?;
     let from = &built.path;
+    if files::extension(from) == "onnx"
+        && matches!(&*files::extension(to), "plan" | "engine" | "trt")
+    {
+        bail!("this backend loads an ONNX graph, which `{}` would pass off as a plan", to.display(); "pass `--backend tensorrt`, or end the name in .onnx");
+    }
     let side =
         |file: &PathBuf| (files::folder_of(from).join(file), files::folder_of(to).join(file));
     let copies: Vec<_> =

@@ -10,9 +10,6 @@ use crate::rt::record::{Clock, GpuState, Latency, Provenance, Samples, UNGATED_W
 use crate::rt::spec::Conditions;
 use crate::suite::Entry;
 
-/// How long the copies and the host's view are timed for in one process, at most.
-const OVERHEADS_LIMIT: Duration = Duration::from_secs(2);
-
 /// What is known of a benchmark before it has run.
 pub fn blank_row(entry: &Entry) -> Row {
     let spec = &entry.benchmark.spec;
@@ -111,7 +108,7 @@ impl<'a> Gathered<'a> {
         session: &mut Session,
         wave: usize,
         samples: Samples,
-        host_runs: usize,
+        (host_runs, host_time): (usize, Duration),
     ) -> Result<()> {
         let (row, first) = (&mut self.row, self.samples.times.is_empty());
         if session.loaded.launch != row.launch || !first && samples.ungated != self.samples.ungated
@@ -120,7 +117,7 @@ impl<'a> Gathered<'a> {
             return Ok(());
         }
         let overheads = if host_runs > 0 {
-            session.overheads(host_runs, OVERHEADS_LIMIT)?
+            session.overheads(host_runs, host_time)?
         } else {
             Default::default()
         };

@@ -20,6 +20,10 @@ pub const MOST_WAVES: usize = 10;
 /// The turns that each process gets.
 const ROUNDS: usize = 4;
 const TRIES: u32 = 5;
+/// How long the copies and the host's view are timed for in one process, of which the latter has half.
+const HOST_TIME: Duration = Duration::from_secs(2);
+/// The same where a limit is on the host's view, which then gets as long as the GPU's clock.
+const MOST_HOST_TIME: Duration = Duration::from_secs(60);
 /// The runs that refill the caches after another process has had its turn, and their time limit.
 const REWARM: (usize, Duration) = (8, Duration::from_millis(20));
 
@@ -152,8 +156,18 @@ impl<'a> Trial<'a> {
             } else {
                 self.host_runs.max((iterations / 10).clamp(1, 100))
             };
+            let host_time = match self.host_runs >= iterations {
+                true => cap.saturating_mul(2).clamp(HOST_TIME, MOST_HOST_TIME),
+                false => HOST_TIME,
+            };
             gathered
-                .add(self.client, session, self.waves, std::mem::take(samples), host_runs)
+                .add(
+                    self.client,
+                    session,
+                    self.waves,
+                    std::mem::take(samples),
+                    (host_runs, host_time),
+                )
                 .map_err(blame(*side))?;
         }
         // A process takes a while to give its context back, so they end side by side.

@@ -73,7 +73,7 @@ impl Client {
         }
         bail!(
             "this machine has a GPU, but no GPU backend is ready: {}", causes.join("; ");
-            "run `cargo trtbench setup`, or pass `--backend {}` to measure on the CPU", backend::CPU
+            "run `cargo trtbench setup` (if TensorRT is not compiled in, `setup ort-cuda`), or pass `--backend {}` to measure on the CPU", backend::CPU
         )
     }
 

@@ -25,6 +25,8 @@ pub struct InputSets {
     pub file_rows: Option<usize>,
     /// The file names of the items, where these are pictures.
     pub pictures: Vec<String>,
+    /// The same for any kind of file, where each holds one item.
+    pub item_files: Vec<String>,
     /// The values of the inputs that decide shapes.
     pub shape_values: Vec<(String, Vec<f64>)>,
 }
@@ -39,6 +41,7 @@ impl InputSets {
             .field("signature", &(&signature.inputs, &signature.profiles))
             .field("shapes", &(spec.batch, &spec.dims, &spec.shapes, &spec.settings.profile))
             .field("files", &(data::digests(&options.files)?, &options.images))
+            .field("names", &options.files.iter().map(|it| name_of(&it.path)).collect::<Vec<_>>())
             .field("generated", &(&options.values, &options.ranges, options.seed, options.sets));
         let entry =
             key.get_or_create(&spec.settings.name, |folder| write_sets(signature, spec, folder))?;
@@ -86,17 +89,21 @@ fn write_sets(signature: &Signature, spec: &Spec, folder: &Path) -> Result<Input
     let mut columns = Vec::new();
     for (input, shape) in signature.inputs.iter().zip(&sets.shapes.run) {
         let found = files.remove(&input.name).unwrap_or_default();
-        if sets.pictures.is_empty() {
-            let pictures = found
-                .iter()
-                .filter(|it| it.kind == Kind::Image)
-                .filter_map(|it| it.origin.file_name());
-            sets.pictures = pictures.map(|name| name.to_string_lossy().into_owned()).collect();
+        let origins: Vec<&Path> = found.iter().map(|it| it.origin.as_path()).collect();
+        let names: Vec<String> = origins.iter().map(|path| name_of(path)).collect();
+        let several_files = origins.len() > 1 && origins.iter().all(|path| path.is_file());
+        let pictures = !found.is_empty() && found.iter().all(|it| it.kind == Kind::Image);
+        if pictures && sets.pictures.is_empty() {
+            sets.pictures.clone_from(&names);
         }
         let tensors = found
             .into_iter()
             .map(|found| fit(input, shape, found, &options.images, &mut sets.shapes.warnings));
         let tensors: Vec<Tensor> = tensors.collect::<Result<_>>()?;
+        let one_item_each = tensors.iter().all(|tensor| tensor.shape.first() == Some(&1));
+        if sets.item_files.is_empty() && (pictures || several_files && one_item_each) {
+            sets.item_files = names;
+        }
         if tensors.iter().any(|tensor| tensor.shape != *shape) {
             sets.file_rows =
                 sets.file_rows.max(Some(tensors.iter().map(|tensor| tensor.shape[0]).sum()));
@@ -126,6 +133,10 @@ fn write_sets(signature: &Signature, spec: &Spec, folder: &Path) -> Result<Input
         write_set(&set_folder(folder, index), Side::Input, &set)?;
     }
     Ok(sets)
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 fn count_sets(

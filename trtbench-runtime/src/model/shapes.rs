@@ -141,6 +141,11 @@ impl Resolver<'_> {
                 bail!("`{dim}` of input `{name}` is set to two sizes"; "set the dimension or the shape, not both");
             }
             let batch = self.spec.batch.filter(|_| axis == 0);
+            // In a shape, a 1 stands for whatever the batch is.
+            if let Some((batch, rows)) = batch.zip(at(given)).filter(|it| it.1 != 1 && it.0 != it.1)
+            {
+                bail!("the batch is {batch}, but the shape of `{name}` starts with {rows}"; "start the shape with 1, and let the batch set that size");
+            }
             let shared = name_of(dim).and_then(|name| self.sizes.get(name)).copied();
             let from_file = at(file).filter(|_| axis > 0);
             let size = set.or(batch).or(at(given)).or(from_file).or(shared).or(at(usual));

@@ -20,22 +20,31 @@ fn reading<T>(path: &Path, read: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// Puts labels in the order of the inputs: by file name where both have names, else as they stand.
 fn lined_up<T>(labels: Vec<(Option<String>, T)>, prepared: &Prepared) -> Result<Vec<T>> {
-    let pictures = &prepared.inputs.pictures;
-    if pictures.is_empty() || labels.iter().any(|(name, _)| name.is_none()) {
+    let files = &prepared.inputs.item_files;
+    if files.is_empty() || labels.iter().any(|(name, _)| name.is_none()) {
         if labels.len() != items(prepared) {
             bail!("there are {} of them, and {} input items", labels.len(), items(prepared); "give one for each item");
         }
         return Ok(labels.into_iter().map(|(_, label)| label).collect());
     }
-    let file_name = |path: String| path.rsplit(['/', '\\']).next().unwrap_or_default().to_owned();
-    let mut by_name: HashMap<String, T> = labels
-        .into_iter()
-        .map(|(name, label)| (file_name(name.unwrap_or_default()), label))
-        .collect();
-    pictures
-        .iter()
-        .map(|name| by_name.remove(name).ok_or_else(|| error!("there is none for `{name}`")))
-        .collect()
+    // Without the extension, since `cat.jpg` labels the tensor `cat.npy` too.
+    let stem = |path: &str| {
+        let name = path.rsplit(['/', '\\']).next().unwrap_or_default();
+        name.rsplit_once('.').map_or(name, |(stem, _)| stem).to_owned()
+    };
+    let twice = |name: &str| error!("the name `{name}` stands for two items"; "rename the files, or leave the names out and keep the files' order");
+    let mut by_name = HashMap::new();
+    for (name, label) in labels {
+        let name = stem(&name.unwrap_or_default());
+        if by_name.insert(name.clone(), Some(label)).is_some() {
+            return Err(twice(&name));
+        }
+    }
+    let take = |file: &String| match by_name.get_mut(&stem(file)) {
+        Some(label) => label.take().ok_or_else(|| twice(file)),
+        None => bail!("there is none for `{file}`"),
+    };
+    files.iter().map(take).collect()
 }
 
 /// Class numbers from a tensor file, or from text with one a line, alone or after a file name.
