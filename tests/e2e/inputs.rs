@@ -174,9 +174,11 @@ fn rows_are_repeated_or_cut_into_sets() {
 }
 
 #[test]
-fn a_batch_replaces_only_a_first_size_of_1() {
+fn a_batch_never_replaces_a_chosen_size_silently() {
     let sandbox = negation();
     let run = sandbox.cpu("--model m.onnx --batch 4 --shape x=1x3").exits(0);
     assert_eq!(run.rows()[0]["inputs"][0]["shape"][0], 4);
-    sandbox.cpu("--model m.onnx --batch 1 --shape x=64x3").refuses(&["batch is 1", "with 64"]);
+    assert!(!run.text().contains("warning"));
+    sandbox.cpu("--model m.onnx --batch 1 --shape x=64x3").exits(0).says("as 1x3, not as 64x3");
+    sandbox.cpu("--model m.onnx --batch 1 --shape x=1x3,64x3").refuses(&["set its first size"]);
 }

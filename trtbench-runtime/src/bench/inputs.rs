@@ -49,7 +49,7 @@ impl Bench<'_> {
 
     /// Sets an input's whole shape. Calling it again for the same input sweeps over the shapes.
     ///
-    /// A `batch` in the attribute replaces a first dimension of 1, where the model leaves that open.
+    /// A `batch` in the attribute replaces the first dimension, where the model leaves that open.
     pub fn shape(&mut self, input: &str, shape: impl AsRef<[usize]>) -> &mut Self {
         let shapes = self.declaration.shapes.entry(input.to_owned()).or_default();
         shapes.push(Shape(shape.as_ref().to_vec()));

@@ -95,13 +95,24 @@ impl Shapes {
         }
         let batch = resolver.batch(signature, &run)?;
         let (profile_index, ranges) = ranges(signature, profile, &run)?;
-        let warnings = (!resolver.guessed.is_empty()).then(|| {
+        let guessed = (!resolver.guessed.is_empty()).then(|| {
             format!(
                 "no batch is set, so {} is 1; set it with --batch or `batch = ...`",
                 resolver.guessed.join(" and ")
             )
         });
-        Ok(Self { run, ranges, profile_index, batch, warnings: warnings.into_iter().collect() })
+        // In a shape, a 1 stands for whatever the batch is.
+        let replaced = signature.inputs.iter().zip(&run).filter_map(|(input, used)| {
+            let given = spec.shapes.get(&input.name)?;
+            (given != used && given.first() != Some(&1)).then(|| {
+                format!(
+                    "`{}` runs as {used}, not as {given}, since the batch sets its first size",
+                    input.name
+                )
+            })
+        });
+        let warnings = guessed.into_iter().chain(replaced).collect();
+        Ok(Self { run, ranges, profile_index, batch, warnings })
     }
 }
 
@@ -141,11 +152,7 @@ impl Resolver<'_> {
                 bail!("`{dim}` of input `{name}` is set to two sizes"; "set the dimension or the shape, not both");
             }
             let batch = self.spec.batch.filter(|_| axis == 0);
-            // In a shape, a 1 stands for whatever the batch is.
-            if let Some((batch, rows)) = batch.zip(at(given)).filter(|it| it.1 != 1 && it.0 != it.1)
-            {
-                bail!("the batch is {batch}, but the shape of `{name}` starts with {rows}"; "start the shape with 1, and let the batch set that size");
-            }
+
             let shared = name_of(dim).and_then(|name| self.sizes.get(name)).copied();
             let from_file = at(file).filter(|_| axis > 0);
             let size = set.or(batch).or(at(given)).or(from_file).or(shared).or(at(usual));

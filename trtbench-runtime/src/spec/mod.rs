@@ -159,6 +159,16 @@ impl Declaration {
         multiply(&mut specs, &self.batches, Some("b"), |spec, it| spec.batch = Some(it))?;
         sweep(&mut specs, &self.dims, |spec| &mut spec.dims)?;
         sweep(&mut specs, &self.shapes, |spec| &mut spec.shapes)?;
+        // The batch would replace the very size that tells their ids apart.
+        let sweeps_rows =
+            |shapes: &[Shape]| shapes.iter().any(|it| it.first() != shapes[0].first());
+        let clash = self.shapes.iter().find(|(_, shapes)| sweeps_rows(shapes));
+        if let Some((name, _)) = clash.filter(|_| !self.batches.is_empty()) {
+            let error =
+                Error::new(format!("both the batch and the shapes of `{name}` set its first size"));
+            let error = error.with_help("start each shape with 1, or set no batch");
+            specs.iter_mut().for_each(|spec| _ = spec.settings.error.get_or_insert(error.clone()));
+        }
         Ok(specs)
     }
 }
