@@ -22,6 +22,7 @@ impl Buffer {
     ///
     /// `address` must point to a tensor of this type and shape, on the GPU or not as stated, for
     /// as long as the buffer is used.
+    #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
     pub(crate) unsafe fn new(
         name: &str,
         dtype: DType,
