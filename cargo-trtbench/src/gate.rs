@@ -133,7 +133,7 @@ impl Gate<'_> {
             } else if live {
                 0
             } else {
-                (effort.iterations / 10).clamp(1, 100)
+                effort.host_runs()
             },
         ))
     }

@@ -86,9 +86,9 @@ fn unpack(wheel: &Path, folder: &Path) -> Result<()> {
     for index in 0..archive.len() {
         let mut member = archive.by_index(index)?;
         let path = member.enclosed_name().unwrap_or_default();
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = files::name(&path);
         if name.starts_with("lib") && (name.ends_with(".so") || name.contains(".so.")) {
-            std::io::copy(&mut member, &mut fs_err::File::create(folder.join(&*name))?)?;
+            std::io::copy(&mut member, &mut fs_err::File::create(folder.join(name))?)?;
         }
     }
     Ok(())

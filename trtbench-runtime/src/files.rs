@@ -142,6 +142,11 @@ pub fn is_plan(start: &[u8]) -> bool {
     start.get(1..4) == Some(b"trt")
 }
 
+/// A path's last part, or an empty string.
+pub fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
 /// A path's extension in lower case, or an empty string.
 pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Key;
-use crate::files::sorted_entries;
+use crate::files::{self, sorted_entries};
 use crate::gpu::GpuInfo;
 
 /// A maker's wheel at a pinned version.
@@ -68,7 +68,7 @@ impl Search {
     /// Every file named `name`, or `name` and a further version number.
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = PathBuf> + 'a {
         let matches = move |path: &PathBuf| {
-            let file = path.file_name().unwrap_or_default().to_string_lossy();
+            let file = files::name(path);
             let version = |rest: &str| rest.is_empty() || rest.starts_with('.');
             file.strip_prefix(name).is_some_and(version) && path.is_file()
         };

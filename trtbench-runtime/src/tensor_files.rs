@@ -73,10 +73,7 @@ pub fn set_folders(folder: &Path) -> Result<Vec<PathBuf>> {
         return Ok(vec![folder.to_owned()]);
     }
     let mut folders = files::sorted_entries(folder)?;
-    folders.retain(|path| {
-        path.is_dir()
-            && path.file_name().unwrap_or_default().to_string_lossy().starts_with("test_data_set_")
-    });
+    folders.retain(|path| path.is_dir() && files::name(path).starts_with("test_data_set_"));
     Ok(folders)
 }
 

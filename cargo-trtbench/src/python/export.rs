@@ -18,6 +18,7 @@ use crate::rt::files;
 use crate::rt::job::Reference;
 use crate::rt::lock::Access;
 use crate::rt::model::Signature;
+use crate::rt::onnx::Model;
 use crate::rt::record::{Clock, Provenance};
 use crate::rt::spec::{AccuracyOptions, Declaration, Settings, Source, Spec};
 
@@ -140,16 +141,14 @@ impl Python {
                 model.export(&description, &identity).context(CONVERSION_FAILED)?,
             ));
         }
-        let kept = |name: &str| {
-            native
-                || settings
-                    .source
-                    .iter()
-                    .any(|it| matches!(it, Source::Model(path) if has_input(path, name)))
+        // An exporter drops the inputs that a model does not use.
+        let export = match &settings.source {
+            Some(Source::Model(path)) if !description.ranges.is_empty() => Model::read(path).ok(),
+            _ => None,
         };
-        for (name, range) in
-            description.ranges.iter().filter(|(name, _)| kept(name)).collect::<Vec<_>>()
-        {
+        let inputs = || export.iter().flat_map(|model| &model.graph.input);
+        let kept = |name: &str| native || inputs().any(|input| input.name == name);
+        for (name, range) in description.ranges.iter().filter(|(name, _)| kept(name)) {
             settings.inputs.ranges.entry(name.clone()).or_insert(*range);
         }
         let mut ready = client.build(&benchmark, to_run)?;
@@ -176,12 +175,6 @@ impl Python {
         }
         Ok(ready)
     }
-}
-
-/// An exporter drops the inputs that a model does not use.
-fn has_input(model: &Path, name: &str) -> bool {
-    crate::rt::onnx::Model::read(model)
-        .is_ok_and(|model| model.graph.input.iter().any(|input| input.name == name))
 }
 
 impl Loaded<'_> {

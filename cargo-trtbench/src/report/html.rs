@@ -31,9 +31,7 @@ fn table(table: &Table) -> Value {
 pub fn render(results: &Results, sections: &[Section]) -> Result<String> {
     let rows = || results.results.iter();
     let problem = |row: &Row| {
-        let texts =
-            [verdicts::problems(row), verdicts::reasons(row), Vec::from_iter(row.help.clone())]
-                .concat();
+        let texts = verdicts::explanation(row);
         context!(label => results.label(row), word => verdicts::word(row), texts)
     };
     let problems: Vec<Value> = verdicts::worst_first(results)
@@ -41,14 +39,8 @@ pub fn render(results: &Results, sections: &[Section]) -> Result<String> {
         .filter(|row| row.outcome() != Outcome::Fine)
         .map(problem)
         .collect();
-    let notes = |row: &Row| {
-        [
-            advice(results, row),
-            verdicts::warnings(row),
-            if row.outcome() == Outcome::Fine { verdicts::reasons(row) } else { Vec::new() },
-        ]
-        .concat()
-    };
+    let notes =
+        |row: &Row| [advice(results, row), verdicts::warnings(row), verdicts::notes(row)].concat();
     let profiled: Vec<&Row> = rows().filter(|row| !row.layers.is_empty()).collect();
     let kept = |row: &Row| {
         let kept = row.composition.iter().flat_map(|it| &it.kept_fp32).take(50);

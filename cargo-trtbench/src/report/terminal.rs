@@ -26,13 +26,7 @@ pub fn render(results: &Results) -> String {
     };
     parts.push(noted("warning:", DOUBTFUL, grouped(results, verdicts::warnings)));
     parts.push(noted("advice:", BOLD, grouped(results, |row| advice(results, row))));
-    parts.push(noted(
-        "note:",
-        BOLD,
-        grouped(results, |row| {
-            if row.outcome() == Outcome::Fine { verdicts::reasons(row) } else { Vec::new() }
-        }),
-    ));
+    parts.push(noted("note:", BOLD, grouped(results, verdicts::notes)));
     parts.push(failures(results).join("\n"));
     let against = results
         .compared_with

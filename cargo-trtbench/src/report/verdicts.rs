@@ -146,3 +146,13 @@ pub fn warnings(row: &Row) -> Vec<String> {
         .chain(notes)
         .collect()
 }
+
+/// What changed in a row that passes. For any other row, that is part of its explanation.
+pub fn notes(row: &Row) -> Vec<String> {
+    if row.outcome() == Outcome::Fine { reasons(row) } else { Vec::new() }
+}
+
+/// What is wrong with a row, why, and what to do.
+pub fn explanation(row: &Row) -> Vec<String> {
+    [problems(row), reasons(row), Vec::from_iter(row.help.clone())].concat()
+}

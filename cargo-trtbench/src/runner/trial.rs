@@ -154,7 +154,7 @@ impl<'a> Trial<'a> {
             let host_runs = if gathered.has_samples() {
                 self.host_runs
             } else {
-                self.host_runs.max((iterations / 10).clamp(1, 100))
+                self.host_runs.max(self.effort.host_runs())
             };
             let host_time = match self.host_runs >= iterations {
                 true => cap.saturating_mul(2).clamp(HOST_TIME, MOST_HOST_TIME),

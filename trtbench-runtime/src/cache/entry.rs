@@ -139,7 +139,7 @@ pub fn list() -> Result<Vec<Listed>> {
             let sizes = files.iter().filter_map(|file| Some(file.metadata().ok()?.len()));
             let stamp = folder.join(MANIFEST).metadata().or_else(|_| folder.metadata());
             entries.push(Listed {
-                kind: kind.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+                kind: files::name(kind),
                 label: Manifest::read(&folder).map_or("(unfinished)".to_owned(), |m| m.label),
                 size: Bytes(sizes.sum()),
                 last_used: stamp.and_then(|stamp| stamp.modified()).unwrap_or(SystemTime::now()),

@@ -22,6 +22,11 @@ pub struct Effort {
 }
 
 impl Effort {
+    /// How often a process times the copies and the host's view, where no limit is on them.
+    pub fn host_runs(&self) -> usize {
+        (self.iterations / 10).clamp(1, 100)
+    }
+
     pub const FULL: Self = Self {
         warmup: Warmup::Settle { runs: 100, cap: Duration::from_secs(3) },
         iterations: 1000,

@@ -257,10 +257,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
                 repeat(4, &mut || Ok(timer.time(true, || download(work.instance))?.gpu))?;
         }
         overheads.end_to_end = repeat(2, &mut || {
-            if let Some(flusher) = &self.flusher {
-                flusher.flush(&stream)?;
-                stream.synchronize()?;
-            }
+            self.flusher.iter().try_for_each(|flusher| flusher.flush(&stream))?;
             self.idle_gap.into_iter().for_each(std::thread::sleep);
             let began = Instant::now();
             if copies {

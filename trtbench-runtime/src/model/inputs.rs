@@ -9,10 +9,10 @@ use super::generate::generate;
 use super::{Dim, Input, Shapes, Signature, Usage};
 use crate::cache::{Digest, Key};
 use crate::error::{Result, bail, error};
-use crate::limits;
 use crate::spec::{ImageOptions, Spec};
 use crate::tensor::{Shape, Tensor, TensorSet};
 use crate::tensor_files::{Side, read_set, set_folder, write_set};
+use crate::{files, limits};
 
 /// The input sets of a benchmark. They live in the cache, so that every worker sees the same bytes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -23,9 +23,9 @@ pub struct InputSets {
     pub shapes: Shapes,
     /// The rows that files held, where they were repeated or cut to fit the batch.
     pub file_rows: Option<usize>,
-    /// The file names of the items, where these are pictures.
-    pub pictures: Vec<String>,
-    /// The same for any kind of file, where each holds one item.
+    /// Whether any input is fed from pictures.
+    pub has_pictures: bool,
+    /// The file names of the items, where each file holds one.
     pub item_files: Vec<String>,
     /// The values of the inputs that decide shapes.
     pub shape_values: Vec<(String, Vec<f64>)>,
@@ -41,7 +41,10 @@ impl InputSets {
             .field("signature", &(&signature.inputs, &signature.profiles))
             .field("shapes", &(spec.batch, &spec.dims, &spec.shapes, &spec.settings.profile))
             .field("files", &(data::digests(&options.files)?, &options.images))
-            .field("names", &options.files.iter().map(|it| name_of(&it.path)).collect::<Vec<_>>())
+            .field(
+                "names",
+                &options.files.iter().map(|it| files::name(&it.path)).collect::<Vec<_>>(),
+            )
             .field("generated", &(&options.values, &options.ranges, options.seed, options.sets));
         let entry =
             key.get_or_create(&spec.settings.name, |folder| write_sets(signature, spec, folder))?;
@@ -89,13 +92,10 @@ fn write_sets(signature: &Signature, spec: &Spec, folder: &Path) -> Result<Input
     let mut columns = Vec::new();
     for (input, shape) in signature.inputs.iter().zip(&sets.shapes.run) {
         let found = files.remove(&input.name).unwrap_or_default();
-        let origins: Vec<&Path> = found.iter().map(|it| it.origin.as_path()).collect();
-        let names: Vec<String> = origins.iter().map(|path| name_of(path)).collect();
-        let several_files = origins.len() > 1 && origins.iter().all(|path| path.is_file());
+        let names: Vec<String> = found.iter().map(|it| files::name(&it.origin)).collect();
+        let several_files = found.len() > 1 && found.iter().all(|it| it.origin.is_file());
         let pictures = !found.is_empty() && found.iter().all(|it| it.kind == Kind::Image);
-        if pictures && sets.pictures.is_empty() {
-            sets.pictures.clone_from(&names);
-        }
+        sets.has_pictures |= pictures;
         let tensors = found
             .into_iter()
             .map(|found| fit(input, shape, found, &options.images, &mut sets.shapes.warnings));
@@ -133,10 +133,6 @@ fn write_sets(signature: &Signature, spec: &Spec, folder: &Path) -> Result<Input
         write_set(&set_folder(folder, index), Side::Input, &set)?;
     }
     Ok(sets)
-}
-
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 fn count_sets(

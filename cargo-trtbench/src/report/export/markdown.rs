@@ -52,9 +52,7 @@ pub fn markdown(results: &Results) -> Result<String> {
     for row in
         verdicts::worst_first(results).into_iter().filter(|row| row.outcome() != Outcome::Fine)
     {
-        let texts =
-            [verdicts::problems(row), verdicts::reasons(row), Vec::from_iter(row.help.clone())]
-                .concat();
+        let texts = verdicts::explanation(row);
         parts.push(format!(
             "#### {}: {}\n\n{}",
             escaped(&results.label(row)),
@@ -62,13 +60,7 @@ pub fn markdown(results: &Results) -> Result<String> {
             list(texts)
         ));
     }
-    let notes = |row: &_| {
-        [
-            verdicts::warnings(row),
-            if row.outcome() == Outcome::Fine { verdicts::reasons(row) } else { Vec::new() },
-        ]
-        .concat()
-    };
+    let notes = |row: &_| [verdicts::warnings(row), verdicts::notes(row)].concat();
     parts.push(list(summary::grouped(results, notes)));
     parts.extend(
         (!compared.lines.is_empty()).then(|| {

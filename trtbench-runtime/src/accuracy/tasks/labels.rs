@@ -154,11 +154,13 @@ pub fn boxes(path: &Path, job: &Job, prepared: &Prepared) -> Result<Vec<Vec<Obje
             .iter()
             .find_map(|shape| Layout::of(shape))
             .map(|layout| layout.size);
-        let resize = job.spec.settings.inputs.images.resize.or((!prepared
+        let resize = job
+            .spec
+            .settings
             .inputs
-            .pictures
-            .is_empty())
-        .then_some(Resize::Crop));
+            .images
+            .resize
+            .or(prepared.inputs.has_pictures.then_some(Resize::Crop));
         let images = lined_up(
             coco.images.into_iter().map(|image| (image.file_name.clone(), image)).collect(),
             prepared,

@@ -9,7 +9,7 @@ use super::providers::{Cpu, Cuda, OpenVino, Provider};
 use crate::backend::Versions;
 use crate::backend::engines::missing_library;
 use crate::error::{Context, Result, bail, error};
-use crate::files::folder_of;
+use crate::files::{self, folder_of};
 use crate::gpu::GpuInfo;
 use crate::libraries::Search;
 
@@ -52,7 +52,7 @@ pub fn locate<P: Provider>(provider: &P, gpu: Option<&GpuInfo>) -> Result<Vec<Pa
 
 fn too_old(library: &Path) -> bool {
     let real = library.canonicalize().unwrap_or_default();
-    let name = real.file_name().unwrap_or_default().to_string_lossy();
+    let name = files::name(&real);
     let minor = name.split('.').nth(3).and_then(|minor| minor.parse::<u32>().ok());
     minor.is_some_and(|minor| minor < OLDEST_MINOR)
 }
