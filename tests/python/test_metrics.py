@@ -1,4 +1,4 @@
-"""mAP, entropy thresholds and image inputs, against other implementations."""
+"""mAP, entropy thresholds and input files, against other implementations."""
 
 import json
 import struct
@@ -83,3 +83,18 @@ def test_pictures_are_cropped_and_normalised_as_pillow_does(plugin):
     save_model("m.onnx", "Identity", ["N", 3, 32, 32])
     [row] = plugin.brief("--model m.onnx --input a.png --normalize 0.5/0.25 --reference y.npy")
     assert drift(row) < 0.01
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_archives_are_read_as_numpy_writes_them(plugin, save):
+    values = np.random.default_rng(0).standard_normal((4, 50_000), np.float32)
+    save("x.npz", x=values)
+    np.save("y.npy", values)
+    save_model("m.onnx", "Identity", ["N", 50_000])
+    line = "--model m.onnx --batch 4 --input x.npz --reference y.npy"
+    assert drift(plugin.brief(line)[0]) == 0
+    damaged = bytearray(Path("x.npz").read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    Path("x.npz").write_bytes(damaged)
+    plugin.brief(line, code=1)
+    assert "array `x`" in plugin.text

@@ -42,17 +42,19 @@ impl Error {
 
 impl<E: std::error::Error> From<E> for Error {
     fn from(error: E) -> Self {
-        let mut message = error.to_string();
-        let mut source = error.source();
-        while let Some(cause) = source {
-            let text = cause.to_string();
-            if !message.contains(&text) {
-                message = format!("{message}: {text}");
-            }
-            source = cause.source();
-        }
-        Self::new(message)
+        Self::new(with_causes(error.to_string(), error.source()))
     }
+}
+
+fn with_causes(mut message: String, mut source: Option<&dyn std::error::Error>) -> String {
+    while let Some(cause) = source {
+        let text = cause.to_string();
+        if !message.contains(&text) {
+            message = format!("{message}: {text}");
+        }
+        source = cause.source();
+    }
+    message
 }
 
 impl fmt::Display for Error {
@@ -78,8 +80,10 @@ pub trait Context<T> {
 
 impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     fn context(self, what: impl fmt::Display) -> Result<T> {
-        self.map_err(Into::into)
-            .map_err(|e| Error { message: format!("{what}: {}", e.message), ..e })
+        fn after(what: &dyn fmt::Display, error: Error) -> Error {
+            Error { message: format!("{what}: {}", error.message), ..error }
+        }
+        self.map_err(|error| after(&what, error.into()))
     }
 
     fn or_help(self, help: impl Into<String>) -> Result<T> {
@@ -110,11 +114,14 @@ pub use {__bail as bail, __error as error};
 
 /// Runs users' code, turning a panic into an error.
 pub fn catching<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)).unwrap_or_else(|payload| {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        bail!("the benchmark panicked: {text}")
-    })
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(code))
+        .unwrap_or_else(|payload| Err(panicked(&*payload)))
+}
+
+fn panicked(payload: &dyn std::any::Any) -> Error {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+    error!("the benchmark panicked: {text}")
 }
 
 /// Leaves a criterion benchmark, whose closures cannot return an error. Unlike a panic, it prints nothing.

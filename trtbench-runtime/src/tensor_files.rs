@@ -28,8 +28,8 @@ pub fn is_tensor_file(path: &Path) -> bool {
 pub fn read(path: &Path) -> Result<Content> {
     let mut file = files::open(path, "the tensor file")?;
     let content = || match extension(path).as_str() {
-        "npy" => Ok(Content::One(String::new(), read_npy(BufReader::new(file))?)),
-        "npz" => Ok(Content::Many(read_npz(file)?)),
+        "npy" => Ok(Content::One(String::new(), read_npy(&mut BufReader::new(file))?)),
+        "npz" => Ok(Content::Many(read_npz(file.into_file())?)),
         "pb" => onnx::read_tensor(path).map(|(name, tensor)| Content::One(name, tensor)),
         _ if !is_tensor_file(path) => bail!(
             "this kind of file is not known";

@@ -128,13 +128,13 @@ pub fn all() -> &'static [&'static dyn Backend] {
         #[cfg(feature = "tensorrt-rtx")]
         &tensorrt::TensorRt,
         #[cfg(feature = "ort")]
-        &ort::Ort(ort::TensorRt),
+        &ort::Ort(&ort::TensorRt),
         #[cfg(feature = "ort")]
-        &ort::Ort(ort::Cuda),
+        &ort::Ort(&ort::Cuda),
         #[cfg(feature = "ort")]
-        &ort::Ort(ort::Cpu),
+        &ort::Ort(&ort::Cpu),
         #[cfg(feature = "ort")]
-        &ort::Ort(ort::OpenVino),
+        &ort::Ort(&ort::OpenVino),
     ]
 }
 

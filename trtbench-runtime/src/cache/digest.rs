@@ -99,7 +99,8 @@ impl fmt::Display for Digest {
 #[derive(Clone)]
 pub struct Key {
     pub(super) kind: &'static str,
-    fields: Vec<(String, serde_json::Value)>,
+    /// Each label with its value as JSON.
+    fields: Vec<(String, String)>,
 }
 
 impl Key {
@@ -110,12 +111,13 @@ impl Key {
 
     #[must_use]
     pub fn field(mut self, label: &str, value: &impl Serialize) -> Self {
-        let value = serde_json::to_value(value).expect("cache key fields are plain data");
+        let value = serde_json::to_string(value).expect("cache key fields are plain data");
         self.fields.push((label.to_owned(), value));
         self
     }
 
     pub fn digest(&self) -> Digest {
-        Digest::of_bytes(serde_json::json!([SCHEMA, self.kind, self.fields]).to_string().as_bytes())
+        let all = serde_json::to_vec(&(SCHEMA, self.kind, &self.fields));
+        Digest::of_bytes(&all.expect("texts are plain data"))
     }
 }

@@ -10,8 +10,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::{Event, Options};
 use crate::error::{Context, Error, Result, bail, error};
@@ -95,16 +95,21 @@ impl<'a> Worker<'a> {
     /// Reads the worker's first line, and checks that we speak its protocol.
     pub fn greeting(&mut self) -> Result<Hello> {
         self.greeted = true;
-        let hello: serde_json::Value =
-            serde_json::from_slice(&self.line(self.options.run_timeout())?)?;
-        if hello["protocol"] != PROTOCOL {
+        #[derive(Deserialize)]
+        struct Stable {
+            protocol: u32,
+            version: String,
+        }
+        let line = self.line(self.options.run_timeout())?;
+        let Stable { protocol, version } = serde_json::from_slice(&line)?;
+        if protocol != PROTOCOL {
             bail!(
                 "the bench binary has trtbench-runtime {} (protocol {}), and this is version {} (protocol {PROTOCOL})",
-                hello["version"].as_str().unwrap_or("?"), hello["protocol"], env!("CARGO_PKG_VERSION");
+                version, protocol, env!("CARGO_PKG_VERSION");
                 "update the older one: `cargo update trtbench-runtime`, or install cargo-trtbench again"
             );
         }
-        Ok(serde_json::from_value(hello)?)
+        Ok(serde_json::from_slice(&line)?)
     }
 
     pub fn ask<T: DeserializeOwned>(

@@ -3,7 +3,10 @@
 //! The header is read here. The `.npy` crates bring a parser of Python and big integers for its
 //! three fields, which adds a tenth to the time that this crate takes to compile.
 
-use std::io::{BufReader, Read, Seek};
+use std::io::Read;
+
+use flate2::read::DeflateDecoder;
+use rawzip::{CompressionMethod, ZipArchive};
 
 use super::{DType, Shape, Tensor, TensorSet};
 use crate::error::{Context, Result, bail, error};
@@ -11,7 +14,7 @@ use crate::error::{Context, Result, bail, error};
 /// NumPy writes headers of about 128 bytes, and refuses to read any over 10,000.
 const HEADER_LIMIT: u32 = 10_000;
 
-pub fn read_npy(mut reader: impl Read) -> Result<Tensor> {
+pub fn read_npy(reader: &mut dyn Read) -> Result<Tensor> {
     let not_npy = || error!("this is not a .npy file"; "save it with `numpy.save`");
     let mut start = [0; 12];
     reader.read_exact(&mut start).map_err(|_| not_npy())?;
@@ -101,19 +104,26 @@ fn to_row_major(tensor: &Tensor) -> Tensor {
     Tensor { dtype: tensor.dtype, shape: tensor.shape.clone(), data }
 }
 
-pub fn read_npz(reader: impl Read + Seek) -> Result<TensorSet> {
-    let mut archive = zip::ZipArchive::new(BufReader::new(reader))
+/// It uses `rawzip`, which compiles in a fifth of the time that `zip` takes.
+pub fn read_npz(file: std::fs::File) -> Result<TensorSet> {
+    let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
+    let archive = ZipArchive::from_file(file, &mut buffer)
         .context("this is not a .npz file")
         .or_help("save it with `numpy.savez`")?;
-    let mut tensors = Vec::new();
-    for index in 0..archive.len() {
-        let member = archive.by_index(index)?;
-        let name = String::from_utf8_lossy(member.name_raw()).into_owned();
-        if let Some(name) = name.strip_suffix(".npy") {
-            let tensor = read_npy(member).context(format_args!("array `{name}`"))?;
-            tensors.push((name.to_owned(), tensor));
-        }
+    let (mut headers, mut tensors) = (archive.entries(&mut buffer), Vec::new());
+    while let Some(header) = headers.next_entry()? {
+        let name = String::from_utf8_lossy(header.file_path().as_ref()).into_owned();
+        let Some(name) = name.strip_suffix(".npy") else { continue };
+        let member = archive.get_entry(header.wayfinder())?;
+        let bytes: Box<dyn Read> = match header.compression_method() {
+            CompressionMethod::STORE => Box::new(member.reader()),
+            CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(member.reader())),
+            _ => bail!("array `{name}` has an unknown compression"; "save it with `numpy.savez`"),
+        };
+        let tensor = read_npy(&mut member.verifying_reader(bytes));
+        tensors.push((name.to_owned(), tensor.context(format_args!("array `{name}`"))?));
     }
+
     Ok(tensors)
 }
 
@@ -131,12 +141,12 @@ mod tests {
     fn fortran_order_and_big_endian_are_undone() {
         let data: Vec<u8> = [1_i16, 4, 2, 5, 3, 6].iter().flat_map(|v| v.to_be_bytes()).collect();
         let file = npy("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }", &data);
-        assert_eq!(read_npy(&file[..]), Tensor::new(&[2, 3], &[1_i16, 2, 3, 4, 5, 6]));
+        assert_eq!(read_npy(&mut &file[..]), Tensor::new(&[2, 3], &[1_i16, 2, 3, 4, 5, 6]));
     }
 
     #[test]
     fn headers_of_other_writers_are_read_and_other_types_are_named() {
-        let read = |header: &str| read_npy(&npy(header, &[7])[..]);
+        let read = |header: &str| read_npy(&mut &npy(header, &[7])[..]);
         let other = r#"{"shape":(1L,), "fortran_order":False, "descr":"|u1"}"#;
         assert_eq!(read(other), Tensor::new(&[1], &[7_u8]));
         assert_eq!(read(&other.replace("1L,", "")), Tensor::new(&[], &[7_u8]));
@@ -154,7 +164,7 @@ mod tests {
     fn a_huge_shape_is_refused_without_allocating() {
         for shape in ["(100000, 100000)", "(99999999999, 99999999999)"] {
             let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}");
-            let error = read_npy(&npy(&header, &[])[..]).unwrap_err().to_string();
+            let error = read_npy(&mut &npy(&header, &[])[..]).unwrap_err().to_string();
             assert!(error.contains("limit") || error.contains("too large"), "{error}");
         }
     }
@@ -165,7 +175,7 @@ mod tests {
             let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }";
             let mut file = npy(header, &[7; 24]);
             file[at] = byte;
-            if let Ok(tensor) = read_npy(&file[..]) {
+            if let Ok(tensor) = read_npy(&mut &file[..]) {
                 prop_assert_eq!(tensor.shape.bytes(tensor.dtype), Ok(tensor.data.len()));
             }
         }

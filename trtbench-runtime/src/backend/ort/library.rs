@@ -20,7 +20,7 @@ const OLDEST_MINOR: u32 = 24;
 static ENVIRONMENT: OnceLock<Result<Environment>> = OnceLock::new();
 
 /// ONNX Runtime itself, then what its provider needs. Empty where the application links it.
-pub fn locate<P: Provider>(provider: &P, gpu: Option<&GpuInfo>) -> Result<Vec<PathBuf>> {
+pub fn locate(provider: &dyn Provider, gpu: Option<&GpuInfo>) -> Result<Vec<PathBuf>> {
     if !cfg!(feature = "load-dynamic") {
         return Ok(Vec::new());
     }
@@ -33,19 +33,22 @@ pub fn locate<P: Provider>(provider: &P, gpu: Option<&GpuInfo>) -> Result<Vec<Pa
     if let Some(path) = named.as_ref().filter(|path| !path.is_file()) {
         bail!("ORT_DYLIB_PATH names `{}`, which is not a file", path.display(); "point it at {FILE}, or unset it");
     }
-    let has_provider =
-        |path: &PathBuf| P::LIBRARY.is_none_or(|file| folder_of(path).join(file).is_file());
+    let has_provider = |path: &PathBuf| {
+        provider.facts().library.is_none_or(|file| folder_of(path).join(file).is_file())
+    };
     let mut candidates = named.into_iter().chain(search.all(FILE).filter(|path| !too_old(path)));
     let main = candidates.find(has_provider).ok_or_else(|| {
-        let with = P::LIBRARY.map(|file| format!(" with {file}")).unwrap_or_default();
+        let with = provider.facts().library.map(|file| format!(" with {file}")).unwrap_or_default();
         missing_library(
-            P::BACKEND,
+            provider.facts().backend,
             &format!("ONNX Runtime 1.{OLDEST_MINOR} or later ({FILE}{with})"),
         )
     })?;
     let mut libraries = vec![std::path::absolute(&main)?];
     for file in provider.needs(&main) {
-        libraries.push(search.first(file).ok_or_else(|| missing_library(P::BACKEND, file))?);
+        libraries.push(
+            search.first(file).ok_or_else(|| missing_library(provider.facts().backend, file))?,
+        );
     }
     Ok(libraries)
 }

@@ -23,9 +23,9 @@ use crate::job::{Built, Job};
 use crate::libraries::Package;
 use crate::record::{Clock, EngineInfo};
 
-pub struct Ort<P>(pub P);
+pub struct Ort(pub &'static dyn Provider);
 
-impl<P: Provider> Ort<P> {
+impl Ort {
     fn key(&self, job: &Job) -> Result<Key> {
         // The CUDA libraries are large, and decide nothing that is stored.
         let mut libraries = self.locate(job.gpu.as_ref())?;
@@ -39,8 +39,10 @@ impl<P: Provider> Ort<P> {
     /// Running once finds what the provider cannot do, and makes TensorRT write its engine.
     fn entry(&self, job: &Job) -> Result<Entry<f64>> {
         engines::cached(job, &self.key(job)?, |folder| {
-            let stream =
-                (P::CLOCK == Clock::CudaEvents).then(Stream::new).transpose()?.map(Rc::new);
+            let stream = (self.0.facts().clock == Clock::CudaEvents)
+                .then(Stream::new)
+                .transpose()?
+                .map(Rc::new);
             drop(self.start(job, stream, folder, false)?);
             self.0.check_built(folder)
         })
@@ -55,19 +57,19 @@ impl<P: Provider> Ort<P> {
     ) -> Result<OrtEngine> {
         let versions = self.open(job.gpu.as_ref())?;
         let session =
-            session::open(&self.0, &Setup { job, stream: stream.as_deref(), folder, profiled })?;
-        let mut notes = session::placement::<P>(&session)?;
+            session::open(self.0, &Setup { job, stream: stream.as_deref(), folder, profiled })?;
+        let mut notes = session::placement(&self.0.facts(), &session)?;
         notes.versions = versions;
         OrtEngine::new(session, job, stream, notes)
     }
 }
 
-impl<P: Provider> Backend for Ort<P> {
+impl Backend for Ort {
     fn info(&self) -> Info {
         Info {
-            name: P::BACKEND.to_owned(),
-            clock: P::CLOCK,
-            builds_on_gpu: P::CLOCK == Clock::CudaEvents,
+            name: self.0.facts().backend.to_owned(),
+            clock: self.0.facts().clock,
+            builds_on_gpu: self.0.facts().clock == Clock::CudaEvents,
         }
     }
 
@@ -76,7 +78,7 @@ impl<P: Provider> Backend for Ort<P> {
     }
 
     fn locate(&self, gpu: Option<&GpuInfo>) -> Result<Vec<PathBuf>> {
-        library::locate(&self.0, gpu)
+        library::locate(self.0, gpu)
     }
 
     fn open(&self, gpu: Option<&GpuInfo>) -> Result<Versions> {
@@ -95,7 +97,7 @@ impl<P: Provider> Backend for Ort<P> {
             build_ms: Some(entry.meta),
             load_ms: None,
         };
-        let warnings = engines::unused_options(job, P::OPTIONS);
+        let warnings = engines::unused_options(job, self.0.facts().options);
         Ok(Built {
             engine,
             path: graph.path.clone(),

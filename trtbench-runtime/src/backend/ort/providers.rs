@@ -28,19 +28,25 @@ pub struct Setup<'a> {
     pub profiled: bool,
 }
 
-pub trait Provider: Sync {
-    const BACKEND: &str;
+pub struct Facts {
+    pub backend: &'static str,
     /// ONNX Runtime's name for it.
-    const NAME: &str;
-    const CLOCK: Clock;
+    pub name: &'static str,
+    pub clock: Clock,
     /// The file that lies beside an ONNX Runtime that has it.
-    const LIBRARY: Option<&str>;
+    pub library: Option<&'static str>,
     /// The builder options that it uses.
-    const OPTIONS: &[&str] = &["optimization-level", "plugin", "threads", "provider-option"];
+    pub options: &'static [&'static str],
     /// Whether it compiles the graph itself, and so takes the optimisation level and the plugins.
-    const COMPILES: bool = false;
+    pub compiles: bool,
     /// Whether it runs our Q/DQ nodes as they stand, with floats between them.
-    const SIMULATES_QDQ: bool = true;
+    pub simulates_qdq: bool,
+}
+
+const USUAL_OPTIONS: &[&str] = &["optimization-level", "plugin", "threads", "provider-option"];
+
+pub trait Provider: Sync {
+    fn facts(&self) -> Facts;
 
     fn packages(&self, gpu: Option<&GpuInfo>) -> Vec<Package>;
 
@@ -63,11 +69,17 @@ pub trait Provider: Sync {
 pub struct Cpu;
 
 impl Provider for Cpu {
-    const BACKEND: &str = "ort-cpu";
-    const NAME: &str = "CPUExecutionProvider";
-    const CLOCK: Clock = Clock::Wall;
-    const LIBRARY: Option<&str> = None;
-    const OPTIONS: &[&str] = &["optimization-level", "plugin", "threads"];
+    fn facts(&self) -> Facts {
+        Facts {
+            backend: "ort-cpu",
+            name: "CPUExecutionProvider",
+            clock: Clock::Wall,
+            library: None,
+            options: &["optimization-level", "plugin", "threads"],
+            compiles: false,
+            simulates_qdq: true,
+        }
+    }
 
     fn packages(&self, _: Option<&GpuInfo>) -> Vec<Package> {
         vec![Package::wheel("onnxruntime", "1.30.0")]
@@ -89,11 +101,17 @@ impl Provider for Cpu {
 pub struct OpenVino;
 
 impl Provider for OpenVino {
-    const BACKEND: &str = "ort-openvino";
-    const NAME: &str = "OpenVINOExecutionProvider";
-    const CLOCK: Clock = Clock::Wall;
-    const LIBRARY: Option<&str> = Some("libonnxruntime_providers_openvino.so");
-    const SIMULATES_QDQ: bool = false;
+    fn facts(&self) -> Facts {
+        Facts {
+            backend: "ort-openvino",
+            name: "OpenVINOExecutionProvider",
+            clock: Clock::Wall,
+            library: Some("libonnxruntime_providers_openvino.so"),
+            options: USUAL_OPTIONS,
+            compiles: false,
+            simulates_qdq: false,
+        }
+    }
 
     fn packages(&self, _: Option<&GpuInfo>) -> Vec<Package> {
         vec![Package::wheel("onnxruntime-openvino", "1.24.1")]
@@ -119,10 +137,17 @@ impl Provider for OpenVino {
 pub struct Cuda;
 
 impl Provider for Cuda {
-    const BACKEND: &str = "ort-cuda";
-    const NAME: &str = "CUDAExecutionProvider";
-    const CLOCK: Clock = Clock::CudaEvents;
-    const LIBRARY: Option<&str> = Some("libonnxruntime_providers_cuda.so");
+    fn facts(&self) -> Facts {
+        Facts {
+            backend: "ort-cuda",
+            name: "CUDAExecutionProvider",
+            clock: Clock::CudaEvents,
+            library: Some("libonnxruntime_providers_cuda.so"),
+            options: USUAL_OPTIONS,
+            compiles: false,
+            simulates_qdq: true,
+        }
+    }
 
     fn packages(&self, gpu: Option<&GpuInfo>) -> Vec<Package> {
         let pins = match cuda_major(gpu) {
@@ -149,7 +174,7 @@ impl Provider for Cuda {
     }
 
     fn needs(&self, runtime: &Path) -> Vec<&'static str> {
-        let provider = runtime.with_file_name(Self::LIBRARY.unwrap_or_default());
+        let provider = runtime.with_file_name(self.facts().library.unwrap_or_default());
         match crate::libraries::links_to(&provider, "libcudart.so.12") {
             true => vec![
                 "libcudart.so.12",
@@ -183,19 +208,24 @@ impl Provider for Cuda {
 pub struct TensorRt;
 
 impl Provider for TensorRt {
-    const BACKEND: &str = "ort-tensorrt";
-    const NAME: &str = "TensorrtExecutionProvider";
-    const CLOCK: Clock = Clock::CudaEvents;
-    const LIBRARY: Option<&str> = Some("libonnxruntime_providers_tensorrt.so");
-    const OPTIONS: &[&str] = &[
-        "workspace-size",
-        "optimization-level",
-        "aux-streams",
-        "plugin",
-        "threads",
-        "provider-option",
-    ];
-    const COMPILES: bool = true;
+    fn facts(&self) -> Facts {
+        Facts {
+            backend: "ort-tensorrt",
+            name: "TensorrtExecutionProvider",
+            clock: Clock::CudaEvents,
+            library: Some("libonnxruntime_providers_tensorrt.so"),
+            options: &[
+                "workspace-size",
+                "optimization-level",
+                "aux-streams",
+                "plugin",
+                "threads",
+                "provider-option",
+            ],
+            compiles: true,
+            simulates_qdq: true,
+        }
+    }
 
     fn packages(&self, gpu: Option<&GpuInfo>) -> Vec<Package> {
         let tensorrt =

@@ -6,7 +6,7 @@ use std::path::Path;
 use ort::session::Session;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 
-use super::providers::{Cpu, Provider, Setup};
+use super::providers::{Cpu, Facts, Provider, Setup};
 use super::{library, raw};
 use crate::backend::Notes;
 use crate::backend::engines::blame;
@@ -41,7 +41,7 @@ const SHAPE_ARITHMETIC: &[&str] = &[
     "Ceil",
 ];
 
-pub fn open<P: Provider>(provider: &P, setup: &Setup) -> Result<Session> {
+pub fn open(provider: &dyn Provider, setup: &Setup) -> Result<Session> {
     let (prepared, options) = (setup.job.prepared()?, &setup.job.spec.settings.build);
     let mut builder = Session::builder(&library::environment()?)?
         .with_config_entry("session.record_ep_graph_assignment_info", "1")?;
@@ -53,8 +53,8 @@ pub fn open<P: Provider>(provider: &P, setup: &Setup) -> Result<Session> {
     if let Some(threads) = options.threads {
         builder = builder.with_intra_threads(threads)?;
     }
-    if !P::COMPILES {
-        if P::SIMULATES_QDQ && setup.job.precision() >= Precision::Int8 {
+    if !provider.facts().compiles {
+        if provider.facts().simulates_qdq && setup.job.precision() >= Precision::Int8 {
             // Its fused kernels take no FP8, and on AVX2 they overflow with symmetric INT8 weights.
             builder = builder.with_config_entry("session.disable_quant_qdq", "1")?;
             // This rewrite drops a `Relu` before an FP8 `QuantizeLinear`, as if that were unsigned.
@@ -76,7 +76,7 @@ pub fn open<P: Provider>(provider: &P, setup: &Setup) -> Result<Session> {
     }
     provider
         .register(&mut builder, setup)
-        .context(format_args!("cannot start {}", P::NAME))
+        .context(format_args!("cannot start {}", provider.facts().name))
         .or_help("check the provider options, and run `cargo trtbench doctor`")?;
     commit(builder, &prepared.graph.path)
 }
@@ -130,18 +130,18 @@ fn agreed_sizes(job: &Job) -> Result<Vec<(&str, usize)>> {
 }
 
 /// Refuses a session that the provider has no part in, and notes any work that runs elsewhere.
-pub fn placement<P: Provider>(session: &Session) -> Result<Notes> {
+pub fn placement(ours: &Facts, session: &Session) -> Result<Notes> {
     let nodes = raw::assignments(session)?;
     let mut notes = Notes::default();
     nodes.iter().for_each(|node| *notes.providers.entry(node.provider.clone()).or_default() += 1);
-    if P::NAME != Cpu::NAME && !notes.providers.contains_key(P::NAME) {
+    if ours.name != Cpu.facts().name && !notes.providers.contains_key(ours.name) {
         bail!(
-            "{} took no node of the model, so nothing would run on `{}`", P::NAME, P::BACKEND;
+            "{} took no node of the model, so nothing would run on `{}`", ours.name, ours.backend;
             "see the log for its reasons, or name the backend that you want"
         );
     }
-    for (provider, _) in notes.providers.iter().filter(|(provider, _)| *provider != P::NAME) {
-        let on_cpu = provider == Cpu::NAME;
+    for (provider, _) in notes.providers.iter().filter(|(provider, _)| *provider != ours.name) {
+        let on_cpu = provider == Cpu.facts().name;
         let elsewhere = nodes.iter().filter(|node| node.provider == *provider);
         let work: Vec<_> = elsewhere
             .filter(|node| !on_cpu || !SHAPE_ARITHMETIC.contains(&node.op.as_str()))
