@@ -84,6 +84,13 @@ def with_tensorrt(model: Any, inputs: list[Any], spec: Json) -> Any:
     return compiled
 
 
+def differ(found: Any, plain: Any) -> bool:
+    """Whether two results differ by more than kernels that add in another order would."""
+    finite = plain.isfinite()
+    error, size = (found.double() - plain.double())[finite].norm(), plain.double()[finite].norm()
+    return bool((found.isfinite() != finite).any() or error > 0.05 * size)
+
+
 class Engine:
     stream, queues_copies, replays = 0, True, False
     results: list[Any]
@@ -151,7 +158,7 @@ class Engine:
                 result.zero_()
             self.graph.replay()
             for found, plain in zip(self.results, expected):
-                if (found.double() - plain.double()).norm() > 0.05 * plain.double().norm():
+                if differ(found, plain):
                     raise RuntimeError("a replay gives other outputs than a plain launch")
             self.replays = True
         except RuntimeError as error:
