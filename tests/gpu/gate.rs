@@ -10,25 +10,39 @@ use crate::{keep, on_gpu, shown, trials};
 const BASE: &str = "resnet50-half.onnx";
 const FLAGS: &str = "--backend tensorrt --batch 1 --no-accuracy";
 
+/// Each is a small positive FP16 number.
+fn small_weights(name: &str, shape: &[usize]) -> TensorProto {
+    let bits = (0..shape.iter().product()).map(|at| 0x1400 + (at % 251) as u16);
+    let tensor = trtbench_runtime::Tensor::new(shape, &bits.collect::<Vec<_>>()).unwrap();
+    TensorProto { data_type: Some(Float16.onnx()), ..TensorProto::new(name, &tensor) }
+}
+
 /// Writes the model with one more layer, `head`, of this many outputs.
 fn with_head(sandbox: &Sandbox, width: usize) -> String {
     let (mut model, name) =
         (Model::read(&sandbox.path(BASE)).unwrap(), format!("head-{width}.onnx"));
-    // Each is a small positive FP16 number.
-    let weights: Vec<u16> = (0..1000 * width).map(|at| 0x1400 + (at % 251) as u16).collect();
-    let weights = TensorProto::new(
-        "head.weights",
-        &trtbench_runtime::Tensor::new(&[1000, width], &weights).unwrap(),
-    );
-    model.graph.initializer.push(TensorProto { data_type: Some(Float16.onnx()), ..weights });
+    model.graph.initializer.push(small_weights("head.weights", &[1000, width]));
     model.graph.node.push(Node::new("MatMul", &["y", "head.weights"], "head"));
     model.graph.output = Net::new().output("head", Float16).graph.output;
     model.write(&sandbox.path(&name), None).unwrap();
     name
 }
 
-/// Each comparison's verdict. It prints their changes and times, and asserts on the median time.
-fn compare(sandbox: &Sandbox, new: &str, count: usize, longest: f64) -> Vec<String> {
+/// Writes the model with this many classes, which cost time in about equal steps.
+fn with_classes(sandbox: &Sandbox, classes: usize) -> String {
+    let (mut model, name) =
+        (Model::read(&sandbox.path(BASE)).unwrap(), format!("classes-{classes}.onnx"));
+    for (name, shape) in [("fc.weight", &[classes, 2048][..]), ("fc.bias", &[classes])] {
+        let old = model.graph.initializer.iter_mut().find(|it| it.name == name).unwrap();
+        *old = small_weights(name, shape);
+    }
+    model.graph.output = Net::new().output("y", Float16).graph.output;
+    model.write(&sandbox.path(&name), None).unwrap();
+    name
+}
+
+/// Each comparison's verdict and change. It prints them, and asserts on the median time.
+fn compare(sandbox: &Sandbox, new: &str, count: usize, longest: f64) -> Vec<(String, f64)> {
     let mut seconds = Vec::new();
     let once = |_| {
         let began = Instant::now();
@@ -44,7 +58,7 @@ fn compare(sandbox: &Sandbox, new: &str, count: usize, longest: f64) -> Vec<Stri
             row["processes"].as_array().unwrap().len(),
             row["disturbance"]
         );
-        check["verdict"].as_str().unwrap().to_owned()
+        (check["verdict"].as_str().unwrap().to_owned(), number(&check["change"]))
     };
     let verdicts = (0..count).map(once).collect();
     let median = rt::stats::median(seconds).unwrap();
@@ -53,8 +67,8 @@ fn compare(sandbox: &Sandbox, new: &str, count: usize, longest: f64) -> Vec<Stri
     verdicts
 }
 
-fn count(verdicts: &[String], verdict: &str) -> usize {
-    verdicts.iter().filter(|it| *it == verdict).count()
+fn count(verdicts: &[(String, f64)], verdict: &str) -> usize {
+    verdicts.iter().filter(|it| it.0 == verdict).count()
 }
 
 #[test]
@@ -74,20 +88,23 @@ fn identical_sides_raise_no_alarm() {
 fn a_slowdown_of_1_percent_is_caught() {
     let sandbox = on_gpu();
     // What a layer costs depends on the GPU, so the one nearest to 1% is found by measuring.
-    let names = [512, 640, 768].map(|width| with_head(&sandbox, width));
+    let names = [3000, 4000, 5000].map(|classes| with_classes(&sandbox, classes));
     let run = sandbox
-        .run(&format!("--model {BASE} --model {} {FLAGS} --processes 6", names.join(" --model ")))
+        .run(&format!("--model {BASE} --model {} {FLAGS} --processes 12", names.join(" --model ")))
         .exits(0);
     let changes: Vec<f64> =
         run.rows()[1..].iter().map(|row| p50(row) / p50(&run.rows()[0]) - 1.0).collect();
-    let (name, change) = names
+    let (name, _) = names
         .iter()
         .zip(&changes)
         .min_by(|a, b| (a.1 - 0.01).abs().total_cmp(&(b.1 - 0.01).abs()))
         .unwrap();
     println!("{name} of {changes:.4?}");
     let verdicts = compare(&sandbox, name, trials(20), 10.0);
-    assert!(count(&verdicts, "regressed") + 1 >= trials(20) && *change < 0.012);
+    let change = rt::stats::median(verdicts.iter().map(|it| it.1)).unwrap();
+    println!("median change {change:.4}");
+    assert!(change < 0.012, "this variant is too slow to stand for 1%");
+    assert!(count(&verdicts, "regressed") + 1 >= trials(20));
 }
 
 #[test]
