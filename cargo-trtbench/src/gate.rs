@@ -6,7 +6,8 @@ use crate::cli::{EffortArgs, GateArgs};
 use crate::compare::{self, Limit, Metric, Old, Rules, Side};
 use crate::context::Context;
 use crate::report::console;
-use crate::results::{Environment, Results, Row, Status, Verdict};
+use crate::results::{Environment, PROCESSES_FOR_A_PLAIN_RUN, Results, Row, Status, Verdict};
+use crate::rt::backend::FRAMEWORKS;
 use crate::rt::client::{Effort, Ready};
 use crate::rt::error::Result;
 use crate::rt::lock::Access;
@@ -17,6 +18,7 @@ use crate::suite::{Entry, Suite};
 /// A stored baseline's own spread bounds the interval, so further waves would not narrow it.
 const WAVES_AGAINST_STORED: usize = 4;
 const PROCESSES_FOR_A_BASELINE: usize = 8;
+
 /// Enough for p95. A wave adds up to more than a plain run has.
 const RUNS_PER_PROCESS: usize = 200;
 
@@ -34,6 +36,15 @@ pub struct Gate<'a> {
     pub other: Other<'a>,
     /// Whether the results will be a baseline.
     pub saving: bool,
+}
+
+/// How many processes measure a benchmark at least.
+#[derive(Clone, Copy)]
+enum Crew {
+    /// They share the runs of one plain run.
+    Sharing(usize),
+    /// Each gives a value of its own.
+    Replicating(usize),
 }
 
 /// The old side of one benchmark.
@@ -112,17 +123,38 @@ impl Gate<'_> {
         }
     }
 
+    fn crew(&self, entry: &Entry, compared: bool) -> Crew {
+        let (asked_for, benchmark) = (self.effort.or(entry.effort.as_ref()), &entry.benchmark);
+        // A framework takes many seconds to start in each process.
+        let framework =
+            benchmark.spec.backend.as_deref().is_some_and(|it| FRAMEWORKS.contains(&it));
+        let usual = !asked_for.quick && asked_for.iterations.is_none();
+        match asked_for.processes {
+            Some(count) => Crew::Replicating(count.into()),
+            None if self.saving => Crew::Replicating(PROCESSES_FOR_A_BASELINE),
+            None if compared => Crew::Replicating(PER_WAVE),
+            None if usual && !framework && benchmark.clock == Clock::CudaEvents => {
+                Crew::Sharing(PROCESSES_FOR_A_PLAIN_RUN)
+            }
+            None => Crew::Sharing(1),
+        }
+    }
+
     /// What one process does: its effort, and how often it times the host's view.
-    fn share(&self, entry: &Entry, several: bool, live: bool) -> Result<(Effort, usize)> {
+    fn share(&self, entry: &Entry, crew: Crew, live: bool) -> Result<(Effort, usize)> {
         let asked_for = self.effort.or(entry.effort.as_ref());
         let (settings, mut effort) = (&entry.benchmark.spec.settings, asked_for.effort());
         let limits = Limit::parse_all(&settings.limits)?;
         let needed = limits.iter().map(|limit| limit.metric.samples_needed()).max().unwrap_or(1);
         if asked_for.iterations.is_none() {
-            let usual =
-                if several { effort.iterations.min(RUNS_PER_PROCESS) } else { effort.iterations };
+            let (usual, cap) = match crew {
+                Crew::Replicating(2..) => (effort.iterations.min(RUNS_PER_PROCESS), effort.cap / 8),
+                Crew::Replicating(count) | Crew::Sharing(count) => {
+                    (effort.iterations.div_ceil(count), effort.cap / count as u32)
+                }
+            };
             effort.iterations = usual.max(needed);
-            effort.cap = if several && needed == 1 { effort.cap / 8 } else { effort.cap };
+            effort.cap = if needed == 1 { cap } else { effort.cap };
         }
         let asked = settings.closure
             || limits.iter().any(|limit| matches!(limit.metric, Metric::EndToEnd(_)));
@@ -153,17 +185,8 @@ impl Gate<'_> {
         let live = sides.len() == 2;
         let compared = live || matches!(stored, Old::Found(_));
         let asked_for = self.effort.or(entry.effort.as_ref());
-        let least = asked_for.processes.map_or(
-            if self.saving {
-                PROCESSES_FOR_A_BASELINE
-            } else if compared {
-                PER_WAVE
-            } else {
-                1
-            },
-            usize::from,
-        );
-        let (effort, host_runs) = self.share(entry, least > 1, live && !self.saving)?;
+        let crew @ (Crew::Sharing(least) | Crew::Replicating(least)) = self.crew(entry, compared);
+        let (effort, host_runs) = self.share(entry, crew, live && !self.saving)?;
         let mut trial = Trial::new(&self.context.client, &sides, effort, host_runs)?;
         let (began, mut done) = (Instant::now(), 0);
         let most = if live { MOST_WAVES } else { WAVES_AGAINST_STORED };

@@ -87,6 +87,12 @@ fn resnet50_is_steady_and_as_fast_as_a_bare_replay() {
         (rows.each_ref().map(p50), rows.each_ref().map(|row| number(&row["spread"])));
     medians.sort_by(f64::total_cmp);
     println!("medians {medians:?} ns, spreads {spreads:.4?}, bare replay {bare} ns");
+    for row in &rows {
+        assert!(
+            row["processes"].as_array().unwrap().len() == 3 && row["latency_ns"]["p99"].is_number()
+        );
+        assert!(!row["warnings"].to_string().contains("GPU memory"), "{}", row["warnings"]);
+    }
     assert!(spreads.iter().all(|&spread| spread <= 0.005));
     assert!(medians[4] / medians[0] <= 1.005 && medians[2] / bare <= 1.01);
 }

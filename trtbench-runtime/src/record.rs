@@ -53,6 +53,8 @@ pub struct Loaded {
     pub load_ms: f64,
     /// When the first outputs were ready, in nanoseconds since 1970.
     pub first_result_at: u64,
+    /// Whether its GPU memory is read as the change in the whole card's.
+    pub whole_card_memory: bool,
     pub inputs: Vec<TensorInfo>,
     /// For ONNX Runtime, the nodes that each provider took.
     pub providers: BTreeMap<String, usize>,

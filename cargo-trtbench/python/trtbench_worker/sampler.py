@@ -44,6 +44,7 @@ class Sampler:
             "launch": ("graph" if engine.replays else "stream") if self.timer else None,
             "load_ms": (time.perf_counter() - began) * 1e3,
             "first_result_at": time.time_ns(),
+            "whole_card_memory": bool(self.driver),
             "inputs": [it | {"shape": shape} for it, shape in shapes],
             "providers": {},
             "warnings": engine.warnings,

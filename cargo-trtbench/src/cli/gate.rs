@@ -14,7 +14,7 @@ use crate::rt::units::parse_duration;
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Measuring")]
 pub struct EffortArgs {
-    /// Time exactly this many runs in a process [default: 1000, or as many as fit in 10s]
+    /// Time exactly this many runs in a process [default: 1000 in all, or as many as fit in 10s]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     pub iterations: Option<u32>,
     /// Warm up for this many runs or this long [default: at least 100 runs, until the times settle]
@@ -22,8 +22,8 @@ pub struct EffortArgs {
     warmup: Option<Warmup>,
     /// A tenth of the runs, for a first look
     #[arg(long)]
-    quick: bool,
-    /// Measure in at least this many fresh processes [default: 1; 6 to compare; 8 for a baseline]
+    pub quick: bool,
+    /// Measure in at least this many fresh processes [default: 1, or 3 for a full run on a GPU; 6 to compare; 8 for a baseline]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     pub processes: Option<u8>,
     /// Also time each layer, in a separate pass

@@ -8,7 +8,7 @@ use super::summary::{grouped, machine};
 use super::tables::{self, Table};
 use super::{Grid, verdicts};
 use crate::outcome::Outcome;
-use crate::results::{Results, Status};
+use crate::results::{PROCESSES_FOR_A_PLAIN_RUN, Results, Status};
 
 const LAYERS: usize = 10;
 
@@ -17,7 +17,8 @@ pub fn render(results: &Results) -> String {
     parts.extend(tables::details(results).iter().map(|table| grid(table, false)));
     // A profile that was only taken to explain a change is not the point of that run.
     let profiled = results.results.iter().filter(|row| {
-        row.processes.len() <= 1 || results.results.len() == 1 && row.comparison.is_none()
+        row.processes.len() <= PROCESSES_FOR_A_PLAIN_RUN
+            || results.results.len() == 1 && row.comparison.is_none()
     });
     parts.extend(profiled.map(|row| grid(&tables::layers(row, LAYERS), false)));
     parts.push(grid(&tables::verdicts(results), true));

@@ -26,6 +26,8 @@ use crate::rt::record::{
 use crate::rt::spec::{BenchId, Conditions, Launch, Precision};
 
 pub const SCHEMA_VERSION: u32 = 1;
+/// On a GPU, each process has a level of its own, which more runs in it do not average out.
+pub const PROCESSES_FOR_A_PLAIN_RUN: usize = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Results {

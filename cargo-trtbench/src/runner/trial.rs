@@ -17,6 +17,7 @@ use crate::suite::Entry;
 /// The processes of each side in one wave. With medians that spread by 0.2%, one wave mostly decides.
 pub const PER_WAVE: usize = 6;
 pub const MOST_WAVES: usize = 10;
+
 /// The turns that each process gets.
 const ROUNDS: usize = 4;
 const TRIES: u32 = 5;
@@ -26,6 +27,8 @@ const HOST_TIME: Duration = Duration::from_secs(2);
 const MOST_HOST_TIME: Duration = Duration::from_secs(60);
 /// The runs that refill the caches after another process has had its turn, and their time limit.
 const REWARM: (usize, Duration) = (8, Duration::from_millis(20));
+
+const SHARED_MEMORY_WARNING: &str = "the GPU memory may be wrong: it is the change in the whole card's, which other processes were using";
 
 pub struct Failure {
     pub side: usize,
@@ -94,7 +97,7 @@ impl<'a> Trial<'a> {
             _ => {
                 self.together &= order.len() == 1;
                 for side in order {
-                    let alone = self.start(side).map_err(|error| Failure { side, error })?;
+                    let alone = self.start(side, 0).map_err(|error| Failure { side, error })?;
                     self.take_turns(vec![alone])?;
                 }
             }
@@ -103,10 +106,17 @@ impl<'a> Trial<'a> {
         Ok(())
     }
 
-    fn start(&mut self, side: usize) -> Result<Live<'a>> {
+    /// Starts a process beside so many others of ours.
+    fn start(&mut self, side: usize, beside: usize) -> Result<Live<'a>> {
+        let shared_before = self.watch.sees_others(beside);
         let mut session = Session::start(self.client, self.sides[side].ready)?;
         if !self.sides[side].is_described() {
             self.sides[side].describe(&mut session)?;
+            if session.loaded.whole_card_memory
+                && (shared_before || self.watch.sees_others(beside + 1))
+            {
+                self.sides[side].warn(SHARED_MEMORY_WARNING);
+            }
         }
         Ok(Live { side, session, samples: Samples::default() })
     }
@@ -114,8 +124,8 @@ impl<'a> Trial<'a> {
     fn start_all(&mut self, order: &[usize]) -> Result<Vec<Live<'a>>> {
         // The first of each side loads alone, since its memory and its load time are recorded.
         let (first, rest) = order.split_at(if self.waves == 0 { self.sides.len() } else { 0 });
-        let mut group: Vec<Live> =
-            first.iter().map(|&side| self.start(side)).collect::<Result<_>>()?;
+        let started = first.iter().enumerate().map(|(beside, &side)| self.start(side, beside));
+        let mut group: Vec<Live> = started.collect::<Result<_>>()?;
         let (client, sides) = (self.client, &self.sides);
         std::thread::scope(|scope| {
             let spawn = |&side: &usize| {

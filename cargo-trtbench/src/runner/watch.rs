@@ -13,6 +13,11 @@ impl Watch {
         Self { monitor: gpu.and_then(Monitor::new), fastest_clock: 0 }
     }
 
+    /// Whether NVML lists more processes on the GPU than our own.
+    pub fn sees_others(&self, ours: usize) -> bool {
+        self.monitor.as_ref().and_then(Monitor::processes).is_some_and(|count| count > ours)
+    }
+
     /// The GPU's state just after a round, and whether that round was disturbed. `ours` is the
     /// number of our own processes on the GPU. `paced` rounds let the clock fall on purpose.
     pub fn after(

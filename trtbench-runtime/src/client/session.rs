@@ -24,7 +24,7 @@ pub struct Effort {
 impl Effort {
     /// How often a process times the copies and the host's view, where no limit is on them.
     pub fn host_runs(&self) -> usize {
-        (self.iterations / 10).clamp(1, 100)
+        self.iterations.div_ceil(10).clamp(1, 100)
     }
 
     pub const FULL: Self = Self {

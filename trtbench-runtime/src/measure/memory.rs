@@ -26,6 +26,10 @@ impl Gauge {
         Ok(this)
     }
 
+    pub fn reads_whole_card(&self) -> bool {
+        self.monitor.is_none()
+    }
+
     fn read(&self, stream: &Stream) -> Result<Bytes> {
         let own = self.monitor.as_ref().and_then(Monitor::own_memory);
         Ok(Bytes(own.map_or_else(|| memory_in_use(stream), Ok)?.saturating_sub(self.context)))

@@ -139,6 +139,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
                 .duration_since(UNIX_EPOCH)
                 .unwrap_or_default()
                 .as_nanos() as u64,
+            whole_card_memory: instance.gauge.as_ref().is_some_and(|it| it.reads_whole_card()),
             inputs: instance.engine.iter().flat_map(|engine| engine.inputs()).map(info).collect(),
             providers: notes.providers,
             libraries: notes.versions,
