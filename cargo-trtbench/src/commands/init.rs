@@ -123,19 +123,10 @@ fn relative(path: &Path, base: &Path) -> PathBuf {
 }
 
 fn bench_file(model: &Path, signature: &Signature) -> String {
-    let (mut lines, mut batched) = (BTreeSet::new(), false);
-    for input in &signature.inputs {
-        let dims = input.dims.as_deref().unwrap_or_default();
-        batched |= matches!(dims.first(), Some(Dim::Named(_) | Dim::Open));
-        if dims.iter().skip(1).any(|dim| *dim == Dim::Open) {
-            lines.insert(format!("    b.shape({:?}, {:?});\n", input.name, example_shape(dims)));
-        }
-        let named = dims
-            .iter()
-            .skip(1)
-            .filter_map(|dim| if let Dim::Named(name) = dim { Some(name) } else { None });
-        lines.extend(named.map(|name| format!("    b.dim({name:?}, {EXAMPLE_SIZE});\n")));
-    }
+    let OpenSizes { batched, named, shapes } = OpenSizes::of(signature, &[]);
+    let named = named.iter().map(|name| format!("    b.dim({name:?}, {EXAMPLE_SIZE});\n"));
+    let shapes = shapes.iter().map(|(name, shape)| format!("    b.shape({name:?}, {shape:?});\n"));
+    let lines: Vec<String> = named.chain(shapes).collect();
     let (import, function) = match lines.is_empty() {
         true => ("trt_bench", "fn model() {}".to_owned()),
         false => (
@@ -169,8 +160,38 @@ fn sample_model() -> Result<Vec<u8>> {
     Ok(Model::encode(graph, 17))
 }
 
-/// A shape to start from: a batch of 1, and some size for each other open dimension.
-pub(super) fn example_shape(dims: &[Dim]) -> Vec<usize> {
+/// What a model leaves for its user to set.
+#[derive(Default)]
+pub(super) struct OpenSizes<'a> {
+    pub batched: bool,
+    pub named: BTreeSet<&'a str>,
+    /// The inputs that have an open dimension with no name, each with a shape to start from.
+    pub shapes: Vec<(&'a str, Vec<usize>)>,
+}
+
+impl<'a> OpenSizes<'a> {
+    /// `unknown` stands in for an input that declares no shape.
+    pub fn of(signature: &'a Signature, unknown: &'a [Dim]) -> Self {
+        let mut this = Self::default();
+        for input in &signature.inputs {
+            let dims = input.dims.as_deref().unwrap_or(unknown);
+            let Some((first, rest)) = dims.split_first() else { continue };
+            this.batched |= !matches!(first, Dim::Fixed(_));
+            if rest.contains(&Dim::Open) {
+                this.shapes.push((&input.name, example_shape(dims)));
+            }
+            for dim in rest {
+                if let Dim::Named(name) = dim {
+                    this.named.insert(name);
+                }
+            }
+        }
+        this
+    }
+}
+
+/// A batch of 1, and some size for each other open dimension.
+fn example_shape(dims: &[Dim]) -> Vec<usize> {
     let size = |(axis, dim): (usize, &Dim)| match dim {
         Dim::Fixed(size) => *size,
         _ if axis == 0 => 1,

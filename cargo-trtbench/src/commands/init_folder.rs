@@ -1,11 +1,10 @@
 //! `init --model DIR`: write a `trtbench.toml` for each model, from its inputs.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use toml_edit::Key;
 
-use super::init::EXAMPLE_SIZE;
+use super::init::{EXAMPLE_SIZE, OpenSizes};
 use crate::context;
 use crate::python::Python;
 use crate::report::console;
@@ -64,26 +63,11 @@ fn options(signature: &Signature) -> String {
     let mut lines = vec!["# The keys are the options of `cargo trtbench --help`. Set the sizes to those that you serve.".to_owned()];
     lines.extend(signature.inputs.iter().map(|input| format!("# {}", console::plain(input))));
     lines.push("precision = [\"native\"]".to_owned());
-    let (mut named, mut shapes, mut batched) = (BTreeSet::new(), Vec::new(), false);
-    for input in &signature.inputs {
-        let unknown = [Dim::Open, Dim::Fixed(3), Dim::Open, Dim::Open];
-        let dims = input.dims.as_deref().unwrap_or(&unknown);
-        batched |= matches!(dims.first(), Some(Dim::Named(_) | Dim::Open));
-        if dims.iter().skip(1).any(|dim| *dim == Dim::Open) {
-            shapes.push(format!(
-                "shape.{} = {:?}",
-                Key::new(&input.name),
-                super::init::example_shape(dims)
-            ));
-        }
-        named.extend(dims.iter().skip(1).filter_map(|dim| {
-            if let Dim::Named(name) = dim {
-                Some(format!("dim.{} = {EXAMPLE_SIZE}", Key::new(name)))
-            } else {
-                None
-            }
-        }));
-    }
+    let unknown = [Dim::Open, Dim::Fixed(3), Dim::Open, Dim::Open];
+    let OpenSizes { batched, named, shapes } = OpenSizes::of(signature, &unknown);
+    let named = named.iter().map(|name| format!("dim.{} = {EXAMPLE_SIZE}", Key::new(*name)));
+    let shapes =
+        shapes.iter().map(|(name, shape)| format!("shape.{} = {shape:?}", Key::new(*name)));
     lines.extend(batched.then(|| "batch = [1]".to_owned()).into_iter().chain(named).chain(shapes));
     lines.join("\n") + "\n"
 }
