@@ -17,8 +17,6 @@ use crate::units::Bytes;
 const MANIFEST: &str = ".entry.json";
 const ADVICE: &str = "free some space, or set TRTBENCH_CACHE_DIR to a folder that you can write to";
 
-type Create<'a> = Box<dyn FnOnce(&Path) -> Result<String> + 'a>;
-
 /// A checked entry, with what its creator noted about it.
 pub struct Entry<M> {
     pub key: Digest,
@@ -43,13 +41,6 @@ impl Manifest {
     }
 }
 
-impl Entry<String> {
-    fn parsed<M: DeserializeOwned>(self) -> Result<Entry<M>> {
-        let meta = serde_json::from_slice(self.meta.as_bytes())?;
-        Ok(Entry { key: self.key, folder: self.folder, meta, cached: self.cached })
-    }
-}
-
 impl Key {
     fn folder(&self) -> Result<PathBuf> {
         Ok(root()?.join(self.kind).join(self.digest().to_string()))
@@ -57,22 +48,20 @@ impl Key {
 
     /// The entry, if it is there and whole.
     pub fn find<M: DeserializeOwned>(&self) -> Option<Entry<M>> {
-        self.find_json()?.parsed().ok()
-    }
-
-    fn find_json(&self) -> Option<Entry<String>> {
         let folder = self.folder().ok()?;
         let manifest = Manifest::read(&folder)?;
         let whole = |(file, digest): (&PathBuf, &Digest)| {
             Digest::of_file(&folder.join(file)).is_ok_and(|found| found == *digest)
         };
-        let meta_whole = Digest::of_bytes(manifest.meta.as_bytes()) == manifest.meta_digest;
+        let meta = manifest.meta.as_bytes();
+        let meta_whole = Digest::of_bytes(meta) == manifest.meta_digest;
         if !meta_whole || !manifest.files.iter().all(whole) {
             return None;
         }
         // A read-only cache still serves its entries.
         let _ = File::open(folder.join(MANIFEST)).and_then(|f| f.set_modified(SystemTime::now()));
-        Some(Entry { key: self.digest(), folder, meta: manifest.meta, cached: true })
+        let meta = serde_json::from_slice(meta).ok()?;
+        Some(Entry { key: self.digest(), folder, meta, cached: true })
     }
 
     /// The entry, which `create` fills if it is missing or damaged. Parallel callers create it once.
@@ -81,26 +70,13 @@ impl Key {
         label: &str,
         create: impl FnOnce(&Path) -> Result<M>,
     ) -> Result<Entry<M>> {
-        let fits = |meta: &str| serde_json::from_slice::<M>(meta.as_bytes()).is_ok();
-        let create = Box::new(|folder: &Path| Ok(serde_json::to_string(&create(folder)?)?));
-        self.get_or_create_json(label, fits, create)?.parsed()
-    }
-
-    /// The part that is compiled once, and not for each caller.
-    fn get_or_create_json(
-        &self,
-        label: &str,
-        fits: fn(&str) -> bool,
-        create: Create,
-    ) -> Result<Entry<String>> {
-        let find = || self.find_json().filter(|entry| fits(&entry.meta));
-        if let Some(entry) = find() {
+        if let Some(entry) = self.find() {
             return Ok(entry);
         }
         let folder = self.folder()?;
         let lock = lock_file(&folder).context("cannot write to the cache").or_help(ADVICE)?;
         lock.lock()?;
-        if let Some(entry) = find() {
+        if let Some(entry) = self.find() {
             return Ok(entry);
         }
         let staging = folder.with_extension("partial");
@@ -118,13 +94,14 @@ impl Key {
 }
 
 /// Writes the checksums. A file that a power cut then loses fails them, so none needs syncing.
-fn seal(folder: &Path, label: &str, meta: &str) -> Result<()> {
+fn seal(folder: &Path, label: &str, meta: &impl Serialize) -> Result<()> {
     let mut files = BTreeMap::new();
     for file in files::files_below(folder)? {
         files.insert(file.strip_prefix(folder)?.to_owned(), Digest::of_file(&file)?);
     }
+    let meta = serde_json::to_string(meta)?;
     let meta_digest = Digest::of_bytes(meta.as_bytes());
-    let manifest = Manifest { label: label.to_owned(), files, meta: meta.to_owned(), meta_digest };
+    let manifest = Manifest { label: label.to_owned(), files, meta, meta_digest };
     Ok(fs_err::write(folder.join(MANIFEST), serde_json::to_vec(&manifest)?)?)
 }
 

@@ -121,7 +121,7 @@ impl Channel {
                 Request::Profile(job) => self.answer(|| measure::profile(&job)),
                 Request::Saturate(job, streams) => self.answer(|| measure::saturate(&job, streams)),
                 Request::Load(job) => self.answer(|| self.load(&job)),
-                _ => self.answer::<()>(|| bail!("this worker cannot answer that request now")),
+                request => self.answer::<()>(|| bail!("nothing is loaded for {request:?}")),
             }?;
         }
     }
