@@ -123,8 +123,8 @@ impl Gate<'_> {
         }
     }
 
-    fn crew(&self, entry: &Entry, compared: bool) -> Crew {
-        let (asked_for, benchmark) = (self.effort.or(entry.effort.as_ref()), &entry.benchmark);
+    fn crew(&self, entry: &Entry, asked_for: &EffortArgs, compared: bool) -> Crew {
+        let benchmark = &entry.benchmark;
         // A framework takes many seconds to start in each process.
         let framework =
             benchmark.spec.backend.as_deref().is_some_and(|it| FRAMEWORKS.contains(&it));
@@ -141,8 +141,12 @@ impl Gate<'_> {
     }
 
     /// What one process does: its effort, and how often it times the host's view.
-    fn share(&self, entry: &Entry, crew: Crew, live: bool) -> Result<(Effort, usize)> {
-        let asked_for = self.effort.or(entry.effort.as_ref());
+    fn share(
+        entry: &Entry,
+        asked_for: &EffortArgs,
+        crew: Crew,
+        live: bool,
+    ) -> Result<(Effort, usize)> {
         let (settings, mut effort) = (&entry.benchmark.spec.settings, asked_for.effort());
         let limits = Limit::parse_all(&settings.limits)?;
         let needed = limits.iter().map(|limit| limit.metric.samples_needed()).max().unwrap_or(1);
@@ -185,8 +189,9 @@ impl Gate<'_> {
         let live = sides.len() == 2;
         let compared = live || matches!(stored, Old::Found(_));
         let asked_for = self.effort.or(entry.effort.as_ref());
-        let crew @ (Crew::Sharing(least) | Crew::Replicating(least)) = self.crew(entry, compared);
-        let (effort, host_runs) = self.share(entry, crew, live && !self.saving)?;
+        let crew @ (Crew::Sharing(least) | Crew::Replicating(least)) =
+            self.crew(entry, &asked_for, compared);
+        let (effort, host_runs) = Self::share(entry, &asked_for, crew, live && !self.saving)?;
         let mut trial = Trial::new(&self.context.client, &sides, effort, host_runs)?;
         let (began, mut done) = (Instant::now(), 0);
         let most = if live { MOST_WAVES } else { WAVES_AGAINST_STORED };

@@ -108,9 +108,10 @@ impl<'a> Trial<'a> {
 
     /// Starts a process beside so many others of ours.
     fn start(&mut self, side: usize, beside: usize) -> Result<Live<'a>> {
-        let shared_before = self.watch.sees_others(beside);
+        let first = !self.sides[side].is_described();
+        let shared_before = first && self.watch.sees_others(beside);
         let mut session = Session::start(self.client, self.sides[side].ready)?;
-        if !self.sides[side].is_described() {
+        if first {
             self.sides[side].describe(&mut session)?;
             if session.loaded.whole_card_memory
                 && (shared_before || self.watch.sees_others(beside + 1))

@@ -32,6 +32,20 @@ impl Work<'_, '_> {
     }
 }
 
+/// The serving conditions that hold before each inference.
+struct Lull {
+    flusher: Option<CacheFlusher>,
+    idle_gap: Option<Duration>,
+}
+
+impl Lull {
+    fn pass(&self, stream: Option<&Stream>) -> Result<()> {
+        self.flusher.iter().zip(stream).try_for_each(|(flusher, stream)| flusher.flush(stream))?;
+        self.idle_gap.into_iter().for_each(std::thread::sleep);
+        Ok(())
+    }
+}
+
 pub struct Sampler<'a, 'c> {
     work: Work<'a, 'c>,
     /// `None` on the wall clock.
@@ -39,8 +53,7 @@ pub struct Sampler<'a, 'c> {
     /// Set for good once the work has blocked behind the gate.
     ungated: bool,
     next_set: usize,
-    flusher: Option<CacheFlusher>,
-    idle_gap: Option<Duration>,
+    lull: Lull,
     warnings: Vec<String>,
 }
 
@@ -65,8 +78,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
             timer,
             ungated: false,
             next_set: 0,
-            flusher,
-            idle_gap,
+            lull: Lull { flusher, idle_gap },
             warnings: Vec::new(),
         };
         if this.work.closure.is_some() {
@@ -165,7 +177,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
             .zip(stream.as_ref())
             .map(|(gauge, stream)| gauge.note_running(stream))
             .transpose()?;
-        let ours = self.flusher.as_ref().map_or(0, CacheFlusher::bytes);
+        let ours = self.lull.flusher.as_ref().map_or(0, CacheFlusher::bytes);
         let without_ours = |it: Memory| Memory {
             peak_bytes: it.loaded_bytes.max(Bytes(it.peak_bytes.0.saturating_sub(ours))),
             ..it
@@ -182,11 +194,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
             self.work.instance.wait()?;
             self.next_set = (self.next_set + 1) % sets;
         }
-        self.flusher
-            .iter()
-            .zip(&self.work.instance.stream)
-            .try_for_each(|(flusher, stream)| flusher.flush(stream))?;
-        self.idle_gap.into_iter().for_each(std::thread::sleep);
+        self.lull.pass(self.work.instance.stream.as_deref())?;
         let Some(timer) = &self.timer else {
             let began = Instant::now();
             self.work.launch()?;
@@ -258,8 +266,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
                 repeat(4, &mut || Ok(timer.time(true, || download(work.instance))?.gpu))?;
         }
         overheads.end_to_end = repeat(2, &mut || {
-            self.flusher.iter().try_for_each(|flusher| flusher.flush(&stream))?;
-            self.idle_gap.into_iter().for_each(std::thread::sleep);
+            self.lull.pass(Some(&stream))?;
             let began = Instant::now();
             if copies {
                 work.instance.put(0)?;
