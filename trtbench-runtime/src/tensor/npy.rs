@@ -104,7 +104,7 @@ fn to_row_major(tensor: &Tensor) -> Tensor {
     Tensor { dtype: tensor.dtype, shape: tensor.shape.clone(), data }
 }
 
-/// It uses `rawzip`, which compiles in a fifth of the time that `zip` takes.
+/// It uses `rawzip`, which is quicker to compile than `zip`.
 pub fn read_npz(file: std::fs::File) -> Result<TensorSet> {
     let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
     let archive = ZipArchive::from_file(file, &mut buffer)
