@@ -6,7 +6,7 @@ use crate::cli::{EffortArgs, GateArgs};
 use crate::compare::{self, Limit, Metric, Old, Rules, Side};
 use crate::context::Context;
 use crate::report::console;
-use crate::results::{Environment, PROCESSES_FOR_A_PLAIN_RUN, Results, Row, Status, Verdict};
+use crate::results::{Environment, Results, Row, Status, Verdict};
 use crate::rt::backend::FRAMEWORKS;
 use crate::rt::client::{Effort, Ready};
 use crate::rt::error::Result;
@@ -18,6 +18,8 @@ use crate::suite::{Entry, Suite};
 /// A stored baseline's own spread bounds the interval, so further waves would not narrow it.
 const WAVES_AGAINST_STORED: usize = 4;
 const PROCESSES_FOR_A_BASELINE: usize = 8;
+/// On a GPU, each process has a level of its own, which more runs in it do not average out.
+const PROCESSES_FOR_A_PLAIN_RUN: usize = 3;
 
 /// Enough for p95. A wave adds up to more than a plain run has.
 const RUNS_PER_PROCESS: usize = 200;
@@ -279,7 +281,7 @@ impl Gate<'_> {
                 .collect::<Result<_>>()?;
         }
         match profile.then(|| client.profile(ready)) {
-            Some(Ok(layers)) => row.layers = layers,
+            Some(Ok(layers)) => (row.layers, row.layers_asked_for) = (layers, asked),
             Some(Err(error)) if asked || explain => {
                 row.warnings.push(format!("there is no layer profile: {}", error.message()))
             }

@@ -139,6 +139,20 @@ fn a_profile_on_the_cpu_marks_casts_and_gives_a_trace() {
 }
 
 #[test]
+fn the_terminal_shows_the_layers_exactly_when_they_were_asked_for() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("m.onnx", Net::dense(8, 1).cast("y", Int32, "whole").output("whole", Int32).bytes());
+    let tables = |run: Run| run.exits(0).stdout.matches("reformat or cast").count();
+    assert_eq!(tables(sandbox.cpu("--model m.onnx --batch 1,2 --processes 4 --profile-layers")), 2);
+    sandbox.write("kept.json", sandbox.read("trtbench-out/results.json"));
+    assert_eq!(tables(sandbox.run("report kept.json")), 2);
+    let saved = sandbox.cpu("--model m.onnx --processes 2 --save-baseline main");
+    assert!(saved.rows()[0]["layers"].is_array());
+    assert_eq!(tables(saved), 0);
+}
+
+#[test]
 fn serving_conditions_are_recorded_or_refused_on_the_cpu() {
     let sandbox = Sandbox::new();
     sandbox.write("m.onnx", Net::dense(8, 1).bytes());

@@ -8,18 +8,14 @@ use super::summary::{grouped, machine};
 use super::tables::{self, Table};
 use super::{Grid, verdicts};
 use crate::outcome::Outcome;
-use crate::results::{PROCESSES_FOR_A_PLAIN_RUN, Results, Status};
+use crate::results::{Results, Status};
 
 const LAYERS: usize = 10;
 
 pub fn render(results: &Results) -> String {
     let mut parts = vec![grid(&tables::times(results), true)];
     parts.extend(tables::details(results).iter().map(|table| grid(table, false)));
-    // A profile that was only taken to explain a change is not the point of that run.
-    let profiled = results.results.iter().filter(|row| {
-        row.processes.len() <= PROCESSES_FOR_A_PLAIN_RUN
-            || results.results.len() == 1 && row.comparison.is_none()
-    });
+    let profiled = results.results.iter().filter(|row| row.layers_asked_for);
     parts.extend(profiled.map(|row| grid(&tables::layers(row, LAYERS), false)));
     parts.push(grid(&tables::verdicts(results), true));
     let noted = |label: &str, style: Style, texts: Vec<String>| {

@@ -26,8 +26,6 @@ use crate::rt::record::{
 use crate::rt::spec::{BenchId, Conditions, Launch, Precision};
 
 pub const SCHEMA_VERSION: u32 = 1;
-/// On a GPU, each process has a level of its own, which more runs in it do not average out.
-pub const PROCESSES_FOR_A_PLAIN_RUN: usize = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Results {
@@ -154,6 +152,9 @@ pub struct Row {
     pub processes: Vec<Process>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<Layer>,
+    /// False where the layers were profiled only for a baseline, or to explain a regression.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub layers_asked_for: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Point>,
     /// Where it was measured, if that is not what the file says for all.
