@@ -1,11 +1,9 @@
 //! The pull-request gate on ResNet-50 FP16 at batch 1.
 
-use std::io::BufRead;
-use std::process::Stdio;
 use std::time::Instant;
 
 use crate::support::*;
-use crate::{keep, on_gpu, shown, trials};
+use crate::{beside, keep, on_gpu, shown, trials};
 
 const BASE: &str = "resnet50-half.onnx";
 const FLAGS: &str = "--backend tensorrt --batch 1 --no-accuracy";
@@ -111,22 +109,13 @@ fn a_slowdown_of_1_percent_is_caught() {
 #[ignore = "needs a GPU"]
 fn a_neighbour_that_works_in_bursts_causes_no_regression() {
     let sandbox = on_gpu();
-    let script = "import os, random, time, torch
-parent, x = os.getppid(), torch.ones(4096, 4096, device='cuda', dtype=torch.half)
-while os.getppid() == parent:
-    end = time.time() + random.uniform(0.05, 0.4)
-    while time.time() < end:
-        x @ x
-        torch.cuda.synchronize()
-    print(flush=True)
-    time.sleep(random.uniform(0.1, 0.8))";
-    let mut neighbour =
-        sandbox.program("python3").args(["-c", script]).stdout(Stdio::piped()).spawn().unwrap();
-    let mut bursts = std::io::BufReader::new(neighbour.stdout.take().unwrap()).lines();
-    bursts.next().unwrap().unwrap();
-    let verdicts = std::panic::catch_unwind(|| compare(&sandbox, BASE, trials(5), 70.0));
-    neighbour.kill().and_then(|()| neighbour.wait()).unwrap();
-    assert_eq!(count(&verdicts.unwrap(), "regressed"), 0);
+    let burst = "x, end = torch.ones(4096, 4096, device='cuda').half(), time.time() + random.uniform(0.05, 0.4)
+while time.time() < end:
+    x @ x
+    torch.cuda.synchronize()
+time.sleep(random.uniform(0.1, 0.8))";
+    let verdicts = beside(&sandbox, burst, || compare(&sandbox, BASE, trials(5), 70.0));
+    assert_eq!(count(&verdicts, "regressed"), 0);
     assert!(sandbox.read("trtbench-out/results.json").contains("they were measured again"));
 }
 

@@ -12,7 +12,10 @@ mod peers;
 mod precision;
 mod serving;
 
+use std::io::{BufRead, BufReader};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
+use std::process::Stdio;
 
 use support::*;
 
@@ -32,6 +35,24 @@ fn on_gpu() -> Sandbox {
             .unwrap();
     }
     sandbox
+}
+
+/// Calls `work` while another process on the GPU repeats `step`, which is a block of Python.
+fn beside<T>(sandbox: &Sandbox, step: &str, work: impl FnOnce() -> T) -> T {
+    let script = format!(
+        "import os, random, time, torch
+parent, held, ready = os.getppid(), [], False
+while os.getppid() == parent:
+    {}
+    ready = ready or not print(flush=True)",
+        step.replace('\n', "\n    ")
+    );
+    let mut neighbour =
+        sandbox.program("python3").args(["-c", &script]).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(neighbour.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    neighbour.kill().and_then(|()| neighbour.wait()).unwrap();
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// How often to repeat a trial. `TRTBENCH_TRIALS` lowers it, for a first look.

@@ -1,7 +1,7 @@
 //! Layer profiles, memory and serving conditions.
 
 use crate::support::*;
-use crate::{keep, on_gpu, shown};
+use crate::{beside, keep, on_gpu, shown};
 
 #[test]
 #[ignore = "needs a GPU"]
@@ -40,6 +40,36 @@ fn conditions_change_what_they_should() {
         println!("{}, first result after {} ms", row["memory"], row["first_result_ms"]);
         assert!((49e6..300e6).contains(&number(&row["memory"]["peak_bytes"])));
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn memory_beside_a_growing_neighbour_is_right_or_warned_of() {
+    let sandbox = on_gpu();
+    let measure = |flags: &str| {
+        let row =
+            shown(&sandbox, &format!("{flags} --batch 1 --no-accuracy --quick")).exits(0).rows()[0]
+                .clone();
+        (number(&row["memory"]["peak_bytes"]), row["warnings"].to_string().contains("GPU memory"))
+    };
+    // NVML may tell an engine's memory from its neighbour's. On `torch`, the whole card's is read.
+    let both = || {
+        [
+            "--model resnet50-half.onnx --backend tensorrt",
+            "--model resnet50 --random-weights --backend torch",
+        ]
+        .map(measure)
+    };
+    let grow = "if len(held) == 200:
+    held.clear()
+    torch.cuda.empty_cache()
+held.append(torch.empty(16 << 20, dtype=torch.uint8, device='cuda'))
+time.sleep(0.02)";
+    let (alone, crowded) = (both(), beside(&sandbox, grow, both));
+    println!("bytes, and whether it warned: {alone:?} alone, {crowded:?} beside a neighbour");
+    let [(bytes, warned), (_, torch_warned)] = crowded;
+    assert!(alone.iter().all(|(_, warned)| !warned));
+    assert!(torch_warned && (warned || (bytes / alone[0].0 - 1.0).abs() < 0.05));
 }
 
 #[test]
