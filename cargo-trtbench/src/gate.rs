@@ -10,6 +10,7 @@ use crate::results::{Environment, Results, Row, Status, Verdict};
 use crate::rt::backend::FRAMEWORKS;
 use crate::rt::client::{Effort, Ready};
 use crate::rt::error::Result;
+use crate::rt::gpu::Monitor;
 use crate::rt::lock::Access;
 use crate::rt::record::Clock;
 use crate::runner::{Failure, MOST_WAVES, PER_WAVE, Trial, blank_row, build_all};
@@ -58,7 +59,9 @@ enum Rival<'a> {
 impl Gate<'_> {
     pub fn run(&self, suite: &Suite) -> Results {
         let client = &self.context.client;
-        let built = build_all(self.context, &suite.entries, true);
+        let build = || build_all(self.context, &suite.entries, true);
+        let on_gpu = suite.entries.iter().any(|entry| entry.benchmark.clock == Clock::CudaEvents);
+        let built = if on_gpu { Monitor::start_during(build) } else { build() };
         let rivals = self.rivals(suite);
         let environment = Environment::now(client.used_gpu(), suite.git.clone());
         let mut rows = Vec::new();

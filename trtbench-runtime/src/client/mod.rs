@@ -18,7 +18,7 @@ pub use process::Program;
 pub use session::{Effort, Session};
 pub use steps::Ready;
 
-use self::process::{POLL, Worker};
+use self::process::{POLL, Process, Worker};
 use crate::backend::{self, Info, Located, Versions};
 use crate::error::{Result, bail};
 use crate::files;
@@ -86,7 +86,9 @@ pub struct Client {
     pub options: Options,
     /// This very program, which does the steps that need no bench binary.
     pub own: Arc<Host>,
-    gpu: OnceLock<Result<GpuInfo>>,
+    /// With the worker that looked. While that lives, the driver stays started, so that every later
+    /// process starts it quickly and alike. It has no context.
+    gpu: OnceLock<Result<(GpuInfo, Process)>>,
     located: Mutex<HashMap<(Program, String), Located>>,
 }
 
@@ -109,13 +111,18 @@ impl Client {
 
     /// The chosen GPU. A worker looks, so that this process never starts CUDA.
     pub fn gpu(&self) -> Result<&GpuInfo> {
-        let probe = || self.ask(&self.own.program, GENERAL, &Request::Probe(self.options.device));
-        self.gpu.get_or_init(probe).as_ref().map_err(Clone::clone)
+        let probe = || {
+            let mut worker = Worker::start(&self.own.program, GENERAL, &self.options)?;
+            let gpu =
+                worker.ask(&Request::Probe(self.options.device), self.options.build_timeout())?;
+            Ok((gpu, worker.into_process()))
+        };
+        self.gpu.get_or_init(probe).as_ref().map(|(gpu, _)| gpu).map_err(Clone::clone)
     }
 
     /// The GPU, if any step has needed it.
     pub fn used_gpu(&self) -> Option<&GpuInfo> {
-        self.gpu.get()?.as_ref().ok()
+        self.gpu.get()?.as_ref().ok().map(|(gpu, _)| gpu)
     }
 
     fn gpu_for(&self, clock: Clock) -> Option<GpuInfo> {

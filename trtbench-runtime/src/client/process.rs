@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -43,9 +43,14 @@ pub struct Worker<'a> {
     options: &'a Options,
     /// What it works on, for progress and for the name of its log.
     label: String,
+    process: Process,
+    greeted: bool,
+}
+
+/// A worker's process, which ends when this is dropped.
+pub struct Process {
     child: Child,
     channel: BufReader<UnixStream>,
-    greeted: bool,
 }
 
 impl<'a> Worker<'a> {
@@ -83,13 +88,13 @@ impl<'a> Worker<'a> {
         };
         let child = command.stdin(Stdio::from(OwnedFd::from(theirs))).spawn();
         let child = child.context(format_args!("cannot start `{}`", program.path.display()))?;
-        Ok(Self {
-            options,
-            label: label.to_owned(),
-            child,
-            channel: BufReader::new(ours),
-            greeted: false,
-        })
+        let process = Process { child, channel: BufReader::new(ours) };
+        Ok(Self { options, label: label.to_owned(), process, greeted: false })
+    }
+
+    /// Keeps it alive, with nothing more to ask of it.
+    pub fn into_process(self) -> Process {
+        self.process
     }
 
     /// Reads the worker's first line, and checks that we speak its protocol.
@@ -125,7 +130,7 @@ impl<'a> Worker<'a> {
         if !self.greeted {
             self.greeting()?;
         }
-        send(self.channel.get_ref(), request).map_err(|_| self.death())
+        send(self.process.channel.get_ref(), request).map_err(|_| self.death())
     }
 
     /// The answer to the last request. Each sign of progress starts the timeout anew.
@@ -147,7 +152,7 @@ impl<'a> Worker<'a> {
         let (began, mut line) = (Instant::now(), Vec::new());
         loop {
             self.options.check_interrupt()?;
-            match self.channel.read_until(b'\n', &mut line) {
+            match self.process.channel.read_until(b'\n', &mut line) {
                 Ok(_) if line.ends_with(b"\n") => return Ok(line),
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
@@ -161,8 +166,7 @@ impl<'a> Worker<'a> {
     }
 
     fn death(&mut self) -> Error {
-        self.kill();
-        let status = self.child.wait().ok();
+        let status = self.process.end();
         let how = status.map_or("unknown cause".to_owned(), |status| status.to_string());
         let help = match status.and_then(|status| status.signal()) == Some(Signal::KILL.as_raw()) {
             true => "the system may have run out of memory",
@@ -184,12 +188,15 @@ impl<'a> Worker<'a> {
         let help = error.help().map_or(log.clone(), |help| format!("{help}; {log}"));
         error.with_help(help)
     }
+}
 
-    fn kill(&mut self) {
+impl Process {
+    fn end(&mut self) -> Option<ExitStatus> {
         // Once the child has been waited for, its number may belong to another process.
         if matches!(self.child.try_wait(), Ok(None)) {
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         }
+        self.child.wait().ok()
     }
 }
 
@@ -198,9 +205,8 @@ fn last_line(log: &Path) -> Option<String> {
     Some(text.lines().map(str::trim).rfind(|line| !line.is_empty())?.chars().take(200).collect())
 }
 
-impl Drop for Worker<'_> {
+impl Drop for Process {
     fn drop(&mut self) {
-        self.kill();
-        let _ = self.child.wait();
+        self.end();
     }
 }

@@ -109,6 +109,10 @@ fn driver_version() -> Option<String> {
     quick.or_else(|| nvml_wrapper::Nvml::init().ok()?.sys_driver_version().ok())
 }
 
+pub fn start_driver() -> Result<()> {
+    device(0).map(drop)
+}
+
 /// Makes the first visible GPU's primary context current. Every CUDA library and crate shares
 /// that context, so it is kept until the process ends.
 pub(super) fn enter_context() -> Result<()> {

@@ -10,7 +10,7 @@ mod stream;
 mod timer;
 
 pub use buffer::Buffer;
-pub use device::{GpuInfo, machine_has_gpu, probe};
+pub use device::{GpuInfo, machine_has_gpu, probe, start_driver};
 pub use graph::Graph;
 pub use memory::{CacheFlusher, DeviceMemory, PinnedMemory, memory_in_use};
 pub use monitor::Monitor;

@@ -1,5 +1,7 @@
 //! Watches a GPU through NVML. Nothing here changes a setting.
 
+use std::sync::OnceLock;
+
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
 use nvml_wrapper::enums::device::UsedGpuMemory;
@@ -19,12 +21,23 @@ const THROTTLES: [(ThrottleReasons, &str); 5] = [
 /// Each reading is `None` where the GPU or its driver does not give it.
 pub struct Monitor(Device<'static>);
 
+fn nvml() -> Option<&'static Nvml> {
+    static NVML: OnceLock<Option<Nvml>> = OnceLock::new();
+    NVML.get_or_init(|| Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok()).as_ref()
+}
+
 impl Monitor {
     /// `None` without NVML, as on Jetson.
     pub fn new(gpu: &GpuInfo) -> Option<Self> {
-        static NVML: std::sync::OnceLock<Option<Nvml>> = std::sync::OnceLock::new();
-        let start = || Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().ok();
-        NVML.get_or_init(start).as_ref()?.device_by_uuid(gpu.uuid.as_str()).ok().map(Self)
+        nvml()?.device_by_uuid(gpu.uuid.as_str()).ok().map(Self)
+    }
+
+    /// Starts NVML while `work` runs, so that a later [`Self::new`] need not wait for it.
+    pub fn start_during<T>(work: impl FnOnce() -> T) -> T {
+        std::thread::scope(|scope| {
+            scope.spawn(nvml);
+            work()
+        })
     }
 
     pub fn state(&self) -> GpuState {

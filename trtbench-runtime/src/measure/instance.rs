@@ -9,7 +9,7 @@ use super::memory::Gauge;
 use crate::accuracy::distance;
 use crate::backend::{self, Backend, Engine};
 use crate::error::{Result, bail};
-use crate::gpu::{Graph, Stream};
+use crate::gpu::{self, Graph, Monitor, Stream};
 use crate::job::Job;
 use crate::record::Clock;
 use crate::tensor::TensorSet;
@@ -27,6 +27,17 @@ pub struct Instance {
     pub(super) gauge: Option<Gauge>,
 }
 
+/// Creates the context and the stream. That mostly waits, so the libraries are opened meanwhile.
+fn start_gpu(backend: Option<&dyn Backend>, job: &Job) -> Result<Stream> {
+    // The driver loads libraries of its own, and would wait for the loader's lock.
+    gpu::start_driver()?;
+    std::thread::scope(|scope| {
+        // A failure shows again when the engine is loaded.
+        scope.spawn(|| backend.map(|backend| backend.open(job.gpu.as_ref())));
+        Monitor::start_during(Stream::new)
+    })
+}
+
 impl Instance {
     /// Loads the engine and runs it once, ungated, so that lazy set-up is over before timing.
     pub fn load(job: &Job) -> Result<Self> {
@@ -42,7 +53,8 @@ impl Instance {
         load: impl FnOnce(&dyn Backend, Option<Rc<Stream>>) -> Result<Box<dyn Engine>>,
     ) -> Result<Self> {
         let backend = job.spec.backend.as_deref().map(backend::find).transpose()?;
-        let stream = (job.clock == Clock::CudaEvents).then(Stream::new).transpose()?.map(Rc::new);
+        let on_gpu = job.clock == Clock::CudaEvents;
+        let stream = on_gpu.then(|| start_gpu(backend, job)).transpose()?.map(Rc::new);
         let mut this = Self {
             engine: None,
             feed: Feed::Host(Vec::new()),

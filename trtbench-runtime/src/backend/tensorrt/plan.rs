@@ -1,7 +1,6 @@
 //! Loads a plan, and reads its inputs and profiles.
 
 use std::ffi::CString;
-use std::io::Read;
 use std::path::Path;
 
 use trtx::trtx_sys::Dims64;
@@ -10,7 +9,7 @@ use trtx::{CudaEngine, DataType, OptProfileSelector, Runtime, TensorFormat};
 
 use super::flavour;
 use super::library::{self, Version, reasons};
-use crate::error::{Result, bail, error};
+use crate::error::{Context, Result, bail, error};
 use crate::files;
 use crate::job::Job;
 use crate::model::{Dim, Input, Range, Signature, Usage};
@@ -20,8 +19,11 @@ use crate::tensor::{DType, Shape};
 const VERSION_AT: usize = 24;
 
 pub fn load(path: &Path, job: &Job) -> Result<CudaEngine<'static>> {
-    let mut file = Vec::new();
-    files::open(path, "the engine")?.read_to_end(&mut file)?;
+    let file = files::open(path, "the engine")?;
+    // SAFETY: the cache never changes a file in place. If a user's plan is overwritten during this
+    // call, the fault stays in this worker.
+    let file = unsafe { memmap2::MmapOptions::new().populate().map(file.file()) }
+        .context(format_args!("cannot read `{}`", path.display()))?;
     let plan = without_prefix(&file);
     let (name, ours) = (path.display(), library::version()?);
     let Some(&[major, minor, patch, build]) =
