@@ -128,6 +128,22 @@ fn stored_results_get_each_verdict_with_its_exit_code() {
 }
 
 #[test]
+fn memory_that_may_be_a_neighbours_passes_no_limit() {
+    let sandbox = Sandbox::new();
+    edited(&sandbox, "clean.json", |_| {});
+    edited(&sandbox, "shared.json", |results| {
+        results["results"][0]["memory_disturbed"] = true.into()
+    });
+    sandbox.run("compare clean.json shared.json").exits(0);
+    sandbox.run("compare shared.json clean.json --limit memory=8GiB").exits(0);
+    for rest in
+        ["clean.json shared.json --limit memory=8GiB", "shared.json clean.json --limit memory=+1%"]
+    {
+        sandbox.run(&format!("compare {rest}")).exits(4).says("free GPU");
+    }
+}
+
+#[test]
 fn an_unfair_comparison_is_refused_and_another_driver_is_named() {
     let sandbox = Sandbox::new();
     edited(&sandbox, "old.json", |_| {});

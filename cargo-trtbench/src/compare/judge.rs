@@ -154,15 +154,17 @@ fn relative(limit: &Limit, old: &Row, new: &Row, live: bool, risk: f64) -> Check
     excused(check, limit, &[old, new])
 }
 
-/// Times from a card that was mostly busy with something else prove no change.
+/// Times from a card that was mostly busy with something else prove no change. Memory that may
+/// be another process's proves nothing either way.
 fn excused(check: Check, limit: &Limit, rows: &[&Row]) -> Check {
     let busy = rows.iter().filter_map(|row| row.disturbance).any(|it| it.kept * 4 > it.rounds);
-    match check.verdict {
-        Verdict::Regressed | Verdict::Improved if busy && limit.metric.is_timed() => Check {
-            verdict: Verdict::Inconclusive,
-            note: Some("too many rounds were disturbed".to_owned()),
-            ..check
-        },
-        _ => check,
-    }
+    let changed = matches!(check.verdict, Verdict::Regressed | Verdict::Improved);
+    let note = if changed && busy && limit.metric.is_timed() {
+        "too many rounds were disturbed"
+    } else if limit.metric == Metric::Memory && rows.iter().any(|row| row.memory_disturbed) {
+        "other processes' memory cannot be told from this one's; measure on a free GPU"
+    } else {
+        return check;
+    };
+    Check { verdict: Verdict::Inconclusive, note: Some(note.to_owned()), ..check }
 }

@@ -140,6 +140,9 @@ pub struct Row {
     /// From the start of a process to its first outputs.
     pub first_result_ms: Option<f64>,
     pub memory: Option<Memory>,
+    /// Whether `memory` is the change in the whole card's, while other processes were on it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub memory_disturbed: bool,
     pub gpu_state: Option<GpuState>,
     pub disturbance: Option<Disturbance>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -86,6 +86,11 @@ impl<'a> Gathered<'a> {
         self.row.warnings.extend((!self.row.warnings.contains(&warning)).then_some(warning));
     }
 
+    pub fn doubt_memory(&mut self) {
+        self.row.memory_disturbed = true;
+        self.warn("the GPU memory may be wrong: it is the change in the whole card's, which other processes were using");
+    }
+
     pub fn note_warm_up(&mut self, runs: usize) {
         self.row.warmup_runs.get_or_insert(runs);
     }

@@ -28,8 +28,6 @@ const MOST_HOST_TIME: Duration = Duration::from_secs(60);
 /// The runs that refill the caches after another process has had its turn, and their time limit.
 const REWARM: (usize, Duration) = (8, Duration::from_millis(20));
 
-const SHARED_MEMORY_WARNING: &str = "the GPU memory may be wrong: it is the change in the whole card's, which other processes were using";
-
 pub struct Failure {
     pub side: usize,
     pub error: Error,
@@ -116,7 +114,7 @@ impl<'a> Trial<'a> {
             if session.loaded.whole_card_memory
                 && (shared_before || self.watch.sees_others(beside + 1))
             {
-                self.sides[side].warn(SHARED_MEMORY_WARNING);
+                self.sides[side].doubt_memory();
             }
         }
         Ok(Live { side, session, samples: Samples::default() })
