@@ -1,6 +1,7 @@
 //! `b.app` on code that owns its streams, and the pull-request check on an application's session.
 
 use std::io::Read;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -8,6 +9,8 @@ use crate::support::*;
 use crate::{keep, on_gpu, shown, trials};
 
 const BASE: &str = "resnet50.onnx";
+/// With the usual six a side, twenty comparisons would take half as long again.
+const FEWER: &str = "--processes 4";
 
 fn busy(of: &Value) -> f64 {
     number(&of["gpu_work"]["busy_ns"]["p50"])
@@ -54,10 +57,10 @@ fn extended(sandbox: &Sandbox, width: Option<usize>) -> String {
 }
 
 fn compare(sandbox: &Sandbox, new: &str, flags: &str) -> Run {
-    shown(
-        sandbox,
-        &format!("compare {} {new} own_session {flags}", side(sandbox, "base", BASE, false)),
-    )
+    let (old, began) = (side(sandbox, "base", BASE, false), Instant::now());
+    let run = shown(sandbox, &format!("compare {old} {new} own_session {flags}"));
+    println!("in {:.1?}", began.elapsed());
+    run
 }
 
 #[test]
@@ -80,7 +83,7 @@ fn kernels_on_an_applications_streams_read_within_a_microsecond() {
 #[test]
 #[ignore = "needs a GPU"]
 fn the_wall_time_is_within_3_percent_of_a_bare_loop() {
-    for name in ["own_stream_10/app", "own_stream_1000/app", "own_session/app"] {
+    let ratio = |name: &str| {
         let mut sandbox = on_gpu();
         sandbox.env.extend([
             ("APP_BARE_TIMES", sandbox.path("bare").into()),
@@ -92,10 +95,14 @@ fn the_wall_time_is_within_3_percent_of_a_bare_loop() {
             .iter()
             .zip(bare.lines())
             .map(|(ours, bare)| p50(ours) / bare.parse::<f64>().unwrap());
-        let ratio = stats::median(ratios).unwrap();
-        println!("{name}: {ratio:.4} times the bare loop");
-        assert!((ratio - 1.0).abs() <= 0.03);
-    }
+        let ratios: Vec<f64> = ratios.collect();
+        let ratio = stats::median(ratios.clone()).unwrap();
+        keep(&run, &name.replace('/', "-"));
+        println!("{name}: {ratio:.4} times the bare loop, the median of {ratios:.3?}");
+        ratio
+    };
+    let ratios = ["own_stream_10/app", "own_stream_1000/app", "own_session/app"].map(ratio);
+    assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() <= 0.03));
 }
 
 #[test]
@@ -118,6 +125,9 @@ fn ten_processes_of_a_session_agree_within_half_a_percent() {
         work["bytes_to_device"] == 3 * 224 * 224 * 4 && work["bytes_to_host"] == 4000,
         "{work}"
     );
+    // The slow call after each of our own pauses would double it.
+    let latency = &run.rows()[0]["latency_ns"];
+    assert!(number(&latency["p99"]) < 1.5 * number(&latency["p50"]), "{latency}");
     assert!(times.len() == 10 && times[9] <= 1.005 * times[0]);
 }
 
@@ -127,7 +137,7 @@ fn identical_sessions_are_unchanged() {
     let sandbox = on_gpu();
     for _ in 0..trials(10) {
         assert_eq!(
-            compare(&sandbox, "base.zip", "").exits(0).rows()[0]["comparison"]["verdict"],
+            compare(&sandbox, "base.zip", FEWER).exits(0).rows()[0]["comparison"]["verdict"],
             "unchanged"
         );
     }
@@ -163,12 +173,13 @@ fn two_percent_of_added_work_regresses_with_its_kernel_named() {
     println!("{new} of {sides:.4?}");
     assert!(*change < 0.024, "this variant is too slow to stand for 2%");
     let is_caught = |_: &usize| {
-        let run = compare(&sandbox, new, "");
-        let changed = run.rows()[0]["comparison"]["layers"].as_array().into_iter().flatten();
-        let mut names = changed.map(|it| it["name"].to_string());
+        let run = compare(&sandbox, new, FEWER);
+        let mut changed = run.rows()[0]["comparison"]["layers"].as_array().into_iter().flatten();
         // The time of a pageable copy is noisy, so one may come first.
-        let kernel = names.find(|it| !it.contains("to the "));
-        run.code == Some(3) && kernel.is_some_and(|it| it.contains("gem"))
+        let kernel = changed.find(|it| !it["name"].to_string().contains("to the "));
+        let is_ours =
+            |it: &Value| it["name"].to_string().contains("gem") && it["change"] != "slowed";
+        run.code == Some(3) && kernel.is_some_and(is_ours)
     };
     assert!((0..trials(10)).filter(is_caught).count() + 1 >= trials(10));
 }
@@ -177,7 +188,6 @@ fn two_percent_of_added_work_regresses_with_its_kernel_named() {
 #[ignore = "needs a GPU"]
 fn a_fall_to_the_cpu_fails_whatever_the_times_are_allowed_to_be() {
     let sandbox = on_gpu();
-    compare(&sandbox, &side(&sandbox, "cpu", BASE, true), UNTIMED)
-        .exits(3)
-        .says("fallen to the CPU");
+    let run = compare(&sandbox, &side(&sandbox, "cpu", BASE, true), UNTIMED);
+    assert!(!run.exits(3).says("fallen to the CPU").stdout.contains("driver changed"));
 }

@@ -69,14 +69,18 @@ fn differences(aspects: &[(&str, Aspect)], old: Side, new: Side) -> Vec<String> 
 
 /// The differences with which the two times are not of the same thing.
 pub fn unfair(old: Side, new: Side) -> Vec<String> {
-    // An application that has left the GPU, or taken it up, has changed in its own right.
-    let moved = new.row.app && old.row.uses_gpu() != new.row.uses_gpu();
-    differences(&UNFAIR[usize::from(moved)..], old, new)
+    differences(&UNFAIR[usize::from(has_moved(old, new))..], old, new)
+}
+
+/// An application that has left the GPU, or taken it up, has changed in its own right. So the first
+/// aspect of each list, which is of the GPU, does not count.
+fn has_moved(old: Side, new: Side) -> bool {
+    new.row.app && old.row.uses_gpu() != new.row.uses_gpu()
 }
 
 /// The differences that may explain a change.
 pub fn notable(old: Side, new: Side) -> Vec<String> {
-    let mut found = differences(&NOTABLE, old, new);
+    let mut found = differences(&NOTABLE[usize::from(has_moved(old, new))..], old, new);
     for library in old.row.libraries.keys().chain(new.row.libraries.keys()).collect::<BTreeSet<_>>()
     {
         let version = |side: Side| side.row.libraries.get(library).cloned();

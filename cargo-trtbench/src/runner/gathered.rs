@@ -22,8 +22,9 @@ use super::{outputs, steps};
 use crate::results::{Disturbance, GpuWork, Process, Row};
 use crate::suite::Entry;
 
-/// The calls that a process records, and their time limit.
-const RECORDED: (usize, Duration) = (200, Duration::from_secs(1));
+/// The calls that a process records, and their time limit. More would not narrow an interval, since
+/// two processes differ by more than the median of these is unsure.
+const RECORDED: (usize, Duration) = (50, Duration::from_secs(1));
 
 fn latency(times: &[u64], clock: Clock) -> Option<Latency> {
     if clock == Clock::CudaEvents { Latency::of_events(times) } else { Latency::of(times) }

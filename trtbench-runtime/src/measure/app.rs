@@ -14,6 +14,11 @@ use crate::gpu::{Contexts, Recorder};
 
 /// CUPTI sets itself up during the first calls that it records.
 const UNCOUNTED_CALLS: usize = 2;
+/// After a pause, such as that between two requests, calls that use a GPU are slow for a while: on
+/// an H100, ResNet-50's first takes twice as long. So the calls of this much time do not count.
+const LEAD_IN: Duration = Duration::from_millis(20);
+/// A call that is longer than this hides the pause.
+const LONG_CALL: Duration = Duration::from_millis(500);
 /// Keeps an answer to some ten megabytes.
 const MOST_SPANS: usize = 100_000;
 
@@ -29,6 +34,8 @@ pub struct AppSampler<'a, 'c> {
     pub app: Application<'c>,
     job: &'a Job,
     contexts: Contexts,
+    /// The time of the last call, once one has been timed.
+    latest: Option<Duration>,
 }
 
 impl<'a, 'c> AppSampler<'a, 'c> {
@@ -39,7 +46,7 @@ impl<'a, 'c> AppSampler<'a, 'c> {
         let mut contexts = Contexts::default();
         contexts.look()?;
         contexts.wait()?;
-        Ok(Self { app, job, contexts })
+        Ok(Self { app, job, contexts, latest: None })
     }
 
     pub fn describe(&self) -> Loaded {
@@ -90,12 +97,27 @@ impl<'a, 'c> AppSampler<'a, 'c> {
         Ok(call + left_queued(timed_wait()?, timed_wait()?))
     }
 
+    fn lead_in(&mut self) -> Result<()> {
+        let is_paced = self.job.spec.settings.conditions.idle_gap_ns.is_some();
+        let is_needed =
+            !self.contexts.is_empty() && !is_paced && self.latest.is_some_and(|it| it < LONG_CALL);
+        let began = Instant::now();
+        while is_needed && began.elapsed() < LEAD_IN {
+            self.once()?;
+        }
+        Ok(())
+    }
+
     /// Up to `count` times: at least one, and no more once `limit` has passed.
     pub fn sample(&mut self, count: usize, limit: Duration) -> Result<Samples> {
         self.contexts.look()?;
-        let (began, mut times) = (Instant::now(), Vec::with_capacity(count));
+        let mut times = Vec::with_capacity(count);
+        self.lead_in()?;
+        let began = Instant::now();
         while times.len() < count && (times.is_empty() || began.elapsed() < limit) {
-            times.push(self.once()?.as_nanos() as u64);
+            let time = self.once()?;
+            self.latest = Some(time);
+            times.push(time.as_nanos() as u64);
         }
         Ok(Samples { times, ..Samples::default() })
     }
