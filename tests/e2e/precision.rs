@@ -37,6 +37,18 @@ fn a_plain_graph_is_cast_once_at_each_end_and_its_file_is_left_alone() {
 }
 
 #[test]
+fn an_old_clip_gets_the_opset_in_which_the_gpu_has_it_in_fp16() {
+    for (opset, op, expected) in [(10, "Clip", 12), (11, "Clip", 12), (11, "Tanh", 11)] {
+        let (sandbox, mut net) = (Sandbox::new(), Net::dense(32, 2));
+        net.graph.output.clear();
+        net.opset = opset;
+        sandbox.write("m.onnx", net.op(op, &["y"], "z").output("z", Float32).bytes());
+        let row = halved(&sandbox, "--model m.onnx");
+        assert!(graph(&row).opset() == expected && kept(&row).is_empty() && drift(&row) < 5e-3);
+    }
+}
+
+#[test]
 fn each_hazard_gives_a_valid_graph_that_is_close() {
     for case in hazards::ALL {
         let sandbox = Sandbox::new();

@@ -109,8 +109,10 @@ def export(name):
     model, inputs = MODELS[name]()
     norms = [it for it in model.modules() if isinstance(it, (nn.BatchNorm2d, nn.BatchNorm3d))]
     # Without statistics from some input, the activations of a random network vanish or overflow.
+    # With half of them cut off by each ReLU, it would also magnify every rounding error.
     for norm in norms:
         norm.momentum = 1.0
+        nn.init.constant_(norm.bias, 1.5)
     with torch.no_grad():
         model.train(bool(norms))(*inputs)
     path, newer = Path(sys.argv[1], f"{name}.onnx"), name.endswith("dynamo")

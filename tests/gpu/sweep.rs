@@ -1,12 +1,14 @@
 //! Many architectures on both GPU backends, and `tensorrt-py` beside `tensorrt`.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use serde_json::Value;
 
 use crate::support::*;
 use crate::{architectures, keep, on_gpu, shown};
 
+const SIDE_BY_SIDE: usize = 9;
 const TRAINED: [&str; 8] = [
     "resnet18",
     "magika",
@@ -55,11 +57,11 @@ fn no_architecture_crashes_alone_or_side_by_side() {
         keep(&run, &format!("sweep-{name}"));
         run.rows().to_vec()
     };
+    let waiting = Mutex::new(models.iter());
+    let next = || waiting.lock().unwrap().next();
     let rows: Vec<Value> = std::thread::scope(|scope| {
-        let threads: Vec<_> = models
-            .chunks(5)
-            .map(|few| scope.spawn(move || few.iter().flat_map(measure).collect::<Vec<_>>()))
-            .collect();
+        let work = || std::iter::from_fn(next).flat_map(measure).collect::<Vec<_>>();
+        let threads = [(); SIDE_BY_SIDE].map(|()| scope.spawn(work));
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     let mut counts = BTreeMap::<_, usize>::new();
@@ -70,6 +72,10 @@ fn no_architecture_crashes_alone_or_side_by_side() {
     }
     println!("{counts:#?}");
     assert!(rows.iter().all(|row| ending(row).is_some()));
+    // What a backend is known to lack takes no second build.
+    let says = |row: &Value, text| row["warnings"].to_string().contains(text);
+    assert!(!rows.iter().any(|row| says(row, "`Clip` had to stay")));
+    assert!(!rows.iter().any(|row| row["precision"] == "fp16" && says(row, "such as `Clip")));
 }
 
 #[test]

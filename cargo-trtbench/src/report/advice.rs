@@ -36,7 +36,13 @@ pub fn advice(results: &Indexed, row: &Row) -> Vec<String> {
         lines.push(format!("{precision} is slower than fp16 here, and less exact; use fp16"));
     }
     if row.warnings.iter().any(|warning| warning.code == WarningCode::NodesOnCpu) {
-        lines.push("nodes on the CPU make every run wait for copies; export the model without those operators".to_owned());
+        let fix = match row.precision {
+            Some(Precision::Bf16) => {
+                "BF16 needs opset 22, in which ONNX Runtime has fewer operators for the GPU, so try fp16"
+            }
+            _ => "export the model without those operators",
+        };
+        lines.push(format!("nodes on the CPU make every run wait for copies; {fix}"));
     }
     lines
 }

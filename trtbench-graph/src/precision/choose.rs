@@ -19,6 +19,8 @@ const QUANTISED: &str = "quantised";
 
 pub struct Rules<'a> {
     pub half: DType,
+    /// The operators that the backend lacks in that type.
+    pub lacking: &'a [&'a str],
     pub pins: Pins<'a>,
     pub seen: &'a Seen,
     /// The values that carry an attention mask, and are large on purpose.
@@ -118,6 +120,9 @@ impl<'a> Chooser<'a> {
         }
         if !has_form_in(node, self.rules.half) {
             return Some("the operator is not converted");
+        }
+        if self.rules.lacking.contains(&node.op()) {
+            return Some("the backend lacks the operator in this type");
         }
         if node.input.iter().any(|name| !name.is_empty() && self.view.code(name).is_none()) {
             return Some("the type of an operand is not known");

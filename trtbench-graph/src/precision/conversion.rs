@@ -13,6 +13,7 @@ use trtbench_protocol::tensor::DType;
 use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::calibrate::Calibration;
+use super::choose::Rules;
 use super::pins::Pins;
 use super::probe::{self, Seen};
 use super::scales::{self, Ranges};
@@ -30,6 +31,8 @@ pub struct Conversion {
     pub precision: Precision,
     /// The 16-bit type of the graph, or of what the Q/DQ nodes leave of it.
     pub half: Option<DType>,
+    /// The operators that the backend lacks in that type.
+    pub lacking: &'static [&'static str],
     pub keep_fp32: Vec<String>,
     /// These get no Q/DQ nodes, and may compute in `half`.
     pub unquantised: Vec<String>,
@@ -68,6 +71,11 @@ pub fn given_samples(job: &Job, prepared: &Prepared) -> Result<Option<Samples>> 
 impl Conversion {
     pub fn sites(&self, model: &Model) -> Vec<Site> {
         sites(model, Pins(&[&self.keep_fp32[..], &self.unquantised].concat()), self.attention)
+    }
+
+    /// `masks` are what [`ready`] returned.
+    pub(super) fn rules<'a>(&'a self, half: DType, masks: &'a HashSet<String>) -> Rules<'a> {
+        Rules { half, lacking: self.lacking, pins: Pins(&self.keep_fp32), seen: &self.seen, masks }
     }
 
     /// A node that the CPU cannot run, such as one of a TensorRT plugin, stays in FP32 with all that
@@ -129,9 +137,11 @@ impl Conversion {
                 .field("without", &unknown)
         };
 
+        let backend = job.spec.backend.filter(|_| precision == Precision::Bf16);
         let mut conversion = Self {
             precision,
             half,
+            lacking: backend.map_or(&[], |it| it.facts().lacks_in_bf16),
             keep_fp32: options.keep_fp32.clone(),
             unquantised: options.unquantised.clone(),
             attention: options.attention,

@@ -39,7 +39,6 @@ use trtbench_protocol::warning::{Warning, WarningCode};
 use self::composition::composition;
 use self::conversion::Conversion;
 pub use self::emulate::emulated;
-use self::pins::Pins;
 pub use self::sites::{has_attention, quantisable};
 use self::view::View;
 use crate::evaluator::LoadGraph;
@@ -107,7 +106,7 @@ fn has_qdq(model: &Model, found: &Composition, precision: Precision) -> bool {
 }
 
 fn rewrite(mut model: Model, conversion: &Conversion, folder: &Path) -> Result<Composition> {
-    let (precision, pins) = (conversion.precision, Pins(&conversion.keep_fp32));
+    let precision = conversion.precision;
     let side_file = (!model.suits_one_file()).then_some("model.data");
     let masks =
         conversion::ready(&mut model, conversion.half.filter(|_| !conversion.seen.blank_rows))?;
@@ -118,6 +117,7 @@ fn rewrite(mut model: Model, conversion: &Conversion, folder: &Path) -> Result<C
         _ => 0,
     };
     opset::raise(&mut model, needed, &conversion.seen.ranks)?;
+    opset::raise_for_half_clips(&mut model, &conversion.seen.ranks);
     if let Some((ranges, method)) = &conversion.calibrated {
         let sites = conversion.sites(&model);
         quantize::quantize(&mut model, &sites, ranges, precision)?;
@@ -126,10 +126,7 @@ fn rewrite(mut model: Model, conversion: &Conversion, folder: &Path) -> Result<C
     }
     let mut kept_fp32 = Vec::new();
     if let Some(half) = conversion.half {
-        let choice = choose::choose(
-            &View::new(&model),
-            &choose::Rules { half, pins, seen: &conversion.seen, masks: &masks },
-        )?;
+        let choice = choose::choose(&View::new(&model), &conversion.rules(half, &masks))?;
         halve::halve(&mut model, half, &choice.converted)?;
         tidy::sweep(&mut model.graph);
         kept_fp32 = choice.kept;

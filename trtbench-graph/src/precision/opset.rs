@@ -45,6 +45,17 @@ pub fn raise(model: &mut Model, to: i64, ranks: &BTreeMap<String, usize>) -> Res
     Ok(())
 }
 
+/// Before opset 12, ONNX Runtime has no FP16 `Clip` for the GPU, and runs it on the CPU. A model that
+/// cannot be raised still runs, so it stays as it is.
+pub fn raise_for_half_clips(model: &mut Model, ranks: &BTreeMap<String, usize>) {
+    if model.opset() < 12 && model.nodes().iter().any(|node| node.op() == "Clip") {
+        let mut raised = model.clone();
+        if raise(&mut raised, 12, ranks).is_ok() {
+            *model = raised;
+        }
+    }
+}
+
 impl Raiser<'_> {
     fn crosses(&self, version: i64) -> bool {
         self.from < version && version <= self.to

@@ -11,7 +11,6 @@ use trtbench_protocol::tensor::{DType, Tensor};
 
 use super::conversion::{self, Conversion};
 use super::operators::{follows_type, moves};
-use super::pins::Pins;
 use super::tidy::{self, Names};
 use super::view::{FLOAT, View};
 use super::{choose, halve, opset, quantize};
@@ -53,13 +52,7 @@ pub fn with_switches(mut model: Model, conversion: &Conversion) -> Result<Switch
     let (plain, mut lowerings) = (model.clone(), HashMap::new());
     let view = View::new(&plain);
     if let Some(half) = conversion.half {
-        let rules = choose::Rules {
-            half,
-            pins: Pins(&conversion.keep_fp32),
-            seen: &conversion.seen,
-            masks: &masks,
-        };
-        let converted = choose::choose(&view, &rules)?.converted;
+        let converted = choose::choose(&view, &conversion.rules(half, &masks))?.converted;
         let computing =
             view.nodes.iter().zip(choose::live(&view)).filter(|(node, live)| *live && !moves(node));
         let chosen = computing

@@ -53,6 +53,8 @@ pub struct Facts {
     pub python_packages: &'static [&'static str],
     /// The settings that `tune` tries before the rewrites, and after them.
     pub worth_trying: (&'static [&'static str], &'static [&'static str]),
+    /// The operators that it lacks in BF16, where other backends have them.
+    pub lacks_in_bf16: &'static [&'static str],
     /// How to get it into a binary that lacks it.
     enable: &'static str,
 }
@@ -66,6 +68,7 @@ const ORT_ON_CPU: Facts = Facts {
     wheels: |_| vec![Package::wheel("onnxruntime", "1.30.0")],
     python_packages: &[],
     worth_trying: (&[], &[]),
+    lacks_in_bf16: &[],
     enable: "turn on the feature `load-dynamic` or `ort` of trtbench-runtime",
 };
 
@@ -78,6 +81,25 @@ const ORT_ON_GPU: Facts = Facts {
     ..ORT_ON_CPU
 };
 
+/// As of ONNX Runtime 1.30. A build finds any other by being refused.
+const CUDA_LACKS_IN_BF16: &[&str] = &[
+    "BatchNormalization",
+    "InstanceNormalization",
+    "Clip",
+    "Elu",
+    "LeakyRelu",
+    "PRelu",
+    "Selu",
+    "Reciprocal",
+    "ReduceMax",
+    "ReduceMin",
+    "MaxPool",
+    "GlobalMaxPool",
+    "GlobalAveragePool",
+    "Pad",
+    "Resize",
+];
+
 const TENSORRT_SETTINGS: &[&str] = &["optimization-level 5", "aux-streams 0"];
 
 const TORCH: Facts = Facts {
@@ -89,6 +111,7 @@ const TORCH: Facts = Facts {
     wheels: |_| Vec::new(),
     python_packages: &["torch", "torchvision", "timm", "transformers", "onnx", "onnxscript"],
     worth_trying: (&[], &[]),
+    lacks_in_bf16: &[],
     enable: "choose another backend",
 };
 
@@ -136,7 +159,7 @@ impl Backend {
                 wheels: wheels::ort_tensorrt,
                 ..ORT_ON_GPU
             },
-            Self::OrtCuda => ORT_ON_GPU,
+            Self::OrtCuda => Facts { lacks_in_bf16: CUDA_LACKS_IN_BF16, ..ORT_ON_GPU },
             Self::OrtCpu => ORT_ON_CPU,
             Self::OrtOpenVino => Facts {
                 name: "ort-openvino",

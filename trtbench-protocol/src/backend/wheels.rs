@@ -59,7 +59,7 @@ pub fn rtx_caveat(gpu: Option<&GpuInfo>, has_full: bool) -> Option<String> {
         None => return None,
     };
     Some(format!(
-        "the compiler is TensorRT-RTX, {why}; for full TensorRT, install its Python package `tensorrt` and pass `--backend tensorrt-py`"
+        "the compiler is TensorRT-RTX, {why}; for full TensorRT, install its Python package `tensorrt`, which `--backend tensorrt-py` then uses"
     ))
 }
 
