@@ -118,7 +118,7 @@ fn the_range_of_ten_runs_and_the_time_to_a_result() {
     assert!(ours <= 2.0 && range(&readings["trtbench"]) <= narrowest);
 }
 
-/// nvbench always empties the L2 cache, so here we do too.
+/// nvbench always empties the L2 cache and launches on the stream, so here we do too.
 #[test]
 #[ignore = "needs a GPU and the wheel `cuda-bench`"]
 fn beside_nvbench() {
@@ -129,17 +129,15 @@ fn beside_nvbench() {
             &mut readings,
             &Run::of(python.arg(kit("nvbench_peer.py")).arg(work), "".as_ref()).exits(0),
         );
-        let ours = p50(&sandbox.run(&format!("{line} --cold-l2")).exits(0).rows()[0]);
+        let run = sandbox.run(&format!("{line} --cold-l2 --launch stream")).exits(0);
+        let ours = p50(&run.rows()[0]);
         let theirs = *readings["nvbench"].last().unwrap();
         println!("{work}: trtbench {ours} ns, nvbench {theirs} ns");
-        assert!((ours - theirs).abs() < 1000.0 + 0.02 * theirs);
+        (ours - theirs).abs() < 1000.0 + 0.02 * theirs
     };
-    for micros in ["10", "100", "1000", "10000"] {
-        both(
-            micros,
-            &format!("spin_{micros}us --archive benches.zip --iterations 100 --warmup 10"),
-        );
-    }
+    let spin = "--archive benches.zip --iterations 100 --warmup 10";
+    let spins = ["10", "100", "1000", "10000"].map(|it| both(it, &format!("spin_{it}us {spin}")));
     sandbox.run(&format!("build {MODEL} --out m.plan")).exits(0);
-    (0..trials(10)).for_each(|_| both("m.plan", MODEL));
+    let plans: Vec<bool> = (0..trials(10)).map(|_| both("m.plan", MODEL)).collect();
+    assert!(spins.into_iter().chain(plans).all(|agrees| agrees));
 }
