@@ -20,7 +20,9 @@ pub fn advice(results: &Indexed, row: &Row) -> Vec<String> {
         };
         lines.push(format!("launch-bound: queuing the work takes longer than running it; {fix}"));
     }
-    if median(&row.host_to_device_ns) + median(&row.device_to_host_ns) > time {
+    // A decoder's cache and most of its scores stay on the GPU.
+    let copies = median(&row.host_to_device_ns) + median(&row.device_to_host_ns);
+    if copies > time && row.generation.is_none() {
         lines.push("copy-bound: the copies take longer than the GPU's work; send narrower types, or keep the data on the GPU".to_owned());
     }
     if let Some(state) = row.gpu_state.as_ref().filter(|state| !state.throttled_by.is_empty()) {

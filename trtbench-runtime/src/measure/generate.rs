@@ -6,7 +6,7 @@ use trtbench_protocol::error::{Context, Result, bail, error};
 use trtbench_protocol::job::{BuiltJob, Decoder};
 use trtbench_protocol::record::Generation;
 use trtbench_protocol::stats::median;
-use trtbench_protocol::tensor::{Shape, Tensor, TensorSet};
+use trtbench_protocol::tensor::{DType, Shape, Tensor, TensorSet};
 
 use super::Instance;
 use crate::backend::{Binding, Engine};
@@ -143,11 +143,16 @@ fn choose(engine: &dyn Engine, decoder: &Decoder) -> Result<Vec<f64>> {
     };
     let best = |row: usize| {
         let scores = logits.read_part((row + 1) * count / rows, words)?;
-        let best = scores
-            .values()
-            .enumerate()
-            .fold((0, f64::NEG_INFINITY), |best, it| if it.1 > best.1 { it } else { best });
-        Ok(best.0 as f64)
+        // This counts towards the token's time, and `values` takes six times as long.
+        Ok(match scores.dtype {
+            DType::Float32 => position_of_largest(scores.iter_floats()),
+            _ => position_of_largest(scores.values().map(|it| it as f32)),
+        } as f64)
     };
     (0..rows).map(best).collect()
+}
+
+fn position_of_largest(scores: impl Iterator<Item = f32>) -> usize {
+    let larger = |best: (usize, f32), it: (usize, f32)| if it.1 > best.1 { it } else { best };
+    scores.enumerate().fold((0, f32::NEG_INFINITY), larger).0
 }
