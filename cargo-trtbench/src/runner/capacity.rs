@@ -11,12 +11,19 @@ use trtbench_protocol::serving::{Arrivals, Offer, Served};
 use trtbench_protocol::spec::Bound;
 
 const RISK: f64 = 0.01;
-/// It ends when the rates that pass and fail are this close.
+/// It ends when a rate that passes is this close to one that does not.
 const PRECISION: f64 = 1.015;
 /// From there, it raises the rate by this much at a time until the bound is shown to break.
 const STEP: f64 = 1.12;
-/// A stretch lasts about this long, and has at least this many requests beyond the percentile.
-const STRETCH: (f64, f64) = (2.0, 10.0);
+/// The seconds of a stretch that only has to tell roughly, and of one that decides. The shorter a
+/// stretch, the further below the true capacity a rate must be to pass.
+const SECONDS: (f64, f64) = (1.0, 4.5);
+/// The loads that are tried first, as shares of the most that can be served.
+const SCOUTED: [f64; 3] = [0.6, 0.8, 0.9];
+/// A stretch has at least this many requests beyond the percentile.
+const BEYOND: f64 = 10.0;
+/// After so many aimed stretches the load does not behave as a queue does, and ranges are halved.
+const AIMED: usize = 4;
 /// Below this share of the most that can be served, queueing is not what breaks the bound.
 const LOWEST: f64 = 0.02;
 
@@ -37,52 +44,123 @@ fn thresholds(bound: Bound, count: u64) -> Result<(Option<u64>, u64)> {
     Ok((first(RISK).checked_sub(1), first(1.0 - RISK) + 1))
 }
 
+struct Search<'a> {
+    bound: Bound,
+    most: f64,
+    like: &'a Offer,
+    seed: u64,
+    time: Duration,
+    serve: &'a mut dyn FnMut(&Offer) -> Result<Served>,
+    found: Found,
+}
+
 /// `most` is the rate of a closed loop. Of `like`, only the arrivals and the bound are replaced.
 pub fn search(
     bound: Bound,
     most: f64,
     (like, seed): (&Offer, u64),
-    mut time: Duration,
+    time: Duration,
     serve: &mut dyn FnMut(&Offer) -> Result<Served>,
 ) -> Result<Found> {
-    let fewest = STRETCH.1 / (1.0 - bound.percentile / 100.0);
-    let mut found = Found { rate: 0.0, upper: most, cut_short: false, stretches: Vec::new() };
-    let (mut failed, mut latest) = (most, most);
-    loop {
-        let rate = if failed > (PRECISION * found.rate).max(LOWEST * most) {
-            if found.rate > 0.0 { (found.rate + failed) / 2.0 } else { failed * 0.6 }
-        } else if found.rate > 0.0 && found.upper > STEP * latest {
-            // A rate that did not pass need not be shown to fail, so the upper end is sought too.
-            STEP * latest
-        } else {
-            break;
-        };
-        let count = (rate * STRETCH.0).max(fewest).ceil() as u64;
-        if count as f64 / rate > time.as_secs_f64() && !found.stretches.is_empty() {
-            found.cut_short = rate < failed;
+    let found = Found { rate: 0.0, upper: most, cut_short: false, stretches: Vec::new() };
+    let mut search = Search { bound, most, like, seed, time, serve, found };
+    let long = SECONDS.1.min(time.as_secs_f64() / 4.0).max(SECONDS.0);
+    let scouted = search.scout()?;
+    let Some(mut rate) = search.narrow(long)? else {
+        let Found { rate, upper, .. } = search.found;
+        let rate = if rate == 0.0 && scouted < upper { scouted } else { rate };
+        return Ok(Found { rate, cut_short: true, ..search.found });
+    };
+    // A rate that did not pass need not be shown to fail, so the upper end is sought too.
+    while search.found.rate > 0.0 && search.found.upper > STEP * rate {
+        rate *= STEP;
+        if search.passes(rate, SECONDS.0)?.is_none() {
             break;
         }
-        let (passing, breaking) = thresholds(bound, count)?;
-        let served = serve(&Offer {
-            arrivals: Arrivals::Poisson { rate, count, seed },
-            bound: Some((bound.latency_ns, breaking - 1)),
-            ..like.clone()
+    }
+    Ok(search.found)
+}
+
+impl Search<'_> {
+    fn count(&self, rate: f64, seconds: f64) -> u64 {
+        (rate * seconds).max(BEYOND / (1.0 - self.bound.percentile / 100.0)).ceil() as u64
+    }
+
+    /// Serves one stretch. `None` if there is no time for it.
+    fn passes(&mut self, rate: f64, seconds: f64) -> Result<Option<bool>> {
+        let count = self.count(rate, seconds);
+        if count as f64 / rate > self.time.as_secs_f64() && !self.found.stretches.is_empty() {
+            return Ok(None);
+        }
+        let (passing, breaking) = thresholds(self.bound, count)?;
+        let served = (self.serve)(&Offer {
+            arrivals: Arrivals::Poisson { rate, count, seed: self.seed },
+            bound: Some((self.bound.latency_ns, breaking - 1)),
+            ..self.like.clone()
         })?;
-        time = time.saturating_sub(Duration::from_secs_f64(
-            served.requests as f64 / served.achieved.max(f64::MIN_POSITIVE),
-        ));
+        let took = served.requests as f64 / served.achieved.max(f64::MIN_POSITIVE);
+        self.time = self.time.saturating_sub(Duration::from_secs_f64(took));
         let is_broken = served.requests < count || served.overloaded;
-        if rate < failed && !is_broken && served.over_bound <= passing {
-            found.rate = rate;
-        } else {
-            (failed, latest) = (failed.min(rate), rate);
-            if is_broken {
-                found.upper = rate;
+        let passes = !is_broken && served.over_bound <= passing;
+        if is_broken {
+            self.found.upper = rate;
+        }
+        self.found.stretches.push(served);
+        Ok(Some(passes))
+    }
+
+    /// Raises the rate in short stretches until some requests are late, and returns the highest that
+    /// passed. That proves little, since a backlog takes time to build up.
+    fn scout(&mut self) -> Result<f64> {
+        let mut passed = 0.0;
+        for rate in SCOUTED.map(|load| load * self.most) {
+            if self.passes(rate, SECONDS.0)? != Some(true) {
+                break;
+            }
+            passed = rate;
+            if self.found.stretches.iter().any(|it| it.over_bound > Some(0)) {
+                break;
             }
         }
-        found.stretches.push(served);
+        Ok(passed)
     }
-    Ok(found)
+
+    /// The highest rate at which a stretch of so many seconds should pass, to judge by the last one.
+    /// In a queue, the share of late requests is about a power of the load.
+    fn expected(&self, seconds: f64) -> Result<Option<f64>> {
+        let Some(last) = self.found.stretches.last() else { return Ok(None) };
+        let count = self.count(last.rate, seconds);
+        let allowed = thresholds(self.bound, count)?.0.unwrap_or(0) as f64 / count as f64;
+        let late = (last.over_bound.unwrap_or(0) as f64).max(0.5) / last.requests as f64;
+        let rate = self.most * (last.rate / self.most).powf(allowed.ln() / late.ln());
+        Ok(Some(rate).filter(|_| !last.overloaded))
+    }
+
+    /// Raises `found.rate` as far as it goes. Returns a rate just above it, or `None` if the time is up.
+    fn narrow(&mut self, seconds: f64) -> Result<Option<f64>> {
+        let (mut failed, mut has_just_passed) = (self.found.upper, false);
+        for tries in 0.. {
+            let (passed, expected) = (self.found.rate, self.expected(seconds)?);
+            if failed <= (PRECISION * passed).max(LOWEST * self.most) {
+                break;
+            }
+            if has_just_passed && expected.is_some_and(|it| it <= PRECISION * passed) {
+                return Ok(Some(PRECISION * passed));
+            }
+            // A little below, since only a rate that passes can be the result.
+            let aim = expected.map(|it| it / PRECISION.sqrt());
+            let lowest = passed.max(LOWEST * self.most);
+            let rate = match aim.filter(|it| tries < AIMED && (lowest..failed).contains(it)) {
+                Some(aim) => aim,
+                None if passed > 0.0 => (passed + failed) / 2.0,
+                None => 0.6 * failed,
+            };
+            let Some(passes) = self.passes(rate, seconds)? else { return Ok(None) };
+            *if passes { &mut self.found.rate } else { &mut failed } = rate;
+            has_just_passed = passes;
+        }
+        Ok(Some(failed))
+    }
 }
 
 #[cfg(test)]
@@ -92,16 +170,46 @@ mod tests {
     use super::*;
 
     const BOUND: Bound = Bound { percentile: 99.0, latency_ns: 2_000_000 };
+    /// ResNet-50's on an H100, with its copies.
+    const SERVICE: u64 = 378_000;
+    const ONE_STREAM: Offer = Offer {
+        arrivals: Arrivals::Times(Vec::new()),
+        streams: 1,
+        max_batch: 1,
+        max_wait: Duration::ZERO,
+        bound: None,
+    };
 
-    fn scripted(offer: &Offer) -> Result<Served> {
+    /// `service` gives the nanoseconds of each request, by its number.
+    fn scripted(offer: &Offer, service: &dyn Fn(u64) -> u64) -> Served {
         let (mut queue, mut tally, mut now) = (Queue::new(offer), Tally::new(offer), 0);
         while let Some(due) = queue.due(now) {
-            now = due + 350_000;
-            if !tally.add(&queue.take(due, due), Parts { whole: 350_000, compute: 350_000 }) {
+            let batch = queue.take(due, due);
+            let whole = service(batch.first);
+            now = due + whole;
+            if !tally.add(&batch, Parts { whole, compute: whole }) {
                 break;
             }
         }
-        Ok(tally.finish())
+        tally.finish()
+    }
+
+    fn found(bound: Bound, seed: u64, seconds: u64, service: &dyn Fn(u64) -> u64) -> Found {
+        let (most, time) = (1e9 / service(1) as f64, Duration::from_secs(seconds));
+        search(bound, most, (&ONE_STREAM, seed), time, &mut |it| Ok(scripted(it, service))).unwrap()
+    }
+
+    /// By stretches of 200,000 requests.
+    fn true_capacity(bound: Bound) -> f64 {
+        let (mut low, mut high) = (0.0, 1e9 / SERVICE as f64);
+        while high > 1.003 * low {
+            let rate = (low + high) / 2.0;
+            let arrivals = Arrivals::Poisson { rate, count: 200_000, seed: 99 };
+            let long = Offer { arrivals, bound: Some((bound.latency_ns, 2000)), ..ONE_STREAM };
+            let is_kept = scripted(&long, &|_| SERVICE).over_bound <= Some(2000);
+            *if is_kept { &mut low } else { &mut high } = rate;
+        }
+        low
     }
 
     #[test]
@@ -114,33 +222,44 @@ mod tests {
 
     #[test]
     fn the_true_capacity_of_a_queue_is_near_what_is_found() {
-        let like = Offer {
-            arrivals: Arrivals::Times(Vec::new()),
-            streams: 1,
-            max_batch: 1,
-            max_wait: Duration::ZERO,
-            bound: None,
-        };
-        let late = |rate: f64| {
-            let long = Offer {
-                arrivals: Arrivals::Poisson { rate, count: 300_000, seed: 99 },
-                bound: Some((BOUND.latency_ns, u64::MAX)),
-                ..like.clone()
+        // With the second bound, the queue is nearly never empty.
+        for bound in [BOUND, Bound { latency_ns: 20_000_000, ..BOUND }] {
+            let truth = true_capacity(bound);
+            let share = |seed| {
+                let Found { rate, upper, cut_short, .. } = found(bound, seed, 60, &|_| SERVICE);
+                assert!(!cut_short && (rate..1.3 * truth).contains(&upper));
+                rate / truth
             };
-            scripted(&long).unwrap().over_bound.unwrap() as f64 / 3e5
-        };
-        let truth =
-            (1500..2200).step_by(20).map(f64::from).find(|&rate| late(rate) > 0.01).unwrap();
-        for seed in 0..5 {
-            let found =
-                search(BOUND, 1e9 / 350e3, (&like, seed), Duration::from_secs(20), &mut scripted)
-                    .unwrap();
-            println!("{truth}: {} to {}", found.rate, found.upper);
-            assert!(
-                !found.cut_short
-                    && (0.85 * truth..1.08 * truth).contains(&found.rate)
-                    && (found.rate..1.3 * truth).contains(&found.upper)
-            );
+            let mut shares: Vec<f64> = (0..100).map(share).collect();
+            shares.sort_by(f64::total_cmp);
+            let [least, median, most] = [0, 50, 99].map(|at| shares[at]);
+            println!("{bound}: {median:.3} of {truth:.0} a second, from {least:.3} to {most:.3}");
+            assert!((0.95..1.02).contains(&median) && least > 0.85 && most < 1.1);
         }
+    }
+
+    #[test]
+    fn processes_that_differ_a_little_find_nearly_one_rate_in_few_stretches() {
+        let all = [376_000, 378_000, 380_000].map(|service| found(BOUND, 0, 60, &|_| service));
+        assert!(all.iter().all(|a| all.iter().all(|b| a.rate <= 1.03 * b.rate)));
+        for Found { stretches, .. } in all {
+            assert!(stretches.iter().map(|it| it.requests as f64 / it.rate).sum::<f64>() < 17.0);
+        }
+    }
+
+    #[test]
+    fn stalls_that_break_the_bound_at_any_rate_give_no_capacity() {
+        for every in [30, 120] {
+            let service = |number| if number % every == 0 { 3_000_000 } else { SERVICE };
+            let Found { rate, cut_short, .. } = found(BOUND, 0, 600, &service);
+            assert!(rate == 0.0 && !cut_short, "{every}: {rate}");
+        }
+    }
+
+    #[test]
+    fn a_search_that_runs_out_of_time_says_so_and_keeps_what_has_passed() {
+        let Found { rate, cut_short, .. } =
+            found(Bound { latency_ns: 20_000_000, ..BOUND }, 0, 3, &|_| SERVICE);
+        assert!(cut_short && rate > 0.5e9 / SERVICE as f64);
     }
 }
