@@ -31,6 +31,15 @@ fn a_kernel_of_known_length_queues_as_md1_says() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_stall_of_50_ms_shows_in_p99() {
+    let line = "one_stall --archive benches.zip --quick --rate 1000 --duration 2s";
+    let run = shown(&on_gpu(), line).exits(0);
+    let latency = &run.rows()[0]["served"][0]["latency_ns"];
+    assert!(number(&latency["p50"]) < 1e6 && number(&latency["p99"]) > 25e6, "{latency}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn the_capacity_of_resnet50_is_that_of_loadgen() {
     let sandbox = on_gpu();
     sandbox.run(&format!("build {} --out m.plan", MODEL.trim_end_matches(" --quick"))).exits(0);
