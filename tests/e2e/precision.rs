@@ -49,6 +49,37 @@ fn an_old_clip_gets_the_opset_in_which_the_gpu_has_it_in_fp16() {
 }
 
 #[test]
+fn an_old_resize_picks_the_same_values_in_a_later_opset() {
+    let cases = [
+        (9, "Upsample", [2.0, 1.5], 12),
+        (10, "Resize", [0.6, 0.6], 12),
+        (10, "Resize", [0.6, 2.0], 10),
+    ];
+    for (opset, op, [height, width], expected) in cases {
+        let (sandbox, mut net) = (Sandbox::new(), Net::new().input("x", Float32, "1,4,10,10"));
+        net.opset = opset;
+        let net = net.random("w", &[4, 4, 1, 1], 1.0).constant(
+            "scales",
+            &[4],
+            &[1_f32, 1.0, height, width],
+        );
+        let net =
+            net.op("Conv", &["x", "w"], "c").op("Clip", &["c"], "d").op(op, &["d", "scales"], "y");
+        sandbox.write("m.onnx", net.output("y", Float32).bytes());
+        let row = halved(&sandbox, "--model m.onnx");
+        assert!(graph(&row).opset() == expected && drift(&row) < 5e-3, "{row}");
+        if cfg!(all(feature = "tensorrt-rtx", not(feature = "tensorrt"))) {
+            sandbox.run("build --model m.onnx --backend tensorrt --precision fp16").exits(0);
+        }
+        let run = sandbox.cpu("--model m.onnx --precision bf16");
+        match expected {
+            10 => drop(run.refuses(&["both shrinks and grows"])),
+            _ => assert!(drift(&run.exits(0).rows()[0]) < 0.02),
+        }
+    }
+}
+
+#[test]
 fn each_hazard_gives_a_valid_graph_that_is_close() {
     for case in hazards::ALL {
         let sandbox = Sandbox::new();

@@ -1,4 +1,4 @@
-//! Rewrites an FP32 graph into a lower precision, once, for every backend.
+//! Rewrites an FP32 graph into a lower precision, for every backend that runs ONNX.
 //!
 //! `tidy` and `masks` prepare the graph, `probe` and `calibrate` run it on samples, `opset` and
 //! `quantize` insert Q/DQ nodes at the `sites`, and `choose` and `halve` convert the rest to 16 bits.

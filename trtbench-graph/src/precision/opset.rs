@@ -1,6 +1,6 @@
 //! Raises a model's opset, rewriting the operators whose signature or meaning changed on the way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::Tensor;
@@ -16,6 +16,8 @@ struct Raiser<'a> {
     to: i64,
     ranks: &'a BTreeMap<String, usize>,
     names: Names,
+    /// The scales with which a `Resize` shrinks.
+    shrinking: HashSet<String>,
 }
 
 /// `ranks` are those of the values that go into a `Softmax`, where they are known.
@@ -27,7 +29,8 @@ pub fn raise(model: &mut Model, to: i64, ranks: &BTreeMap<String, usize>) -> Res
     if let Some(function) = model.header.functions.first() {
         bail!("the function `{}` cannot be raised from opset {from} to {to}", function.name; "export the model with opset {to}, or inline its functions");
     }
-    Raiser { from, to, ranks, names: Names::of(model) }.graph(&mut model.graph)?;
+    let shrinking = if from == 10 { shrinking_scales(model)? } else { HashSet::new() };
+    Raiser { from, to, ranks, names: Names::of(model), shrinking }.graph(&mut model.graph)?;
     model
         .header
         .opset_import
@@ -45,10 +48,35 @@ pub fn raise(model: &mut Model, to: i64, ranks: &BTreeMap<String, usize>) -> Res
     Ok(())
 }
 
+/// In opset 10, the nearest value is found by rounding up where an axis shrinks, and down where it
+/// grows. Scales that are computed are taken to grow.
+fn shrinking_scales(model: &Model) -> Result<HashSet<String>> {
+    let (tensors, mut found) = (model.tensors(), HashSet::new());
+    for node in model.nodes() {
+        let is_nearest =
+            node.op() == "Resize" && node.text("mode").is_none_or(|it| it == "nearest");
+        let Some(scales) =
+            tensors.iter().find(|it| is_nearest && node.operand(1) == Some(&it.name))
+        else {
+            continue;
+        };
+        let values = scales.load(&model.path)?.to_f64();
+        if values.iter().any(|&it| it < 1.0) {
+            if values.iter().any(|&it| it > 1.0) {
+                bail!("node `{}` (operator Resize) both shrinks and grows, which rounds otherwise after opset 10", node.label(); "export the model with opset 13 or later");
+            }
+            found.insert(scales.name.clone());
+        }
+    }
+    Ok(found)
+}
+
 /// Before opset 12, ONNX Runtime has no FP16 `Clip` for the GPU, and runs it on the CPU. A model that
 /// cannot be raised still runs, so it stays as it is.
 pub fn raise_for_half_clips(model: &mut Model, ranks: &BTreeMap<String, usize>) {
-    if model.opset() < 12 && model.nodes().iter().any(|node| node.op() == "Clip") {
+    let nodes = model.nodes();
+    let is_spatial = nodes.iter().all(|node| node.int("spatial") != Some(0));
+    if model.opset() < 12 && is_spatial && nodes.iter().any(|node| node.op() == "Clip") {
         let mut raised = model.clone();
         if raise(&mut raised, 12, ranks).is_ok() {
             *model = raised;
@@ -122,9 +150,11 @@ impl Raiser<'_> {
         match op.as_str() {
             "Upsample" | "Resize" if self.crosses(11) => {
                 node.op_type = "Resize".to_owned();
-                node.input.insert(node.input.len().min(1), String::new());
+                let shrinks = node.operand(1).is_some_and(|it| self.shrinking.contains(it));
+                let region = self.no_region(node, graph)?;
+                node.input.insert(node.input.len().min(1), region);
                 node.set_text("coordinate_transformation_mode", "asymmetric");
-                node.set_text("nearest_mode", "floor");
+                node.set_text("nearest_mode", if shrinks { "ceil" } else { "floor" });
             }
             // Opset 11 had empty tensors where later ones leave an operand out.
             "Resize" if self.crosses(13) && node.operand(3).is_some() => node.input[2].clear(),
@@ -144,6 +174,16 @@ impl Raiser<'_> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// The operand `roi` of a `Resize` that has none. Before opset 13 it cannot be left out.
+    fn no_region(&mut self, node: &Node, graph: &mut Graph) -> Result<String> {
+        if self.to >= 13 {
+            return Ok(String::new());
+        }
+        let name = self.names.fresh(node.label(), "roi");
+        graph.initializer.push(TensorProto::from_tensor(&name, Tensor::new::<f32>(&[0], &[])?));
+        Ok(name)
     }
 
     fn move_to_operand(
