@@ -11,7 +11,7 @@ use trtbench_protocol::serving::{Arrivals, Offer, Served};
 use trtbench_protocol::spec::Bound;
 
 const RISK: f64 = 0.01;
-/// It ends when a rate that passes is this close to one that does not.
+/// It ends when a rate that passes is this close to one that does not, or is not expected to.
 const PRECISION: f64 = 1.015;
 /// From there, it raises the rate by this much at a time until the bound is shown to break.
 const STEP: f64 = 1.12;
@@ -50,8 +50,15 @@ struct Search<'a> {
     like: &'a Offer,
     seed: u64,
     time: Duration,
+    /// The seconds of a stretch that decides.
+    long: f64,
     serve: &'a mut dyn FnMut(&Offer) -> Result<Served>,
-    found: Found,
+    stretches: Vec<Served>,
+    /// In such stretches: the highest rate that has passed, or 0, and the lowest that has not.
+    passed: f64,
+    failed: f64,
+    /// The rates that any stretch has shown to break the bound.
+    broken: Vec<f64>,
 }
 
 /// `most` is the rate of a closed loop. Of `like`, only the arrivals and the bound are replaced.
@@ -62,23 +69,24 @@ pub fn search(
     time: Duration,
     serve: &mut dyn FnMut(&Offer) -> Result<Served>,
 ) -> Result<Found> {
-    let found = Found { rate: 0.0, upper: most, cut_short: false, stretches: Vec::new() };
-    let mut search = Search { bound, most, like, seed, time, serve, found };
-    let long = SECONDS.1.min(time.as_secs_f64() / 4.0).max(SECONDS.0);
+    let long = (time.as_secs_f64() / 4.0).clamp(SECONDS.0, SECONDS.1);
+    let (stretches, passed, failed, broken) = (Vec::new(), 0.0, most, Vec::new());
+    let mut search =
+        Search { bound, most, like, seed, time, long, serve, stretches, passed, failed, broken };
     let scouted = search.scout()?;
-    let Some(mut rate) = search.narrow(long)? else {
-        let Found { rate, upper, .. } = search.found;
-        let rate = if rate == 0.0 && scouted < upper { scouted } else { rate };
-        return Ok(Found { rate, cut_short: true, ..search.found });
-    };
+    let cut_short = !search.narrow()?;
+    if cut_short && search.passed == 0.0 && scouted < search.failed {
+        search.passed = scouted;
+    }
     // A rate that did not pass need not be shown to fail, so the upper end is sought too.
-    while search.found.rate > 0.0 && search.found.upper > STEP * rate {
-        rate *= STEP;
+    let mut rate = STEP * PRECISION * search.passed;
+    while !cut_short && rate > 0.0 && rate < search.upper() {
         if search.passes(rate, SECONDS.0)?.is_none() {
             break;
         }
+        rate *= STEP;
     }
-    Ok(search.found)
+    Ok(Found { rate: search.passed, upper: search.upper(), cut_short, stretches: search.stretches })
 }
 
 impl Search<'_> {
@@ -86,10 +94,15 @@ impl Search<'_> {
         (rate * seconds).max(BEYOND / (1.0 - self.bound.percentile / 100.0)).ceil() as u64
     }
 
+    /// One stall can break a short stretch, so a higher rate that has passed overrules it.
+    fn upper(&self) -> f64 {
+        self.broken.iter().copied().filter(|&it| it > self.passed).fold(self.most, f64::min)
+    }
+
     /// Serves one stretch. `None` if there is no time for it.
     fn passes(&mut self, rate: f64, seconds: f64) -> Result<Option<bool>> {
         let count = self.count(rate, seconds);
-        if count as f64 / rate > self.time.as_secs_f64() && !self.found.stretches.is_empty() {
+        if count as f64 / rate > self.time.as_secs_f64() && !self.stretches.is_empty() {
             return Ok(None);
         }
         let (passing, breaking) = thresholds(self.bound, count)?;
@@ -102,10 +115,14 @@ impl Search<'_> {
         self.time = self.time.saturating_sub(Duration::from_secs_f64(took));
         let is_broken = served.requests < count || served.overloaded;
         let passes = !is_broken && served.over_bound <= passing;
-        if is_broken {
-            self.found.upper = rate;
+        self.broken.extend(is_broken.then_some(rate));
+        self.stretches.push(served);
+        // At a low rate, every stretch is long enough to decide.
+        match (count == self.count(rate, self.long), passes) {
+            (true, true) => self.passed = rate,
+            (true, false) => self.failed = self.failed.min(rate),
+            (false, _) => {}
         }
-        self.found.stretches.push(served);
         Ok(Some(passes))
     }
 
@@ -118,34 +135,32 @@ impl Search<'_> {
                 break;
             }
             passed = rate;
-            if self.found.stretches.iter().any(|it| it.over_bound > Some(0)) {
+            if self.stretches.iter().any(|it| it.over_bound > Some(0)) {
                 break;
             }
         }
         Ok(passed)
     }
 
-    /// The highest rate at which a stretch of so many seconds should pass, to judge by the last one.
+    /// The highest rate at which a stretch that decides should pass, to judge by the last one.
     /// In a queue, the share of late requests is about a power of the load.
-    fn expected(&self, seconds: f64) -> Result<Option<f64>> {
-        let Some(last) = self.found.stretches.last() else { return Ok(None) };
-        let count = self.count(last.rate, seconds);
+    fn expected(&self) -> Result<Option<f64>> {
+        let Some(last) = self.stretches.last().filter(|it| !it.overloaded) else { return Ok(None) };
+        let count = self.count(last.rate, self.long);
         let allowed = thresholds(self.bound, count)?.0.unwrap_or(0) as f64 / count as f64;
         let late = (last.over_bound.unwrap_or(0) as f64).max(0.5) / last.requests as f64;
-        let rate = self.most * (last.rate / self.most).powf(allowed.ln() / late.ln());
-        Ok(Some(rate).filter(|_| !last.overloaded))
+        Ok(Some(self.most * (last.rate / self.most).powf(allowed.ln() / late.ln())))
     }
 
-    /// Raises `found.rate` as far as it goes. Returns a rate just above it, or `None` if the time is up.
-    fn narrow(&mut self, seconds: f64) -> Result<Option<f64>> {
-        let (mut failed, mut has_just_passed) = (self.found.upper, false);
+    /// Raises `passed` as far as it goes. Returns false if the time is up first.
+    fn narrow(&mut self) -> Result<bool> {
+        let mut has_just_passed = false;
         for tries in 0.. {
-            let (passed, expected) = (self.found.rate, self.expected(seconds)?);
-            if failed <= (PRECISION * passed).max(LOWEST * self.most) {
+            let (passed, failed, expected) = (self.passed, self.failed, self.expected()?);
+            if failed <= (PRECISION * passed).max(LOWEST * self.most)
+                || has_just_passed && expected.is_some_and(|it| it <= PRECISION * passed)
+            {
                 break;
-            }
-            if has_just_passed && expected.is_some_and(|it| it <= PRECISION * passed) {
-                return Ok(Some(PRECISION * passed));
             }
             // A little below, since only a rate that passes can be the result.
             let aim = expected.map(|it| it / PRECISION.sqrt());
@@ -155,11 +170,10 @@ impl Search<'_> {
                 None if passed > 0.0 => (passed + failed) / 2.0,
                 None => 0.6 * failed,
             };
-            let Some(passes) = self.passes(rate, seconds)? else { return Ok(None) };
-            *if passes { &mut self.found.rate } else { &mut failed } = rate;
+            let Some(passes) = self.passes(rate, self.long)? else { return Ok(false) };
             has_just_passed = passes;
         }
-        Ok(Some(failed))
+        Ok(true)
     }
 }
 
@@ -253,6 +267,29 @@ mod tests {
             let service = |number| if number % every == 0 { 3_000_000 } else { SERVICE };
             let Found { rate, cut_short, .. } = found(BOUND, 0, 600, &service);
             assert!(rate == 0.0 && !cut_short, "{every}: {rate}");
+        }
+    }
+
+    #[test]
+    fn one_stall_in_the_first_stretch_does_not_cap_the_search() {
+        let stalled = std::cell::Cell::new(false);
+        let service = |number| match number == 500 && !stalled.replace(true) {
+            true => 30_000_000,
+            false => SERVICE,
+        };
+        let bound = Bound { latency_ns: 5_000_000, ..BOUND };
+        let Found { rate, upper, .. } = found(bound, 0, 60, &service);
+        assert!(rate > 0.9 * true_capacity(bound) && upper > rate, "{rate} to {upper}");
+    }
+
+    #[test]
+    fn a_slow_model_gets_the_highest_rate_that_passed() {
+        let bound = Bound { latency_ns: 25_000_000, ..BOUND };
+        let passing = thresholds(bound, 1000).unwrap().0;
+        for seed in 0..60 {
+            let Found { rate, stretches, .. } = found(bound, seed, 600, &|_| 5_000_000);
+            let passed = stretches.iter().filter(|it| it.over_bound <= passing);
+            assert_eq!(passed.map(|it| it.rate).fold(0.0, f64::max), rate);
         }
     }
 
