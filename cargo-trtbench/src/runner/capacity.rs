@@ -253,6 +253,23 @@ mod tests {
     }
 
     #[test]
+    fn twenty_seconds_find_the_capacity_of_a_queue() {
+        let late = |rate: f64| {
+            let arrivals = Arrivals::Poisson { rate, count: 300_000, seed: 99 };
+            let long = Offer { arrivals, bound: Some((BOUND.latency_ns, u64::MAX)), ..ONE_STREAM };
+            scripted(&long, &|_| 350_000).over_bound.unwrap() as f64 / 3e5
+        };
+        let truth =
+            (1500..2200).step_by(20).map(f64::from).find(|&rate| late(rate) > 0.01).unwrap();
+        for seed in 0..5 {
+            let Found { rate, upper, cut_short, .. } = found(BOUND, seed, 20, &|_| 350_000);
+            println!("{truth}: {rate} to {upper}, cut short: {cut_short}");
+            assert!(!cut_short && (0.85 * truth..1.08 * truth).contains(&rate));
+            assert!((rate..1.3 * truth).contains(&upper));
+        }
+    }
+
+    #[test]
     fn processes_that_differ_a_little_find_nearly_one_rate_in_few_stretches() {
         let all = [376_000, 378_000, 380_000].map(|service| found(BOUND, 0, 60, &|_| service));
         assert!(all.iter().all(|a| all.iter().all(|b| a.rate <= 1.03 * b.rate)));
