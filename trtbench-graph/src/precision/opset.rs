@@ -52,12 +52,10 @@ pub fn raise(model: &mut Model, to: i64, ranks: &BTreeMap<String, usize>) -> Res
 /// grows. Scales that are computed are taken to grow.
 fn shrinking_scales(model: &Model) -> Result<HashSet<String>> {
     let (tensors, mut found) = (model.tensors(), HashSet::new());
-    for node in model.nodes() {
-        let is_nearest =
-            node.op() == "Resize" && node.text("mode").is_none_or(|it| it == "nearest");
-        let Some(scales) =
-            tensors.iter().find(|it| is_nearest && node.operand(1) == Some(&it.name))
-        else {
+    let is_nearest =
+        |node: &&Node| node.op() == "Resize" && node.text("mode").is_none_or(|it| it == "nearest");
+    for node in model.nodes().into_iter().filter(is_nearest) {
+        let Some(scales) = tensors.iter().find(|it| node.operand(1) == Some(&it.name)) else {
             continue;
         };
         let values = scales.load(&model.path)?.to_f64();

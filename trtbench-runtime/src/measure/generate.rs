@@ -145,14 +145,14 @@ fn choose(engine: &dyn Engine, decoder: &Decoder) -> Result<Vec<f64>> {
         let scores = logits.read_part((row + 1) * count / rows, words)?;
         // This counts towards the token's time, and `values` takes six times as long.
         Ok(match scores.dtype {
-            DType::Float32 => position_of_largest(scores.iter_floats()),
-            _ => position_of_largest(scores.values().map(|it| it as f32)),
+            DType::Float32 => position_of_largest(scores.iter_floats().map(f64::from)),
+            _ => position_of_largest(scores.values()),
         } as f64)
     };
     (0..rows).map(best).collect()
 }
 
-fn position_of_largest(scores: impl Iterator<Item = f32>) -> usize {
-    let larger = |best: (usize, f32), it: (usize, f32)| if it.1 > best.1 { it } else { best };
-    scores.enumerate().fold((0, f32::NEG_INFINITY), larger).0
+fn position_of_largest(scores: impl Iterator<Item = f64>) -> usize {
+    let larger = |best: (usize, f64), it: (usize, f64)| if it.1 > best.1 { it } else { best };
+    scores.enumerate().fold((0, f64::NEG_INFINITY), larger).0
 }
