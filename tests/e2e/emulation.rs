@@ -82,3 +82,10 @@ fn an_emulated_row_shows_no_speed_up() {
     let is_ratio = |word: &str| word.strip_suffix('x').is_some_and(|it| it.parse::<f64>().is_ok());
     assert!(!run.text().split(' ').any(is_ratio), "{}", run.stdout);
 }
+
+#[test]
+fn an_emulation_leaves_out_of_bf16_only_what_onnx_lacks() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.cpu(&cases::uneven_in_bf16(&sandbox)).exits(0);
+    assert_eq!(cases::kept_operators(&run.rows()[0]), ["Einsum"]);
+}

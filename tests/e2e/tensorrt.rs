@@ -133,12 +133,17 @@ fn dimensions_that_only_share_a_name_may_differ() {
 
 #[test]
 fn operators_with_no_bf16_kernel_stay_in_fp32() {
-    let net = convolved().random("k", &[8, 8, 2, 2], 0.3).op("ConvTranspose", &["t", "k"], "up");
     let sandbox = Sandbox::new();
-    sandbox.write("m.onnx", net.op("HardSwish", &["up"], "y").output("y", Float32).bytes());
-    assert!(
-        !build(&sandbox, "--model m.onnx --precision bf16").exits(0).stderr.contains("warning")
-    );
+    let flags = cases::uneven_in_bf16(&sandbox);
+    assert!(!build(&sandbox, &flags).exits(0).stderr.contains("warning"));
+    let only = |op: &str, gates: usize| {
+        let net = Net::new().input("x", Float32, "4,1,8").random("w", &[1, gates * 8, 8], 0.5);
+        let node = Node::new(op, &["x", "w", "w"], "y").with_int("hidden_size", 8);
+        sandbox.write("m.onnx", net.node(node).output("y", Float32).bytes());
+        build(&sandbox, "--model m.onnx --precision bf16")
+    };
+    assert!(!only("LSTM", 4).exits(0).stderr.contains("warning"));
+    only("GRU", 3).refuses(&["GRU node `y`", "the backend lacks the operator"]);
 }
 
 #[test]

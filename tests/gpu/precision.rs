@@ -24,6 +24,18 @@ fn each_hazard_stays_finite_and_close_in_fp16() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn each_backend_keeps_out_of_bf16_only_what_it_lacks() {
+    let sandbox = on_gpu();
+    let flags = format!("{} --backend tensorrt,ort-cuda --quick", cases::uneven_in_bf16(&sandbox));
+    let run = shown(&sandbox, &flags).exits(0);
+    let kept = |backend| cases::kept_operators(run.row(backend)).join(" ");
+    assert_eq!(kept("tensorrt"), "ConvTranspose Einsum GRU HardSwish");
+    assert_eq!(kept("ort-cuda"), "ConvTranspose Einsum GRU LRN LSTM RNN");
+    assert!(!run.stdout.contains("had to stay"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn our_fp16_is_as_fast_as_pytorchs_half_precision() {
     let sandbox = on_gpu();
     for (model, more) in [("resnet50", ""), ("bert", "--dim sequence=128")] {

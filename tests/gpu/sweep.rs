@@ -26,9 +26,9 @@ fn ending(row: &Value) -> Option<&'static str> {
     match row["status"].as_str()? {
         "ok" if outputs().all(|it| it["outcome"] == "same") => Some("passes"),
         "ok" => Some("is over its tolerance"),
-        _ if row["error_code"] == "nothing-to-convert" => {
-            Some("has no operator that the libraries have in that type")
-        }
+        _ if row["error_code"] == "nothing-to-convert" => (row["error"].to_string())
+            .contains("the backend lacks the operator")
+            .then_some("has no operator that the backend has in that type"),
         _ => (row["error_code"] == "refused").then_some("is refused by the library"),
     }
 }

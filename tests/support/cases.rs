@@ -129,3 +129,33 @@ pub fn attention(sandbox: &Sandbox, outlier: f32) -> String {
     sandbox.write("samples.npy", npy(&[32, 16, 32], &noise(32 * 16 * 32, 1.0, 2)));
     "--model m.onnx --batch 4 --input x.npy --calibration samples.npy".to_owned()
 }
+
+/// Operators that only some backends have in BF16, each with an output of its own.
+pub fn uneven_in_bf16(sandbox: &Sandbox) -> String {
+    let mut net = (Net::new().input("x", Float32, "1,8,8,8").input("steps", Float32, "4,1,8"))
+        .random("k", &[8, 8, 2, 2], 0.3)
+        .op("Conv", &["x", "k"], "t")
+        .op("ConvTranspose", &["t", "k"], "ConvTranspose")
+        .op("HardSwish", &["t"], "HardSwish")
+        .node(Node::new("LRN", &["t"], "LRN").with_int("size", 3));
+    let mut einsum = Node::new("Einsum", &["t", "t"], "Einsum");
+    einsum.set_text("equation", "bchw,bdhw->bcd");
+    net = net.node(einsum);
+    for (op, gates) in [("LSTM", 4), ("GRU", 3), ("RNN", 1)] {
+        let (weights, shape) = (format!("{op}.weights"), [1, gates * 8, 8]);
+        let node = Node::new(op, &["steps", &weights, &weights], op).with_int("hidden_size", 8);
+        net = net.random(&weights, &shape, 0.5).node(node);
+    }
+    let outputs = ["ConvTranspose", "HardSwish", "LRN", "Einsum", "LSTM", "GRU", "RNN"];
+    sandbox
+        .write("uneven.onnx", outputs.iter().fold(net, |net, it| net.output(it, Float32)).bytes());
+    "--model uneven.onnx --precision bf16".into()
+}
+
+/// The operators that a row's conversion left in FP32, sorted.
+pub fn kept_operators(row: &serde_json::Value) -> Vec<&str> {
+    let kept = row["composition"]["kept_fp32"].as_array().unwrap();
+    let mut ops: Vec<&str> = kept.iter().map(|it| it["op"].as_str().unwrap()).collect();
+    ops.sort_unstable();
+    ops
+}

@@ -6,7 +6,9 @@ use trtbench_protocol::error::Result;
 use trtbench_protocol::record::Kept;
 use trtbench_protocol::tensor::DType;
 
-use super::operators::{follows_type, has_form_in, moves, passes_magnitude, takes_any_float};
+use super::operators::{
+    follows_type, is_converted, moves, onnx_lacks, passes_magnitude, takes_any_float,
+};
 use super::pins::Pins;
 use super::probe::{Seen, Size};
 use super::variance::Variances;
@@ -118,8 +120,11 @@ impl<'a> Chooser<'a> {
         if self.rules.pins.hold(node) {
             return Some("pinned");
         }
-        if !has_form_in(node, self.rules.half) {
+        if !is_converted(node) {
             return Some("the operator is not converted");
+        }
+        if onnx_lacks(node, self.rules.half) {
+            return Some("ONNX does not define the operator in this type");
         }
         if self.rules.lacking.contains(&node.op()) {
             return Some("the backend lacks the operator in this type");

@@ -33,7 +33,7 @@ const MOVES: &[&str] = &[
     "DequantizeLinear",
 ];
 
-/// They compute, and TensorRT and ONNX Runtime have them in 16 bits.
+/// They compute, and TensorRT and ONNX Runtime have them in FP16.
 const COMPUTES: &[&str] = &[
     "Conv",
     "ConvTranspose",
@@ -88,9 +88,6 @@ const COMPUTES: &[&str] = &[
     "LRN",
 ];
 
-/// TensorRT or ONNX Runtime lacks them in BF16.
-const NO_BF16: &[&str] = &["ConvTranspose", "HardSwish", "Einsum", "LSTM", "GRU", "RNN", "LRN"];
-
 /// They read one tensor of any float type, and give no floats.
 const INSPECTS: &[&str] = &["Shape", "Size", "IsNaN", "ArgMax", "ArgMin"];
 
@@ -98,12 +95,16 @@ pub fn moves(node: &Node) -> bool {
     MOVES.contains(&node.op())
 }
 
-pub fn has_form_in(node: &Node, half: DType) -> bool {
-    let lacking = half == DType::Bfloat16 && NO_BF16.contains(&node.op());
+/// Of the operators above, ONNX defines only `Einsum` without BF16.
+pub fn onnx_lacks(node: &Node, half: DType) -> bool {
+    half == DType::Bfloat16 && node.op() == "Einsum"
+}
+
+pub fn is_converted(node: &Node) -> bool {
     // Further outputs are statistics or masks, whose types do not follow the input's.
     let statistics =
         node.output.len() > 1 && (node.op().ends_with("Normalization") || node.op() == "Dropout");
-    (moves(node) || COMPUTES.contains(&node.op())) && !lacking && !statistics
+    (moves(node) || COMPUTES.contains(&node.op())) && !statistics
 }
 
 pub fn takes_any_float(node: &Node) -> bool {

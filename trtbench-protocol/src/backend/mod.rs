@@ -53,7 +53,7 @@ pub struct Facts {
     pub python_packages: &'static [&'static str],
     /// The settings that `tune` tries before the rewrites, and after them.
     pub worth_trying: (&'static [&'static str], &'static [&'static str]),
-    /// The operators that it lacks in BF16, where other backends have them.
+    /// The operators that it is known to lack in BF16. A build finds any other by being refused.
     pub lacks_in_bf16: &'static [&'static str],
     /// How to get it into a binary that lacks it.
     enable: &'static str,
@@ -81,8 +81,16 @@ const ORT_ON_GPU: Facts = Facts {
     ..ORT_ON_CPU
 };
 
-/// As of ONNX Runtime 1.30. A build finds any other by being refused.
+/// As of TensorRT-RTX 1.6 and 1.7.
+const TENSORRT_LACKS_IN_BF16: &[&str] = &["ConvTranspose", "HardSwish", "GRU"];
+
+/// As of ONNX Runtime 1.30.
 const CUDA_LACKS_IN_BF16: &[&str] = &[
+    "ConvTranspose",
+    "LSTM",
+    "GRU",
+    "RNN",
+    "LRN",
     "BatchNormalization",
     "InstanceNormalization",
     "Clip",
@@ -136,6 +144,7 @@ impl Backend {
             Self::TensorRt => Facts {
                 name: "tensorrt",
                 worth_trying: (&[], TENSORRT_SETTINGS),
+                lacks_in_bf16: TENSORRT_LACKS_IN_BF16,
                 builds_on_gpu: false,
                 has_custom_operators: false,
                 wheels: |gpu| vec![wheels::tensorrt_rtx(gpu)],
@@ -146,6 +155,7 @@ impl Backend {
             Self::TensorRtPy => Facts {
                 name: "tensorrt-py",
                 worth_trying: (&[], TENSORRT_SETTINGS),
+                lacks_in_bf16: TENSORRT_LACKS_IN_BF16,
                 clock: Some(Clock::CudaEvents),
                 framework: None,
                 builds_on_gpu: true,
@@ -155,6 +165,7 @@ impl Backend {
             Self::OrtTensorRt => Facts {
                 name: "ort-tensorrt",
                 worth_trying: (&[], TENSORRT_SETTINGS),
+                lacks_in_bf16: TENSORRT_LACKS_IN_BF16,
                 has_custom_operators: false,
                 wheels: wheels::ort_tensorrt,
                 ..ORT_ON_GPU
