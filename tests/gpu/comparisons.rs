@@ -164,9 +164,13 @@ while time.time() < end:
     x @ x
     torch.cuda.synchronize()
 time.sleep(random.uniform(0.1, 0.8))";
-    let verdicts = beside(&sandbox, burst, || compare(&sandbox, BASE, trials(5), 70.0));
-    assert_eq!(count(&verdicts, "regressed"), 0);
-    assert!(sandbox.read("trtbench-out/results.json").contains("they were measured again"));
+    let is_noticed = |_: &usize| {
+        assert_eq!(count(&compare(&sandbox, BASE, 1, 70.0), "regressed"), 0);
+        sandbox.read("trtbench-out/results.json").contains("they were measured again")
+    };
+    // All rounds of one comparison can fall between the bursts.
+    let noticed = beside(&sandbox, burst, || (0..trials(5)).filter(is_noticed).count());
+    assert!(2 * noticed > trials(5), "{noticed}");
 }
 
 #[test]
