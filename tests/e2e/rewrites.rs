@@ -1,5 +1,8 @@
 //! Each rewrite keeps the outputs in FP32, on seeded graphs.
 
+use trtbench_graph::rewrite::{fitting, foldable};
+
+use crate::support::convnets::ConvNet;
 use crate::support::*;
 
 const CASES: usize = 24;
@@ -58,9 +61,7 @@ fn folding_is_exact_for_any_stride_padding_dilation_and_size() {
             (net, flags) = (more, format!("{flags} {shape}"));
         }
         sandbox.write("m.onnx", net.bytes());
-        let folds =
-            trtbench_graph::rewrite::foldable(&Model::read(&sandbox.path("m.onnx")).unwrap())
-                .unwrap();
+        let folds = foldable(&Model::read(&sandbox.path("m.onnx")).unwrap()).unwrap();
         // Those with groups are left alone.
         assert_eq!(folds.len(), CASES - CASES / 8);
         sandbox.write("r.toml", recipe(&format!("fold = {folds:?}")));
@@ -129,4 +130,117 @@ fn smoothing_is_exact_for_shared_transposed_and_empty_channels() {
             3
         );
     }
+}
+
+const REWRITES: [&str; 5] =
+    ["trim-kernels", "merge-branches", "widen-to-8", "widen-to-64", "points-as-products"];
+
+/// The operator of each node, with the shape of its weights.
+fn outline(model: &Model) -> Vec<(String, Vec<i64>)> {
+    let weights =
+        |node: &Node| model.tensors().into_iter().find(|it| node.operand(1) == Some(&it.name));
+    let dims = |node| weights(node).map(|it| it.dims.clone()).unwrap_or_default();
+    model.graph.node.iter().map(|node| (node.op_type.clone(), dims(node))).collect()
+}
+
+#[test]
+fn each_named_rewrite_is_exact_alone_and_with_all_others() {
+    let mut changed = [0; REWRITES.len()];
+    for seed in 0..40 {
+        let (sandbox, is_open) = (Sandbox::new(), seed % 4 == 3);
+        let (net, shape) = ConvNet::seeded(seed, is_open);
+        sandbox.write("m.onnx", net.bytes());
+        let model = Model::read(&sandbox.path("m.onnx")).unwrap();
+        let rewritten = |lines: String| {
+            sandbox.write("r.toml", recipe(&lines));
+            // An open model is rewritten once, for every size.
+            let larger = if is_open { ",2x3x40x37" } else { "" };
+            let run = sandbox.cpu(&format!("--model m.onnx --recipe r.toml {shape}{larger}"));
+            outline(&graph(&run.exits(0).rows()[0]))
+        };
+        let fitting = fitting(&model, &Default::default()).unwrap();
+        for (count, name) in changed.iter_mut().zip(REWRITES) {
+            let is_changed = rewritten(format!("rewrites = [{name:?}]")) != outline(&model);
+            assert_eq!(is_changed, fitting.contains(&name), "{name} on {seed}");
+            *count += usize::from(is_changed);
+        }
+        rewritten(format!("rewrites = {REWRITES:?}\nfold = {:?}", foldable(&model).unwrap()));
+    }
+    assert!(changed.iter().all(|&count| count >= 15), "{changed:?}");
+}
+
+/// A stem, two branches, a squeeze and an excitation, and a kernel that reaches past the picture.
+fn with_a_place_for_each() -> Net {
+    let conv = |input: &str, name: &str, pad: i64, dilation: i64| {
+        let node = Node::new("Conv", &[input, &format!("{name}_w")], name);
+        node.with_ints("pads", &[pad; 4]).with_ints("dilations", &[dilation; 2])
+    };
+    let shapes = [
+        ("stem", [6, 3, 1, 1]),
+        ("small", [4, 6, 1, 1]),
+        ("large", [4, 6, 3, 3]),
+        ("squeeze", [2, 8, 1, 1]),
+        ("excite", [8, 2, 1, 1]),
+        ("y", [8, 8, 3, 3]),
+    ];
+    let net = Net::new().input("x", Float32, "N,3,6,6");
+    (shapes.iter().fold(net, |net, (name, shape)| net.random(&format!("{name}_w"), shape, 0.5)))
+        .node(conv("x", "stem", 0, 1))
+        .node(conv("stem", "small", 0, 1))
+        .node(conv("stem", "large", 1, 1))
+        .node(Node::new("Concat", &["small", "large"], "both").with_int("axis", 1))
+        .op("GlobalAveragePool", &["both"], "mean")
+        .node(conv("mean", "squeeze", 0, 1))
+        .node(conv("squeeze", "excite", 0, 1))
+        .op("Mul", &["both", "excite"], "scaled")
+        .node(conv("scaled", "y", 6, 6))
+        .output("y", Float32)
+}
+
+#[test]
+fn the_named_rewrites_give_the_expected_layers_and_spare_pinned_nodes() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", with_a_place_for_each().bytes());
+    let names = "rewrites = ['trim-kernels', 'merge-branches', 'widen-to-8', 'points-as-products']";
+    let layers = |more: &str| {
+        sandbox.write("r.toml", recipe(&format!("{names}\n{more}")));
+        let run = sandbox.cpu("--model m.onnx --recipe r.toml --batch 2").exits(0);
+        let all = outline(&graph(&run.rows()[0])).into_iter();
+        all.filter(|it| it.0 == "Conv" || it.0 == "Gemm").map(|it| it.1).collect::<Vec<_>>()
+    };
+    assert_eq!(layers(""), [&[8, 3, 1, 1][..], &[8, 8, 3, 3], &[8, 8], &[8, 8], &[8, 8, 1, 1]]);
+    assert_eq!(
+        layers("keep-fp32 = ['large', 'excite']")[1..5],
+        [&[4, 8, 1, 1][..], &[4, 8, 3, 3], &[8, 8], &[8, 8, 1, 1]]
+    );
+    sandbox.write("r.toml", recipe("rewrites = ['widen']"));
+    sandbox.cpu("--model m.onnx --recipe r.toml").refuses(&["`widen` is none of", "`widen-to-8`"]);
+}
+
+#[test]
+fn a_rewritten_graph_converts_builds_and_is_diagnosed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", with_a_place_for_each().bytes());
+    let flags = "--model m.onnx --recipe r.toml --batch 2";
+    for (precision, most) in [("int8", 0.1), ("bf16", 0.02), ("fp16", 0.003)] {
+        let lines = format!("version = 1\nprecision = '{precision}'\nrewrites = {REWRITES:?}");
+        sandbox.write("r.toml", lines);
+        assert!(drift(&sandbox.cpu(flags).exits(0).rows()[0]) < most);
+    }
+    if cfg!(all(feature = "tensorrt-rtx", not(feature = "tensorrt"))) {
+        sandbox.run(&format!("build {flags} --backend tensorrt")).exits(0);
+    }
+    let run = sandbox.cpu(&format!("diagnose {flags} --tolerance 0.03%")).exits(3);
+    assert_eq!(run.rows()[0]["diagnosis"]["mended"]["passes"], true, "{}", run.stdout);
+}
+
+#[test]
+fn tune_tries_each_rewrite_that_fits() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", with_a_place_for_each().bytes());
+    let line = "tune --model m.onnx --precision fp32 --backend ort-cpu --batch 1 --out tuned";
+    let run = sandbox.run(&format!("{line} --warmup 1 --iterations 3 --processes 2")).exits(0);
+    let steps = run.rows()[0]["tuning"]["steps"].as_array().unwrap();
+    let tried: Vec<_> = steps.iter().map(|it| it["change"].as_str().unwrap()).collect();
+    assert_eq!(tried[1..], REWRITES);
 }

@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
 pub mod cases;
+pub mod convnets;
 pub mod decoder;
 mod git;
 pub mod hazards;

@@ -41,6 +41,8 @@ pub struct Recipe {
     pub smooth: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fold: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rewrites: Vec<String>,
     /// Each is an option's name, a space and its value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub builder: Vec<String>,
@@ -48,7 +50,7 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn plain(precision: Precision, backend: Backend) -> Self {
-        let (tolerance, keep_fp32, unquantised, fold, builder) = Default::default();
+        let (tolerance, keep_fp32, unquantised, fold, rewrites, builder) = Default::default();
         Self {
             version: VERSION,
             precision,
@@ -62,6 +64,7 @@ impl Recipe {
             attention: false,
             smooth: None,
             fold,
+            rewrites,
             builder,
         }
     }
@@ -88,6 +91,7 @@ impl Recipe {
             if recipe.smooth.is_some_and(|share| !(0.0..=1.0).contains(&share)) {
                 bail!("`smooth` must be from 0 to 1");
             }
+            crate::rewrite::check_names(&recipe.rewrites)?;
             recipe.layer(true).map(|_| recipe)
         };
         read()
@@ -162,7 +166,7 @@ impl Recipe {
         conversion.keep_fp32.dedup();
         (conversion.fold, conversion.smooth, conversion.unquantised) =
             (self.fold.clone(), self.smooth, self.unquantised.clone());
-        conversion.attention = self.attention;
+        (conversion.attention, conversion.rewrites) = (self.attention, self.rewrites.clone());
         if self.needs_calibration && conversion.calibration.is_empty() && !conversion.from_body {
             let error = error!("the recipe was tuned with calibration data, and none is given"; "give the same with --calibration or `b.calibration`");
             spec.settings.error.get_or_insert(error);

@@ -138,7 +138,7 @@ fn subjects(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
         let conversion = &mut settings.conversion;
         (conversion.recipe, conversion.fold, conversion.smooth, conversion.unquantised) =
             Default::default();
-        conversion.attention = false;
+        (conversion.attention, conversion.rewrites) = Default::default();
         if settings.inputs.files.is_empty() {
             settings.inputs.sets.get_or_insert(GENERATED_SETS);
         }

@@ -6,11 +6,11 @@
 mod confirm;
 mod lab;
 pub mod output;
+mod polish;
 
 use trtbench_graph::onnx::Model;
 use trtbench_graph::precision::{has_attention, quantisable};
 use trtbench_graph::recipe::Recipe;
-use trtbench_graph::rewrite::foldable;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Error, ErrorCode, Result};
 use trtbench_protocol::units::show_nanos;
@@ -76,6 +76,7 @@ impl<'a> Search<'a> {
         if let Some(Candidate { recipe, .. }) = earlier {
             (plain.fold, plain.builder, plain.keep_fp32) =
                 (recipe.fold.clone(), recipe.builder.clone(), recipe.keep_fp32.clone());
+            plain.rewrites.clone_from(&recipe.rewrites);
         }
         let change = format!("{}{}", if is_polished { "" } else { "plain " }, plain.precision);
         let Some(start) = self.make(&change, plain)? else { return Ok(()) };
@@ -325,40 +326,5 @@ impl<'a> Search<'a> {
         let wins = self.beats(change, self.winners.last().cloned().as_ref(), &candidate)?;
         self.winners.extend(wins.then_some(candidate));
         Ok(wins)
-    }
-
-    /// Tries each option and rewrite in turn. With `is_best`, each gain is a new winner.
-    fn polish(&mut self, mut best: Candidate, is_best: bool) -> Result<Candidate> {
-        let folds = foldable(&Model::read(&best.job()?.prepared.source.path)?)?;
-        let (first, last) =
-            best.recipe.backend.map_or((&[][..], &[][..]), |backend| backend.facts().worth_trying);
-        let option =
-            |setting: &&str| (format!("--{setting}"), vec![(*setting).to_owned()], Vec::new());
-        let fold = |node: String| (format!("fold `{node}`"), Vec::new(), vec![node]);
-        for (change, builder, fold) in first
-            .iter()
-            .map(option)
-            .chain(folds.into_iter().map(fold))
-            .chain(last.iter().map(option))
-        {
-            let mut recipe = best.recipe.clone();
-            // The user may have set that option.
-            let key = |setting: &str| setting.rsplit_once(['=', ' ']).map(|it| it.0.to_owned());
-            if builder.iter().any(|new| recipe.builder.iter().any(|old| key(old) == key(new))) {
-                continue;
-            }
-            if !self.has_time() {
-                break;
-            }
-            recipe.builder.extend(builder);
-            recipe.fold.extend(fold);
-            let Some(mut candidate) = self.make(&change, recipe)? else { continue };
-            (candidate.share, candidate.attention_share) = (best.share, best.attention_share);
-            if self.beats(&change, Some(&best), &candidate)? {
-                self.winners.extend(is_best.then(|| candidate.clone()));
-                best = candidate;
-            }
-        }
-        Ok(best)
     }
 }

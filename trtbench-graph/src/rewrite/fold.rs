@@ -9,32 +9,17 @@ use std::collections::BTreeMap;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::Tensor;
 
+use super::pictures::Pictures;
+use super::window::Axis;
 use crate::onnx::{Model, Node, TensorProto};
 use crate::precision::opset;
 use crate::precision::tidy::{self, Names};
-use crate::precision::view::{FLOAT, View};
 
 const MOST_CHANNELS: i64 = 8;
 /// Tensor cores take channels in eights.
 const CHANNEL_MULTIPLE: i64 = 8;
 
-/// The height or the width of one convolution.
-#[derive(Clone, Copy)]
-struct Axis {
-    stride: i64,
-    taps: i64,
-    dilation: i64,
-    before: i64,
-    after: i64,
-    /// Of the input, where the graph fixes it.
-    size: Option<i64>,
-}
-
 impl Axis {
-    fn span(self) -> i64 {
-        (self.taps - 1) * self.dilation + 1
-    }
-
     /// The new padding at the start, in blocks.
     fn blocks_before(self) -> i64 {
         (self.before + self.stride - 1) / self.stride
@@ -47,11 +32,6 @@ impl Axis {
 
     fn new_taps(self) -> i64 {
         self.place(self.taps - 1) / self.stride + 1
-    }
-
-    /// The old output's size is `(size + reach) / stride`.
-    fn reach(self) -> i64 {
-        self.before + self.after - self.span() + self.stride
     }
 
     /// Enough for every size. For a multiple of the stride, it usually leaves nothing to cut off.
@@ -67,60 +47,25 @@ impl Axis {
     }
 }
 
-fn axes(view: &View, node: &Node) -> Option<[Axis; 2]> {
-    let weights = view.constant(node.operand(1).filter(|_| node.op() == "Conv")?)?;
-    let &[_, channels, height, width] = &weights.dims[..] else { return None };
-    let list = |name: &str, at: usize, usual: i64| {
-        node.attr(name).map_or(Some(usual), |it| it.ints.get(at).copied())
-    };
-    let graph = &view.model.graph;
-    let declared =
-        graph.input.iter().chain(&graph.value_info).find(|it| Some(&*it.name) == node.operand(0));
-    // Exporters leave the sizes of their example in `value_info`, whatever the inputs allow.
-    let is_fixed = |value: &crate::onnx::ValueInfo| {
-        value
-            .tensor_type()
-            .and_then(|it| it.shape.as_ref())
-            .is_some_and(|it| it.dim.iter().skip(1).all(|dim| dim.value > Some(0)))
-    };
-    let declared =
-        declared.filter(|it| graph.input.contains(it) || graph.input.iter().all(is_fixed));
-    let axis = |at: usize, taps: i64| {
-        let size = declared
-            .and_then(|it| it.tensor_type()?.shape.as_ref()?.dim.get(2 + at)?.value)
-            .filter(|&size| size > 0);
-        let (before, after) = (list("pads", at, 0)?, list("pads", 2 + at, 0)?);
-        let axis = Axis {
-            stride: list("strides", at, 1)?,
-            taps,
-            dilation: list("dilations", at, 1)?,
-            before,
-            after,
-            size,
-        };
-        (taps > 0 && axis.dilation > 0 && before.min(after) >= 0).then_some(axis)
-    };
-    let both = [axis(0, height)?, axis(1, width)?];
-    let is_plain = node.int("group").unwrap_or(1) == 1
-        && matches!(node.text("auto_pad"), None | Some("NOTSET" | "VALID"));
-    let is_strided = (2..=64).contains(&both[0].stride) && both[0].stride == both[1].stride;
-    (is_plain
-        && is_strided
-        && weights.data_type == Some(FLOAT)
-        && (1..=MOST_CHANNELS).contains(&channels))
-    .then_some(both)
+/// Its geometry and its weights, if the node can be folded.
+fn site<'a>(pictures: &Pictures<'a>, node: &'a Node) -> Option<([Axis; 2], &'a TensorProto)> {
+    let convolution = pictures.convolution(node).filter(|it| it.groups == 1)?;
+    let axes @ [down, across] = convolution.axes?;
+    let is_strided = (2..=64).contains(&down.stride) && down.stride == across.stride;
+    (is_strided && (1..=MOST_CHANNELS).contains(&convolution.channels))
+        .then_some((axes, convolution.weights))
 }
 
 /// The nodes of the main graph that can be folded.
 pub fn foldable(model: &Model) -> Result<Vec<String>> {
     let mut model = model.clone();
     tidy::tidy(&mut model)?;
-    let view = View::new(&model);
+    let pictures = Pictures::new(&model);
     Ok(model
         .graph
         .node
         .iter()
-        .filter(|node| axes(&view, node).is_some())
+        .filter(|node| site(&pictures, node).is_some())
         .map(|node| node.label().to_owned())
         .collect())
 }
@@ -130,8 +75,8 @@ pub fn fold(model: &mut Model, labels: &[String]) -> Result<()> {
         return Ok(());
     }
     opset::raise(model, 11, &BTreeMap::new())?;
-    let (view, mut folder) = (
-        View::new(model),
+    let (pictures, mut folder) = (
+        Pictures::new(model),
         Folder { names: Names::of(model), nodes: Vec::new(), constants: Vec::new() },
     );
     for node in &model.graph.node {
@@ -139,12 +84,10 @@ pub fn fold(model: &mut Model, labels: &[String]) -> Result<()> {
             folder.nodes.push(node.clone());
             continue;
         }
-        let Some((axes, weights)) =
-            axes(&view, node).zip(node.operand(1).and_then(|it| view.constant(it)))
-        else {
+        let Some((axes, weights)) = site(&pictures, node) else {
             bail!("node `{}` is no strided convolution over few channels, so it cannot be folded", node.label(); "make the recipe again with `cargo trtbench tune`");
         };
-        folder.fold(node, axes, &view.load(weights)?)?;
+        folder.fold(node, axes, &pictures.view.load(weights)?)?;
     }
     model.graph.node = folder.nodes;
     model.graph.initializer.extend(folder.constants);

@@ -1,12 +1,22 @@
 //! Exact rewrites, which change how a graph computes and not what. A recipe asks for them, and
 //! they come before the conversion.
 
+mod edit;
 mod fold;
+mod merge;
+mod passes;
+mod pictures;
+mod products;
 mod smooth;
+mod trim;
+mod widen;
+mod window;
 
 use std::path::PathBuf;
 
 pub use fold::{fold, foldable};
+pub(crate) use passes::check_names;
+pub use passes::fitting;
 pub use smooth::{smooth, smoothable};
 use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Result, bail, quoted};
@@ -34,7 +44,7 @@ pub fn rewritten(
     {
         bail!("the recipe `{}` is for another graph, since these nodes are gone: {}", recipe.display(), quoted(gone); "make it again with `cargo trtbench tune`");
     }
-    if options.fold.is_empty() && options.smooth.is_none() {
+    if options.fold.is_empty() && options.rewrites.is_empty() && options.smooth.is_none() {
         return Ok(None);
     }
     let samples = || {
@@ -50,9 +60,11 @@ pub fn rewritten(
             .field("converter", &CONVERTER)
             .field("data", &samples.as_ref().map(|it| &it.digest))
     };
-    let entry = key("rewrites").field("how", &(&options.fold, options.smooth)).get_or_create(
-        label,
-        |folder| {
+    // What the passes change depends on the pins.
+    let passes = (!options.rewrites.is_empty()).then_some((&options.rewrites, &named));
+    let entry = key("rewrites")
+        .field("how", &(&options.fold, options.smooth, passes))
+        .get_or_create(label, |folder| {
             let (mut model, side_file) =
                 (model.clone(), (!model.suits_one_file()).then_some("model.data"));
             tidy::tidy(&mut model)?;
@@ -68,10 +80,10 @@ pub fn rewritten(
                 let largest = smooth::largest_by_channel(&calibration)?;
                 smooth(&mut model, &largest, share)?;
             }
+            passes::run(&mut model, options, |name| options.rewrites.iter().any(|it| it == name))?;
             fold(&mut model, &options.fold)?;
             tidy::sweep(&mut model.graph);
             model.write(&folder.join(GRAPH_FILE), side_file)
-        },
-    )?;
+        })?;
     Ok(Some(entry.folder.join(GRAPH_FILE)))
 }

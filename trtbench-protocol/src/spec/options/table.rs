@@ -169,6 +169,9 @@ group! {
         /// From a recipe: the strided convolutions to fold.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub fold: Vec<String>,
+        /// From a recipe: the names of further rewrites.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub rewrites: Vec<String>,
         /// From a recipe: the share of the activations' outliers to move into the weights.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub smooth: Option<f64>,

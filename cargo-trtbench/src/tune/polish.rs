@@ -1,0 +1,75 @@
+//! Tries the builder options and the exact rewrites, one at a time.
+
+use trtbench_graph::onnx::Model;
+use trtbench_graph::recipe::Recipe;
+use trtbench_graph::rewrite::{fitting, foldable};
+use trtbench_protocol::error::Result;
+
+use super::{Candidate, Search};
+
+enum Change {
+    /// A builder option's name, a space and its value.
+    Setting(&'static str),
+    Fold(String),
+    Rewrite(&'static str),
+}
+
+impl Change {
+    fn name(&self) -> String {
+        match self {
+            Self::Setting(setting) => format!("--{setting}"),
+            Self::Fold(node) => format!("fold `{node}`"),
+            Self::Rewrite(name) => (*name).to_owned(),
+        }
+    }
+
+    /// The recipe of `best` with this change. `None` where the user has set that option, or where an
+    /// earlier rewrite has left this one nothing to do.
+    fn applied(self, best: &Candidate, model: &Model) -> Result<Option<Recipe>> {
+        let mut recipe = best.recipe.clone();
+        let key = |setting: &str| setting.rsplit_once(['=', ' ']).map(|it| it.0.to_owned());
+        match self {
+            Self::Setting(new) if recipe.builder.iter().all(|old| key(old) != key(new)) => {
+                recipe.builder.push(new.to_owned())
+            }
+            Self::Fold(node) => recipe.fold.push(node),
+            Self::Rewrite(name) if rewrites(best, model)?.contains(&name) => {
+                recipe.rewrites.push(name.to_owned())
+            }
+            _ => return Ok(None),
+        }
+        Ok(Some(recipe))
+    }
+}
+
+fn rewrites(candidate: &Candidate, model: &Model) -> Result<Vec<&'static str>> {
+    fitting(model, &candidate.job()?.spec.settings.conversion)
+}
+
+impl Search<'_> {
+    /// With `is_best`, each gain is a new winner.
+    pub(super) fn polish(&mut self, mut best: Candidate, is_best: bool) -> Result<Candidate> {
+        let model = Model::read(&best.job()?.prepared.source.path)?;
+        let (first, last) =
+            best.recipe.backend.map_or((&[][..], &[][..]), |backend| backend.facts().worth_trying);
+        let settings = |list: &'static [_]| list.iter().copied().map(Change::Setting);
+        let changes = settings(first)
+            .chain(foldable(&model)?.into_iter().map(Change::Fold))
+            .chain(rewrites(&best, &model)?.into_iter().map(Change::Rewrite))
+            .chain(settings(last));
+        for change in changes {
+            let name = change.name();
+            let Some(recipe) = change.applied(&best, &model)? else { continue };
+            if !self.has_time() {
+                break;
+            }
+            let Some(mut candidate) = self.make(&name, recipe)? else { continue };
+            (candidate.share, candidate.attention_share) = (best.share, best.attention_share);
+            if self.beats(&name, Some(&best), &candidate)? {
+                self.winners.extend(is_best.then(|| candidate.clone()));
+                best = candidate;
+            }
+        }
+        Ok(best)
+    }
+}
