@@ -1,6 +1,6 @@
 //! Each rewrite keeps the outputs in FP32, on seeded graphs.
 
-use trtbench_graph::rewrite::{fitting, foldable};
+use trtbench_graph::rewrite::{fits, foldable};
 
 use crate::support::convnets::ConvNet;
 use crate::support::*;
@@ -158,10 +158,13 @@ fn each_named_rewrite_is_exact_alone_and_with_all_others() {
             let run = sandbox.cpu(&format!("--model m.onnx --recipe r.toml {shape}{larger}"));
             outline(&graph(&run.exits(0).rows()[0]))
         };
-        let fitting = fitting(&model, &Default::default()).unwrap();
         for (count, name) in changed.iter_mut().zip(REWRITES) {
             let is_changed = rewritten(format!("rewrites = [{name:?}]")) != outline(&model);
-            assert_eq!(is_changed, fitting.contains(&name), "{name} on {seed}");
+            assert_eq!(
+                is_changed,
+                fits(&model, &Default::default(), name).unwrap(),
+                "{name} on {seed}"
+            );
             *count += usize::from(is_changed);
         }
         rewritten(format!("rewrites = {REWRITES:?}\nfold = {:?}", foldable(&model).unwrap()));
@@ -243,4 +246,42 @@ fn tune_tries_each_rewrite_that_fits() {
     let steps = run.rows()[0]["tuning"]["steps"].as_array().unwrap();
     let tried: Vec<_> = steps.iter().map(|it| it["change"].as_str().unwrap()).collect();
     assert_eq!(tried[1..], REWRITES);
+}
+
+#[test]
+fn sizes_that_an_exporter_declared_for_its_example_are_not_relied_on() {
+    let net = (Net::new().input("x", Float32, "T,4,1,1").random("w", &[4, 4, 3, 1], 0.5))
+        .node(Node::new("Transpose", &["x"], "t").with_ints("perm", &[2, 1, 0, 3]));
+    let padded = |name| Node::new("Conv", &["t", "w"], name).with_ints("pads", &[1, 0, 1, 0]);
+    let mut net = net.node(padded("y")).node(padded("z").with_ints("strides", &[2, 2]));
+    net.graph.value_info.push(ValueInfo::new("t", Float32, &["1", "4", "1", "1"]));
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", net.output("y", Float32).output("z", Float32).bytes());
+    sandbox.write("r.toml", recipe(&format!("rewrites = {REWRITES:?}\nfold = ['z']")));
+    let run = sandbox.cpu("--model m.onnx --recipe r.toml --shape x=1x4x1x1,5x4x1x1,6x4x1x1");
+    assert_exact(&run.exits(0), "SpaceToDepth");
+}
+
+#[test]
+fn rewrites_keep_the_ranges_of_int8_and_the_use_of_a_calibration_table() {
+    // A channel of zeros would be 0.5 after the sigmoid, where the real ones are far below that.
+    let net = (Net::new().input("x", Float32, "1,3,9,9").random("a", &[5, 3, 3, 3], 0.2))
+        .constant("bias", &[5], &[-6_f32; 5])
+        .random("b", &[4, 5, 1, 1], 1.0)
+        .node(Node::new("Conv", &["x", "a", "bias"], "stem").with_ints("strides", &[2, 2]))
+        .op("Sigmoid", &["stem"], "small")
+        .op("GlobalAveragePool", &["small"], "mean")
+        .op("Conv", &["mean", "b"], "y");
+    let (sandbox, int8) = (Sandbox::new(), "--model m.onnx --precision int8 --calibrator max");
+    sandbox.write("m.onnx", net.output("y", Float32).bytes());
+    sandbox.run(&format!("build {int8} --backend ort-cpu --save-calibration t.cache")).exits(0);
+    let table = "--calibration t.cache";
+    for (lines, flags) in [
+        ("rewrites = ['widen-to-8']", ""),
+        ("rewrites = ['points-as-products']\nfold = ['stem']", table),
+    ] {
+        sandbox.write("r.toml", format!("version = 1\nprecision = 'int8'\n{lines}"));
+        let run = sandbox.cpu(&format!("{int8} --recipe r.toml {flags}")).exits(0);
+        assert!(drift(&run.rows()[0]) < 0.03, "{}", run.stdout);
+    }
 }

@@ -2,7 +2,7 @@
 
 use trtbench_graph::onnx::Model;
 use trtbench_graph::recipe::Recipe;
-use trtbench_graph::rewrite::{fitting, foldable};
+use trtbench_graph::rewrite::{self, foldable};
 use trtbench_protocol::error::Result;
 
 use super::{Candidate, Search};
@@ -23,27 +23,23 @@ impl Change {
         }
     }
 
-    /// The recipe of `best` with this change. `None` where the user has set that option, or where an
-    /// earlier rewrite has left this one nothing to do.
+    /// The recipe of `best` with this change. `None` where the user has set that option, or where
+    /// the rewrite has nothing to do.
     fn applied(self, best: &Candidate, model: &Model) -> Result<Option<Recipe>> {
-        let mut recipe = best.recipe.clone();
+        let (mut recipe, options) = (best.recipe.clone(), &best.job()?.spec.settings.conversion);
         let key = |setting: &str| setting.rsplit_once(['=', ' ']).map(|it| it.0.to_owned());
         match self {
             Self::Setting(new) if recipe.builder.iter().all(|old| key(old) != key(new)) => {
                 recipe.builder.push(new.to_owned())
             }
             Self::Fold(node) => recipe.fold.push(node),
-            Self::Rewrite(name) if rewrites(best, model)?.contains(&name) => {
+            Self::Rewrite(name) if rewrite::fits(model, options, name)? => {
                 recipe.rewrites.push(name.to_owned())
             }
             _ => return Ok(None),
         }
         Ok(Some(recipe))
     }
-}
-
-fn rewrites(candidate: &Candidate, model: &Model) -> Result<Vec<&'static str>> {
-    fitting(model, &candidate.job()?.spec.settings.conversion)
 }
 
 impl Search<'_> {
@@ -55,11 +51,13 @@ impl Search<'_> {
         let settings = |list: &'static [_]| list.iter().copied().map(Change::Setting);
         let changes = settings(first)
             .chain(foldable(&model)?.into_iter().map(Change::Fold))
-            .chain(rewrites(&best, &model)?.into_iter().map(Change::Rewrite))
+            .chain(rewrite::names().map(Change::Rewrite))
             .chain(settings(last));
         for change in changes {
             let name = change.name();
-            let Some(recipe) = change.applied(&best, &model)? else { continue };
+            let Some(recipe) = self.survive(change.applied(&best, &model))?.flatten() else {
+                continue;
+            };
             if !self.has_time() {
                 break;
             }

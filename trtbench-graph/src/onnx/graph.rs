@@ -150,8 +150,12 @@ impl ValueInfo {
 
     pub fn of_any_shape(name: &str, dtype: DType) -> Self {
         let mut value = Self::new(name, dtype, &[]);
-        value.kind.iter_mut().flat_map(|it| &mut it.tensor).for_each(|it| it.shape = None);
+        value.forget_shape();
         value
+    }
+
+    pub fn forget_shape(&mut self) {
+        self.kind.iter_mut().flat_map(|it| &mut it.tensor).for_each(|it| it.shape = None);
     }
 
     pub fn tensor_type(&self) -> Option<&TensorType> {

@@ -169,7 +169,7 @@ impl Conversion {
                 }
                 if let Some(path) = cache {
                     let required = activations(free.iter().filter(|it| !it.optional));
-                    return scales::read(path, &required, &names);
+                    return scales::read(path, &model, &required, &names);
                 }
                 let all = activations(&sites(&model, Pins(&[]), options.attention));
                 Calibration { model: &model, names: all, samples, key: key.clone(), label, cpu }

@@ -9,6 +9,7 @@ use trtbench_protocol::files;
 use trtbench_protocol::spec::{Calibrator, ConversionOptions};
 
 use super::ort_table;
+use crate::onnx::{Model, Node};
 use crate::tensor_files::is_tensor_file;
 
 /// The largest size that each activation keeps.
@@ -32,11 +33,18 @@ fn is_cache(path: &Path) -> bool {
 }
 
 /// The ranges of `wanted`, each of which the file must have, and those of `optional` that it has.
-pub fn read(path: &Path, wanted: &[String], optional: &[String]) -> Result<Ranges> {
+pub fn read(path: &Path, model: &Model, wanted: &[String], optional: &[String]) -> Result<Ranges> {
     let mut bytes = Vec::new();
     files::open(path, "the calibration cache")?.take(SIZE_LIMIT).read_to_end(&mut bytes)?;
     let mut ranges = parse(&bytes)
         .context(format_args!("cannot read the calibration cache `{}`", path.display()))?;
+    // A table for the original model lacks what the rewrites add.
+    for node in model.graph.node.iter().filter(|it| keeps_range(it)) {
+        let range = node.operand(0).and_then(|it| ranges.get(it)).copied();
+        if let Some((name, range)) = node.output.first().zip(range) {
+            ranges.entry(name.clone()).or_insert(range);
+        }
+    }
     let missing: Vec<&String> = wanted.iter().filter(|&name| !ranges.contains_key(name)).collect();
     if !missing.is_empty() {
         bail!(
@@ -47,6 +55,12 @@ pub fn read(path: &Path, wanted: &[String], optional: &[String]) -> Result<Range
     }
     ranges.retain(|name, _| wanted.contains(name) || optional.contains(name));
     Ok(ranges)
+}
+
+fn keeps_range(node: &Node) -> bool {
+    let adds_zeros =
+        node.op() == "Pad" && node.operand(2).is_none() && node.attr("value").is_none();
+    adds_zeros || matches!(node.op(), "Flatten" | "SpaceToDepth")
 }
 
 fn parse(bytes: &[u8]) -> Result<Ranges> {

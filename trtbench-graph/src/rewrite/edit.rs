@@ -84,10 +84,10 @@ impl Edit {
 }
 
 /// `old`, moved by `offset` inside a frame of `dims`. What falls outside is lost, and the rest of
-/// the frame is `fill`.
-pub fn framed(old: &Tensor, dims: &[i64], offset: &[i64], fill: f32) -> Result<Tensor> {
+/// the frame is zero.
+pub fn framed(old: &Tensor, dims: &[i64], offset: &[i64]) -> Result<Tensor> {
     let shape = Shape::from_signed(dims)?;
-    let mut new = vec![fill; shape.bytes(old.dtype)? / old.dtype.size()];
+    let mut new = vec![0_f32; shape.bytes(old.dtype)? / old.dtype.size()];
     for (at, value) in old.iter_floats().enumerate() {
         let (mut rest, mut step) = (at, 1);
         let mut axes = old.shape().iter().zip(dims).zip(offset).rev();

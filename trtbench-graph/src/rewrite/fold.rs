@@ -11,7 +11,7 @@ use trtbench_protocol::tensor::Tensor;
 
 use super::pictures::Pictures;
 use super::window::Axis;
-use crate::onnx::{Model, Node, TensorProto};
+use crate::onnx::{Model, Node, TensorProto, ValueInfo};
 use crate::precision::opset;
 use crate::precision::tidy::{self, Names};
 
@@ -91,6 +91,8 @@ pub fn fold(model: &mut Model, labels: &[String]) -> Result<()> {
     }
     model.graph.node = folder.nodes;
     model.graph.initializer.extend(folder.constants);
+    // ONNX Runtime would answer the new `Shape` nodes with the sizes of the exporter's example.
+    model.graph.value_info.iter_mut().for_each(ValueInfo::forget_shape);
     Ok(())
 }
 

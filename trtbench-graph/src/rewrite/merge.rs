@@ -69,7 +69,7 @@ fn merged(scope: &Scope, edit: &mut Edit, branches: &[&Branch]) -> Result<Vec<No
     for branch @ Branch { convolution: old, axes, .. } in branches {
         let dims = [old.filters, old.channels, down.taps, across.taps];
         let offset = [0, 0, down.before - axes[0].before, across.before - axes[1].before];
-        weights.extend(framed(&scope.load(old.weights)?, &dims, &offset, 0.0)?.iter_floats());
+        weights.extend(framed(&scope.load(old.weights)?, &dims, &offset)?.iter_floats());
         bias.extend(scope.bias(old)?.iter_floats());
         branch.nodes().for_each(|node| edit.replace(node, []));
     }

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 
 pub use fold::{fold, foldable};
 pub(crate) use passes::check_names;
-pub use passes::fitting;
+pub use passes::{fits, names};
 pub use smooth::{smooth, smoothable};
 use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Result, bail, quoted};
@@ -65,8 +65,7 @@ pub fn rewritten(
     let entry = key("rewrites")
         .field("how", &(&options.fold, options.smooth, passes))
         .get_or_create(label, |folder| {
-            let (mut model, side_file) =
-                (model.clone(), (!model.suits_one_file()).then_some("model.data"));
+            let (has_side_file, mut model) = (!model.suits_one_file(), model.clone());
             tidy::tidy(&mut model)?;
             if let Some((share, samples)) = options.smooth.zip(samples.as_ref()) {
                 let calibration = Calibration {
@@ -83,6 +82,7 @@ pub fn rewritten(
             passes::run(&mut model, options, |name| options.rewrites.iter().any(|it| it == name))?;
             fold(&mut model, &options.fold)?;
             tidy::sweep(&mut model.graph);
+            let side_file = (has_side_file || !model.suits_one_file()).then_some("model.data");
             model.write(&folder.join(GRAPH_FILE), side_file)
         })?;
     Ok(Some(entry.folder.join(GRAPH_FILE)))

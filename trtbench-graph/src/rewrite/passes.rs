@@ -23,9 +23,13 @@ const PASSES: [(&str, Pass); 5] = [
 /// Before this, broadcasting was by attribute.
 const OLDEST_OPSET: i64 = 7;
 
-pub fn check_names(names: &[String]) -> Result<()> {
-    let known = PASSES.map(|it| it.0);
-    match names.iter().find(|name| !known.contains(&name.as_str())) {
+pub fn names() -> [&'static str; PASSES.len()] {
+    PASSES.map(|it| it.0)
+}
+
+pub fn check_names(given: &[String]) -> Result<()> {
+    let known = names();
+    match given.iter().find(|name| !known.contains(&name.as_str())) {
         Some(name) => bail!("`{name}` is none of the rewrites {}", quoted(known)),
         None => Ok(()),
     }
@@ -49,15 +53,11 @@ pub fn run(
     Ok(changed)
 }
 
-/// The rewrites that would change the model further, after those of `options`.
-pub fn fitting(model: &Model, options: &ConversionOptions) -> Result<Vec<&'static str>> {
+/// Whether this rewrite would change the model further, beside those of `options`.
+pub fn fits(model: &Model, options: &ConversionOptions, name: &str) -> Result<bool> {
     let mut model = model.clone();
     tidy::tidy(&mut model)?;
     let is_chosen = |name: &str| options.rewrites.iter().any(|it| it == name);
-    let mut found = Vec::new();
-    for (name, _) in PASSES.into_iter().filter(|it| !is_chosen(it.0)) {
-        let changed = run(&mut model.clone(), options, |it| it == name || is_chosen(it))?;
-        found.extend(changed.contains(&name).then_some(name));
-    }
-    Ok(found)
+    Ok(!is_chosen(name)
+        && run(&mut model, options, |it| it == name || is_chosen(it))?.contains(&name))
 }

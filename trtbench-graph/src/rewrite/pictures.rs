@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::window::{Axis, Size};
-use crate::onnx::{Model, Node, TensorProto, ValueInfo};
+use crate::onnx::{Model, Node, TensorProto};
 use crate::precision::view::{FLOAT, View};
 
-/// Each gives a finite value for a finite one, and any further operand is a scalar.
+/// Each treats every value alike, and any further operand is a scalar.
 const ACTIVATIONS: &[&str] = &[
     "Identity",
     "Relu",
@@ -54,28 +54,19 @@ pub fn joins_channels(node: &Node) -> bool {
     node.op() == "Concat" && node.output.len() == 1 && matches!(node.int("axis"), Some(1 | -3))
 }
 
-fn declared(value: &ValueInfo) -> Option<Vec<Option<i64>>> {
-    let dims = &value.tensor_type()?.shape.as_ref()?.dim;
-    Some(dims.iter().map(|dim| dim.value.filter(|&it| it > 0)).collect())
-}
-
 impl<'a> Pictures<'a> {
+    /// Sizes follow from the inputs alone. Those in `value_info` may be of the exporter's example only.
     pub fn new(model: &'a Model) -> Self {
-        let graph = &model.graph;
-        let is_fixed =
-            |value| declared(value).is_some_and(|dims| dims.iter().skip(1).all(Option::is_some));
-        // Exporters leave the sizes of their example in `value_info`, whatever the inputs allow.
-        let inner = if graph.input.iter().all(is_fixed) { &graph.value_info[..] } else { &[] };
-        let sizes = graph.input.iter().chain(inner).filter_map(|value| {
-            let [_, _, height, width] = declared(value)?[..] else { return None };
-            Some((value.name.as_str(), [height, width]))
+        let sizes = model.graph.input.iter().filter_map(|input| {
+            let [_, _, height, width] = &input.tensor_type()?.shape.as_ref()?.dim[..] else {
+                return None;
+            };
+            Some((input.name.as_str(), [height, width].map(|it| it.value.filter(|&size| size > 0))))
         });
         let mut this = Self { view: View::new(model), sizes: sizes.collect() };
-        for node in &graph.node {
-            if let Some((name, found)) = node.output.first().zip(this.infer(node)) {
-                let known = this.sizes.entry(name).or_default();
-                *known = [0, 1].map(|at| found[at].or(known[at]));
-            }
+        for node in &model.graph.node {
+            let size = this.infer(node);
+            this.sizes.extend(node.output.first().map(String::as_str).zip(size));
         }
         this
     }

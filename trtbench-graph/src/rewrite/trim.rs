@@ -29,7 +29,7 @@ pub fn trim(scope: &Scope, edit: &mut Edit) -> Result<()> {
             continue;
         }
         let dims = [old.filters, old.channels, down.taps, across.taps];
-        let weights = framed(&scope.load(old.weights)?, &dims, &[0, 0, -top, -left], 0.0)?;
+        let weights = framed(&scope.load(old.weights)?, &dims, &[0, 0, -top, -left])?;
         let mut new = with_axes(old.node, [down, across]);
         new.input[1] = edit.constant(old.node, weights);
         edit.replace(old.node, [new]);

@@ -1,11 +1,12 @@
 //! Adds channels between convolutions, up to a multiple that tensor cores run well.
 //!
-//! Those that make the channels get filters of zeros, and those that read them get weights of zero.
-//! In between, each channel must keep to itself and stay finite. That holds for every size of input.
+//! The added channels repeat the first ones, so every range that a conversion sees stays the same.
+//! The convolutions that read them get weights of zero. In between, each channel must keep to itself.
 
 use std::collections::HashSet;
 
 use trtbench_protocol::error::Result;
+use trtbench_protocol::tensor::{Shape, Tensor};
 
 use super::edit::{Edit, Scope, framed};
 use super::pictures::{Convolution, is_activation, is_arithmetic};
@@ -21,8 +22,7 @@ fn passed_on<'a>(scope: &Scope<'a>, node: &'a Node) -> Option<Vec<&'a str>> {
     let mut operands = node.input.iter().map(String::as_str);
     if is_arithmetic(node) {
         let is_scalar = |name| constant(name).is_some_and(|it| it.dims.iter().all(|&it| it == 1));
-        let is_safe = node.op() != "Div" || is_scalar(node.operand(1)?);
-        return is_safe.then(|| operands.filter(|&it| !is_scalar(it)).collect());
+        return Some(operands.filter(|&it| !is_scalar(it)).collect());
     }
     let first = operands.next()?;
     let is_apart = match node.op() {
@@ -66,6 +66,13 @@ fn sharing<'a>(scope: &Scope<'a>, start: &Convolution<'a>) -> (HashSet<&'a str>,
     (found, is_free)
 }
 
+/// `old`, with its rows repeated until there are as many as in `dims`.
+fn repeated(old: &Tensor, dims: &[i64]) -> Result<Tensor> {
+    let shape = Shape::from_signed(dims)?;
+    let count = shape.bytes(old.dtype)? / old.dtype.size();
+    Tensor::new(&shape.0, &old.floats().into_iter().cycle().take(count).collect::<Vec<_>>())
+}
+
 pub fn widen<const MULTIPLE: i64>(scope: &Scope, edit: &mut Edit) -> Result<()> {
     let wider = |count: i64| (count + MULTIPLE - 1) / MULTIPLE * MULTIPLE;
     let (mut seen, mut widened) = (HashSet::new(), HashSet::new());
@@ -86,16 +93,19 @@ pub fn widen<const MULTIPLE: i64>(scope: &Scope, edit: &mut Edit) -> Result<()> 
         let (mut new, is_dense) = (node.clone(), dense(scope, node).is_some());
         for (slot, name) in node.input.iter().enumerate().skip(1).filter(|_| has_weights) {
             let Some(old) = scope.pictures.view.constant(name) else { continue };
-            let mut dims = old.dims.clone();
-            for (size, grows) in dims.iter_mut().zip([makes, reads && is_dense]) {
-                *size = if grows { wider(*size) } else { *size };
+            let (mut tensor, mut dims) = (scope.load(old)?, old.dims.clone());
+            if reads && is_dense && slot == 1 {
+                dims[1] = wider(dims[1]);
+                tensor = framed(&tensor, &dims, &[0; 4])?;
+            }
+            if let Some(count) = dims.first_mut().filter(|_| makes) {
+                *count = wider(*count);
+                tensor = repeated(&tensor, &dims)?;
             }
             if node.op() == "Conv" && slot == 1 && !is_dense {
                 new = new.with_int("group", dims[0]);
             }
-            // The last operand of a norm is the variance, which is divided by.
-            let fill = if slot == 4 { 1.0 } else { 0.0 };
-            new.input[slot] = edit.constant(node, framed(&scope.load(old)?, &dims, &[0; 4], fill)?);
+            new.input[slot] = edit.constant(node, tensor);
         }
         edit.replace(node, [new]);
     }
