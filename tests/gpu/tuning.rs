@@ -61,6 +61,17 @@ fn none_of_ten_models_comes_out_slower() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn an_option_that_gives_the_same_plan_is_not_timed() {
+    let sandbox = on_gpu();
+    sandbox.write("m.onnx", Net::dense(64, 2).bytes());
+    let line = "tune --model m.onnx --backend tensorrt --precision fp16 --batch 1 --out tuned";
+    let run = shown(&sandbox, line).exits(0);
+    let steps = &run.rows()[0]["tuning"]["steps"].as_array().unwrap()[1..];
+    assert!(steps.len() == 2 && steps.iter().all(|it| it["note"] == "the same engine"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn quantised_attention_drifts_as_its_emulation_does() {
     let sandbox = on_gpu();
     let flags = cases::attention(&sandbox, 1.0);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use trtbench_graph::recipe::Recipe;
-use trtbench_protocol::cache::Key;
+use trtbench_protocol::cache::{Digest, Key};
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, error};
 use trtbench_protocol::job::BuiltJob;
@@ -76,7 +76,7 @@ impl Lab<'_> {
         self.deadline.saturating_duration_since(Instant::now())
     }
 
-    pub fn make(&self, recipe: Recipe) -> Result<Candidate> {
+    fn build(&self, recipe: &Recipe) -> Result<(Entry, Ready)> {
         let on_backend = self.entries.iter().find(|it| it.benchmark.spec.backend == recipe.backend);
         let mut entry = on_backend.cloned().ok_or_else(|| error!("the recipe has no backend"))?;
         let spec = &mut entry.benchmark.spec;
@@ -88,6 +88,20 @@ impl Lab<'_> {
         let _spinner = console::spinner("Building", &entry.identity.id);
         let ready =
             self.context.python.build(&self.context.client, &entry.benchmark, None, true)?;
+        Ok((entry, ready))
+    }
+
+    /// Whether the recipe builds the very plan of `known`, which then needs no check and no timing.
+    pub fn repeats(&self, known: &Candidate, recipe: &Recipe) -> Result<bool> {
+        if !recipe.backend.is_some_and(|it| it.opens_plans()) {
+            return Ok(false);
+        }
+        let digest = |ready: &Ready| Digest::of_file(&checked_job(ready)?.built.path);
+        Ok(digest(&self.build(recipe)?.1)? == digest(&known.ready)?)
+    }
+
+    pub fn make(&self, recipe: Recipe) -> Result<Candidate> {
+        let (entry, ready) = self.build(&recipe)?;
         let seen = checked_job(&ready)?.prepared.inputs.count.div_ceil(2);
         let (checked, used) = self.judge(&ready, 0..seen)?;
         Ok(Candidate { recipe, entry, ready, checked, used, share: None, attention_share: 0.0 })

@@ -54,12 +54,17 @@ impl Search<'_> {
             .chain(rewrite::names().map(Change::Rewrite))
             .chain(settings(last));
         for change in changes {
-            let name = change.name();
+            let (name, is_setting) = (change.name(), matches!(change, Change::Setting(_)));
             let Some(recipe) = self.survive(change.applied(&best, &model))?.flatten() else {
                 continue;
             };
             if !self.has_time() {
                 break;
+            }
+            // If the build fails, `make` says why.
+            if is_setting && self.lab.repeats(&best, &recipe).unwrap_or(false) {
+                self.note(&name, &best, None, Some("the same engine"));
+                continue;
             }
             let Some(mut candidate) = self.make(&name, recipe)? else { continue };
             (candidate.share, candidate.attention_share) = (best.share, best.attention_share);
