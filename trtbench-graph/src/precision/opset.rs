@@ -9,7 +9,7 @@ use super::tidy::Names;
 use crate::onnx::{Attribute, Graph, Model, Node, TensorProto, is_standard};
 
 /// Before this, broadcasting was by attribute.
-const OLDEST: i64 = 7;
+pub const OLDEST: i64 = 7;
 
 struct Raiser<'a> {
     from: i64,

@@ -9,8 +9,9 @@ use std::collections::BTreeMap;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::Tensor;
 
+use super::edit::Edit;
 use super::pictures::Pictures;
-use super::window::Axis;
+use super::window::{Axis, with_axes};
 use crate::onnx::{Model, Node, TensorProto, ValueInfo};
 use crate::precision::opset;
 use crate::precision::tidy::{self, Names};
@@ -37,6 +38,12 @@ impl Axis {
     /// Enough for every size. For a multiple of the stride, it usually leaves nothing to cut off.
     fn blocks_after(self) -> i64 {
         (self.reach().div_euclid(self.stride) - self.blocks_before() + self.new_taps() - 1).max(0)
+    }
+
+    /// That of the new convolution.
+    fn in_blocks(self) -> Self {
+        let (taps, before, after) = (self.new_taps(), self.blocks_before(), self.blocks_after());
+        Self { stride: 1, taps, dilation: 1, before, after, size: None }
     }
 
     /// What fills the last block, and whether the new output is then too long.
@@ -75,46 +82,35 @@ pub fn fold(model: &mut Model, labels: &[String]) -> Result<()> {
         return Ok(());
     }
     opset::raise(model, 11, &BTreeMap::new())?;
-    let (pictures, mut folder) = (
-        Pictures::new(model),
-        Folder { names: Names::of(model), nodes: Vec::new(), constants: Vec::new() },
-    );
-    for node in &model.graph.node {
-        if labels.iter().all(|label| label != node.label()) {
-            folder.nodes.push(node.clone());
-            continue;
-        }
+    let (pictures, mut edit) = (Pictures::new(model), Edit::new(Names::of(model)));
+    for node in model.graph.node.iter().filter(|node| labels.iter().any(|it| it == node.label())) {
         let Some((axes, weights)) = site(&pictures, node) else {
             bail!("node `{}` is no strided convolution over few channels, so it cannot be folded", node.label(); "make the recipe again with `cargo trtbench tune`");
         };
-        folder.fold(node, axes, &pictures.view.load(weights)?)?;
+        let mut folder = Folder { edit: &mut edit, old: node, nodes: Vec::new() };
+        folder.fold(axes, &pictures.view.load(weights)?)?;
+        folder.edit.replace(node, folder.nodes);
     }
-    model.graph.node = folder.nodes;
-    model.graph.initializer.extend(folder.constants);
+    edit.apply(&mut model.graph);
     // ONNX Runtime would answer the new `Shape` nodes with the sizes of the exporter's example.
     model.graph.value_info.iter_mut().for_each(ValueInfo::forget_shape);
     Ok(())
 }
 
-struct Folder {
-    names: Names,
+/// Collects the nodes that replace one convolution.
+struct Folder<'a> {
+    edit: &'a mut Edit,
+    old: &'a Node,
     nodes: Vec<Node>,
-    constants: Vec<TensorProto>,
 }
 
-impl Folder {
-    fn constant(&mut self, tensor: Tensor) -> String {
-        let name = self.names.fresh("folded", &self.constants.len().to_string());
-        self.constants.push(TensorProto::from_tensor(&name, tensor));
-        name
-    }
-
+impl Folder<'_> {
     fn sizes(&mut self, values: &[i64]) -> Result<String> {
-        Ok(self.constant(Tensor::new(&[values.len()], values)?))
+        Ok(self.edit.constant(self.old, Tensor::new(&[values.len()], values)?))
     }
 
     fn add(&mut self, op: &str, inputs: &[&str], set: impl FnOnce(Node) -> Node) -> String {
-        let output = self.names.fresh(inputs[0], &op.to_lowercase());
+        let output = self.edit.names.fresh(inputs[0], &op.to_lowercase());
         self.nodes.push(set(Node::new(op, inputs, &output)));
         output
     }
@@ -125,7 +121,8 @@ impl Folder {
         Ok(self.add(op, &[left, &right], |node| node))
     }
 
-    fn fold(&mut self, old: &Node, [down, across]: [Axis; 2], weights: &Tensor) -> Result<()> {
+    fn fold(&mut self, [down, across]: [Axis; 2], weights: &Tensor) -> Result<()> {
+        let old = self.old;
         let (stride, input, own) = (down.stride, &old.input[0], weights.shape[1] as i64);
         let channels =
             (own..).find(|it| it * stride * stride % CHANNEL_MULTIPLE == 0).unwrap_or(own);
@@ -155,25 +152,16 @@ impl Folder {
         };
         let padded =
             pads.map_or(input.clone(), |pads| self.add("Pad", &[input, &pads], |node| node));
-        let mut new = Node { attribute: Vec::new(), ..old.clone() }
-            .with_ints("kernel_shape", &[down.new_taps(), across.new_taps()])
-            .with_ints(
-                "pads",
-                &[
-                    down.blocks_before(),
-                    across.blocks_before(),
-                    down.blocks_after(),
-                    across.blocks_after(),
-                ],
-            );
+        let mut new = with_axes(old, [down, across].map(Axis::in_blocks));
         new.input[0] =
             self.add("SpaceToDepth", &[&padded], |node| node.with_int("blocksize", stride));
-        new.input[1] = self.constant(kernel(weights, [down, across], channels as usize)?);
+        new.input[1] =
+            self.edit.constant(self.old, kernel(weights, [down, across], channels as usize)?);
         if !is_too_long {
             self.nodes.push(new);
             return Ok(());
         }
-        let long = self.names.fresh(&old.output[0], "long");
+        let long = self.edit.names.fresh(&old.output[0], "long");
         self.nodes.push(Node { output: vec![long.clone()], ..new });
         let reach = self.apply("Add", &size, &[down.reach(), across.reach()])?;
         let (ends, starts, which) =

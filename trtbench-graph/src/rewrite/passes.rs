@@ -7,6 +7,7 @@ use super::edit::{Edit, Scope};
 use super::pictures::Pictures;
 use super::{merge, products, trim, widen};
 use crate::onnx::Model;
+use crate::precision::opset;
 use crate::precision::pins::Pins;
 use crate::precision::tidy::{self, Names};
 
@@ -20,8 +21,6 @@ const PASSES: [(&str, Pass); 5] = [
     ("widen-to-64", widen::widen::<64>),
     ("points-as-products", products::products),
 ];
-/// Before this, broadcasting was by attribute.
-const OLDEST_OPSET: i64 = 7;
 
 pub fn names() -> [&'static str; PASSES.len()] {
     PASSES.map(|it| it.0)
@@ -42,7 +41,7 @@ pub fn run(
     wanted: impl Fn(&str) -> bool,
 ) -> Result<Vec<&'static str>> {
     let (pins, mut changed) = ([&options.keep_fp32[..], &options.unquantised].concat(), Vec::new());
-    let is_supported = model.opset() >= OLDEST_OPSET;
+    let is_supported = model.opset() >= opset::OLDEST;
     for (name, pass) in PASSES.into_iter().filter(|it| is_supported && wanted(it.0)) {
         let mut edit = Edit::new(Names::of(model));
         let pictures = Pictures::new(model);
