@@ -154,16 +154,18 @@ impl Search<'_> {
 
     /// Raises `passed` as far as it goes. Returns false if the time is up first.
     fn narrow(&mut self) -> Result<bool> {
-        let mut has_just_passed = false;
+        let (mut has_just_passed, mut misses) = (false, 0);
         for tries in 0.. {
             let (passed, failed, expected) = (self.passed, self.failed, self.expected()?);
+            // After two rates that should have passed and did not, it aims lower and settles sooner.
+            let precision = PRECISION.powi(misses.clamp(1, 2));
             if failed <= (PRECISION * passed).max(LOWEST * self.most)
-                || has_just_passed && expected.is_some_and(|it| it <= PRECISION * passed)
+                || has_just_passed && expected.is_some_and(|it| it <= precision * passed)
             {
                 break;
             }
             // A little below, since only a rate that passes can be the result.
-            let aim = expected.map(|it| it / PRECISION.sqrt());
+            let aim = expected.map(|it| it / precision * PRECISION.sqrt());
             let lowest = passed.max(LOWEST * self.most);
             let rate = match aim.filter(|it| tries < AIMED && (lowest..failed).contains(it)) {
                 Some(aim) => aim,
@@ -171,7 +173,7 @@ impl Search<'_> {
                 None => 0.6 * failed,
             };
             let Some(passes) = self.passes(rate, self.long)? else { return Ok(false) };
-            has_just_passed = passes;
+            (has_just_passed, misses) = (passes, misses + i32::from(!passes));
         }
         Ok(true)
     }
@@ -275,6 +277,24 @@ mod tests {
         assert!(all.iter().all(|a| all.iter().all(|b| a.rate <= 1.03 * b.rate)));
         for Found { stretches, .. } in all {
             assert!(stretches.iter().map(|it| it.requests as f64 / it.rate).sum::<f64>() < 17.0);
+        }
+    }
+
+    #[test]
+    fn a_host_that_slows_down_as_the_load_falls_takes_at_most_three_long_stretches() {
+        // An H200's host took 370 µs for a request at 1660 a second, and 374 µs at 1560.
+        let searched = |offset: f64| {
+            let mut serve = |offer: &Offer| {
+                let Arrivals::Poisson { rate, .. } = offer.arrivals else { unreachable!() };
+                let service = offset + 370e3 + (40.0 * (1660.0 - rate)).clamp(0.0, 6e3);
+                Ok(scripted(offer, &|_| service as u64))
+            };
+            search(BOUND, 2711.0, (&ONE_STREAM, 0), Duration::from_secs(60), &mut serve).unwrap()
+        };
+        for offset in -8..=8 {
+            let Found { rate, stretches, .. } = searched(f64::from(offset) * 1e3);
+            let long = stretches.iter().filter(|it| it.requests as f64 > 2.0 * it.rate);
+            assert!(long.count() <= 3 && (1450.0..1670.0).contains(&rate), "{offset}: {rate}");
         }
     }
 
