@@ -22,6 +22,8 @@ use crate::results::{Capacity, Deployment};
 
 /// The seconds that a rate is served for: at least, and at most to reach so many requests.
 const SECONDS: (f64, f64, f64) = (2.0, 10.0, 1000.0);
+/// Batches that take this many times as long as full ones get a warning.
+const SLOW_BATCHES: f64 = 1.3;
 const UNLOADED: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Default)]
@@ -105,7 +107,7 @@ pub fn measure(client: &Client, ready: &Ready, time: Duration) -> Result<Serving
             max_wait,
             bound: None,
         };
-        server.serve(&like)?;
+        let (full, earlier) = (server.serve(&like)?, found.served.len());
         if let Some(bound) = serving.capacity {
             console::progress(
                 &ready.job.spec.id.0,
@@ -124,6 +126,7 @@ pub fn measure(client: &Client, ready: &Ready, time: Duration) -> Result<Serving
         {
             found.served.push(server.serve(&Offer { arrivals: arrivals?, ..like.clone() })?);
         }
+        found.warnings.extend(slow_changes_of_size(&full, &found.served[earlier..]));
     }
     // Of two that serve alike, the simpler is better.
     let best = tried
@@ -145,6 +148,16 @@ pub fn measure(client: &Client, ready: &Ready, time: Duration) -> Result<Serving
             worst.rate, worst.started_late * 100.0, show_nanos(worst.start_delay_ns))));
     }
     Ok(found)
+}
+
+/// No batch should take longer than one of those that were all `full`.
+fn slow_changes_of_size(full: &Served, served: &[Served]) -> Option<Warning> {
+    let slowest = served.iter().map(|it| it.compute_ns).reduce(f64::max)?;
+    (full.max_batch > 1 && slowest > SLOW_BATCHES * full.compute_ns).then(|| {
+        WarningCode::VaryingShapes.says(format!(
+            "with --streams {}, batches of changing size took {} on average, and full ones only {}; the backend may prepare again for each size, so try another, or a fixed --batch",
+            full.streams, show_nanos(slowest), show_nanos(full.compute_ns)))
+    })
 }
 
 fn deployment(
@@ -220,4 +233,24 @@ fn generate(client: &Client, ready: &Ready, found: &mut Serving) -> Result<()> {
         )));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_that_take_longer_than_full_ones_are_warned_of() {
+        let served = |max_batch, compute_ns| Served {
+            streams: 2,
+            max_batch,
+            compute_ns,
+            ..Served::default()
+        };
+        let warning = |most, times: [f64; 2]| {
+            slow_changes_of_size(&served(most, 4e6), &times.map(|time| served(most, time)))
+        };
+        assert!(warning(16, [1e6, 25e6]).unwrap().text.contains("took 25.00 ms on average"));
+        assert_eq!((warning(16, [1e6, 4.2e6]), warning(1, [4e6, 25e6])), (None, None));
+    }
 }
