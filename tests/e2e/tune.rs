@@ -149,7 +149,8 @@ fn a_rewrite_that_loses_the_live_comparison_is_not_kept_or_timed_again() {
         step["change"] == "fold `y`" && step["kept"] == false && number(&step["speed_up"]) < 0.5
     );
     assert_eq!(tuning(&sandbox.run(TIMED).exits(0))["steps"][1], *step);
-    sandbox.run(&format!("{TIMED} --max-time 1ms")).exits(0).says("the time ran out");
+    let hurried = sandbox.run(&format!("{TIMED} --max-time 1ms")).exits(0);
+    hurried.says("the time ran out").says("so far, nothing is shown to be faster");
 }
 
 #[test]

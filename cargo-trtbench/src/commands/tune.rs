@@ -81,6 +81,7 @@ pub fn run(args: &TuneArgs) -> Result<Outcome> {
         within_budget: result.checked.passes,
         generated_inputs,
         cut_short: search.cut_short,
+        undecided: search.undecided,
         steps: search.steps,
     };
     suite.selected = [result.entry.identity.clone()].into();

@@ -133,6 +133,9 @@ fn of_tuning(row: &Row, tuning: &Tuning) -> Vec<String> {
                 "this backend emulates {precision}, so time says nothing, and the search kept as much in it as it could: {kept}"
             )
         }
+        _ if tuning.cut_short || !tuning.undecided.is_empty() => {
+            format!("so far, nothing is shown to be faster than plain {precision}")
+        }
         _ => format!("plain {precision} is best"),
     };
     let confirmed = match tuning.held_out {
@@ -151,8 +154,12 @@ fn of_tuning(row: &Row, tuning: &Tuning) -> Vec<String> {
         tuning.generated_inputs.then_some("it was tuned on generated inputs, and real ones may judge otherwise; give them with --input"),
         tuning.cut_short.then_some("the time ran out before all was tried; run it again to go on, or raise --max-time"),
     ];
+    let undecided = tuning.undecided.iter().map(|change| {
+        format!("{change} may be faster, but its comparison gave no answer; run it again when the machine is free")
+    });
     [gain]
         .into_iter()
+        .chain(undecided)
         .chain(confirmed)
         .chain(notes.into_iter().flatten().map(str::to_owned))
         .collect()

@@ -52,6 +52,9 @@ pub struct Tuning {
     pub generated_inputs: bool,
     /// Whether it ended before all was tried.
     pub cut_short: bool,
+    /// The changes that may be faster, and whose comparison gave no answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undecided: Vec<String>,
 }
 
 /// One candidate.

@@ -1,11 +1,10 @@
-//! Builds, checks and times candidates for a search.
+//! Builds and checks candidates for a search.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use trtbench_graph::recipe::Recipe;
-use trtbench_protocol::cache::{Digest, Key};
+use trtbench_protocol::cache::Digest;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, error};
 use trtbench_protocol::job::BuiltJob;
@@ -13,18 +12,12 @@ use trtbench_protocol::request::Select;
 use trtbench_protocol::study::{Budget, Question, Selection};
 use trtbench_runtime::client::{Access, Ready};
 
-use crate::cli::{EffortArgs, VerdictArgs};
+use crate::cli::EffortArgs;
 use crate::context::Context;
-use crate::experiment::{Experiment, Other};
 use crate::report::console;
-use crate::results::{Checked, Environment, Verdict};
+use crate::results::Checked;
 use crate::runner::judged::{checked_job, judge};
 use crate::suite::Entry;
-
-/// A candidate must be faster by more than this to win.
-const MARGIN: &str = "p50=+1%";
-/// What needs longer to show is not worth having.
-const MOST_FOR_A_DUEL: Duration = Duration::from_secs(12);
 
 #[derive(Clone)]
 pub struct Candidate {
@@ -38,13 +31,6 @@ pub struct Candidate {
     pub share: Option<f64>,
     /// What quantising attention would add to that.
     pub attention_share: f64,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Duel {
-    pub old_ns: f64,
-    pub new_ns: f64,
-    pub is_faster: bool,
 }
 
 pub struct Lab<'a> {
@@ -131,63 +117,5 @@ impl Lab<'_> {
             console::spinner("Searching", &job.spec.id),
         );
         client.ask(&client.own.program, &job.spec.id.0, Select(job.job.clone(), question))
-    }
-
-    /// The live comparison. It is cached, so that a search that was stopped goes on from there.
-    pub fn duel(&self, old: &Candidate, new: &Candidate) -> Result<Duel> {
-        let side = |candidate: &Candidate| -> Result<(Entry, Ready)> {
-            let (mut entry, mut job) = (candidate.entry.clone(), candidate.job()?.clone());
-            entry.benchmark.spec.settings.limits = vec![MARGIN.to_owned()];
-            // Only the time is asked for, and the held-out sets stay unseen.
-            (job.prepared.reference, job.prepared.decoder, job.prepared.inputs.count) =
-                (None, None, 1);
-            Ok((entry, candidate.ready.with(job)))
-        };
-        let (engines, machine) =
-            ([old.job()?, new.job()?], Environment::now(self.context.client.used_gpu(), None));
-        let key = Key::new("duels")
-            .field("engines", &engines.map(|job| (&job.built.engine.key, &job.prepared.inputs.key)))
-            .field(
-                "how",
-                &(
-                    format!("{:?}", self.effort.effort()),
-                    self.effort.processes,
-                    engines[0].spec.settings.launch,
-                    engines[0].spec.settings.conditions,
-                ),
-            )
-            .field("machine", &(&machine.gpu, &machine.cpu));
-        let measure = || {
-            let (old, new) = (side(old)?, side(new)?);
-            let args = &VerdictArgs {
-                max_time: Some(MOST_FOR_A_DUEL.min(self.time_left())),
-                allow_inconclusive: true,
-                force: true,
-            };
-            let _spinner = console::spinner("Comparing", &new.0.identity.id);
-            let row = Experiment {
-                context: self.context,
-                effort: self.effort,
-                args,
-                other: Other::Nothing,
-                saving: false,
-            }
-            .duel((&old.0, &old.1), (&new.0, &new.1))?;
-            let check =
-                row.comparison.iter().flat_map(|it| &it.checks).find(|it| it.limit == MARGIN);
-            let duel = check.and_then(|it| {
-                Some(Duel {
-                    old_ns: it.baseline?,
-                    new_ns: it.current?,
-                    is_faster: it.verdict == Verdict::Improved,
-                })
-            });
-            duel.ok_or_else(|| error!("the comparison gave no times"))
-        };
-        if self.time_left() < MOST_FOR_A_DUEL {
-            // A verdict that was hurried must not stand in a later search with more time.
-            return key.find().map_or_else(measure, |entry| Ok(entry.meta));
-        }
-        Ok(key.get_or_create(&new.entry.identity.id.0, |_| measure())?.meta)
     }
 }

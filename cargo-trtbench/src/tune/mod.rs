@@ -4,6 +4,7 @@
 //! change at a time, and keeps those that win a live comparison.
 
 mod confirm;
+mod duel;
 mod lab;
 pub mod output;
 mod polish;
@@ -15,6 +16,7 @@ use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Error, ErrorCode, Result};
 use trtbench_protocol::units::show_nanos;
 
+use self::duel::Duel;
 pub use self::lab::{Candidate, Lab};
 use crate::report::console;
 use crate::results::Step;
@@ -39,6 +41,8 @@ pub struct Search<'a> {
     closest: Option<Candidate>,
     first_error: Option<Error>,
     pub cut_short: bool,
+    /// The changes whose comparison gave no answer.
+    pub undecided: Vec<String>,
 }
 
 impl<'a> Search<'a> {
@@ -51,6 +55,7 @@ impl<'a> Search<'a> {
             closest: None,
             first_error: None,
             cut_short: false,
+            undecided: Vec::new(),
         }
     }
 
@@ -181,7 +186,7 @@ impl<'a> Search<'a> {
         &mut self,
         change: &str,
         candidate: &Candidate,
-        duel: Option<lab::Duel>,
+        duel: Option<Duel>,
         loss: Option<&str>,
     ) {
         let Candidate { recipe, checked, share, .. } = candidate;
@@ -233,7 +238,7 @@ impl<'a> Search<'a> {
                 &start,
                 &self.lab.make(Recipe { unquantised: group.to_vec(), ..start.recipe.clone() })?,
             )?;
-            recipe.unquantised.extend(group.iter().filter(|_| duel.is_faster).cloned());
+            recipe.unquantised.extend(group.iter().filter(|_| duel.is_faster()).cloned());
             savings.push((group.to_vec(), (duel.new_ns - duel.old_ns).max(1.0)));
         }
         let is_changed = (1..nodes.len()).contains(&recipe.unquantised.len());
@@ -311,7 +316,14 @@ impl<'a> Search<'a> {
             Some(old) => {
                 let duel = self.lab.duel(old, new);
                 let duel = self.survive(duel)?;
-                (duel, (!duel.is_some_and(|it| it.is_faster)).then_some("not clearly faster"))
+                let loss = match duel {
+                    Some(duel) if duel.is_faster() => None,
+                    Some(duel) if !duel.is_undecided() => Some("not clearly faster"),
+                    _ => Some("undecided"),
+                };
+                self.undecided
+                    .extend(duel.is_none_or(Duel::is_undecided).then(|| change.to_owned()));
+                (duel, loss)
             }
         };
         self.note(change, new, duel, loss);

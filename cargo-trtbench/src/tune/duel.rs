@@ -1,0 +1,131 @@
+//! The live comparison of two candidates.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use trtbench_protocol::cache::Key;
+use trtbench_protocol::error::{Result, error};
+use trtbench_runtime::client::Ready;
+
+use super::{Candidate, Lab};
+use crate::cli::VerdictArgs;
+use crate::experiment::{Experiment, Other};
+use crate::report::console;
+use crate::results::{Environment, Verdict};
+use crate::suite::Entry;
+
+/// A candidate must be faster by more than this to win.
+const MARGIN: &str = "p50=+1%";
+/// A gain of twice the margin must not be lost because the machine was busy.
+const PROMISING: f64 = 1.02;
+/// How long a comparison may take, and how long the second one of a promising candidate.
+const TIMES: [Duration; 2] = [Duration::from_secs(12), Duration::from_secs(36)];
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Duel {
+    pub old_ns: f64,
+    pub new_ns: f64,
+    verdict: Verdict,
+}
+
+impl Duel {
+    pub fn is_faster(self) -> bool {
+        self.verdict == Verdict::Improved
+    }
+
+    /// Whether the new side looks faster, and the times were too unsteady to show it.
+    pub fn is_undecided(self) -> bool {
+        self.verdict == Verdict::Inconclusive && self.old_ns > PROMISING * self.new_ns
+    }
+}
+
+impl Lab<'_> {
+    /// It is cached, so that a search that was stopped goes on from there.
+    pub fn duel(&self, old: &Candidate, new: &Candidate) -> Result<Duel> {
+        let (engines, machine) =
+            ([old.job()?, new.job()?], Environment::now(self.context.client.used_gpu(), None));
+        let (settings, effort) = (&engines[0].spec.settings, format!("{:?}", self.effort.effort()));
+        let key = Key::new("duels")
+            .field("engines", &engines.map(|job| (&job.built.engine.key, &job.prepared.inputs.key)))
+            .field("how", &(effort, self.effort.processes, settings.launch, settings.conditions))
+            .field("machine", &(&machine.gpu, &machine.cpu));
+        if let Some(entry) = key.find() {
+            return Ok(entry.meta);
+        }
+        let (duel, is_final) = settle(|| self.time_left(), |time| self.compare(old, new, time))?;
+        if is_final {
+            key.get_or_create(&new.entry.identity.id.0, |_| Ok(duel))?;
+        }
+        Ok(duel)
+    }
+
+    fn compare(&self, old: &Candidate, new: &Candidate, time: Duration) -> Result<Duel> {
+        let (old, new) = (side(old)?, side(new)?);
+        let args = &VerdictArgs { max_time: Some(time), allow_inconclusive: true, force: true };
+        let _spinner = console::spinner("Comparing", &new.0.identity.id);
+        let Self { context, effort, .. } = *self;
+        let row = Experiment { context, effort, args, other: Other::Nothing, saving: false }
+            .duel((&old.0, &old.1), (&new.0, &new.1))?;
+        let check = row.comparison.iter().flat_map(|it| &it.checks).find(|it| it.limit == MARGIN);
+        check
+            .and_then(|it| {
+                Some(Duel { old_ns: it.baseline?, new_ns: it.current?, verdict: it.verdict })
+            })
+            .ok_or_else(|| error!("the comparison gave no times"))
+    }
+}
+
+fn side(candidate: &Candidate) -> Result<(Entry, Ready)> {
+    let (mut entry, mut job) = (candidate.entry.clone(), candidate.job()?.clone());
+    entry.benchmark.spec.settings.limits = vec![MARGIN.to_owned()];
+    // Only the time is asked for, and the held-out sets stay unseen.
+    (job.prepared.reference, job.prepared.decoder, job.prepared.inputs.count) = (None, None, 1);
+    Ok((entry, candidate.ready.with(job)))
+}
+
+/// The duel, and whether it may stand in a later search. One that was hurried or undecided may not.
+fn settle(
+    time_left: impl Fn() -> Duration,
+    compare: impl Fn(Duration) -> Result<Duel>,
+) -> Result<(Duel, bool)> {
+    let time = TIMES[0].min(time_left());
+    let mut duel = compare(time)?;
+    if duel.is_undecided() && !time_left().is_zero() {
+        duel = compare(TIMES[1].min(time_left()))?;
+    }
+    Ok((duel, time == TIMES[0] && !duel.is_undecided()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+    use crate::results::Verdict::{Improved, Inconclusive};
+
+    /// Whether it wins, whether that stands, and the seconds that each comparison was given.
+    fn settled(gain: f64, verdicts: &[Verdict], seconds_left: u64) -> (bool, bool, Vec<u64>) {
+        let given = RefCell::new(Vec::new());
+        let compare = |time: Duration| {
+            given.borrow_mut().push(time.as_secs());
+            Ok(Duel { old_ns: gain, new_ns: 1.0, verdict: verdicts[given.borrow().len() - 1] })
+        };
+        let left = || Duration::from_secs(seconds_left - given.borrow().iter().sum::<u64>());
+        let (duel, is_final) = settle(left, compare).unwrap();
+        (duel.is_faster(), is_final, given.take())
+    }
+
+    #[test]
+    fn a_promising_candidate_gets_a_second_and_longer_comparison() {
+        assert_eq!(settled(1.28, &[Improved], 100), (true, true, vec![12]));
+        assert_eq!(settled(1.28, &[Inconclusive, Improved], 100), (true, true, vec![12, 36]));
+        assert_eq!(settled(1.01, &[Inconclusive], 100), (false, true, vec![12]));
+    }
+
+    #[test]
+    fn what_was_hurried_or_stayed_undecided_is_not_cached() {
+        assert_eq!(settled(1.28, &[Inconclusive; 2], 30), (false, false, vec![12, 18]));
+        assert_eq!(settled(1.28, &[Inconclusive], 12), (false, false, vec![12]));
+        assert_eq!(settled(1.01, &[Inconclusive], 5), (false, false, vec![5]));
+    }
+}
