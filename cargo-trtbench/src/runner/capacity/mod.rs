@@ -3,6 +3,8 @@
 //! A rate passes by a binomial test on its late requests, as in the early stopping of MLPerf's
 //! LoadGen. Every rate has the same seeded schedule, faster or slower.
 
+mod replay;
+
 use std::time::Duration;
 
 use statrs::distribution::{Binomial, DiscreteCDF};
@@ -10,10 +12,12 @@ use trtbench_protocol::error::Result;
 use trtbench_protocol::serving::{Arrivals, Offer, Served};
 use trtbench_protocol::spec::Bound;
 
+use self::replay::{Replay, highest};
+
 const RISK: f64 = 0.01;
 /// It ends when a rate that passes is this close to one that does not, or is not expected to.
 const PRECISION: f64 = 1.015;
-/// From there, it raises the rate by this much at a time until the bound is shown to break.
+/// From there, it raises the rate by this much, then by half as much, until the bound is shown to break.
 const STEP: f64 = 1.12;
 /// The seconds of a stretch that only has to tell roughly, and of one that decides. The shorter a
 /// stretch, the further below the true capacity a rate must be to pass.
@@ -40,7 +44,10 @@ pub struct Found {
 /// The most late requests among `count` that prove the percentile kept, and the fewest that prove it broken.
 fn thresholds(bound: Bound, count: u64) -> Result<(Option<u64>, u64)> {
     let late = Binomial::new(1.0 - bound.percentile / 100.0, count)?;
-    let first = |share: f64| (0..=count).find(|&it| late.cdf(it) > share).unwrap_or(count);
+    // Both lie well above this, which saves time at high rates.
+    let mean = late.p() * count as f64;
+    let least = (mean - 4.0 * mean.sqrt()) as u64;
+    let first = |share: f64| (least..=count).find(|&it| late.cdf(it) > share).unwrap_or(count);
     Ok((first(RISK).checked_sub(1), first(1.0 - RISK) + 1))
 }
 
@@ -79,12 +86,13 @@ pub fn search(
         search.passed = scouted;
     }
     // A rate that did not pass need not be shown to fail, so the upper end is sought too.
-    let mut rate = STEP * PRECISION * search.passed;
+    let (mut rate, mut seconds) = (STEP * PRECISION * search.passed, SECONDS.0);
     while !cut_short && rate > 0.0 && rate < search.upper() {
-        if search.passes(rate, SECONDS.0)?.is_none() {
+        if search.passes(rate, seconds)?.is_none() {
             break;
         }
-        rate *= STEP;
+        // The schedule may begin calmly. A long stretch ends as soon as the bound is broken.
+        (rate, seconds) = (rate * STEP.sqrt(), long);
     }
     Ok(Found { rate: search.passed, upper: search.upper(), cut_short, stretches: search.stretches })
 }
@@ -92,6 +100,15 @@ pub fn search(
 impl Search<'_> {
     fn count(&self, rate: f64, seconds: f64) -> u64 {
         (rate * seconds).max(BEYOND / (1.0 - self.bound.percentile / 100.0)).ceil() as u64
+    }
+
+    /// It ends early once more than `late` requests have exceeded the bound.
+    fn offer(&self, rate: f64, count: u64, late: u64) -> Offer {
+        Offer {
+            arrivals: Arrivals::Poisson { rate, count, seed: self.seed },
+            bound: Some((self.bound.latency_ns, late)),
+            ..self.like.clone()
+        }
     }
 
     /// One stall can break a short stretch, so a higher rate that has passed overrules it.
@@ -106,11 +123,8 @@ impl Search<'_> {
             return Ok(None);
         }
         let (passing, breaking) = thresholds(self.bound, count)?;
-        let served = (self.serve)(&Offer {
-            arrivals: Arrivals::Poisson { rate, count, seed: self.seed },
-            bound: Some((self.bound.latency_ns, breaking - 1)),
-            ..self.like.clone()
-        })?;
+        let offer = self.offer(rate, count, breaking - 1);
+        let served = (self.serve)(&offer)?;
         let took = served.requests as f64 / served.achieved.max(f64::MIN_POSITIVE);
         self.time = self.time.saturating_sub(Duration::from_secs_f64(took));
         let is_broken = served.requests < count || served.overloaded;
@@ -143,20 +157,22 @@ impl Search<'_> {
     }
 
     /// The highest rate at which a stretch that decides should pass, to judge by the last one.
-    /// In a queue, the share of late requests is about a power of the load.
-    fn expected(&self) -> Result<Option<f64>> {
-        let Some(last) = self.stretches.last().filter(|it| !it.overloaded) else { return Ok(None) };
-        let count = self.count(last.rate, self.long);
-        let allowed = thresholds(self.bound, count)?.0.unwrap_or(0) as f64 / count as f64;
-        let late = (last.over_bound.unwrap_or(0) as f64).max(0.5) / last.requests as f64;
-        Ok(Some(self.most * (last.rate / self.most).powf(allowed.ln() / late.ln())))
+    fn expected(&self) -> Option<f64> {
+        let last = self.stretches.last().filter(|it| !it.overloaded)?;
+        let server = Replay::fitted(&self.offer(last.rate, last.requests, last.over_bound?), last);
+        let passes = |rate: f64| {
+            let count = self.count(rate, self.long);
+            let passing = thresholds(self.bound, count).ok().and_then(|it| it.0);
+            passing.is_some_and(|late| server.keeps(&self.offer(rate, count, late)))
+        };
+        Some(highest((LOWEST * self.most, self.most), passes))
     }
 
     /// Raises `passed` as far as it goes. Returns false if the time is up first.
     fn narrow(&mut self) -> Result<bool> {
         let (mut has_just_passed, mut misses) = (false, 0);
         for tries in 0.. {
-            let (passed, failed, expected) = (self.passed, self.failed, self.expected()?);
+            let (passed, failed, expected) = (self.passed, self.failed, self.expected());
             // After two rates that should have passed and did not, it aims lower and settles sooner.
             let precision = PRECISION.powi(misses.clamp(1, 2));
             if failed <= (PRECISION * passed).max(LOWEST * self.most)
@@ -181,7 +197,7 @@ impl Search<'_> {
 
 #[cfg(test)]
 mod tests {
-    use trtbench_protocol::serving::{Parts, Queue, Tally};
+    use trtbench_protocol::serving::{Batch, Parts, Queue, Tally};
 
     use super::*;
 
@@ -198,10 +214,14 @@ mod tests {
 
     /// `service` gives the nanoseconds of each request, by its number.
     fn scripted(offer: &Offer, service: &dyn Fn(u64) -> u64) -> Served {
+        in_batches(offer, &|batch| service(batch.first))
+    }
+
+    fn in_batches(offer: &Offer, service: &dyn Fn(&Batch) -> u64) -> Served {
         let (mut queue, mut tally, mut now) = (Queue::new(offer), Tally::new(offer), 0);
         while let Some(due) = queue.due(now) {
             let batch = queue.take(due, due);
-            let whole = service(batch.first);
+            let whole = service(&batch);
             now = due + whole;
             if !tally.add(&batch, Parts { whole, compute: whole }) {
                 break;
@@ -243,7 +263,7 @@ mod tests {
             let truth = true_capacity(bound);
             let share = |seed| {
                 let Found { rate, upper, cut_short, .. } = found(bound, seed, 60, &|_| SERVICE);
-                assert!(!cut_short && (rate..1.3 * truth).contains(&upper));
+                assert!(!cut_short && (rate..1.3 * truth).contains(&upper), "{rate} to {upper}");
                 rate / truth
             };
             let mut shares: Vec<f64> = (0..100).map(share).collect();
@@ -281,20 +301,43 @@ mod tests {
     }
 
     #[test]
-    fn a_host_that_slows_down_as_the_load_falls_takes_at_most_three_long_stretches() {
-        // An H200's host took 370 µs for a request at 1660 a second, and 374 µs at 1560.
-        let searched = |offset: f64| {
-            let mut serve = |offer: &Offer| {
+    fn two_long_stretches_come_near_the_highest_rate_that_passes() {
+        // On one H200, a request took 370 µs at 1660 a second and 374 µs at 1560. On another, the
+        // rate made no difference.
+        for (least, slope) in (362..=378).flat_map(|micros| [(micros, 0.0), (micros, 40.0)]) {
+            let serve = |offer: &Offer| {
                 let Arrivals::Poisson { rate, .. } = offer.arrivals else { unreachable!() };
-                let service = offset + 370e3 + (40.0 * (1660.0 - rate)).clamp(0.0, 6e3);
-                Ok(scripted(offer, &|_| service as u64))
+                let service = least * 1000 + (slope * (1660.0 - rate)).clamp(0.0, 6e3) as u64;
+                scripted(offer, &|_| service)
             };
-            search(BOUND, 2711.0, (&ONE_STREAM, 0), Duration::from_secs(60), &mut serve).unwrap()
+            let passes = |rate: f64| {
+                let (count, bound) =
+                    ((4.5 * rate).ceil() as u64, Some((BOUND.latency_ns, u64::MAX)));
+                let arrivals = Arrivals::Poisson { rate, count, seed: 0 };
+                serve(&Offer { arrivals, bound, ..ONE_STREAM }).over_bound
+                    <= thresholds(BOUND, count).unwrap().0
+            };
+            let (most, time) = (1e6 / least as f64, Duration::from_secs(60));
+            let Found { rate, stretches, .. } =
+                search(BOUND, most, (&ONE_STREAM, 0), time, &mut |it| Ok(serve(it))).unwrap();
+            let decides = |it: &&Served| it.requests as f64 > 4.4 * it.rate;
+            let long = stretches.iter().filter(decides).count();
+            assert!(long <= 2 && !passes(1.025 * rate), "{least}, {slope}: {rate} in {long}");
+        }
+    }
+
+    #[test]
+    fn batches_are_aimed_at_too() {
+        let like = Offer { max_batch: 16, ..ONE_STREAM };
+        let mut serve = |offer: &Offer| {
+            Ok(in_batches(offer, &|batch| 300_000 + 70_000 * batch.arrivals.len() as u64))
         };
-        for offset in -8..=8 {
-            let Found { rate, stretches, .. } = searched(f64::from(offset) * 1e3);
-            let long = stretches.iter().filter(|it| it.requests as f64 > 2.0 * it.rate);
-            assert!(long.count() <= 3 && (1450.0..1670.0).contains(&rate), "{offset}: {rate}");
+        for seed in 0..3 {
+            let Found { rate, upper, stretches, .. } =
+                search(BOUND, 16e6 / 1420.0, (&like, seed), Duration::from_secs(60), &mut serve)
+                    .unwrap();
+            let seconds: f64 = stretches.iter().map(|it| it.requests as f64 / it.rate).sum();
+            assert!(rate > 7000.0 && upper < 1.25 * rate && seconds < 20.0, "{rate}, {seconds}");
         }
     }
 
