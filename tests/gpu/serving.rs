@@ -74,6 +74,24 @@ time.sleep(0.02)";
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_tail_that_a_neighbour_lengthens_is_warned_of() {
+    let sandbox = on_gpu();
+    let measure = || {
+        let line = "--model resnet50-half.onnx --backend tensorrt --batch 1 --no-accuracy";
+        let row = shown(&sandbox, line).exits(0).rows()[0].clone();
+        let is_long = number(&row["latency_ns"]["p99"]) > 1.2 * p50(&row);
+        (is_long, row["warnings"].to_string().contains("the slowest runs"))
+    };
+    let now_and_then = "held = held or [torch.ones(4096, 4096, device='cuda').half()]
+held[0] @ held[0]
+torch.cuda.synchronize()
+time.sleep(0.015)";
+    assert_eq!(measure(), (false, false));
+    assert_eq!(beside(&sandbox, now_and_then, measure), (true, true));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_sweep_gives_every_chart() {
     let sandbox = on_gpu();
     let run = shown(

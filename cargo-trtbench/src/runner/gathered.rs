@@ -18,7 +18,7 @@ use trtbench_runtime::client::{Client, Ready, Session};
 use super::activity::Activity;
 use super::row::built_row;
 use super::serving::Serving;
-use super::{outputs, steps};
+use super::{outputs, steps, watch};
 use crate::results::{Disturbance, GpuWork, Process, Row};
 use crate::suite::Entry;
 
@@ -57,6 +57,8 @@ pub struct Gathered<'a> {
     unrecorded: Option<String>,
     gpu_state: Option<GpuState>,
     pub disturbance: Disturbance,
+    /// Whether another process was on the GPU while its times were taken there.
+    pub had_company: bool,
     pub serving: Serving,
     warnings: Vec<Warning>,
 }
@@ -79,6 +81,7 @@ impl<'a> Gathered<'a> {
             unrecorded: None,
             gpu_state: None,
             disturbance: Disturbance::default(),
+            had_company: false,
             serving: Serving::default(),
             warnings: ready.warnings().cloned().collect(),
         }
@@ -230,6 +233,7 @@ impl<'a> Gathered<'a> {
             warmup_runs: self.warmup_runs,
             samples: Some(samples.times.len()),
             spread: latency_ns.as_ref().and_then(Latency::spread),
+            warnings: self.all_warnings(latency_ns.as_ref()),
             latency_ns,
             items_per_second: mean.map(|mean| built.batch.unwrap_or(1) as f64 * 1e9 / mean),
             enqueue_ns: Latency::of(&samples.enqueue),
@@ -253,13 +257,12 @@ impl<'a> Gathered<'a> {
             served: self.serving.served.clone(),
             capacity: self.serving.capacity.clone(),
             generation: self.serving.generation.clone(),
-            warnings: self.all_warnings(),
             times_ns: samples.times.clone(),
             ..built
         }
     }
 
-    fn all_warnings(&self) -> Vec<Warning> {
+    fn all_warnings(&self, latency: Option<&Latency>) -> Vec<Warning> {
         let step = self.step.map(|(before, after)| {
             WarningCode::Step.says(format!(
                 "the timed runs hold a step, from {} to {}; warm up for longer with --warmup, or free the machine",
@@ -273,6 +276,8 @@ impl<'a> Gathered<'a> {
                 "another process or a slower clock disturbed {repeated} of {rounds} rounds; they were measured again, and {kept} stayed disturbed"
             ))
         });
+        let varies = self.ready.prepared().is_some_and(|it| it.inputs.varies);
+        let tail = latency.filter(|_| self.had_company && !varies).and_then(watch::long_tail);
         let ungated = self.samples.ungated.then(Warning::ungated);
         self.warnings
             .iter()
@@ -281,6 +286,7 @@ impl<'a> Gathered<'a> {
             .chain(step)
             .chain(ungated)
             .chain(disturbed)
+            .chain(tail)
             .collect()
     }
 }

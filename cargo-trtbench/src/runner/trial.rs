@@ -229,6 +229,8 @@ impl<'a> Trial<'a> {
                     .says("another process was on the GPU, and may have slowed the application"),
             );
         }
+        gathered.had_company =
+            self.watch.saw_company && live.session.loaded.clock == Clock::CudaEvents;
         let samples = std::mem::take(&mut live.samples);
         gathered.add(self.client, &mut live.session, self.waves, samples, (host_runs, host_time))
     }
