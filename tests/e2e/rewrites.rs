@@ -285,3 +285,16 @@ fn rewrites_keep_the_ranges_of_int8_and_the_use_of_a_calibration_table() {
         assert!(drift(&run.rows()[0]) < 0.03, "{}", run.stdout);
     }
 }
+
+#[test]
+fn the_old_weights_leave_the_file_although_an_identity_passed_them_on() {
+    let sandbox = Sandbox::new();
+    let net = Net::new().input("x", Float32, "1,3,8,8").random("old", &[4, 3, 2, 2], 1.0);
+    let convolution = Node::new("Conv", &["x", "w"], "y").with_ints("strides", &[2, 2]);
+    let net = net.op("Identity", &["old"], "w").node(convolution).output("y", Float32);
+    sandbox.write("m.onnx", net.bytes());
+    sandbox.write("r.toml", recipe("fold = ['y']"));
+    let run = sandbox.cpu("--model m.onnx --recipe r.toml").exits(0);
+    assert_exact(&run, "SpaceToDepth");
+    assert!(graph(&run.rows()[0]).graph.initializer.iter().all(|it| it.name != "old"));
+}

@@ -99,13 +99,6 @@ pub fn smooth(model: &mut Model, largest: &Largest, share: f64) -> Result<()> {
             .push(TensorProto::from_tensor(&node.input[1], Tensor::new(&weights.shape, &scaled)?));
         nodes.push(node);
     }
-    // An `Identity` that only passed weights on would keep the old ones alive.
-    let outputs = model.graph.output.iter().map(|it| it.name.as_str());
-    let read: BTreeSet<String> =
-        nodes.iter().flat_map(Node::reads).chain(outputs).map(str::to_owned).collect();
-    nodes.retain(|node| {
-        node.op() != "Identity" || node.output.iter().any(|name| read.contains(name))
-    });
     model.graph.node = nodes;
     model.graph.initializer.extend(constants);
     Ok(())
