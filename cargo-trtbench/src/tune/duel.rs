@@ -8,7 +8,7 @@ use trtbench_protocol::error::{Result, error};
 use trtbench_runtime::client::Ready;
 
 use super::{Candidate, Lab};
-use crate::cli::VerdictArgs;
+use crate::cli::{EffortArgs, VerdictArgs};
 use crate::experiment::{Experiment, Other};
 use crate::report::console;
 use crate::results::{Environment, Verdict};
@@ -20,6 +20,8 @@ const MARGIN: &str = "p50=+1%";
 const PROMISING: f64 = 1.02;
 /// How long a comparison may take, and how long the second one of a promising candidate.
 const TIMES: [Duration; 2] = [Duration::from_secs(12), Duration::from_secs(36)];
+/// The least processes of each side in that second one, for a narrower interval.
+const MORE_PROCESSES: u8 = 12;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Duel {
@@ -35,7 +37,7 @@ impl Duel {
 
     /// Whether the new side looks faster, and the times were too unsteady to show it.
     pub fn is_undecided(self) -> bool {
-        self.verdict == Verdict::Inconclusive && self.old_ns > PROMISING * self.new_ns
+        !self.is_faster() && self.old_ns > PROMISING * self.new_ns
     }
 }
 
@@ -52,18 +54,30 @@ impl Lab<'_> {
         if let Some(entry) = key.find() {
             return Ok(entry.meta);
         }
-        let (duel, is_final) = settle(|| self.time_left(), |time| self.compare(old, new, time))?;
+        let (duel, is_final) = settle(
+            || self.time_left(),
+            |time, processes| {
+                let processes = processes.max(self.effort.processes);
+                self.compare(old, new, time, &EffortArgs { processes, ..self.effort.clone() })
+            },
+        )?;
         if is_final {
             key.get_or_create(&new.entry.identity.id.0, |_| Ok(duel))?;
         }
         Ok(duel)
     }
 
-    fn compare(&self, old: &Candidate, new: &Candidate, time: Duration) -> Result<Duel> {
+    fn compare(
+        &self,
+        old: &Candidate,
+        new: &Candidate,
+        time: Duration,
+        effort: &EffortArgs,
+    ) -> Result<Duel> {
         let (old, new) = (side(old)?, side(new)?);
         let args = &VerdictArgs { max_time: Some(time), allow_inconclusive: true, force: true };
         let _spinner = console::spinner("Comparing", &new.0.identity.id);
-        let Self { context, effort, .. } = *self;
+        let context = self.context;
         let row = Experiment { context, effort, args, other: Other::Nothing, saving: false }
             .duel((&old.0, &old.1), (&new.0, &new.1))?;
         let check = row.comparison.iter().flat_map(|it| &it.checks).find(|it| it.limit == MARGIN);
@@ -86,12 +100,12 @@ fn side(candidate: &Candidate) -> Result<(Entry, Ready)> {
 /// The duel, and whether it may stand in a later search. One that was hurried or undecided may not.
 fn settle(
     time_left: impl Fn() -> Duration,
-    compare: impl Fn(Duration) -> Result<Duel>,
+    compare: impl Fn(Duration, Option<u8>) -> Result<Duel>,
 ) -> Result<(Duel, bool)> {
     let time = TIMES[0].min(time_left());
-    let mut duel = compare(time)?;
-    if duel.is_undecided() && !time_left().is_zero() {
-        duel = compare(TIMES[1].min(time_left()))?;
+    let mut duel = compare(time, None)?;
+    if duel.is_undecided() && time_left() >= TIMES[1] {
+        duel = compare(TIMES[1], Some(MORE_PROCESSES))?;
     }
     Ok((duel, time == TIMES[0] && !duel.is_undecided()))
 }
@@ -101,12 +115,12 @@ mod tests {
     use std::cell::RefCell;
 
     use super::*;
-    use crate::results::Verdict::{Improved, Inconclusive};
+    use crate::results::Verdict::{Improved, Inconclusive, Unchanged};
 
     /// Whether it wins, whether that stands, and the seconds that each comparison was given.
     fn settled(gain: f64, verdicts: &[Verdict], seconds_left: u64) -> (bool, bool, Vec<u64>) {
         let given = RefCell::new(Vec::new());
-        let compare = |time: Duration| {
+        let compare = |time: Duration, _| {
             given.borrow_mut().push(time.as_secs());
             Ok(Duel { old_ns: gain, new_ns: 1.0, verdict: verdicts[given.borrow().len() - 1] })
         };
@@ -119,13 +133,14 @@ mod tests {
     fn a_promising_candidate_gets_a_second_and_longer_comparison() {
         assert_eq!(settled(1.28, &[Improved], 100), (true, true, vec![12]));
         assert_eq!(settled(1.28, &[Inconclusive, Improved], 100), (true, true, vec![12, 36]));
+        assert_eq!(settled(1.03, &[Unchanged, Improved], 100), (true, true, vec![12, 36]));
         assert_eq!(settled(1.01, &[Inconclusive], 100), (false, true, vec![12]));
     }
 
     #[test]
     fn what_was_hurried_or_stayed_undecided_is_not_cached() {
-        assert_eq!(settled(1.28, &[Inconclusive; 2], 30), (false, false, vec![12, 18]));
-        assert_eq!(settled(1.28, &[Inconclusive], 12), (false, false, vec![12]));
+        assert_eq!(settled(1.28, &[Inconclusive; 2], 60), (false, false, vec![12, 36]));
+        assert_eq!(settled(1.28, &[Inconclusive], 30), (false, false, vec![12]));
         assert_eq!(settled(1.01, &[Inconclusive], 5), (false, false, vec![5]));
     }
 }
