@@ -109,6 +109,9 @@ fn what_cannot_be_served_is_refused() {
     sandbox.cpu(&format!("{MODEL} --rate 0")).exits(2).says("0 is not a rate");
     sandbox.cpu(&format!("{MODEL} --capacity 2ms")).exits(2).says("p99=2ms");
     sandbox.cpu(&format!("{MODEL} --capacity p99=10ns")).refuses(&["one request alone takes"]);
+    sandbox
+        .cpu(&format!("{MODEL} --capacity p50=2ms --max-batch 1,4 --max-wait 3ms"))
+        .refuses(&["low rates break", "lower --max-wait"]);
     sandbox.cpu(&format!("{MODEL} --max-batch 4")).refuses(&["need requests"]);
     sandbox.write("times.txt", "0\nsoon\n");
     sandbox.cpu(&format!("{MODEL} --arrivals times.txt")).refuses(&["line 2 is not a time"]);

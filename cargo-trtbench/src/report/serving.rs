@@ -5,12 +5,7 @@ use trtbench_protocol::units::show_nanos;
 
 use super::summary::{Cell, cell, rate};
 use super::tables::Table;
-use crate::results::{Deployment, Indexed, Row};
-
-fn way(streams: usize, max_batch: usize) -> String {
-    let batches = if max_batch > 1 { format!(", batch ≤{max_batch}") } else { String::new() };
-    format!("{streams} stream{}{batches}", if streams == 1 { "" } else { "s" })
-}
+use crate::results::{Deployment, Indexed, Row, way};
 
 pub fn label(served: &Served) -> String {
     way(served.streams, served.max_batch)
@@ -99,7 +94,7 @@ pub fn tables(results: &Indexed) -> [Table; 4] {
         ),
         Table::new(
             "capacity",
-            ["served by", "bound", "keeps it/s", "breaks it/s"],
+            ["served by", "bound", "kept at req/s", "broken at req/s"],
             results,
             rows(),
             capacities,

@@ -24,3 +24,9 @@ pub struct Deployment {
     pub max_batch: usize,
     pub launch: Option<Launch>,
 }
+
+/// A way of serving, in words.
+pub fn way(streams: usize, max_batch: usize) -> String {
+    let batches = if max_batch > 1 { format!(", batch ≤{max_batch}") } else { String::new() };
+    format!("{streams} stream{}{batches}", if streams == 1 { "" } else { "s" })
+}

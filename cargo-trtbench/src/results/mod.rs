@@ -13,7 +13,7 @@ mod studies;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-pub use capacity::{Capacity, Deployment};
+pub use capacity::{Capacity, Deployment, way};
 pub use comparison::{Check, Comparison, Demand, LayerChange, Verdict};
 pub use environment::{Environment, Git};
 pub use gpu_work::{COPY, Event, GpuWork, KERNEL, Timeline};

@@ -18,12 +18,15 @@ use trtbench_runtime::client::{CARD_WARM_UP, Client, Ready, Server};
 
 use super::capacity;
 use crate::report::console;
-use crate::results::{Capacity, Deployment};
+use crate::results::{Capacity, Deployment, way};
 
 /// The seconds that a rate is served for: at least, and at most to reach so many requests.
 const SECONDS: (f64, f64, f64) = (2.0, 10.0, 1000.0);
-/// Batches that take this many times as long as full ones get a warning.
-const SLOW_BATCHES: f64 = 1.3;
+/// Batches get a warning if they take this many times as long as full ones, and so many nanoseconds
+/// more. An idle device is a little slower by itself.
+const SLOW_BATCHES: (f64, f64) = (1.3, 1e6);
+/// The most that can be served is found from the time of this many requests, if that is short enough.
+const SATURATED: f64 = 100.0;
 const UNLOADED: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Default)]
@@ -45,6 +48,10 @@ pub fn check(spec: &Spec) -> Result<()> {
         bail!("--max-batch, --max-wait and --duration need requests"; "add --rate, --arrivals or --capacity");
     } else if serving.max_wait_ns.is_some() && serving.largest_batch() == 1 {
         bail!("--max-wait needs a batch to wait for"; "add --max-batch");
+    } else if let Some((bound, wait)) = serving.capacity.zip(serving.max_wait_ns)
+        && wait >= bound.latency_ns
+    {
+        bail!("a request that arrives alone waits {} for its batch, so low rates break {bound}", show_nanos(wait as f64); "lower --max-wait, or raise the bound");
     } else if *closure && serving.largest_batch() > 1 {
         bail!("the calls of a closure cannot be batched"; "leave --max-batch out");
     } else if generates && (serving.is_loaded() || *closure) {
@@ -111,7 +118,7 @@ pub fn measure(client: &Client, ready: &Ready, time: Duration) -> Result<Serving
         if let Some(bound) = serving.capacity {
             console::progress(
                 &ready.job.spec.id.0,
-                &format!("capacity with {streams} streams and batches of up to {max_batch}"),
+                &format!("capacity with {}", way(streams, max_batch)),
             );
             tried.push(deployment(&mut server, bound, (&like, seed), time, &mut found)?);
         }
@@ -152,11 +159,12 @@ pub fn measure(client: &Client, ready: &Ready, time: Duration) -> Result<Serving
 
 /// No batch should take longer than one of those that were all `full`.
 fn slow_changes_of_size(full: &Served, served: &[Served]) -> Option<Warning> {
-    let slowest = served.iter().map(|it| it.compute_ns).reduce(f64::max)?;
-    (full.max_batch > 1 && slowest > SLOW_BATCHES * full.compute_ns).then(|| {
+    let batched = served.iter().filter(|it| it.mean_batch > 1.0);
+    let slowest = batched.map(|it| it.compute_ns).reduce(f64::max)?;
+    (slowest > SLOW_BATCHES.0 * full.compute_ns + SLOW_BATCHES.1).then(|| {
         WarningCode::VaryingShapes.says(format!(
-            "with --streams {}, batches of changing size took {} on average, and full ones only {}; the backend may prepare again for each size, so try another, or a fixed --batch",
-            full.streams, show_nanos(slowest), show_nanos(full.compute_ns)))
+            "with {}, batches of changing size took {} on average, and full ones only {}; the backend may prepare again for each size, so try another, or a fixed --batch",
+            way(full.streams, full.max_batch), show_nanos(slowest), show_nanos(full.compute_ns)))
     })
 }
 
@@ -175,16 +183,20 @@ fn deployment(
     })?;
     let waits = if like.max_batch > 1 { like.max_wait.as_nanos() as f64 } else { 0.0 };
     if alone.latency_ns.p50 + waits > bound.latency_ns as f64 {
-        let with = if waits > 0.0 { " with its --max-wait" } else { "" };
-        bail!("no rate keeps {bound}, since one request alone takes {}{with}", show_nanos(alone.latency_ns.p50 + waits); "raise the bound");
+        let (with, or) =
+            if waits > 0.0 { (" with its wait", ", or lower --max-wait") } else { ("", "") };
+        bail!("the bound is {bound}, and one request alone takes {}{with}", show_nanos(alone.latency_ns.p50 + waits); "raise the bound{or}");
     }
-    let most = server.serve(like)?.achieved;
+    let long = Duration::from_secs_f64(SATURATED * alone.latency_ns.p50 / 1e9);
+    let arrivals = Arrivals::Closed(long.min(time / 10).max(CARD_WARM_UP));
+    let most = server.serve(&Offer { arrivals, ..like.clone() })?.achieved;
     let searched =
         capacity::search(bound, most, (like, seed), time, &mut |offer| server.serve(offer))?;
     if searched.cut_short {
-        found.warnings.push(WarningCode::FewRuns.says(
-            "the search for the capacity ran out of time, so its range is wide; raise --max-time",
-        ));
+        found.warnings.push(WarningCode::FewRuns.says(format!(
+            "the search for the capacity with {} ran out of time, so its range is wide; raise --max-time",
+            way(like.streams, like.max_batch)
+        )));
     }
     found.served.extend(searched.stretches);
     Ok(Deployment {
@@ -241,16 +253,14 @@ mod tests {
 
     #[test]
     fn batches_that_take_longer_than_full_ones_are_warned_of() {
-        let served = |max_batch, compute_ns| Served {
-            streams: 2,
-            max_batch,
-            compute_ns,
-            ..Served::default()
+        let served =
+            |mean_batch, compute_ns| Served { mean_batch, compute_ns, ..Served::default() };
+        let warning = |full, mean_batch, time| {
+            slow_changes_of_size(&served(16.0, full), &[served(mean_batch, time)])
         };
-        let warning = |most, times: [f64; 2]| {
-            slow_changes_of_size(&served(most, 4e6), &times.map(|time| served(most, time)))
-        };
-        assert!(warning(16, [1e6, 25e6]).unwrap().text.contains("took 25.00 ms on average"));
-        assert_eq!((warning(16, [1e6, 4.2e6]), warning(1, [4e6, 25e6])), (None, None));
+        assert!(warning(4e6, 15.0, 25e6).unwrap().text.contains("took 25.00 ms on average"));
+        for (full, mean_batch, time) in [(4e6, 15.0, 4.2e6), (4e6, 1.0, 25e6), (70e3, 1.1, 250e3)] {
+            assert_eq!(warning(full, mean_batch, time), None);
+        }
     }
 }

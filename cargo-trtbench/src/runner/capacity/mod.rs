@@ -8,7 +8,7 @@ mod replay;
 use std::time::Duration;
 
 use statrs::distribution::{Binomial, DiscreteCDF};
-use trtbench_protocol::error::Result;
+use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::serving::{Arrivals, Offer, Served};
 use trtbench_protocol::spec::Bound;
 
@@ -80,6 +80,7 @@ pub fn search(
     let (stretches, passed, failed, broken) = (Vec::new(), 0.0, most, Vec::new());
     let mut search =
         Search { bound, most, like, seed, time, long, serve, stretches, passed, failed, broken };
+    search.check_time()?;
     let scouted = search.scout()?;
     let cut_short = !search.narrow()?;
     if cut_short && search.passed == 0.0 && scouted < search.failed {
@@ -100,6 +101,16 @@ pub fn search(
 impl Search<'_> {
     fn count(&self, rate: f64, seconds: f64) -> u64 {
         (rate * seconds).max(BEYOND / (1.0 - self.bound.percentile / 100.0)).ceil() as u64
+    }
+
+    /// A slow model may need longer for its first stretch than the whole search has.
+    fn check_time(&self) -> Result<()> {
+        let count = self.count(0.0, 0.0);
+        let seconds = count as f64 / (SCOUTED[0] * self.most);
+        if seconds > self.time.as_secs_f64().max(SECONDS.0) {
+            bail!("to show {}, each rate needs {count} requests, which take about {seconds:.0} s", self.bound; "pass --max-time {:.0}s, or bound a lower percentile", 4.0 * seconds);
+        }
+        Ok(())
     }
 
     /// It ends early once more than `late` requests have exceeded the bound.
@@ -371,6 +382,13 @@ mod tests {
             let passed = stretches.iter().filter(|it| it.over_bound <= passing);
             assert_eq!(passed.map(|it| it.rate).fold(0.0, f64::max), rate);
         }
+    }
+
+    #[test]
+    fn a_model_too_slow_for_the_time_is_refused_before_any_load() {
+        let (like, time) = ((&ONE_STREAM, 0), Duration::from_secs(5));
+        let error = search(BOUND, 30.0, like, time, &mut |_| unreachable!()).err().unwrap();
+        assert!(error.message().contains("needs 1000 requests, which take about 56 s"));
     }
 
     #[test]
