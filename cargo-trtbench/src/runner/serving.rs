@@ -194,7 +194,7 @@ fn deployment(
         capacity::search(bound, most, (like, seed), time, &mut |offer| server.serve(offer))?;
     if searched.cut_short {
         found.warnings.push(WarningCode::FewRuns.says(format!(
-            "the search for the capacity with {} ran out of time, so its range is wide; raise --max-time",
+            "the search for the capacity with {} ran out of time, so its range is rough; raise --max-time",
             way(like.streams, like.max_batch)
         )));
     }

@@ -100,7 +100,7 @@ pub fn search(
 
 impl Search<'_> {
     fn count(&self, rate: f64, seconds: f64) -> u64 {
-        (rate * seconds).max(BEYOND / (1.0 - self.bound.percentile / 100.0)).ceil() as u64
+        (rate * seconds).ceil().max((BEYOND / (1.0 - self.bound.percentile / 100.0)).round()) as u64
     }
 
     /// A slow model may need longer for its first stretch than the whole search has.
