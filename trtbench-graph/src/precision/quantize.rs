@@ -1,8 +1,8 @@
 //! Inserts Q/DQ nodes by TensorRT's rules: symmetric, activations per tensor, weights per output
 //! channel, and the bias left floating.
 
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 use trtbench_protocol::error::{Result, bail};
@@ -11,7 +11,7 @@ use trtbench_protocol::tensor::{DType, Tensor};
 
 use super::scales::Ranges;
 use super::sites::Site;
-use super::tidy::Names;
+use super::tidy::{self, Names};
 use super::view::{FLOAT8, View};
 use crate::onnx::{Graph, Model, Node, TensorProto};
 
@@ -79,13 +79,7 @@ impl Quantizer<'_> {
             self.nodes.push(node);
         }
         graph.node = std::mem::replace(&mut self.nodes, outer);
-        // An `Identity` that only passed weights on would keep their FP32 copy alive.
-        let outputs = graph.output.iter().map(|output| output.name.as_str());
-        let read: BTreeSet<String> =
-            graph.node.iter().flat_map(Node::reads).chain(outputs).map(str::to_owned).collect();
-        graph.node.retain(|node| {
-            node.op() != "Identity" || node.output.iter().any(|name| read.contains(name))
-        });
+        tidy::drop_unread_identities(graph);
         Ok(())
     }
 

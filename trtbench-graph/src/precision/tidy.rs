@@ -146,6 +146,16 @@ fn sort(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
+/// An `Identity` that only passed weights on would keep them in the file once a pass has replaced them.
+pub fn drop_unread_identities(graph: &mut Graph) {
+    let outputs = graph.output.iter().map(|output| output.name.as_str());
+    let read: HashSet<String> =
+        graph.node.iter().flat_map(Node::reads).chain(outputs).map(str::to_owned).collect();
+    graph
+        .node
+        .retain(|it| it.op() != "Identity" || it.output.iter().any(|name| read.contains(name)));
+}
+
 /// Removes the initializers and the declared types that a pass has left without a use.
 pub fn sweep(graph: &mut Graph) {
     graph.node.iter_mut().flat_map(Node::subgraphs_mut).for_each(sweep);

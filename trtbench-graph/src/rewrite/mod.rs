@@ -12,7 +12,6 @@ mod trim;
 mod widen;
 mod window;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub use fold::{fold, foldable};
@@ -25,7 +24,7 @@ use trtbench_protocol::job::{Job, Prepared};
 
 use crate::evaluator::LoadGraph;
 use crate::model::Samples;
-use crate::onnx::{Graph, Model, Node};
+use crate::onnx::Model;
 use crate::precision::calibrate::Calibration;
 use crate::precision::conversion::given_samples;
 use crate::precision::pins::Pins;
@@ -82,20 +81,10 @@ pub fn rewritten(
             }
             passes::run(&mut model, options, |name| options.rewrites.iter().any(|it| it == name))?;
             fold(&mut model, &options.fold)?;
-            drop_old_weights(&mut model.graph);
+            tidy::drop_unread_identities(&mut model.graph);
+            tidy::sweep(&mut model.graph);
             let side_file = (has_side_file || !model.suits_one_file()).then_some("model.data");
             model.write(&folder.join(GRAPH_FILE), side_file)
         })?;
     Ok(Some(entry.folder.join(GRAPH_FILE)))
-}
-
-/// An `Identity` that only passed them on would keep them in the file.
-fn drop_old_weights(graph: &mut Graph) {
-    let outputs = graph.output.iter().map(|it| it.name.as_str());
-    let read: BTreeSet<String> =
-        graph.node.iter().flat_map(Node::reads).chain(outputs).map(str::to_owned).collect();
-    graph
-        .node
-        .retain(|it| it.op() != "Identity" || it.output.iter().any(|name| read.contains(name)));
-    tidy::sweep(graph);
 }
