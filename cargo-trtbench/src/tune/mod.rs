@@ -319,10 +319,11 @@ impl<'a> Search<'a> {
                 let loss = match duel {
                     Some(duel) if duel.is_faster() => None,
                     Some(duel) if !duel.is_undecided() => Some("not clearly faster"),
-                    _ => Some("undecided"),
+                    _ => {
+                        self.undecided.push(change.to_owned());
+                        Some("undecided")
+                    }
                 };
-                self.undecided
-                    .extend(duel.is_none_or(Duel::is_undecided).then(|| change.to_owned()));
                 (duel, loss)
             }
         };
