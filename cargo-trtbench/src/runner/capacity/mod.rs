@@ -17,7 +17,14 @@ use self::replay::{Replay, highest};
 const RISK: f64 = 0.01;
 /// It ends when a rate that passes is this close to one that does not, or is not expected to.
 const PRECISION: f64 = 1.015;
-/// From there, it raises the rate by this much, then by half as much, until the bound is shown to break.
+/// One stall of the host makes as many requests late as a server would that is slower by up to this
+/// factor. The mean time of a request is far steadier, so the search aims by that while it can.
+const DOUBT: f64 = 1.06;
+/// It first aims at this share of the late requests that still pass, to leave room for a small stall.
+const ROOM: f64 = 0.96;
+/// After a rate that did not pass, it aims lower by at least this factor.
+const RETREAT: f64 = 1.01;
+/// From the rate that it ends on, it goes up by this much, then by half as much, until the bound breaks.
 const STEP: f64 = 1.12;
 /// The seconds of a stretch that only has to tell roughly, and of one that decides. The shorter a
 /// stretch, the further below the true capacity a rate must be to pass.
@@ -168,13 +175,18 @@ impl Search<'_> {
     }
 
     /// The highest rate at which a stretch that decides should pass, to judge by the last one.
-    fn expected(&self) -> Option<f64> {
+    fn expected(&self, misses: u32) -> Option<f64> {
+        // After two rates that should have passed and did not, the lateness is no accident.
+        let doubt = if misses < 2 { DOUBT } else { 1.0 };
+        let room = if misses == 0 { ROOM } else { 1.0 };
         let last = self.stretches.last().filter(|it| !it.overloaded)?;
-        let server = Replay::fitted(&self.offer(last.rate, last.requests, last.over_bound?), last);
+        let seen = self.offer(last.rate, last.requests, last.over_bound?);
+        let server = Replay::fitted(&seen, last, doubt);
         let passes = |rate: f64| {
             let count = self.count(rate, self.long);
             let passing = thresholds(self.bound, count).ok().and_then(|it| it.0);
-            passing.is_some_and(|late| server.keeps(&self.offer(rate, count, late)))
+            let aimed_at = passing.map(|late| (room * late as f64).round() as u64);
+            aimed_at.is_some_and(|late| server.keeps(&self.offer(rate, count, late)))
         };
         Some(highest((LOWEST * self.most, self.most), passes))
     }
@@ -183,16 +195,14 @@ impl Search<'_> {
     fn narrow(&mut self) -> Result<bool> {
         let (mut has_just_passed, mut misses) = (false, 0);
         for tries in 0.. {
-            let (passed, failed, expected) = (self.passed, self.failed, self.expected());
-            // After two rates that should have passed and did not, it aims lower and settles sooner.
-            let precision = PRECISION.powi(misses.clamp(1, 2));
+            let (passed, failed, expected) = (self.passed, self.failed, self.expected(misses));
             if failed <= (PRECISION * passed).max(LOWEST * self.most)
-                || has_just_passed && expected.is_some_and(|it| it <= precision * passed)
+                || has_just_passed && expected.is_some_and(|it| it <= PRECISION * passed)
             {
                 break;
             }
             // A little below, since only a rate that passes can be the result.
-            let aim = expected.map(|it| it / precision * PRECISION.sqrt());
+            let aim = expected.map(|it| (it / PRECISION.sqrt()).min(failed / RETREAT));
             let lowest = passed.max(LOWEST * self.most);
             let rate = match aim.filter(|it| tries < AIMED && (lowest..failed).contains(it)) {
                 Some(aim) => aim,
@@ -200,7 +210,7 @@ impl Search<'_> {
                 None => 0.6 * failed,
             };
             let Some(passes) = self.passes(rate, self.long)? else { return Ok(false) };
-            (has_just_passed, misses) = (passes, misses + i32::from(!passes));
+            (has_just_passed, misses) = (passes, misses + u32::from(!passes));
         }
         Ok(true)
     }
@@ -333,8 +343,39 @@ mod tests {
                 search(BOUND, most, (&ONE_STREAM, 0), time, &mut |it| Ok(serve(it))).unwrap();
             let decides = |it: &&Served| it.requests as f64 > 4.4 * it.rate;
             let long = stretches.iter().filter(decides).count();
-            assert!(long <= 2 && !passes(1.025 * rate), "{least}, {slope}: {rate} in {long}");
+            assert!(long <= 2 && !passes(1.03 * rate), "{least}, {slope}: {rate} in {long}");
         }
+    }
+
+    #[test]
+    fn stalls_of_the_host_seldom_set_five_searches_apart() {
+        let agree = |&micros: &u64| {
+            let random = std::cell::RefCell::new(fastrand::Rng::with_seed(micros));
+            let draw = || random.borrow_mut().f64();
+            // About one stall in two seconds, of 0.7 ms on average.
+            let stall = || if draw() < 1.0 / 3000.0 { -7e5 * draw().ln() } else { 0.0 };
+            let rates = [-1000.0, -500.0, 0.0, 500.0, 1000.0].map(|level| {
+                let service = |_| micros * 1000 + (level + 3e3 + 6e3 * draw() + stall()) as u64;
+                found(BOUND, 0, 60, &service).rate
+            });
+            rates.iter().all(|a| rates.iter().all(|b| a / b <= 1.03))
+        };
+        let agreed = Vec::from_iter(360..380).into_iter().filter(agree).count();
+        assert!(agreed >= 19, "{agreed} of 20");
+    }
+
+    #[test]
+    fn a_server_that_is_slower_than_its_times_say_is_aimed_at_too() {
+        let mut serve = |offer: &Offer| {
+            let served = scripted(offer, &|_| SERVICE);
+            Ok(Served { compute_ns: served.compute_ns / 1.04, ..served })
+        };
+        let (most, time) = (1e9 / SERVICE as f64, Duration::from_secs(60));
+        let Found { rate, stretches, .. } =
+            search(BOUND, most, (&ONE_STREAM, 0), time, &mut serve).unwrap();
+        let seconds: f64 = stretches.iter().map(|it| it.requests as f64 / it.rate).sum();
+        let plain = found(BOUND, 0, 60, &|_| SERVICE).rate;
+        assert!((rate / plain - 1.0).abs() < 0.02 && seconds < 25.0, "{rate}, {plain}, {seconds}");
     }
 
     #[test]

@@ -18,12 +18,16 @@ pub struct Replay {
 
 impl Replay {
     /// The slowest that keeps the bound of `offer`, which allows as many late requests as were `seen`.
-    pub fn fitted(offer: &Offer, seen: &Served) -> Self {
+    /// If its times are within the factor `doubt` of those measured, it has those instead.
+    pub fn fitted(offer: &Offer, seen: &Served, doubt: f64) -> Self {
         let nanos = (seen.copies_ns + seen.compute_ns) / seen.mean_batch.sqrt();
         let scaled = |by| Self { nanos: nanos * by };
         // Without a late request, nothing speaks for slower times than those measured.
         let most = if seen.over_bound > Some(0) { SCALES.1 } else { 1.0 };
-        scaled(highest((SCALES.0, most), |by| scaled(by).keeps(offer)))
+        let by = highest((SCALES.0, most), |by| scaled(by).keeps(offer));
+        // For batches, the time of one request was only guessed.
+        let is_doubted = offer.max_batch == 1 && (1.0 / doubt..doubt).contains(&by);
+        scaled(if is_doubted { 1.0 } else { by })
     }
 
     /// Whether no more requests are late than the offer's bound allows.
