@@ -76,16 +76,17 @@ time.sleep(0.02)";
 #[ignore = "needs a GPU"]
 fn a_tail_that_a_neighbour_lengthens_is_warned_of() {
     let sandbox = on_gpu();
+    // A run of 1.5 ms is over before the neighbour gets its turn on the GPU, so this one is longer.
     let measure = || {
-        let line = "--model resnet50-half.onnx --backend tensorrt --batch 1 --no-accuracy";
+        let line = "--model resnet50-half.onnx --backend tensorrt --batch 128 --no-accuracy --iterations 1000";
         let row = shown(&sandbox, line).exits(0).rows()[0].clone();
         let is_long = number(&row["latency_ns"]["p99"]) > 1.2 * p50(&row);
         (is_long, row["warnings"].to_string().contains("the slowest runs"))
     };
-    let now_and_then = "held = held or [torch.ones(4096, 4096, device='cuda').half()]
-held[0] @ held[0]
+    let now_and_then = "held = held or [torch.ones(8192, 8192, device='cuda').half()]
+held[0] @ held[0] @ held[0]
 torch.cuda.synchronize()
-time.sleep(0.015)";
+time.sleep(0.1)";
     assert_eq!(measure(), (false, false));
     assert_eq!(beside(&sandbox, now_and_then, measure), (true, true));
 }
