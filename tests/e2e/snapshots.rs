@@ -10,8 +10,8 @@ fn printed(sandbox: &Sandbox, line: &str) -> String {
 fn help() {
     let sandbox = Sandbox::inheriting();
     let mut all = printed(&sandbox, "--help");
-    let commands =
-        "run build list compare bisect report baseline archive init setup doctor cache completions";
+    let commands = "run build list compare bisect diagnose tune report baseline archive init setup \
+                    doctor cache completions";
     // Most flags are shared, so each command adds only the lines that are new.
     for command in commands.split(' ') {
         let help = printed(&sandbox, &format!("{command} --help"));

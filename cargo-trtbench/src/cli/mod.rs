@@ -199,6 +199,7 @@ pub struct BisectArgs {
 
 #[derive(Args)]
 #[command(mut_arg("max_time", |arg| arg.help("Stop ranking the nodes of one benchmark after about this long [default: 45s]")))]
+#[command(mut_arg("precision", |arg| arg.help("The precisions to diagnose: fp16, bf16, int8 or fp8")))]
 pub struct DiagnoseArgs {
     #[command(flatten)]
     pub selection: Selection,
@@ -212,6 +213,7 @@ pub struct DiagnoseArgs {
 
 #[derive(Args)]
 #[command(mut_arg("max_time", |arg| arg.help("End the search in about this long [default: 3m]")))]
+#[command(mut_arg("precision", |arg| arg.help("The precisions to try [default: fp16; with calibration data, fp16,int8 on a GPU and int8 on the CPU]")))]
 pub struct TuneArgs {
     /// Write model.onnx, recipe.toml and on TensorRT model.plan into this folder
     #[arg(long, value_name = "DIR")]
