@@ -7,7 +7,7 @@ use std::collections::{BinaryHeap, HashMap, HashSet};
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::Tensor;
 
-use crate::onnx::{Graph, Model, Node, TensorProto};
+use crate::onnx::{Graph, Model, Node, TensorProto, ValueInfo};
 
 /// The first version in which an initializer need not be an input.
 const OLDEST_IR: i64 = 4;
@@ -146,11 +146,14 @@ fn sort(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
+/// The names that the nodes read, or that leave the graph.
+fn used<'a>(nodes: &'a [Node], outputs: &'a [ValueInfo]) -> impl Iterator<Item = &'a str> {
+    nodes.iter().flat_map(Node::reads).chain(outputs.iter().map(|output| output.name.as_str()))
+}
+
 /// An `Identity` that only passed weights on would keep them in the file once a pass has replaced them.
 pub fn drop_unread_identities(graph: &mut Graph) {
-    let outputs = graph.output.iter().map(|output| output.name.as_str());
-    let read: HashSet<String> =
-        graph.node.iter().flat_map(Node::reads).chain(outputs).map(str::to_owned).collect();
+    let read: HashSet<String> = used(&graph.node, &graph.output).map(str::to_owned).collect();
     graph
         .node
         .retain(|it| it.op() != "Identity" || it.output.iter().any(|name| read.contains(name)));
@@ -159,8 +162,7 @@ pub fn drop_unread_identities(graph: &mut Graph) {
 /// Removes the initializers and the declared types that a pass has left without a use.
 pub fn sweep(graph: &mut Graph) {
     graph.node.iter_mut().flat_map(Node::subgraphs_mut).for_each(sweep);
-    let outputs = graph.output.iter().map(|output| output.name.as_str());
-    let used: HashSet<&str> = graph.node.iter().flat_map(Node::reads).chain(outputs).collect();
+    let used: HashSet<&str> = used(&graph.node, &graph.output).collect();
     graph.initializer.retain(|tensor| used.contains(tensor.name.as_str()));
     graph.value_info.retain(|value| used.contains(value.name.as_str()));
 }
