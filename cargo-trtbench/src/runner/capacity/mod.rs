@@ -256,6 +256,10 @@ mod tests {
         search(bound, most, (&ONE_STREAM, seed), time, &mut |it| Ok(scripted(it, service))).unwrap()
     }
 
+    fn seconds_of(stretches: &[Served]) -> f64 {
+        stretches.iter().map(|it| it.requests as f64 / it.rate).sum()
+    }
+
     /// By stretches of 200,000 requests.
     fn true_capacity(bound: Bound) -> f64 {
         let (mut low, mut high) = (0.0, 1e9 / SERVICE as f64);
@@ -317,7 +321,7 @@ mod tests {
         let all = [376_000, 378_000, 380_000].map(|service| found(BOUND, 0, 60, &|_| service));
         assert!(all.iter().all(|a| all.iter().all(|b| a.rate <= 1.03 * b.rate)));
         for Found { stretches, .. } in all {
-            assert!(stretches.iter().map(|it| it.requests as f64 / it.rate).sum::<f64>() < 17.0);
+            assert!(seconds_of(&stretches) < 17.0);
         }
     }
 
@@ -360,7 +364,7 @@ mod tests {
             });
             rates.iter().all(|a| rates.iter().all(|b| a / b <= 1.03))
         };
-        let agreed = Vec::from_iter(360..380).into_iter().filter(agree).count();
+        let agreed = (360..380).filter(agree).count();
         assert!(agreed >= 19, "{agreed} of 20");
     }
 
@@ -373,7 +377,7 @@ mod tests {
         let (most, time) = (1e9 / SERVICE as f64, Duration::from_secs(60));
         let Found { rate, stretches, .. } =
             search(BOUND, most, (&ONE_STREAM, 0), time, &mut serve).unwrap();
-        let seconds: f64 = stretches.iter().map(|it| it.requests as f64 / it.rate).sum();
+        let seconds = seconds_of(&stretches);
         let plain = found(BOUND, 0, 60, &|_| SERVICE).rate;
         assert!((rate / plain - 1.0).abs() < 0.02 && seconds < 25.0, "{rate}, {plain}, {seconds}");
     }
@@ -388,7 +392,7 @@ mod tests {
             let Found { rate, upper, stretches, .. } =
                 search(BOUND, 16e6 / 1420.0, (&like, seed), Duration::from_secs(60), &mut serve)
                     .unwrap();
-            let seconds: f64 = stretches.iter().map(|it| it.requests as f64 / it.rate).sum();
+            let seconds = seconds_of(&stretches);
             assert!(rate > 7000.0 && upper < 1.25 * rate && seconds < 20.0, "{rate}, {seconds}");
         }
     }
