@@ -22,6 +22,8 @@ const PRECISION: f64 = 1.015;
 const DOUBT: f64 = 1.06;
 /// It first aims at this share of the late requests that still pass, to leave room for a small stall.
 const ROOM: f64 = 0.96;
+/// It aims below the expected rate by this factor, since only a rate that passes can be the result.
+const MARGIN: f64 = 1.005;
 /// After a rate that did not pass, it aims lower by at least this factor.
 const RETREAT: f64 = 1.01;
 /// From the rate that it ends on, it goes up by this much, then by half as much, until the bound breaks.
@@ -201,8 +203,7 @@ impl Search<'_> {
             {
                 break;
             }
-            // A little below, since only a rate that passes can be the result.
-            let aim = expected.map(|it| (it / PRECISION.sqrt()).min(failed / RETREAT));
+            let aim = expected.map(|it| (it / MARGIN).min(failed / RETREAT));
             let lowest = passed.max(LOWEST * self.most);
             let rate = match aim.filter(|it| tries < AIMED && (lowest..failed).contains(it)) {
                 Some(aim) => aim,
@@ -347,7 +348,7 @@ mod tests {
                 search(BOUND, most, (&ONE_STREAM, 0), time, &mut |it| Ok(serve(it))).unwrap();
             let decides = |it: &&Served| it.requests as f64 > 4.4 * it.rate;
             let long = stretches.iter().filter(decides).count();
-            assert!(long <= 2 && !passes(1.03 * rate), "{least}, {slope}: {rate} in {long}");
+            assert!(long <= 2 && !passes(1.025 * rate), "{least}, {slope}: {rate} in {long}");
         }
     }
 
