@@ -262,13 +262,13 @@ mod tests {
     }
 
     /// By stretches of 200,000 requests.
-    fn true_capacity(bound: Bound) -> f64 {
-        let (mut low, mut high) = (0.0, 1e9 / SERVICE as f64);
+    fn true_capacity(bound: Bound, service: u64) -> f64 {
+        let (mut low, mut high) = (0.0, 1e9 / service as f64);
         while high > 1.003 * low {
             let rate = (low + high) / 2.0;
             let arrivals = Arrivals::Poisson { rate, count: 200_000, seed: 99 };
             let long = Offer { arrivals, bound: Some((bound.latency_ns, 2000)), ..ONE_STREAM };
-            let is_kept = scripted(&long, &|_| SERVICE).over_bound <= Some(2000);
+            let is_kept = scripted(&long, &|_| service).over_bound <= Some(2000);
             *if is_kept { &mut low } else { &mut high } = rate;
         }
         low
@@ -286,7 +286,7 @@ mod tests {
     fn the_true_capacity_of_a_queue_is_near_what_is_found() {
         // With the second bound, the queue is nearly never empty.
         for bound in [BOUND, Bound { latency_ns: 20_000_000, ..BOUND }] {
-            let truth = true_capacity(bound);
+            let truth = true_capacity(bound, SERVICE);
             let share = |seed| {
                 let Found { rate, upper, cut_short, .. } = found(bound, seed, 60, &|_| SERVICE);
                 assert!(!cut_short && (rate..1.3 * truth).contains(&upper), "{rate} to {upper}");
@@ -298,6 +298,44 @@ mod tests {
             println!("{bound}: {median:.3} of {truth:.0} a second, from {least:.3} to {most:.3}");
             assert!((0.95..1.02).contains(&median) && least > 0.85 && most < 1.1);
         }
+    }
+
+    #[test]
+    fn the_default_seed_overstates_little_for_slow_models_and_tight_bounds() {
+        for service in [SERVICE, 3_000_000] {
+            for times in [2.5, 6.0, 20.0] {
+                let bound = Bound { latency_ns: (times * service as f64) as u64, ..BOUND };
+                let truth = true_capacity(bound, service);
+                let all: Vec<Found> =
+                    (0..20).map(|it| found(bound, it, 60, &|_| service)).collect();
+                let mut shares: Vec<f64> = all.iter().map(|it| it.rate / truth).collect();
+                let (kept, broken) = (shares[0], all[0].upper / truth);
+                shares.sort_by(f64::total_cmp);
+                let (least, most) = (shares[0], shares[19]);
+                println!("{service} ns, {bound}: {kept:.2}; of 20 seeds, {least:.2} to {most:.2}");
+                assert!(kept < 1.05 && broken > 1.0, "{kept} to {broken}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_rate_that_passes_is_a_few_percent_below_one_that_just_keeps_the_percentile() {
+        let share = |seed| {
+            let highest_with = |late: &dyn Fn(u64) -> u64| {
+                highest((1000.0, 2000.0), |rate| {
+                    let count = (SECONDS.1 * rate) as u64;
+                    let (arrivals, late) = (Arrivals::Poisson { rate, count, seed }, late(count));
+                    let bound = Some((BOUND.latency_ns, late));
+                    scripted(&Offer { arrivals, bound, ..ONE_STREAM }, &|_| SERVICE).over_bound
+                        <= Some(late)
+                })
+            };
+            highest_with(&|count| thresholds(BOUND, count).unwrap().0.unwrap())
+                / highest_with(&|count| count / 100)
+        };
+        let mean = (0..50).map(share).sum::<f64>() / 50.0;
+        println!("the binomial test costs {:.1}% of the rate", 100.0 * (1.0 - mean));
+        assert!((0.95..0.99).contains(&mean));
     }
 
     #[test]
@@ -416,7 +454,7 @@ mod tests {
         };
         let bound = Bound { latency_ns: 5_000_000, ..BOUND };
         let Found { rate, upper, .. } = found(bound, 0, 60, &service);
-        assert!(rate > 0.9 * true_capacity(bound) && upper > rate, "{rate} to {upper}");
+        assert!(rate > 0.9 * true_capacity(bound, SERVICE) && upper > rate, "{rate} to {upper}");
     }
 
     #[test]
