@@ -120,7 +120,7 @@ group! {
     "generated-sets" sets: Option<usize> = one, Replace, 1..=MANY;
     { value: "N", aliases: &["input-sets"], example: "4", rust: "b.generated_sets(4)" }
 
-    /// Seed the generated values [default: 0]
+    /// Seed the generated values and the random arrivals [default: 0]
     "seed" seed: Option<u64> = one, Replace;
     { value: "N", example: "7", rust: "b.seed(7)" }
 
