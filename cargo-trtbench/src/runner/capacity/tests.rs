@@ -1,0 +1,256 @@
+//! The search on scripted times.
+
+use trtbench_protocol::serving::{Batch, Parts, Queue, Tally};
+
+use super::*;
+
+const BOUND: Bound = Bound { percentile: 99.0, latency_ns: 2_000_000 };
+/// ResNet-50's on an H100, with its copies.
+const SERVICE: u64 = 378_000;
+const ONE_STREAM: Offer = Offer {
+    arrivals: Arrivals::Times(Vec::new()),
+    streams: 1,
+    max_batch: 1,
+    max_wait: Duration::ZERO,
+    bound: None,
+};
+
+/// `service` gives the nanoseconds of each request, by its number.
+fn scripted(offer: &Offer, service: &dyn Fn(u64) -> u64) -> Served {
+    in_batches(offer, &|batch| service(batch.first))
+}
+
+fn in_batches(offer: &Offer, service: &dyn Fn(&Batch) -> u64) -> Served {
+    let (mut queue, mut tally, mut now) = (Queue::new(offer), Tally::new(offer), 0);
+    while let Some(due) = queue.due(now) {
+        let batch = queue.take(due, due);
+        let whole = service(&batch);
+        now = due + whole;
+        if !tally.add(&batch, Parts { whole, compute: whole }) {
+            break;
+        }
+    }
+    tally.finish()
+}
+
+fn found(bound: Bound, seed: u64, seconds: u64, service: &dyn Fn(u64) -> u64) -> Found {
+    let (most, time) = (1e9 / service(1) as f64, Duration::from_secs(seconds));
+    search(bound, most, (&ONE_STREAM, seed), time, &mut |it| Ok(scripted(it, service))).unwrap()
+}
+
+fn seconds_of(stretches: &[Served]) -> f64 {
+    stretches.iter().map(|it| it.requests as f64 / it.rate).sum()
+}
+
+/// Whether at most `late` requests exceed the bound.
+fn keeps(bound: Bound, arrivals: Arrivals, late: u64, service: u64) -> bool {
+    let offer = Offer { arrivals, bound: Some((bound.latency_ns, late)), ..ONE_STREAM };
+    scripted(&offer, &|_| service).over_bound <= Some(late)
+}
+
+/// By stretches of 200,000 requests.
+fn true_capacity(bound: Bound, service: u64) -> f64 {
+    let most = 1e9 / service as f64;
+    highest((LOWEST * most, most), |rate| {
+        keeps(bound, Arrivals::Poisson { rate, count: 200_000, seed: 99 }, 2000, service)
+    })
+}
+
+#[test]
+fn the_least_counts_are_those_of_loadgens_early_stopping() {
+    assert_eq!(
+        [458, 459, 661, 662].map(|count| thresholds(BOUND, count).unwrap().0),
+        [None, Some(0), Some(0), Some(1)]
+    );
+}
+
+#[test]
+fn the_true_capacity_of_a_queue_is_near_what_is_found() {
+    // With the second bound, the queue is nearly never empty.
+    for bound in [BOUND, Bound { latency_ns: 20_000_000, ..BOUND }] {
+        let truth = true_capacity(bound, SERVICE);
+        let share = |seed| {
+            let Found { rate, upper, cut_short, .. } = found(bound, seed, 60, &|_| SERVICE);
+            assert!(!cut_short && (rate..1.3 * truth).contains(&upper), "{rate} to {upper}");
+            rate / truth
+        };
+        let mut shares: Vec<f64> = (0..100).map(share).collect();
+        shares.sort_by(f64::total_cmp);
+        let [least, median, most] = [0, 50, 99].map(|at| shares[at]);
+        println!("{bound}: {median:.3} of {truth:.0} a second, from {least:.3} to {most:.3}");
+        assert!((0.95..1.02).contains(&median) && least > 0.85 && most < 1.1);
+    }
+}
+
+#[test]
+fn the_default_seed_overstates_little_for_slow_models_and_tight_bounds() {
+    for service in [SERVICE, 3_000_000] {
+        for times in [2.5, 6.0, 20.0] {
+            let bound = Bound { latency_ns: (times * service as f64) as u64, ..BOUND };
+            let truth = true_capacity(bound, service);
+            let all: Vec<Found> = (0..20).map(|it| found(bound, it, 60, &|_| service)).collect();
+            let mut shares: Vec<f64> = all.iter().map(|it| it.rate / truth).collect();
+            let (kept, broken) = (shares[0], all[0].upper / truth);
+            shares.sort_by(f64::total_cmp);
+            let (least, most) = (shares[0], shares[19]);
+            println!("{service} ns, {bound}: {kept:.2}; of 20 seeds, {least:.2} to {most:.2}");
+            assert!(kept < 1.05 && broken > 1.0, "{kept} to {broken}");
+        }
+    }
+}
+
+#[test]
+fn a_rate_that_passes_is_a_few_percent_below_one_that_just_keeps_the_percentile() {
+    let share = |seed| {
+        let highest_with = |late: &dyn Fn(u64) -> u64| {
+            highest((1000.0, 2000.0), |rate| {
+                let count = (SECONDS.1 * rate) as u64;
+                keeps(BOUND, Arrivals::Poisson { rate, count, seed }, late(count), SERVICE)
+            })
+        };
+        highest_with(&|count| thresholds(BOUND, count).unwrap().0.unwrap())
+            / highest_with(&|count| count / 100)
+    };
+    let mean = (0..50).map(share).sum::<f64>() / 50.0;
+    println!("the binomial test costs {:.1}% of the rate", 100.0 * (1.0 - mean));
+    assert!((0.95..0.99).contains(&mean));
+}
+
+#[test]
+fn twenty_seconds_find_the_capacity_of_a_queue() {
+    let is_broken = |&rate: &f64| {
+        !keeps(BOUND, Arrivals::Poisson { rate, count: 300_000, seed: 99 }, 3000, 350_000)
+    };
+    let truth = (1500..2200).step_by(20).map(f64::from).find(is_broken).unwrap();
+    for seed in 0..5 {
+        let Found { rate, upper, cut_short, .. } = found(BOUND, seed, 20, &|_| 350_000);
+        println!("{truth}: {rate} to {upper}, cut short: {cut_short}");
+        assert!(!cut_short && (0.85 * truth..1.08 * truth).contains(&rate));
+        assert!((rate..1.3 * truth).contains(&upper));
+    }
+}
+
+#[test]
+fn processes_that_differ_a_little_find_nearly_one_rate_in_few_stretches() {
+    let all = [376_000, 378_000, 380_000].map(|service| found(BOUND, 0, 60, &|_| service));
+    assert!(all.iter().all(|a| all.iter().all(|b| a.rate <= 1.03 * b.rate)));
+    for Found { stretches, .. } in all {
+        assert!(seconds_of(&stretches) < 17.0);
+    }
+}
+
+#[test]
+fn two_long_stretches_come_near_the_highest_rate_that_passes() {
+    // On one H200, a request took 370 µs at 1660 a second and 374 µs at 1560. On another, the
+    // rate made no difference.
+    for (least, slope) in (362..=378).flat_map(|micros| [(micros, 0.0), (micros, 40.0)]) {
+        let service = |rate: f64| least * 1000 + (slope * (1660.0 - rate)).clamp(0.0, 6e3) as u64;
+        let serve = |offer: &Offer| {
+            let Arrivals::Poisson { rate, .. } = offer.arrivals else { unreachable!() };
+            scripted(offer, &|_| service(rate))
+        };
+        let passes = |rate: f64| {
+            let count = (4.5 * rate).ceil() as u64;
+            let late = thresholds(BOUND, count).unwrap().0.unwrap();
+            keeps(BOUND, Arrivals::Poisson { rate, count, seed: 0 }, late, service(rate))
+        };
+        let (most, time) = (1e6 / least as f64, Duration::from_secs(60));
+        let Found { rate, stretches, .. } =
+            search(BOUND, most, (&ONE_STREAM, 0), time, &mut |it| Ok(serve(it))).unwrap();
+        let decides = |it: &&Served| it.requests as f64 > 4.4 * it.rate;
+        let long = stretches.iter().filter(decides).count();
+        assert!(long <= 2 && !passes(1.025 * rate), "{least}, {slope}: {rate} in {long}");
+    }
+}
+
+#[test]
+fn stalls_of_the_host_seldom_set_five_searches_apart() {
+    let agree = |&micros: &u64| {
+        let random = std::cell::RefCell::new(fastrand::Rng::with_seed(micros));
+        let draw = || random.borrow_mut().f64();
+        // About one stall in two seconds, of 0.7 ms on average.
+        let stall = || if draw() < 1.0 / 3000.0 { -7e5 * draw().ln() } else { 0.0 };
+        let rates = [-1000.0, -500.0, 0.0, 500.0, 1000.0].map(|level| {
+            let service = |_| micros * 1000 + (level + 3e3 + 6e3 * draw() + stall()) as u64;
+            found(BOUND, 0, 60, &service).rate
+        });
+        rates.iter().all(|a| rates.iter().all(|b| a / b <= 1.03))
+    };
+    let agreed = (360..380).filter(agree).count();
+    assert!(agreed >= 19, "{agreed} of 20");
+}
+
+#[test]
+fn a_server_that_is_slower_than_its_times_say_is_aimed_at_too() {
+    let mut serve = |offer: &Offer| {
+        let served = scripted(offer, &|_| SERVICE);
+        Ok(Served { compute_ns: served.compute_ns / 1.04, ..served })
+    };
+    let (most, time) = (1e9 / SERVICE as f64, Duration::from_secs(60));
+    let Found { rate, stretches, .. } =
+        search(BOUND, most, (&ONE_STREAM, 0), time, &mut serve).unwrap();
+    let seconds = seconds_of(&stretches);
+    let plain = found(BOUND, 0, 60, &|_| SERVICE).rate;
+    assert!((rate / plain - 1.0).abs() < 0.02 && seconds < 25.0, "{rate}, {plain}, {seconds}");
+}
+
+#[test]
+fn batches_are_aimed_at_too() {
+    let like = Offer { max_batch: 16, ..ONE_STREAM };
+    let mut serve = |offer: &Offer| {
+        Ok(in_batches(offer, &|batch| 300_000 + 70_000 * batch.arrivals.len() as u64))
+    };
+    for seed in 0..3 {
+        let Found { rate, upper, stretches, .. } =
+            search(BOUND, 16e6 / 1420.0, (&like, seed), Duration::from_secs(60), &mut serve)
+                .unwrap();
+        let seconds = seconds_of(&stretches);
+        assert!(rate > 7000.0 && upper < 1.25 * rate && seconds < 20.0, "{rate}, {seconds}");
+    }
+}
+
+#[test]
+fn stalls_that_break_the_bound_at_any_rate_give_no_capacity() {
+    for every in [30, 120] {
+        let service = |number| if number % every == 0 { 3_000_000 } else { SERVICE };
+        let Found { rate, cut_short, .. } = found(BOUND, 0, 600, &service);
+        assert!(rate == 0.0 && !cut_short, "{every}: {rate}");
+    }
+}
+
+#[test]
+fn one_stall_in_the_first_stretch_does_not_cap_the_search() {
+    let stalled = std::cell::Cell::new(false);
+    let service = |number| match number == 500 && !stalled.replace(true) {
+        true => 30_000_000,
+        false => SERVICE,
+    };
+    let bound = Bound { latency_ns: 5_000_000, ..BOUND };
+    let Found { rate, upper, .. } = found(bound, 0, 60, &service);
+    assert!(rate > 0.9 * true_capacity(bound, SERVICE) && upper > rate, "{rate} to {upper}");
+}
+
+#[test]
+fn a_slow_model_gets_the_highest_rate_that_passed() {
+    let bound = Bound { latency_ns: 25_000_000, ..BOUND };
+    let passing = thresholds(bound, 1000).unwrap().0;
+    for seed in 0..60 {
+        let Found { rate, stretches, .. } = found(bound, seed, 600, &|_| 5_000_000);
+        let passed = stretches.iter().filter(|it| it.over_bound <= passing);
+        assert_eq!(passed.map(|it| it.rate).fold(0.0, f64::max), rate);
+    }
+}
+
+#[test]
+fn a_model_too_slow_for_the_time_is_refused_before_any_load() {
+    let (like, time) = ((&ONE_STREAM, 0), Duration::from_secs(5));
+    let error = search(BOUND, 30.0, like, time, &mut |_| unreachable!()).err().unwrap();
+    assert!(error.message().contains("needs 1000 requests, which take about 56 s"));
+}
+
+#[test]
+fn a_search_that_runs_out_of_time_says_so_and_keeps_what_has_passed() {
+    let Found { rate, cut_short, .. } =
+        found(Bound { latency_ns: 20_000_000, ..BOUND }, 0, 3, &|_| SERVICE);
+    assert!(cut_short && rate > 0.5e9 / SERVICE as f64);
+}
