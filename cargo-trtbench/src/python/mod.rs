@@ -25,10 +25,11 @@ macro_rules! embedded {
     ($($name:literal)*) => { [$(($name, include_str!(concat!("../../python/trtbench_worker/", $name, ".py")))),*] };
 }
 
-const FILES: [(&str, &str); 21] = embedded!(
-    "__init__" "__main__" "channel" "clock" "cuda" "hub" "paddle_engine" "paddle_model" "revision" "sampler" "tensorrt_build" "tensorrt_engine" "tensorrt_layers" "tensorrt_library"
-    "tensorrt_plan" "tensors"
-    "torch_engine" "torch_model" "torch_sources" "whisper" "zoo"
+const FILES: [(&str, &str); 29] = embedded!(
+    "__init__" "__main__" "answer" "channel" "clock" "cuda" "errors" "hub" "job" "origin"
+    "paddle_engine" "paddle_model" "request" "revision" "sampler" "tensorrt_build" "tensorrt_engine"
+    "tensorrt_layers" "tensorrt_library" "tensorrt_plan" "tensors" "torch_engine" "torch_loaded"
+    "torch_model" "torch_sources" "warning" "whisper" "worker" "zoo"
 );
 
 pub struct Python {

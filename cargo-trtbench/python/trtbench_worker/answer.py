@@ -1,0 +1,1 @@
+"""The answers that the worker sends to the plugin."""

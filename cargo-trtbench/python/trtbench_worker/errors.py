@@ -1,0 +1,1 @@
+"""The errors that the worker reports to the plugin."""

@@ -1,0 +1,1 @@
+"""A benchmark job, as the plugin sends it."""

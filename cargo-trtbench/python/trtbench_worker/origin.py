@@ -1,0 +1,1 @@
+"""Where a PyTorch or Paddle model comes from."""

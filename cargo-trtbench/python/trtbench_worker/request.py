@@ -1,0 +1,1 @@
+"""The requests that the plugin sends to the worker."""

@@ -1,0 +1,1 @@
+"""Warnings about a result, each with a code."""

@@ -1,0 +1,1 @@
+"""Answers each request of the plugin."""
