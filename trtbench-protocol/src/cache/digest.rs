@@ -8,16 +8,19 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
+use super::location::root;
 use crate::error::Result;
 use crate::files;
 use crate::system::{self, Stamp};
 
-/// Raise it when an entry's layout changes, or the same key would now give another result.
+/// The version of the cache's format. Raise it when the layout of an entry changes, or when an
+/// unchanged key would give another result.
 const SCHEMA: u32 = 1;
-/// Smaller files are hashed faster than their digest is looked up.
-const REMEMBER_FROM: u64 = 4 << 20;
+/// The file size in bytes from which digests are saved. Hashing a smaller file is faster than
+/// looking its digest up.
+const SAVE_DIGEST_FROM: u64 = 4 << 20;
 
-/// A 128-bit hash in hexadecimal. It guards against accidents, not against attackers.
+/// A 128-bit hash, as 32 hexadecimal digits. It detects accidental changes, not deliberate ones.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Digest(String);
 
@@ -30,43 +33,51 @@ impl Digest {
         Self::from_hash(xxh3_128(bytes))
     }
 
-    /// The digest of a file, or of all names and files below a folder.
+    /// The digest of a file, or of the names and contents of all files below a folder.
     pub fn of_path(path: &Path) -> Result<Self> {
         if !path.is_dir() {
             return Self::of_file(path);
         }
         let mut key = Key::new("folder");
         for file in files::files_below(path)? {
-            key = key.field(&file.strip_prefix(path)?.to_string_lossy(), &Self::of_file(&file)?);
+            let name = file.strip_prefix(path)?.to_string_lossy();
+            key = key.field(&name, &Self::of_file(&file)?);
         }
         Ok(key.digest())
     }
 
     /// The digest of a file's content.
     ///
-    /// A large file's is remembered by its inode and change time. Unlike the modification time,
-    /// no program can set that back, so any write to the file leads to a new hash.
+    /// The digest of a large file is saved under the file's inode and change time. No program can
+    /// set the change time back, unlike the modification time, so any write leads to a new hash.
     pub fn of_file(path: &Path) -> Result<Self> {
         let mut file = files::open(path, "the file")?;
         let before = system::stamp(&file.metadata()?)?;
-        if before.length < REMEMBER_FROM {
+        if before.length < SAVE_DIGEST_FROM {
             return Self::of_reader(&mut file);
         }
-        let note = super::root()?.join("digests").join(identity(&before));
-        if let Some(digest) = fs_err::read_to_string(&note).ok().filter(|text| text.len() == 32) {
-            return Ok(Self(digest));
+        let saved = root()?.join("digests").join(identity(&before));
+        if let Some(digest) = Self::read_saved(&saved) {
+            return Ok(digest);
         }
         wait_for_next_tick(&before);
         let digest = Self::of_reader(&mut file)?;
-        if identity(&system::stamp(&file.metadata()?)?) == identity(&before) {
-            // Without the note, the next run only hashes again.
-            let _ = files::write(&note, &digest.0);
+        let after = system::stamp(&file.metadata()?)?;
+        if identity(&after) == identity(&before) {
+            // A failure is ignored, since it only makes the next run hash the file again.
+            files::write(&saved, &digest.0).ok();
         }
         Ok(digest)
     }
 
+    fn read_saved(path: &Path) -> Option<Self> {
+        let text = fs_err::read_to_string(path).ok()?;
+        (text.len() == 32).then_some(Self(text))
+    }
+
     fn of_reader(reader: &mut impl Read) -> Result<Self> {
-        let (mut hasher, mut buffer) = (Xxh3::new(), vec![0; 256 << 10]);
+        let mut hasher = Xxh3::new();
+        let mut buffer = vec![0; 256 << 10];
         loop {
             match reader.read(&mut buffer)? {
                 0 => return Ok(Self::from_hash(hasher.digest128())),
@@ -76,13 +87,16 @@ impl Digest {
     }
 }
 
+/// A name for one state of a file, which changes with every write.
 fn identity(file: &Stamp) -> String {
     Key::new("file").field("stat", file).digest().0
 }
 
-/// A second write within one tick of the file system's clock would keep the change time.
+/// Waits until the file system's clock has moved past the file's change time. A second write
+/// within the same tick would keep that time, and so go unnoticed.
 fn wait_for_next_tick(file: &Stamp) {
-    let tick = Duration::from_millis(if file.changed.subsec_nanos() == 0 { 2000 } else { 20 });
+    let counts_whole_seconds = file.changed.subsec_nanos() == 0;
+    let tick = Duration::from_millis(if counts_whole_seconds { 2000 } else { 20 });
     let age = SystemTime::now().duration_since(UNIX_EPOCH + file.changed).unwrap_or_default();
     std::thread::sleep(tick.saturating_sub(age));
 }
@@ -93,20 +107,21 @@ impl fmt::Display for Digest {
     }
 }
 
-/// Everything that decides what a cache entry holds.
+/// The key of a cache entry, made of everything that decides what the entry holds.
 #[derive(Clone)]
 pub struct Key {
     pub(super) kind: &'static str,
-    /// Each label with its value as JSON.
+    /// The label of each field, with its value as JSON.
     fields: Vec<(String, String)>,
 }
 
 impl Key {
-    /// `kind` names the folder of the cache that such entries share.
+    /// Starts a key. `kind` names the cache's subfolder for entries of this kind.
     pub fn new(kind: &'static str) -> Self {
         Self { kind, fields: Vec::new() }
     }
 
+    /// Adds a labelled value to the key.
     #[must_use]
     pub fn field(mut self, label: &str, value: &impl Serialize) -> Self {
         let value = serde_json::to_string(value).expect("cache key fields are plain data");
@@ -114,8 +129,10 @@ impl Key {
         self
     }
 
+    /// The hash that names the entry's folder.
     pub fn digest(&self) -> Digest {
-        let all = serde_json::to_vec(&(SCHEMA, self.kind, &self.fields));
-        Digest::of_bytes(&all.expect("texts are plain data"))
+        let contents = (SCHEMA, self.kind, &self.fields);
+        let json = serde_json::to_vec(&contents).expect("a list of strings always serializes");
+        Digest::of_bytes(&json)
     }
 }
