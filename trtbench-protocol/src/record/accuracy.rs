@@ -4,126 +4,163 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+/// The result of comparing a benchmark's outputs with their reference.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Accuracy {
-    /// What the outputs were compared with.
+    /// What the outputs were compared with, in words.
     pub reference: String,
-    /// Why the figures say nothing about the real model. They then break no default tolerance.
+    /// Why the figures say nothing about the real model. Default tolerances then do not apply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_meaningful: Option<String>,
+    /// The result for each output.
     pub outputs: Vec<OutputAccuracy>,
-    /// Task metrics such as `top1` and `map50`, as shares, and the user's own.
+    /// Task metrics such as `top1` and `map50` as shares from 0 to 1, and the user's own metrics.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, f64>,
-    /// How a task metric has collapsed, which fails the check.
+    /// Which task metric has collapsed and how far, in words. A collapse fails the check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collapsed: Option<String>,
-    /// The inputs whose values were made up.
+    /// The names of the inputs whose values were generated.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub generated_inputs: Vec<String>,
 }
 
+/// How an output agrees with its reference, ordered from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Agreement {
-    /// Within the tolerance.
+    /// The output is within its tolerance.
     #[default]
     Same,
-    /// Too little of it is numbers on either side.
+    /// The output or its reference has too few finite values to be judged.
     Unknown,
+    /// The values differ by more than the tolerance.
     ValuesDiffer,
+    /// The output has another shape than its reference.
     ShapeDiffers,
+    /// The output has another element type than its reference.
     TypeDiffers,
 }
 
-/// One output over all input sets. The errors count the elements that are finite on both sides.
+/// The accuracy of one output over all input sets.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct OutputAccuracy {
+    /// The name of the output.
     pub name: String,
+    /// How the output agrees with its reference.
     pub outcome: Agreement,
     /// What differs, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    /// The largest relative error that passes, as a share: 0.01 is 1%.
     pub tolerance: f64,
     /// Whether the user set the tolerance, which then always applies.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub own_tolerance: bool,
-    /// How far rounding alone moves it, where that is too much for the default tolerance.
+    /// The relative error from rounding alone, where it is too large for the default tolerance.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub noise: Option<f64>,
-    /// Whether random numbers reach it, or its noise leaves nothing to check.
+    /// Whether the output depends on random numbers, or is too noisy to be checked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub random: bool,
-    /// The way in which it was compared, in words.
+    /// How the output was compared, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub judged_as: Option<String>,
-    /// The relative L2 error of its worst group of values, or the share of labels that differ.
+    /// The relative L2 error of the worst group of values, or the share of labels that differ.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub drift: Option<f64>,
-    /// The least tolerance that it meets. A bad item or value can make that more than `drift`.
+    /// The smallest tolerance that would pass, as a share. One bad item can put it above `drift`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<f64>,
+    /// The error statistics, where the values could be compared.
     #[serde(flatten)]
     pub errors: Option<Errors>,
 }
 
+/// Error statistics over the elements that are finite in both the output and its reference.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Errors {
+    /// The largest absolute error, in the output's own unit.
     pub max_abs: f64,
+    /// The mean absolute error, in the output's own unit.
     pub mean_abs: f64,
+    /// The root mean square error, in the output's own unit.
     pub rmse: f64,
-    /// Absent where the reference is all zeros and the output is not, or where a value is NaN or
-    /// infinite on one side only.
+    /// The relative L2 error. Absent if only the reference is all zeros, or NaNs or infinities differ.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rel_l2: Option<f64>,
-    /// Absent where either side is all zeros.
+    /// The cosine similarity, from -1 to 1. Absent if the output or the reference is all zeros.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cosine: Option<f64>,
-    /// The error of the worst item of any batch, relative to a typical item or to its own size.
+    /// The error of the worst item of any batch, as a share of a typical item or of its own size.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worst_item: Option<f64>,
     /// For integers and booleans, the share of elements that differ.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mismatch: Option<f64>,
+    /// The number of NaN or infinite elements in the output.
     pub non_finite: u64,
+    /// The number of NaN or infinite elements in the reference.
     pub reference_non_finite: u64,
 }
 
 impl Accuracy {
-    /// Whether an output's values and size may differ from the reference's.
+    /// Whether an output passes even if its values or its shape differ from the reference's.
     pub fn excuses(&self, output: &OutputAccuracy) -> bool {
-        // No lack of calibration explains a NaN, or another type.
-        let finite =
-            output.errors.as_ref().is_none_or(|it| it.non_finite <= it.reference_non_finite);
-        let explained = finite && output.outcome != Agreement::TypeDiffers;
-        explained && !output.own_tolerance && (output.random || self.not_meaningful.is_some())
+        // Neither randomness nor a missing calibration explains a new NaN or another element type.
+        let adds_non_finite = output.errors.as_ref().is_some_and(Errors::adds_non_finite);
+        if adds_non_finite || output.outcome == Agreement::TypeDiffers || output.own_tolerance {
+            return false;
+        }
+        output.random || self.not_meaningful.is_some()
     }
 
-    /// The outputs that break their tolerance.
+    /// The outputs that fail the check.
     pub fn failures(&self) -> impl Iterator<Item = &OutputAccuracy> {
-        self.outputs.iter().filter(|it| it.outcome > Agreement::Unknown && !self.excuses(it))
+        let fails =
+            |output: &&OutputAccuracy| output.outcome > Agreement::Unknown && !self.excuses(output);
+        self.outputs.iter().filter(fails)
     }
 
-    /// The outputs of which nothing can be said.
+    /// The outputs that could not be judged.
     pub fn unknown(&self) -> impl Iterator<Item = &OutputAccuracy> {
-        self.outputs.iter().filter(|it| it.outcome == Agreement::Unknown)
+        self.outputs.iter().filter(|output| output.outcome == Agreement::Unknown)
     }
 
-    /// The largest drift of any output; `None` if one that does not pass has none. A random output
-    /// counts only if all are.
+    /// The largest drift of any output, or `None` if an output that does not pass has no drift.
+    ///
+    /// Random outputs count only where no other output has a drift.
     pub fn drift(&self) -> Option<f64> {
-        let error = |it: &OutputAccuracy| match it.judged_as {
-            Some(_) => it.drift,
-            None => it.errors.as_ref().and_then(|it| it.mismatch.or(it.rel_l2)),
-        };
-        let known = self.failures().chain(self.unknown()).all(|output| error(output).is_some());
-        let of = |random: bool| {
-            self.outputs
-                .iter()
-                .filter(|it| random == (it.random && !it.own_tolerance))
-                .filter_map(error)
-                .reduce(f64::max)
-        };
-        of(false).or(of(true)).filter(|_| known)
+        let mut not_passed = self.failures().chain(self.unknown());
+        if not_passed.any(|output| output.measured_drift().is_none()) {
+            return None;
+        }
+        let checked = self.outputs.iter().filter(|output| !output.is_excused_as_random());
+        largest_drift(checked).or_else(|| largest_drift(self.outputs.iter()))
+    }
+}
+
+fn largest_drift<'a>(outputs: impl Iterator<Item = &'a OutputAccuracy>) -> Option<f64> {
+    outputs.filter_map(OutputAccuracy::measured_drift).reduce(f64::max)
+}
+
+impl OutputAccuracy {
+    /// The output's drift. A record without `judged_as` has only its error statistics to give it.
+    fn measured_drift(&self) -> Option<f64> {
+        if self.judged_as.is_some() {
+            return self.drift;
+        }
+        let errors = self.errors.as_ref()?;
+        errors.mismatch.or(errors.rel_l2)
+    }
+
+    fn is_excused_as_random(&self) -> bool {
+        self.random && !self.own_tolerance
+    }
+}
+
+impl Errors {
+    fn adds_non_finite(&self) -> bool {
+        self.non_finite > self.reference_non_finite
     }
 }

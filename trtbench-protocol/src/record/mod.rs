@@ -1,4 +1,4 @@
-//! What a measurement gives, as it is sent between processes and stored in the results file.
+//! The results of measurements, as they are sent between processes and stored in the results file.
 //!
 //! A field that was not measured is absent, never zero.
 
@@ -19,180 +19,226 @@ use crate::tensor::{DType, Shape};
 use crate::units::Bytes;
 use crate::warning::Warning;
 
+/// The name, element type and shape of a tensor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TensorInfo {
+    /// The name of the tensor.
     pub name: String,
+    /// The element type.
     pub dtype: DType,
+    /// The size of each dimension.
     pub shape: Shape,
 }
 
+/// The engine that a benchmark ran.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EngineInfo {
+    /// The hash that names the engine in the cache.
     pub key: Digest,
+    /// Whether the engine was in the cache already.
     pub cached: bool,
-    /// The file that was loaded: a plan, or the ONNX graph after any rewriting.
+    /// The file that was loaded: a TensorRT plan, or the ONNX graph after any rewriting.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<PathBuf>,
-    /// With the side files.
+    /// The size of the engine and its side files, in bytes.
     pub bytes: Bytes,
-    /// What the build took when it ran, also for a cached engine.
+    /// The milliseconds that the build took. A cached engine keeps the time of its original build.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub build_ms: Option<f64>,
+    /// The milliseconds that loading the engine took.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load_ms: Option<f64>,
 }
 
-/// How an instance runs, as known once it is loaded.
+/// What a worker reports once it has loaded a benchmark.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Loaded {
+    /// The clock that times the benchmark.
     pub clock: Clock,
+    /// How work reaches the GPU, where that applies.
     pub launch: Option<Launch>,
+    /// The milliseconds that loading took.
     pub load_ms: f64,
-    /// When the first outputs were ready, in nanoseconds since 1970.
+    /// When the first outputs were ready, in nanoseconds since the Unix epoch.
     pub first_result_at: u64,
-    /// Whether its GPU memory is read as the change in the whole card's.
+    /// Whether GPU memory is measured as the change on the whole GPU, and not for this process.
     pub whole_card_memory: bool,
-    /// Whether an application has made a CUDA context.
+    /// Whether an application has created a CUDA context.
     #[serde(default)]
     pub own_context: bool,
+    /// The inputs that the engine is fed.
     pub inputs: Vec<TensorInfo>,
-    /// For ONNX Runtime, the nodes that each provider took.
+    /// For ONNX Runtime, the number of nodes that each execution provider took.
     pub providers: BTreeMap<String, usize>,
-    /// The version of each library that was opened.
+    /// The version of each library that was opened, by name.
     pub libraries: BTreeMap<String, String>,
+    /// The warnings from loading.
     #[serde(flatten, with = "crate::warning::two_lists")]
     pub warnings: Vec<Warning>,
 }
 
-/// Times in nanoseconds, one an inference.
+/// The times of single inferences.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Samples {
+    /// The time of each inference, in nanoseconds.
     pub times: Vec<u64>,
-    /// Empty on the wall clock.
+    /// The host's time to enqueue each inference, in nanoseconds. Empty on the wall clock.
     pub enqueue: Vec<u64>,
-    /// Whether the gate had to be given up, so that the times include waits for the host.
+    /// Whether the stream could not be held until all work was queued, so times include host waits.
     pub ungated: bool,
-    /// How many of the runs had to wait for the GPU.
+    /// The number of inferences that had to wait for the GPU.
     pub delayed: usize,
 }
 
-/// The GPU memory of an instance, without that of the CUDA context.
+/// The GPU memory of a loaded benchmark, without the memory of the CUDA context.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Memory {
+    /// The bytes in use after loading.
     pub loaded_bytes: Bytes,
+    /// The most bytes that were seen in use.
     pub peak_bytes: Bytes,
 }
 
-/// A run that keeps the GPU full, from several streams.
+/// A throughput measurement that keeps the GPU fully busy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Saturated {
+    /// The number of CUDA streams that ran inferences at the same time.
     pub streams: usize,
+    /// The throughput, in items per second.
     pub items_per_second: f64,
-    /// Of the whole card, with what it draws when idle.
+    /// The energy of the whole GPU per inference, in joules. It includes the idle power.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub joules_per_inference: Option<f64>,
+    /// The share of the time in which a kernel ran, from 0 to 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub utilization: Option<f64>,
+    /// The GPU's clocks and temperature under this load.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_state: Option<GpuState>,
 }
 
-/// One layer of an engine, after the backend's fusions. For an application, a kernel or a kind of copy.
+/// One layer of an engine after the backend's fusions, or an application's kernel or kind of copy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Layer {
+    /// The name of the layer or kernel.
     pub name: String,
+    /// The type of the layer, such as its operator.
     pub kind: String,
+    /// The layer's time in one inference, in nanoseconds.
     pub time_ns: f64,
-    /// Of the time of all layers.
+    /// The layer's share of the time of all layers, from 0 to 1.
     pub share: f64,
+    /// The precision that the layer computes in, where it is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub precision: Option<String>,
-    /// Whether it only changes a layout or a type.
+    /// Whether the layer only changes a memory layout or an element type.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reformat: bool,
-    /// For an application's kernel or copy, how often it runs in one call.
+    /// For an application's kernel or copy, how many times it runs in one call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
 }
 
-/// What an inference costs beside the GPU's work, in nanoseconds. A list that does not apply is empty.
+/// What an inference costs besides the GPU's computation. A list that does not apply is empty.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Overheads {
+    /// The times to copy the inputs to the GPU, in nanoseconds.
     pub host_to_device: Vec<u64>,
+    /// The times to copy the outputs to the host, in nanoseconds.
     pub device_to_host: Vec<u64>,
+    /// The times of whole inferences with both copies, in nanoseconds.
     pub end_to_end: Vec<u64>,
-    /// What the clock reads with no work between its events.
+    /// What the clock reads with no work between its two events, in nanoseconds.
     pub clock_floor: Vec<u64>,
 }
 
-/// A distribution of times in nanoseconds.
+/// A distribution of times. A percentile above the median needs ten samples above it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Latency {
+    /// The shortest time, in nanoseconds.
     pub min: f64,
+    /// The mean, in nanoseconds.
     pub mean: f64,
+    /// The median, in nanoseconds.
     pub p50: f64,
+    /// The 80th percentile, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p80: Option<f64>,
+    /// The 90th percentile, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p90: Option<f64>,
+    /// The 95th percentile, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p95: Option<f64>,
+    /// The 99th percentile, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p99: Option<f64>,
+    /// The 99.9th percentile, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p99_9: Option<f64>,
+    /// The longest time, in nanoseconds.
     pub max: f64,
+    /// The sample standard deviation, in nanoseconds. It needs two samples.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stddev: Option<f64>,
 }
 
-/// Where a model came from, if that is not an ONNX file that the user named.
+/// Where a model came from, unless it is an ONNX file that the user named.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Provenance {
-    /// `pytorch`, `paddle`, or `onnx` for a file in a folder of models.
+    /// The model's format: `pytorch`, `paddle`, or `onnx` for a file in a folder of models.
     pub framework: String,
+    /// Where the weights came from, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weights: Option<String>,
+    /// The model's licence, where it is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub licence: Option<String>,
-    /// Whether it was exported to ONNX for this benchmark.
+    /// Whether the model was exported to ONNX for this benchmark.
     #[serde(default)]
     pub converted: bool,
-    /// The export's outputs in FP32 on the CPU against the framework's own.
+    /// How the exported model's outputs, in FP32 on the CPU, agree with the framework's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Agreement>,
 }
 
-/// The types in the graph that a backend was given.
+/// The mix of precisions in the graph that a backend was given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Composition {
-    /// The share of the nodes that compute on the inputs.
+    /// For each precision, its share from 0 to 1 of the nodes that compute on the inputs.
     pub nodes: BTreeMap<Precision, f64>,
-    /// The share of the weights' elements.
+    /// For each precision, its share from 0 to 1 of the weights' elements.
     pub weights: BTreeMap<Precision, f64>,
+    /// The nodes that the conversion left in FP32.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_fp32: Vec<Kept>,
 }
 
-/// A node that a conversion left in FP32.
+/// A node that a conversion to a lower precision left in FP32.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Kept {
+    /// The name of the node.
     pub node: String,
+    /// The node's operator type.
     pub op: String,
+    /// Why the node stays in FP32, in words.
     pub reason: String,
 }
 
 impl Composition {
+    /// Whether most nodes have this precision, or most weights and at least one node.
     pub fn is_mostly(&self, precision: Precision) -> bool {
-        let half = |shares: &BTreeMap<Precision, f64>| {
+        let is_majority = |shares: &BTreeMap<Precision, f64>| {
             shares.get(&precision).is_some_and(|&share| share > 0.5)
         };
-        half(&self.nodes) || half(&self.weights) && self.nodes.contains_key(&precision)
+        is_majority(&self.nodes)
+            || (is_majority(&self.weights) && self.nodes.contains_key(&precision))
     }
 }
 
 impl Samples {
-    /// Adds later samples. Gated and ungated times are different things, so they never mix.
+    /// Adds later samples. Gated and ungated times cannot be compared, so where the two differ,
+    /// the later samples replace the earlier ones.
     pub fn append(&mut self, later: Self) {
         if later.ungated != self.ungated {
             *self = later;
@@ -204,21 +250,22 @@ impl Samples {
     }
 }
 
-/// What a decoder does from a prompt on, by the host's clock, with the choice of each token.
+/// The timing of a decoder that generates tokens. Times are wall-clock and include token selection.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Generation {
+    /// The number of tokens in the prompt.
     pub prompt: usize,
-    /// With the encoder, if there is one.
+    /// The time to the first token, in nanoseconds. It includes the encoder, if there is one.
     pub first_token_ns: f64,
-    /// From the prompt to the last token.
+    /// The time from the prompt to the last token, in nanoseconds.
     pub total_ns: f64,
-    /// After the first, over the whole batch.
+    /// The tokens per second after the first token, summed over the batch.
     pub tokens_per_second: f64,
-    /// The median time of each further token, in order.
+    /// The median time of each token after the first, in order, in nanoseconds.
     pub token_ns: Vec<f64>,
-    /// The greedy choices for the first item of the batch.
+    /// The token ids that greedy decoding chose for the first item of the batch.
     pub tokens: Vec<i64>,
-    /// How many of them, from the first, the original model chooses too.
+    /// The number of leading tokens that the original model chooses too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub same_tokens: Option<usize>,
 }

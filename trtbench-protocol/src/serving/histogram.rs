@@ -8,7 +8,7 @@ const SUPPORT: f64 = 10.0;
 
 pub struct Histogram {
     counts: Vec<u64>,
-    pub total: u64,
+    total: u64,
     sum: f64,
     max: u64,
 }
@@ -18,11 +18,17 @@ impl Histogram {
         Self { counts: vec![0; 64 << BITS], total: 0, sum: 0.0, max: 0 }
     }
 
+    /// The number of latencies that have been added.
+    pub fn count(&self) -> u64 {
+        self.total
+    }
+
     pub fn add(&mut self, nanos: u64) {
         let shift = (nanos | 1).ilog2().saturating_sub(BITS);
         self.counts[((shift as usize) << BITS) + (nanos >> shift) as usize] += 1;
-        (self.total, self.sum, self.max) =
-            (self.total + 1, self.sum + nanos as f64, self.max.max(nanos));
+        self.total += 1;
+        self.sum += nanos as f64;
+        self.max = self.max.max(nanos);
     }
 
     fn quantile(&self, share: f64) -> f64 {

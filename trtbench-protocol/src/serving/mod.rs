@@ -4,98 +4,132 @@
 
 mod histogram;
 mod queue;
+mod tally;
 
 use std::time::Duration;
 
-pub use queue::{Batch, Parts, Queue, Tally};
+pub use queue::{Batch, Queue};
 use serde::{Deserialize, Serialize};
+pub use tally::{Parts, Tally};
 
-/// One stretch of load.
+/// One load run: when its requests arrive, and how they are served.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offer {
+    /// When the requests arrive.
     pub arrivals: Arrivals,
+    /// The number of streams that serve requests at the same time.
     pub streams: usize,
+    /// The most requests that one batch may hold.
     pub max_batch: usize,
     /// How long a request may wait for its batch to fill.
     pub max_wait: Duration,
-    /// A latency in nanoseconds, and how many requests may exceed it before the stretch ends early.
+    /// A latency in nanoseconds, and how many requests may exceed it before the run ends early.
     pub bound: Option<(u64, u64)>,
 }
 
+/// The schedule on which requests arrive.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Arrivals {
-    /// So many requests, at random times with this mean rate a second.
-    Poisson { rate: f64, count: u64, seed: u64 },
-    /// In nanoseconds from the start, sorted.
+    /// Requests arrive at random, as a Poisson process.
+    Poisson {
+        /// The mean number of requests per second.
+        rate: f64,
+        /// The total number of requests.
+        count: u64,
+        /// The seed of the random arrival times.
+        seed: u64,
+    },
+    /// Requests arrive at these sorted times, in nanoseconds from the start.
     Times(Vec<u64>),
-    /// A full batch whenever a stream is free, for this long. It shows the most that can be served.
+    /// A full batch arrives whenever a stream is free, for this long. It shows the peak throughput.
     Closed(Duration),
 }
 
-/// In nanoseconds. A percentile needs ten requests above it.
+/// The latencies of a load run. A percentile above the median needs ten requests above it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Distribution {
+    /// The mean, in nanoseconds.
     pub mean: f64,
+    /// The median, in nanoseconds.
     pub p50: f64,
+    /// The 90th percentile, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p90: Option<f64>,
+    /// The 99th percentile, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p99: Option<f64>,
+    /// The 99.9th percentile, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p99_9: Option<f64>,
+    /// The longest latency, in nanoseconds.
     pub max: f64,
 }
 
+/// The result of one load run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Served {
-    /// Requests a second, as offered and as served.
+    /// The offered load, in requests per second.
     pub rate: f64,
+    /// The throughput that was achieved, in requests per second.
     pub achieved: f64,
-    /// Whether the queue kept growing. Its latencies then depend on how long it ran.
+    /// Whether the queue kept growing. The latencies then depend on the length of the run.
     pub overloaded: bool,
+    /// The number of streams that served requests at the same time.
     pub streams: usize,
+    /// The most requests that one batch could hold.
     pub max_batch: usize,
+    /// The number of requests that were served.
     pub requests: u64,
+    /// The mean number of requests in a batch.
     pub mean_batch: f64,
+    /// The latencies from each request's scheduled arrival to its answer, in nanoseconds.
     pub latency_ns: Distribution,
-    /// The means of a latency's three parts.
+    /// The mean time that a request waited in the queue, in nanoseconds.
     pub queue_ns: f64,
+    /// The mean time that a request spent on copying inputs and outputs, in nanoseconds.
     pub copies_ns: f64,
+    /// The mean time that a request spent in the inference itself, in nanoseconds.
     pub compute_ns: f64,
-    /// The share of the requests that a free stream took over 20 µs too late.
+    /// The share of the requests, from 0 to 1, that a free stream started over 20 µs late.
     pub started_late: f64,
-    /// What such delays add to the mean latency.
+    /// What late starts add to the mean latency, in nanoseconds.
     pub start_delay_ns: f64,
-    /// The requests that exceeded the bound, where there is one.
+    /// The number of requests that exceeded the latency bound. Only a capacity search sets a bound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_bound: Option<u64>,
 }
 
 impl Arrivals {
-    /// The schedule. It is empty for a closed loop.
+    /// The arrival times, in nanoseconds from the start. A closed loop has none.
     pub fn times(&self) -> Box<dyn Iterator<Item = u64> + Send> {
-        match *self {
-            Self::Poisson { rate, count, seed } => {
-                let (mut random, mut now) = (fastrand::Rng::with_seed(seed), 0.0);
-                Box::new((0..count).map(move |_| {
-                    now -= (1.0 - random.f64()).ln() * 1e9 / rate;
-                    now as u64
-                }))
-            }
-            Self::Times(ref times) => Box::new(times.clone().into_iter()),
+        match self {
+            Self::Poisson { rate, count, seed } => Box::new(poisson_times(*rate, *count, *seed)),
+            Self::Times(times) => Box::new(times.clone().into_iter()),
             Self::Closed(_) => Box::new(std::iter::empty()),
         }
     }
 
+    /// The offered requests per second, or `None` where the schedule does not fix them.
     fn rate(&self) -> Option<f64> {
         match self {
             Self::Poisson { rate, .. } => Some(*rate),
-            Self::Times(times) => times
-                .last()
-                .filter(|&&last| last > 0)
-                .map(|&last| times.len() as f64 * 1e9 / last as f64),
+            Self::Times(times) => {
+                let last = *times.last()?;
+                (last > 0).then(|| times.len() as f64 * 1e9 / last as f64)
+            }
             Self::Closed(_) => None,
         }
     }
+}
+
+/// The arrival times of a Poisson process, whose gaps are exponentially distributed.
+fn poisson_times(rate: f64, count: u64, seed: u64) -> impl Iterator<Item = u64> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut now = 0.0;
+    (0..count).map(move |_| {
+        let gap = -(1.0 - random.f64()).ln() * 1e9 / rate;
+        now += gap;
+        now as u64
+    })
 }

@@ -5,23 +5,36 @@ use std::fmt;
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
-/// An element type. The discriminants are those of ONNX.
+/// The element type of a tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum DType {
+    /// A 32-bit float.
     Float32 = 1,
+    /// An unsigned 8-bit integer.
     Uint8 = 2,
+    /// A signed 8-bit integer.
     Int8 = 3,
+    /// An unsigned 16-bit integer.
     Uint16 = 4,
+    /// A signed 16-bit integer.
     Int16 = 5,
+    /// A signed 32-bit integer.
     Int32 = 6,
+    /// A signed 64-bit integer.
     Int64 = 7,
+    /// A boolean, stored in one byte.
     Bool = 9,
+    /// A 16-bit IEEE float.
     Float16 = 10,
+    /// A 64-bit float.
     Float64 = 11,
+    /// An unsigned 32-bit integer.
     Uint32 = 12,
+    /// An unsigned 64-bit integer.
     Uint64 = 13,
+    /// A 16-bit float with the exponent range of a 32-bit float.
     Bfloat16 = 16,
 }
 
@@ -34,17 +47,19 @@ impl DType {
         Bfloat16,
     ];
 
+    /// The type that has this code in ONNX's `TensorProto.DataType`, if it is supported.
     #[doc(hidden)]
     pub fn from_onnx(code: i64) -> Option<Self> {
         Self::ALL.into_iter().find(|dtype| dtype.onnx() == code)
     }
 
+    /// The type's code in ONNX's `TensorProto.DataType`, which is also its discriminant.
     #[doc(hidden)]
     pub const fn onnx(self) -> i64 {
         self as i64
     }
 
-    /// The bytes in one element.
+    /// The size of one element, in bytes.
     pub fn size(self) -> usize {
         match self {
             Uint8 | Int8 | Bool => 1,
@@ -54,11 +69,12 @@ impl DType {
         }
     }
 
+    /// Whether this is a floating-point type.
     pub fn is_float(self) -> bool {
         matches!(self, Float32 | Float16 | Bfloat16 | Float64)
     }
 
-    /// Whether an element can hold `value`, apart from a float's rounding.
+    /// Whether an element of this type can hold `value`. A float type may round it.
     #[doc(hidden)]
     pub fn holds(self, value: f64) -> bool {
         let mut bytes = Vec::new();
@@ -68,10 +84,11 @@ impl DType {
     }
 }
 
+/// Implements decoding, encoding and [`Element`] for the types that Rust has as primitives.
 macro_rules! numeric_types {
     ($($variant:ident $type:ty),*) => {
         impl DType {
-            /// The value of one element, given exactly its bytes.
+            /// The value of one element, given exactly its little-endian bytes.
             #[doc(hidden)]
             pub fn decode(self, bytes: &[u8]) -> f64 {
                 fn array<const N: usize>(bytes: &[u8]) -> [u8; N] {
@@ -85,7 +102,7 @@ macro_rules! numeric_types {
                 }
             }
 
-            /// Appends the element nearest to `value`.
+            /// Converts `value` to this type, and appends its little-endian bytes to `out`.
             #[doc(hidden)]
             pub fn encode(self, value: f64, out: &mut Vec<u8>) {
                 match self {
@@ -123,8 +140,10 @@ impl fmt::Display for DType {
 /// A Rust type that a [`Tensor`](super::Tensor) can be made of: `bool` and the fixed-size numbers.
 pub trait Element: Sealed {}
 
+/// The methods behind [`Element`]. Other crates cannot name this trait, so they cannot add types.
 pub trait Sealed {
     const DTYPE: DType;
+    /// Appends the value's little-endian bytes to `out`.
     fn append_to(&self, out: &mut Vec<u8>);
 }
 

@@ -19,11 +19,13 @@ use crate::error::{Result, bail};
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
+    /// The element type.
     #[doc(hidden)]
     pub dtype: DType,
+    /// The size of each dimension.
     #[doc(hidden)]
     pub shape: Shape,
-    /// Little-endian elements.
+    /// The elements, as little-endian bytes.
     #[doc(hidden)]
     pub data: Vec<u8>,
 }
@@ -32,12 +34,14 @@ pub struct Tensor {
 pub type TensorSet = Vec<(String, Tensor)>;
 
 impl Tensor {
-    /// A tensor of `shape` that holds `values`. It is an error if their number does not fit.
+    /// Creates a tensor of `shape` from `values`. The number of values must match the shape.
     ///
     /// For a `float16` or `bfloat16` input, pass `f32` values; they are converted.
     pub fn new<T: Element>(shape: &[usize], values: &[T]) -> Result<Self> {
         let mut data = Vec::with_capacity(size_of_val(values));
-        values.iter().for_each(|value| value.append_to(&mut data));
+        for value in values {
+            value.append_to(&mut data);
+        }
         Self::from_bytes(T::DTYPE, Shape(shape.to_vec()), data)
     }
 
@@ -51,16 +55,20 @@ impl Tensor {
         self.values().collect()
     }
 
+    /// Creates a tensor from little-endian bytes, whose length must match the type and shape.
     #[doc(hidden)]
     pub fn from_bytes(dtype: DType, shape: Shape, data: Vec<u8>) -> Result<Self> {
         let expected = shape.bytes(dtype)?;
         if data.len() != expected {
-            bail!("{dtype} {shape} takes {expected} bytes, but {} are given", data.len());
+            let given = data.len();
+            bail!(
+                "a {dtype} tensor of shape {shape} takes {expected} bytes, but {given} are given"
+            );
         }
         Ok(Self { dtype, shape, data })
     }
 
-    /// A tensor whose elements are the first of `values`, rounded to `dtype`.
+    /// Creates a tensor from as many of `values` as the shape holds, converted to `dtype`.
     #[doc(hidden)]
     pub fn from_values(
         dtype: DType,
@@ -69,21 +77,25 @@ impl Tensor {
     ) -> Result<Self> {
         let bytes = shape.bytes(dtype)?;
         let mut data = Vec::with_capacity(bytes);
-        values.into_iter().take(bytes / dtype.size()).for_each(|v| dtype.encode(v, &mut data));
+        for value in values.into_iter().take(bytes / dtype.size()) {
+            dtype.encode(value, &mut data);
+        }
         Self::from_bytes(dtype, shape, data)
     }
 
+    /// Iterates over the elements as `f64`.
     #[doc(hidden)]
     pub fn values(&self) -> impl ExactSizeIterator<Item = f64> + Clone + '_ {
         self.data.chunks_exact(self.dtype.size()).map(|bytes| self.dtype.decode(bytes))
     }
 
-    /// The elements of a `float32` tensor, with no detour through `f64`.
+    /// Iterates over the elements of a `float32` tensor, without converting them to `f64`.
     #[doc(hidden)]
     pub fn iter_floats(&self) -> impl Iterator<Item = f32> + '_ {
         self.data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
     }
 
+    /// The elements of a `float32` tensor.
     #[doc(hidden)]
     pub fn floats(&self) -> Vec<f32> {
         self.iter_floats().collect()
@@ -92,30 +104,37 @@ impl Tensor {
     /// The largest finite magnitude in a `float32` tensor.
     #[doc(hidden)]
     pub fn largest_finite(&self) -> f32 {
-        // The bits of positive floats sort as the floats do, and integers vectorise.
-        let finite = |value: f32| if value.is_finite() { value.abs().to_bits() } else { 0 };
-        f32::from_bits(self.iter_floats().map(finite).fold(0, u32::max))
+        // Positive floats have the same order as their bits, and an integer maximum vectorises.
+        let magnitude_bits = |value: f32| if value.is_finite() { value.abs().to_bits() } else { 0 };
+        f32::from_bits(self.iter_floats().map(magnitude_bits).fold(0, u32::max))
     }
 
-    /// The same values in another type, or `None` where they would not survive.
+    /// Converts the tensor to another element type, or returns `None` if its values would change.
     ///
-    /// Floats may be rounded to a narrower float. Anything else must be exact, and floats and
-    /// integers do not mix, since that usually means that the file is the wrong one.
+    /// Floats may be rounded to a narrower float, but integers must stay exact. Floats and integers
+    /// are never converted into each other, since such a mismatch usually means a wrong file.
     #[doc(hidden)]
     pub fn converted(&self, dtype: DType) -> Option<Self> {
         if dtype == self.dtype {
             return Some(self.clone());
         }
+        if dtype.is_float() != self.dtype.is_float() {
+            return None;
+        }
         let converted = Self::from_values(dtype, self.shape.clone(), self.values()).ok()?;
-        let survives = |(old, new): (f64, f64)| match dtype.is_float() {
-            true => old.is_finite() == new.is_finite(),
-            false => old == new && old.abs() < 2_f64.powi(53),
+        let survives = |(old, new): (f64, f64)| {
+            if dtype.is_float() {
+                old.is_finite() == new.is_finite()
+            } else {
+                // The values pass through `f64`, which holds integers exactly only below 2^53.
+                old == new && old.abs() < 2_f64.powi(53)
+            }
         };
-        let same_kind = dtype.is_float() == self.dtype.is_float();
-        (same_kind && self.values().zip(converted.values()).all(survives)).then_some(converted)
+        let all_survive = self.values().zip(converted.values()).all(survives);
+        all_survive.then_some(converted)
     }
 
-    /// `count` rows along the first axis from `start`, going round again at the end.
+    /// Takes `count` rows along the first axis from row `start`, wrapping around at the end.
     #[doc(hidden)]
     pub fn rows(&self, start: usize, count: usize) -> Result<Self> {
         let Some(&rows) = self.shape.first().filter(|&&rows| rows > 0) else {
@@ -124,45 +143,51 @@ impl Tensor {
         let mut shape = self.shape.clone();
         shape.0[0] = count;
         let mut data = Vec::with_capacity(shape.bytes(self.dtype)?);
-        let row = self.data.len() / rows;
+        let row_bytes = self.data.len() / rows;
         for index in start..start + count {
-            data.extend_from_slice(&self.data[index % rows * row..][..row]);
+            let offset = (index % rows) * row_bytes;
+            data.extend_from_slice(&self.data[offset..offset + row_bytes]);
         }
         Ok(Self { dtype: self.dtype, shape, data })
     }
 }
 
-/// The largest relative L2 error of any tensor. It is infinite where two tensors differ in type or
-/// shape, or in where they are not finite.
+/// The largest relative L2 error between the tensors of two sets, which are paired by position.
 pub fn distance(found: &TensorSet, expected: &TensorSet) -> f64 {
-    let one = |((_, found), (_, expected)): (&(String, Tensor), &(String, Tensor))| {
-        if (found.dtype, &found.shape) != (expected.dtype, &expected.shape) {
+    let pairs = found.iter().zip(expected);
+    pairs.map(|((_, found), (_, expected))| relative_l2(found, expected)).fold(0.0, f64::max)
+}
+
+/// The relative L2 error of one tensor. The error is infinite if the two tensors differ in type,
+/// in shape, or in their NaN and infinite elements.
+fn relative_l2(found: &Tensor, expected: &Tensor) -> f64 {
+    if found.dtype != expected.dtype || found.shape != expected.shape {
+        return f64::INFINITY;
+    }
+    let mut squared_error = 0.0;
+    let mut squared_norm = 0.0;
+    for (found, expected) in found.values().zip(expected.values()) {
+        if found.is_finite() && expected.is_finite() {
+            squared_error += (found - expected).powi(2);
+            squared_norm += expected.powi(2);
+        } else if found != expected && !(found.is_nan() && expected.is_nan()) {
             return f64::INFINITY;
         }
-        let (mut error, mut size) = (0.0, 0.0);
-        for (found, expected) in found.values().zip(expected.values()) {
-            if found.is_finite() && expected.is_finite() {
-                error += (found - expected).powi(2);
-                size += expected.powi(2);
-            } else if found != expected && !(found.is_nan() && expected.is_nan()) {
-                return f64::INFINITY;
-            }
-        }
-        if error == 0.0 { 0.0 } else { (error / size).sqrt() }
-    };
-    found.iter().zip(expected).map(one).fold(0.0, f64::max)
+    }
+    if squared_error == 0.0 { 0.0 } else { (squared_error / squared_norm).sqrt() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn set_of(values: &[f32]) -> TensorSet {
+        vec![(String::new(), Tensor::new(&[values.len()], values).unwrap())]
+    }
+
     #[test]
     fn a_distance_is_relative_and_no_misplaced_nan_hides_in_it() {
-        let apart = |found: &[f32], expected: &[f32]| {
-            let set = |it: &[f32]| vec![(String::new(), Tensor::new(&[it.len()], it).unwrap())];
-            distance(&set(found), &set(expected))
-        };
+        let apart = |found: &[f32], expected: &[f32]| distance(&set_of(found), &set_of(expected));
         assert_eq!(apart(&[3.0, 5.0, f32::NAN], &[3.0, 4.0, f32::NAN]), 0.2);
         assert_eq!(apart(&[0.0], &[0.0]), 0.0);
         for (found, expected) in [(&[1.0][..], 0.0), (&[f32::NAN], 1.0), (&[1.0, 1.0], 1.0)] {

@@ -1,0 +1,222 @@
+//! Sums up the batches of a load run into its result, and detects an overload.
+
+use super::histogram::Histogram;
+use super::queue::Batch;
+use super::{Offer, Served};
+
+/// A request counts as started late if a free stream delayed it by more than this.
+const LATE_NS: u64 = 20_000;
+/// A run ends early as overloaded once a request has waited longer than both this time and
+/// [`OVERLOAD_WAIT_BATCHES`] batches.
+const OVERLOAD_WAIT_NS: u64 = 1_000_000_000;
+/// The wait that ends a run early, as a multiple of the mean time of a batch.
+const OVERLOAD_WAIT_BATCHES: u64 = 100;
+/// With fewer requests than this, a long backlog may be chance and does not show an overload.
+const MIN_REQUESTS_FOR_BACKLOG: u64 = 200;
+
+/// How long one batch took, in nanoseconds.
+#[derive(Clone, Copy)]
+pub struct Parts {
+    /// The time of the whole batch, with its copies.
+    pub whole: u64,
+    /// The time of the inference alone.
+    pub compute: u64,
+}
+
+/// The parts of the requests' latencies, each summed over all requests, in nanoseconds.
+#[derive(Default)]
+struct Sums {
+    queue: f64,
+    copies: f64,
+    compute: f64,
+    start_delay: f64,
+}
+
+/// The running totals of a load run. Their memory does not grow with the number of requests.
+pub struct Tally {
+    offer: Offer,
+    latencies: Histogram,
+    sums: Sums,
+    batches: u64,
+    /// The time of all batches together.
+    busy_ns: u64,
+    /// When the last batch ended, from the start of the run.
+    end_ns: u64,
+    started_late: u64,
+    over_bound: u64,
+    /// The number of requests that had been served when the queue was last empty.
+    served_when_drained: u64,
+    /// The most requests that were served between two moments with an empty queue.
+    longest_backlog: u64,
+    /// Whether a request has waited so long that the run ends early.
+    waited_too_long: bool,
+}
+
+impl Tally {
+    pub fn new(offer: &Offer) -> Self {
+        Self {
+            offer: offer.clone(),
+            latencies: Histogram::new(),
+            sums: Sums::default(),
+            batches: 0,
+            busy_ns: 0,
+            end_ns: 0,
+            started_late: 0,
+            over_bound: 0,
+            served_when_drained: 0,
+            longest_backlog: 0,
+            waited_too_long: false,
+        }
+    }
+
+    /// Counts a finished batch, and returns whether the load run should go on.
+    pub fn add(&mut self, batch: &Batch, times: Parts) -> bool {
+        for &arrival in &batch.arrivals {
+            self.add_request(arrival, batch, times);
+        }
+        self.batches += 1;
+        self.busy_ns += times.whole;
+        self.end_ns = self.end_ns.max(batch.started + times.whole);
+        self.track_backlog(batch);
+        self.waited_too_long |= self.has_waited_too_long(batch);
+
+        let broke_bound = self.offer.bound.is_some_and(|(_, allowed)| self.over_bound > allowed);
+        !self.waited_too_long && !broke_bound
+    }
+
+    fn add_request(&mut self, arrival: u64, batch: &Batch, times: Parts) {
+        let waited = batch.started - arrival;
+        let latency = waited + times.whole;
+        let compute = times.compute.min(times.whole);
+        let start_delay = batch.delay.min(waited);
+
+        self.latencies.add(latency);
+        self.sums.queue += waited as f64;
+        self.sums.copies += (times.whole - compute) as f64;
+        self.sums.compute += compute as f64;
+        self.sums.start_delay += start_delay as f64;
+        if start_delay > LATE_NS {
+            self.started_late += 1;
+        }
+        if self.offer.bound.is_some_and(|(bound_ns, _)| latency > bound_ns) {
+            self.over_bound += 1;
+        }
+    }
+
+    fn track_backlog(&mut self, batch: &Batch) {
+        let served = self.latencies.count();
+        self.longest_backlog = self.longest_backlog.max(served - self.served_when_drained);
+        if batch.drains {
+            self.served_when_drained = served;
+        }
+    }
+
+    /// Whether the batch's oldest request shows an overload. Waiting for a batch to fill is no
+    /// sign of one, so that time is left out.
+    fn has_waited_too_long(&self, batch: &Batch) -> bool {
+        let Some(oldest) = batch.arrivals.first() else { return false };
+        let max_wait = self.offer.max_wait.as_nanos() as u64;
+        let waited = (batch.started - oldest).saturating_sub(max_wait);
+        waited > OVERLOAD_WAIT_NS && waited > OVERLOAD_WAIT_BATCHES * self.busy_ns / self.batches
+    }
+
+    /// Whether the queue was never empty while more than half of all requests were served.
+    fn has_lasting_backlog(&self) -> bool {
+        let requests = self.latencies.count();
+        requests >= MIN_REQUESTS_FOR_BACKLOG && 2 * self.longest_backlog > requests
+    }
+
+    /// The result of the load run so far.
+    pub fn finish(&self) -> Served {
+        let requests = self.latencies.count();
+        let divisor = requests.max(1) as f64;
+        let mean = |sum: f64| (sum / divisor).round();
+        let achieved = requests as f64 * 1e9 / self.end_ns.max(1) as f64;
+        Served {
+            rate: self.offer.arrivals.rate().unwrap_or(achieved),
+            achieved,
+            overloaded: self.waited_too_long || self.has_lasting_backlog(),
+            streams: self.offer.streams,
+            max_batch: self.offer.max_batch,
+            requests,
+            mean_batch: divisor / self.batches.max(1) as f64,
+            latency_ns: self.latencies.distribution(),
+            queue_ns: mean(self.sums.queue),
+            copies_ns: mean(self.sums.copies),
+            compute_ns: mean(self.sums.compute),
+            started_late: self.started_late as f64 / divisor,
+            start_delay_ns: mean(self.sums.start_delay),
+            over_bound: self.offer.bound.is_some().then_some(self.over_bound),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::serving::{Arrivals, Queue};
+
+    const SERVICE: u64 = 1_000_000;
+
+    fn offer(rate: f64, count: u64) -> Offer {
+        Offer {
+            arrivals: Arrivals::Poisson { rate, count, seed: 1 },
+            streams: 1,
+            max_batch: 1,
+            max_wait: Duration::ZERO,
+            bound: None,
+        }
+    }
+
+    /// Serves a load run from one stream on a scripted clock. `service` gives each batch's time.
+    fn serve(offer: &Offer, service: impl Fn(&Batch) -> u64) -> Served {
+        let mut queue = Queue::new(offer);
+        let mut tally = Tally::new(offer);
+        let mut now = 0;
+        while let Some(due) = queue.due(now) {
+            let batch = queue.take(due, due);
+            let time = service(&batch);
+            now = due + time;
+            if !tally.add(&batch, Parts { whole: time, compute: time }) {
+                break;
+            }
+        }
+        tally.finish()
+    }
+
+    #[test]
+    fn a_fixed_service_time_gives_the_mean_of_an_md1_queue() {
+        for load in [0.3, 0.6, 0.9] {
+            let served = serve(&offer(load * 1e3, 400_000), |_| SERVICE);
+            let expected = SERVICE as f64 * (1.0 + load / (2.0 * (1.0 - load)));
+            assert!((served.latency_ns.mean / expected - 1.0).abs() < 0.05, "{served:?}");
+            assert!(!served.overloaded, "{served:?}");
+        }
+    }
+
+    #[test]
+    fn a_stall_counts_for_every_request_behind_it() {
+        let stall_once = |batch: &Batch| if batch.first == 300 { 50 * SERVICE } else { SERVICE };
+        let served = serve(&offer(500.0, 1000), stall_once);
+        assert!(served.latency_ns.p99.unwrap() > 35e6 && !served.overloaded, "{served:?}");
+    }
+
+    #[test]
+    fn an_overload_is_labelled_and_a_gross_one_ends_early() {
+        let gross = serve(&offer(2000.0, u64::MAX), |_| SERVICE);
+        assert!(gross.overloaded && gross.requests < 3000 && (gross.achieved - 1000.0).abs() < 5.0);
+        assert!(serve(&offer(1100.0, 3000), |_| SERVICE).overloaded);
+    }
+
+    #[test]
+    fn batches_fill_under_load_and_wait_no_longer_than_allowed() {
+        let batched =
+            |rate| Offer { max_batch: 8, max_wait: Duration::from_millis(2), ..offer(rate, 5000) };
+        let busy = serve(&batched(6000.0), |_| SERVICE);
+        let idle = serve(&batched(10.0), |_| SERVICE);
+        assert!(busy.mean_batch > 7.0 && !busy.overloaded, "{busy:?}");
+        assert!(idle.mean_batch < 1.1 && idle.latency_ns.max == 3e6, "{idle:?}");
+    }
+}
