@@ -18,8 +18,11 @@ const BACKENDS: &[&str] = &[
     "torch-tensorrt",
     "paddle",
 ];
+/// The backends that can load a prebuilt TensorRT plan.
+const PLAN_BACKENDS: &[&str] = &["tensorrt", "tensorrt-py"];
 const PRECISIONS: &[&str] = &["native", "fp32", "tf32", "fp16", "bf16", "int8", "fp8"];
 
+/// The arguments of one `#[trt_bench(...)]` attribute.
 #[derive(Default)]
 pub struct Args {
     pub model: Option<String>,
@@ -33,64 +36,77 @@ pub struct Args {
 impl Parse for Args {
     fn parse(input: ParseStream) -> Result<Self> {
         let mut args = Self::default();
-        let mut seen: Vec<Ident> = Vec::new();
+        let mut keys: Vec<Ident> = Vec::new();
         while !input.is_empty() {
-            let expected = format!("expected `key = value`; the keys are {}", listed(KEYS));
-            let key = Ident::parse_any(input).map_err(|e| Error::new(e.span(), &expected))?;
-            one_of("key", KEYS, key.to_string(), key.span())?;
-            if seen.contains(&key) {
-                return Err(Error::new(key.span(), format!("`{key}` is given twice")));
-            }
-            input.parse::<Token![=]>().map_err(|_| Error::new(key.span(), &expected))?;
-            match key.to_string().as_str() {
-                "model" => args.model = Some(text(input, &key)?.value()),
-                "engine" => args.engine = Some(text(input, &key)?.value()),
-                "name" => args.name = Some(name(&text(input, &key)?)?),
-                "backend" => args.backends = list(input, |i| word(i, "backend", BACKENDS))?,
-                "precision" => args.precisions = list(input, |i| word(i, "precision", PRECISIONS))?,
-                _ => args.batches = list(input, batch)?,
-            }
-            seen.push(key);
+            let key = parse_key(input, &keys)?;
+            args.parse_value(input, &key)?;
+            keys.push(key);
             if !input.is_empty() {
                 input.parse::<Token![,]>()?;
             }
         }
-        args.check_combination(&seen)?;
+        for key in &keys {
+            if let Some(problem) = args.conflict(&key.to_string()) {
+                return Err(Error::new(key.span(), problem));
+            }
+        }
         Ok(args)
     }
 }
 
 impl Args {
-    fn check_combination(&self, seen: &[Ident]) -> Result<()> {
-        let (model, engine) = (self.model.is_some(), self.engine.is_some());
-        for key in seen {
-            let problem = match key.to_string().as_str() {
-                "engine" if model => "give `model` or `engine`, not both",
-                "precision" if engine => "a prebuilt `engine` has its precision built in",
-                "backend"
-                    if engine
-                        && self
-                            .backends
-                            .iter()
-                            .any(|it| it != "tensorrt" && it != "tensorrt-py") =>
-                {
-                    "a prebuilt `engine` runs on `tensorrt` or `tensorrt-py` only"
-                }
-                "backend" | "precision" | "batch" if !model && !engine => {
-                    "this key needs `model = \"...\"` or `engine = \"...\"`"
-                }
-                _ => continue,
-            };
-            return Err(Error::new(key.span(), problem));
+    /// Parses the value of `key`, which must be one of [`KEYS`], and stores it.
+    fn parse_value(&mut self, input: ParseStream, key: &Ident) -> Result<()> {
+        match key.to_string().as_str() {
+            "model" => self.model = Some(parse_string(input, key)?.value()),
+            "engine" => self.engine = Some(parse_string(input, key)?.value()),
+            "name" => self.name = Some(parse_name(input, key)?),
+            "backend" => self.backends = parse_list(input, parse_backend)?,
+            "precision" => self.precisions = parse_list(input, parse_precision)?,
+            "batch" => self.batches = parse_list(input, parse_batch)?,
+            other => unreachable!("the key `{other}` has no parser"),
         }
         Ok(())
     }
+
+    /// The reason why `key` cannot be used with the other arguments, if there is one.
+    fn conflict(&self, key: &str) -> Option<&'static str> {
+        let has_model = self.model.is_some();
+        let has_engine = self.engine.is_some();
+        let opens_plans = |backend: &String| PLAN_BACKENDS.contains(&backend.as_str());
+        match key {
+            "engine" if has_model => Some("give `model` or `engine`, not both"),
+            "precision" if has_engine => Some("a prebuilt `engine` has its precision built in"),
+            "backend" if has_engine && !self.backends.iter().all(opens_plans) => {
+                Some("a prebuilt `engine` runs on `tensorrt` or `tensorrt-py` only")
+            }
+            "backend" | "precision" | "batch" if !has_model && !has_engine => {
+                Some("this key needs `model = \"...\"` or `engine = \"...\"`")
+            }
+            _ => None,
+        }
+    }
 }
 
+/// Parses `key =`, and refuses a key that is unknown or among the `earlier` ones.
+fn parse_key(input: ParseStream, earlier: &[Ident]) -> Result<Ident> {
+    let malformed =
+        |span| Error::new(span, format!("expected `key = value`; the keys are {}", listed(KEYS)));
+    let key = Ident::parse_any(input).map_err(|error| malformed(error.span()))?;
+    one_of("key", KEYS, key.to_string(), key.span())?;
+    if earlier.contains(&key) {
+        return Err(Error::new(key.span(), format!("`{key}` is given twice")));
+    }
+    input.parse::<Token![=]>().map_err(|_| malformed(key.span()))?;
+    Ok(key)
+}
+
+/// Lists words for a message, as in `` `a`, `b` ``.
 fn listed(words: &[&str]) -> String {
     format!("`{}`", words.join("`, `"))
 }
 
+/// Returns `value` if it is among the `valid` words. `what` names the kind of word in the error.
 fn one_of(what: &str, valid: &[&str], value: String, span: Span) -> Result<String> {
     if valid.contains(&value.as_str()) {
         return Ok(value);
@@ -98,21 +114,33 @@ fn one_of(what: &str, valid: &[&str], value: String, span: Span) -> Result<Strin
     Err(Error::new(span, format!("unknown {what} `{value}`; expected one of {}", listed(valid))))
 }
 
-fn text(input: ParseStream, key: &Ident) -> Result<LitStr> {
+/// Parses a string literal that is not empty.
+fn parse_string(input: ParseStream, key: &Ident) -> Result<LitStr> {
     let span = input.span();
-    let literal = input.parse::<LitStr>().ok().filter(|literal| !literal.value().is_empty());
-    literal.ok_or_else(|| Error::new(span, format!("`{key}` takes one non-empty string")))
+    match input.parse::<LitStr>() {
+        Ok(literal) if !literal.value().is_empty() => Ok(literal),
+        _ => Err(Error::new(span, format!("`{key}` takes one non-empty string"))),
+    }
 }
 
-fn name(literal: &LitStr) -> Result<String> {
+fn parse_name(input: ParseStream, key: &Ident) -> Result<String> {
+    let literal = parse_string(input, key)?;
     if literal.value().contains(char::is_control) {
         return Err(Error::new(literal.span(), "a name cannot hold control characters"));
     }
     Ok(literal.value())
 }
 
-/// Reads `ort-cuda`, `ort_cuda` or `"ort-cuda"`.
-fn word(input: ParseStream, what: &str, valid: &[&str]) -> Result<String> {
+fn parse_backend(input: ParseStream) -> Result<String> {
+    parse_word(input, "backend", BACKENDS)
+}
+
+fn parse_precision(input: ParseStream) -> Result<String> {
+    parse_word(input, "precision", PRECISIONS)
+}
+
+/// Parses one of the `valid` words, written like `ort-cuda`, `ort_cuda` or `"ort-cuda"`.
+fn parse_word(input: ParseStream, what: &str, valid: &[&str]) -> Result<String> {
     let span = input.span();
     if input.peek(LitStr) {
         return one_of(what, valid, input.parse::<LitStr>()?.value(), span);
@@ -125,25 +153,28 @@ fn word(input: ParseStream, what: &str, valid: &[&str]) -> Result<String> {
     one_of(what, valid, word.replace('_', "-"), span)
 }
 
-fn batch(input: ParseStream) -> Result<usize> {
+fn parse_batch(input: ParseStream) -> Result<usize> {
     let span = input.span();
-    let size = input.parse::<LitInt>().and_then(|literal| literal.base10_parse());
-    size.ok()
-        .filter(|&size| size > 0)
-        .ok_or_else(|| Error::new(span, "a batch is a whole number of at least 1"))
+    match input.parse::<LitInt>().and_then(|literal| literal.base10_parse()) {
+        Ok(size) if size > 0 => Ok(size),
+        _ => Err(Error::new(span, "a batch is a whole number of at least 1")),
+    }
 }
 
-/// Reads one value, or a bracketed list of distinct ones.
-fn list<T: PartialEq>(input: ParseStream, one: fn(ParseStream) -> Result<T>) -> Result<Vec<T>> {
+/// Parses one value, or a list of distinct values in brackets.
+fn parse_list<T: PartialEq>(
+    input: ParseStream,
+    parse_item: fn(ParseStream) -> Result<T>,
+) -> Result<Vec<T>> {
     if !input.peek(token::Bracket) {
-        return Ok(vec![one(input)?]);
+        return Ok(vec![parse_item(input)?]);
     }
     let content;
     let brackets = bracketed!(content in input);
     let mut values = Vec::new();
     while !content.is_empty() {
         let span = content.span();
-        let value = one(&content)?;
+        let value = parse_item(&content)?;
         if values.contains(&value) {
             return Err(Error::new(span, "this value is in the list twice"));
         }
@@ -163,10 +194,13 @@ mod tests {
     use trtbench_protocol::backend::Backend;
     use trtbench_protocol::spec::Precision;
 
-    /// A dependency on the catalogue would compile it a second time, for the compiler to run.
+    /// The macro repeats the names, since depending on the protocol crate would compile that crate
+    /// a second time, for the compiler's own use.
     #[test]
     fn the_names_are_those_of_the_catalogue() {
         assert_eq!(super::BACKENDS, Backend::ALL.map(Backend::name));
-        assert_eq!(super::PRECISIONS, Precision::ALL.map(|it| it.to_string()));
+        assert_eq!(super::PRECISIONS, Precision::ALL.map(|precision| precision.to_string()));
+        let opens_plans = Backend::ALL.into_iter().filter(|backend| backend.opens_plans());
+        assert_eq!(super::PLAN_BACKENDS, opens_plans.map(Backend::name).collect::<Vec<_>>());
     }
 }

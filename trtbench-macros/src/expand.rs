@@ -1,4 +1,4 @@
-//! Checks the function's signature and emits its descriptor.
+//! Checks a bench function's signature, and generates the code that registers the function.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
@@ -8,9 +8,11 @@ use syn::{Error, FnArg, ItemFn, Result, Signature, Type};
 
 use crate::args::Args;
 
+/// The advice that ends every error about a signature.
 const FORMS: &str = "write `fn name()`, `fn name(b: &mut Bench)` \
                      or `fn name(b: &mut Bench) -> Result<()>`";
 
+/// Generates the code that registers the function's descriptor with the runtime.
 pub fn registration(args: &Args, function: &ItemFn) -> Result<TokenStream> {
     let signature = &function.sig;
     check_signature(signature)?;
@@ -24,10 +26,11 @@ pub fn registration(args: &Args, function: &ItemFn) -> Result<TokenStream> {
     let private = quote!(::trtbench_runtime::__private);
     let function_name = ident.unraw().to_string();
     let name = args.name.as_ref().unwrap_or(&function_name);
-    let (model, engine) = (optional(&args.model), optional(&args.engine));
+    let model = optional(&args.model);
+    let engine = optional(&args.engine);
     let Args { backends, precisions, batches, .. } = args;
-    let argument = signature.inputs.first().map(|_| quote!(_bench));
-    let call = quote!(#ident(#argument));
+    let call = if signature.inputs.is_empty() { quote!(#ident()) } else { quote!(#ident(_bench)) };
+    // The span makes the compiler blame the return type if a benchmark cannot return it.
     let outcome = quote_spanned!(signature.output.span()=> ::trtbench_runtime::__private::outcome);
     Ok(quote! {
         #private::submit! {
@@ -46,6 +49,7 @@ pub fn registration(args: &Args, function: &ItemFn) -> Result<TokenStream> {
     })
 }
 
+/// Writes an optional string as an expression of type `Option<&str>`.
 fn optional(value: &Option<String>) -> TokenStream {
     match value {
         Some(value) => quote!(::core::option::Option::Some(#value)),
@@ -53,6 +57,7 @@ fn optional(value: &Option<String>) -> TokenStream {
     }
 }
 
+/// Refuses a function that the runtime could not call.
 fn check_signature(signature: &Signature) -> Result<()> {
     let refuse = |tokens: &dyn ToTokens, problem: &str| {
         Err(Error::new_spanned(tokens, format!("a benchmark {problem}; {FORMS}")))
@@ -75,7 +80,8 @@ fn check_signature(signature: &Signature) -> Result<()> {
     }
 }
 
-/// Any `&mut Path` passes, since `Bench` may be imported under another name.
+/// Whether an argument can be `&mut Bench`. Any `&mut` to a named type passes, since `Bench` may be
+/// imported under another name.
 fn is_bench(argument: &FnArg) -> bool {
     let FnArg::Typed(typed) = argument else { return false };
     let Type::Reference(reference) = &*typed.ty else { return false };

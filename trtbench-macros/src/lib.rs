@@ -14,9 +14,9 @@ use quote::ToTokens;
 /// |---|---|
 /// | `model` | an ONNX, PyTorch or Paddle file, relative to the crate's manifest, or a model's name |
 /// | `engine` | a TensorRT plan built elsewhere, in place of `model` |
-/// | `backend` | `tensorrt`, `ort-tensorrt`, `ort-cuda`, `ort-cpu`, `ort-openvino`, `torch`, `torch-compile`, `torch-tensorrt` or `paddle` |
+/// | `backend` | `tensorrt`, `tensorrt-py`, `ort-tensorrt`, `ort-cuda`, `ort-cpu`, `ort-openvino`, `torch`, `torch-compile`, `torch-tensorrt` or `paddle` |
 /// | `precision` | `native`, `fp32`, `tf32`, `fp16`, `bf16`, `int8` or `fp8` |
-/// | `batch` | the size of each input's first dimension, where that is open |
+/// | `batch` | the size of each input's first dimension, where that dimension is dynamic |
 /// | `name` | the first part of the id; the function's name by default |
 ///
 /// `backend`, `precision` and `batch` take one value or a `[list]`. Lists multiply into a matrix.

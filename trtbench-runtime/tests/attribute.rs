@@ -1,4 +1,4 @@
-//! Each misuse of `#[trt_bench]` is a compile error on the right span.
+//! Checks that each misuse of `#[trt_bench]` gives a compile error that points at the mistake.
 
 #[test]
 fn misuse_is_explained() {
