@@ -1,50 +1,61 @@
-//! Writing files so that a crash leaves the old one or the new one, never a part.
+//! Reads, writes, lists and names files. Every write is atomic: a crash leaves the old file or the
+//! new one, never a part.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::{BufWriter, Read, Write};
+use std::path::{Component, Path, PathBuf};
 
 use crate::error::{Context, Result, bail, error};
+use crate::{limits, system};
 
 /// The folder that holds `path`, which is `.` for a bare file name.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Replaces `path` with what `fill` writes, creating its folder.
+/// Replaces `path` with what `fill` writes, and creates its folder if necessary.
 pub fn write_with(
     path: &Path,
     fill: impl FnOnce(&mut BufWriter<&mut std::fs::File>) -> Result<()>,
 ) -> Result<()> {
-    let write = || -> Result<()> {
-        // Renaming over a device or a link would replace it, rather than write to it.
-        if path.metadata().is_ok_and(|found| !found.is_file()) {
-            bail!("it is not a regular file"; "name a file");
-        }
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        fs_err::create_dir_all(folder_of(&path))?;
-        let mode =
-            path.metadata().map_or(crate::system::permissions(0o666)?, |old| old.permissions());
-        let mut temporary = tempfile::Builder::new()
-            .prefix(".tmp")
-            .permissions(mode)
-            .tempfile_in(folder_of(&path))?;
-        let mut writer = BufWriter::new(temporary.as_file_mut());
-        fill(&mut writer)?;
-        writer.into_inner().map_err(|error| error.into_error())?.sync_all()?;
-        temporary.persist(path)?;
-        Ok(())
-    };
-    write().context(format_args!("cannot write `{}`", path.display()))
+    write_and_rename(path, fill).context(format_args!("cannot write `{}`", path.display()))
 }
 
-/// Replaces `path` with `bytes`, creating its folder.
+/// Writes a temporary file in the folder of `path`, and then renames it to `path`.
+fn write_and_rename(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&mut std::fs::File>) -> Result<()>,
+) -> Result<()> {
+    // A rename would replace a device or a link instead of writing to it. So a device is refused,
+    // and a link is followed.
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        bail!("the path is not a regular file"; "name a file");
+    }
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let folder = folder_of(&path);
+    fs_err::create_dir_all(folder)?;
+
+    let default_permissions = system::permissions(0o666)?;
+    let permissions = path.metadata().map_or(default_permissions, |old| old.permissions());
+    let mut temporary =
+        tempfile::Builder::new().prefix(".tmp").permissions(permissions).tempfile_in(folder)?;
+    let mut writer = BufWriter::new(temporary.as_file_mut());
+    fill(&mut writer)?;
+    let file = writer.into_inner().map_err(|error| error.into_error())?;
+    file.sync_all()?;
+    temporary.persist(path)?;
+    Ok(())
+}
+
+/// Replaces `path` with `bytes`, and creates its folder if necessary.
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     write_with(path, |file| Ok(file.write_all(bytes.as_ref())?))
 }
 
-/// Opens a file that the user named, refusing folders and the pipes that would hang a read.
+/// Opens a file that the user named. `what` describes the file in error messages.
+///
+/// Folders are refused, and so are pipes, on which a read could hang.
 pub fn open(path: &Path, what: &str) -> Result<fs_err::File> {
     match path.metadata() {
         Ok(found) if found.is_file() => Ok(fs_err::File::open(path)?),
@@ -73,24 +84,25 @@ pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>> {
     text.ok_or_else(|| error!("it is not UTF-8 text"; "save it as UTF-8"))
 }
 
-/// Reads a text file that the user named.
+/// Reads a text file that the user named. `what` describes the file in error messages.
 pub fn read_text(path: &Path, what: &str) -> Result<String> {
     let mut file = open(path, what)?;
-    if file.metadata()?.len() > crate::limits::TEXT_FILE.0 {
-        bail!("it is over the limit of {} for a text file", crate::limits::TEXT_FILE);
+    if file.metadata()?.len() > limits::TEXT_FILE.0 {
+        bail!("the file is over the limit of {} for a text file", limits::TEXT_FILE);
     }
     let mut bytes = Vec::new();
-    std::io::Read::read_to_end(&mut file, &mut bytes)?;
+    file.read_to_end(&mut bytes)?;
     Ok(decode_text(&bytes)?.into_owned())
 }
 
-/// The lines that are not blank, trimmed and numbered from 1, whichever way they end.
+/// The lines that are not blank, trimmed, with their line numbers from 1. A line may end with LF,
+/// CRLF or CR.
 pub fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let lines = text.lines().flat_map(|line| line.split('\r')).map(str::trim);
     (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 
-/// The entries of a folder that are not hidden, with `2` before `10`.
+/// The entries of a folder that are not hidden, sorted so that `file2` comes before `file10`.
 pub fn sorted_entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut entries = Vec::new();
     for entry in fs_err::read_dir(folder)? {
@@ -99,65 +111,81 @@ pub fn sorted_entries(folder: &Path) -> Result<Vec<PathBuf>> {
             entries.push(entry.path());
         }
     }
-    entries.sort_by_cached_key(|path| {
-        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let prefix = stem.trim_end_matches(|c: char| c.is_ascii_digit());
-        (prefix.to_owned(), stem[prefix.len()..].parse::<u64>().ok(), path.clone())
-    });
+    entries.sort_by_cached_key(|path| natural_sort_key(path));
     Ok(entries)
 }
 
-/// Every file below a folder, in the order of [`sorted_entries`].
-pub fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
-    fn walk(folder: &Path, seen: &mut HashSet<PathBuf>, files: &mut Vec<PathBuf>) -> Result<()> {
-        for entry in sorted_entries(folder)? {
-            if !entry.is_dir() {
-                files.push(entry);
-            } else if seen.insert(entry.canonicalize()?) {
-                walk(&entry, seen, files)?;
-            }
-        }
-        Ok(())
-    }
-    // A link can lead back up, or to a folder that has been listed.
-    let mut seen = fs_err::canonicalize(folder)?.ancestors().map(Path::to_owned).collect();
-    let mut files = Vec::new();
-    walk(folder, &mut seen, &mut files).map(|()| files)
+/// Orders paths by their stem without its trailing number, then by that number, then as text.
+fn natural_sort_key(path: &Path) -> (String, Option<u64>, PathBuf) {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let prefix = stem.trim_end_matches(|c: char| c.is_ascii_digit());
+    let number = stem[prefix.len()..].parse().ok();
+    (prefix.to_owned(), number, path.to_owned())
 }
 
-/// An absolute path with each `..` taken out together with the name before it.
-pub fn normalized(path: &Path) -> Result<PathBuf> {
-    let mut plain = PathBuf::new();
-    for part in std::path::absolute(path)?.components() {
-        match part {
-            std::path::Component::ParentDir => drop(plain.pop()),
-            part => plain.push(part),
+/// Every file below a folder that is not hidden, in the order of [`sorted_entries`].
+pub fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
+    // A link can lead to a parent folder, or to a folder that has been listed already.
+    let mut visited = fs_err::canonicalize(folder)?.ancestors().map(Path::to_owned).collect();
+    let mut files = Vec::new();
+    collect_files(folder, &mut visited, &mut files)?;
+    Ok(files)
+}
+
+fn collect_files(
+    folder: &Path,
+    visited: &mut HashSet<PathBuf>,
+    files: &mut Vec<PathBuf>,
+) -> Result<()> {
+    for entry in sorted_entries(folder)? {
+        if !entry.is_dir() {
+            files.push(entry);
+        } else if visited.insert(entry.canonicalize()?) {
+            collect_files(&entry, visited, files)?;
         }
     }
-    Ok(plain)
+    Ok(())
+}
+
+/// Makes a path absolute, and removes each `..` with the name before it. Links are not followed.
+pub fn normalized(path: &Path) -> Result<PathBuf> {
+    let mut normalized = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        if part == Component::ParentDir {
+            normalized.pop();
+        } else {
+            normalized.push(part);
+        }
+    }
+    Ok(normalized)
 }
 
 /// Replaces `to` with a copy of `from`.
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
-    write_with(to, |file| Ok(std::io::copy(&mut open(from, "the file")?, file).map(drop)?))
+    write_with(to, |destination| {
+        let mut source = open(from, "the file")?;
+        std::io::copy(&mut source, destination)?;
+        Ok(())
+    })
 }
 
-/// Whether a file starts as TensorRT's plans do. The first letter differs by version and kind.
+/// Whether these first bytes of a file are those of a TensorRT plan. The very first byte is not
+/// checked, since it differs between versions and kinds of plan.
 pub fn is_plan(start: &[u8]) -> bool {
     start.get(1..4) == Some(b"trt")
 }
 
-/// A path's last part, or an empty string.
+/// The last component of a path, or an empty string if there is none.
 pub fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// A path's extension in lower case, or an empty string.
+/// The extension of a path in lower case, or an empty string if there is none.
 pub fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// A file name for any text. Different texts get different names.
+/// Turns any text into a readable file name. A hash keeps the names of different texts apart.
 pub fn safe_name(text: &str) -> String {
     let safe = |c: char| if c.is_alphanumeric() || "_=".contains(c) { c } else { '-' };
     let readable: String = text.chars().map(safe).take(55).collect();
@@ -165,10 +193,12 @@ pub fn safe_name(text: &str) -> String {
     format!("{}-{hash:08x}", readable.trim_start_matches('-'))
 }
 
-/// A word of a command that people paste into a shell.
+/// Quotes one word of a command, so that people can paste the command into a shell.
 pub fn shell_word(text: &str) -> String {
-    // The library would also quote a flag's `=` and `,`, which a shell leaves alone.
-    let plain = !text.is_empty()
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-=,./:".contains(c));
-    if plain { text.to_owned() } else { shlex::try_quote(text).unwrap_or_default().into_owned() }
+    // `shlex` would also quote a flag's `=` and `,`, which a shell leaves alone.
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-=,./:".contains(c);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    shlex::try_quote(text).unwrap_or_default().into_owned()
 }

@@ -1,4 +1,4 @@
-//! The tensors that our processes hand to one another, as ONNX's `test_data_set_N` folders.
+//! Reads and writes the tensors that our processes exchange, in ONNX's `test_data_set_N` folders.
 //!
 //! Each file is a `TensorProto` with its values in `raw_data`. Users' files can take other forms,
 //! and are read by `trtbench-graph`.
@@ -11,12 +11,13 @@ use crate::cache::{self, Digest, Key};
 use crate::error::{Context, Result, bail, error};
 use crate::tensor::{DType, Shape, Tensor, TensorSet};
 
+// The numbers of the fields of ONNX's `TensorProto`.
 const DIMS: u32 = 1;
 const DATA_TYPE: u32 = 2;
 const NAME: u32 = 8;
 const RAW_DATA: u32 = 9;
 
-/// Which tensors of a `test_data_set_N` folder are meant.
+/// Whether a tensor is an input or an output of a model.
 #[derive(Clone, Copy)]
 pub enum Side {
     Input,
@@ -24,6 +25,7 @@ pub enum Side {
 }
 
 impl Side {
+    /// The word that starts the tensor's file name.
     pub fn name(self) -> &'static str {
         match self {
             Self::Input => "input",
@@ -31,15 +33,18 @@ impl Side {
         }
     }
 
+    /// The path of the tensor at `index` in a set's folder, such as `input_0.pb`.
     pub fn file(self, folder: &Path, index: usize) -> PathBuf {
         folder.join(format!("{}_{index}.pb", self.name()))
     }
 }
 
+/// The path of the set at `index` below `folder`, such as `test_data_set_0`.
 pub fn set_folder(folder: &Path, index: usize) -> PathBuf {
     folder.join(format!("test_data_set_{index}"))
 }
 
+/// Encodes a named tensor as a `TensorProto`.
 pub fn encode(name: &str, tensor: &Tensor) -> Vec<u8> {
     let mut bytes = Vec::new();
     encoding::int64::encode_repeated(DIMS, &tensor.shape.signed(), &mut bytes);
@@ -49,12 +54,16 @@ pub fn encode(name: &str, tensor: &Tensor) -> Vec<u8> {
     bytes
 }
 
-/// The values stay in the memory of `file`, since they can take gigabytes.
+/// Decodes a `TensorProto`. The tensor reuses the buffer `file`, since its values can take gigabytes.
 fn decode(mut file: Vec<u8>) -> Result<(String, Tensor)> {
-    let (mut dims, mut code, mut name, mut values) = (Vec::new(), 0, String::new(), 0..0);
+    let mut dims = Vec::new();
+    let mut code = 0;
+    let mut name = String::new();
+    let mut values = 0..0;
     let mut rest = &file[..];
     while !rest.is_empty() {
-        let ((field, kind), context) = (encoding::decode_key(&mut rest)?, DecodeContext::default());
+        let (field, kind) = encoding::decode_key(&mut rest)?;
+        let context = DecodeContext::default();
         match field {
             DIMS => encoding::int64::merge_repeated(kind, &mut dims, &mut rest, context)?,
             DATA_TYPE => encoding::int64::merge(kind, &mut code, &mut rest, context)?,
@@ -62,7 +71,8 @@ fn decode(mut file: Vec<u8>) -> Result<(String, Tensor)> {
             RAW_DATA if kind == WireType::LengthDelimited => {
                 let length = encoding::decode_varint(&mut rest)? as usize;
                 let Some(after) = rest.get(length..) else { bail!("the file is cut off") };
-                values = file.len() - rest.len()..file.len() - after.len();
+                let start = file.len() - rest.len();
+                values = start..start + length;
                 rest = after;
             }
             _ => encoding::skip_field(kind, field, &mut rest, context)?,
@@ -72,20 +82,21 @@ fn decode(mut file: Vec<u8>) -> Result<(String, Tensor)> {
         .ok_or_else(|| error!("ONNX element type {code} is not supported"))?;
     file.truncate(values.end);
     file.drain(..values.start);
-    Ok((name, Tensor::from_bytes(dtype, Shape::from_signed(&dims)?, file)?))
+    let tensor = Tensor::from_bytes(dtype, Shape::from_signed(&dims)?, file)?;
+    Ok((name, tensor))
 }
 
-/// Reads `input_0.pb`, `input_1.pb` and so on.
+/// Reads a set's inputs (`input_0.pb`, `input_1.pb` and so on) or its outputs.
 pub fn read_set(folder: &Path, side: Side) -> Result<TensorSet> {
     let paths = (0..).map(|index| side.file(folder, index)).take_while(|path| path.is_file());
-    paths
-        .map(|path| {
-            decode(fs_err::read(&path)?).context(format_args!("cannot read `{}`", path.display()))
-        })
-        .collect()
+    paths.map(|path| read_tensor(&path)).collect()
 }
 
-/// Writes a set into a folder that nothing else reads yet.
+fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
+    decode(fs_err::read(path)?).context(format_args!("cannot read `{}`", path.display()))
+}
+
+/// Writes a set's inputs or outputs. The writes are not atomic, so nothing may read the folder yet.
 pub fn write_set(folder: &Path, side: Side, set: &[(String, Tensor)]) -> Result<()> {
     fs_err::create_dir_all(folder)?;
     for (index, (name, tensor)) in set.iter().enumerate() {
@@ -94,22 +105,27 @@ pub fn write_set(folder: &Path, side: Side, set: &[(String, Tensor)]) -> Result<
     Ok(())
 }
 
-/// Writes the samples that `produce` gives into the cache, one at a time, and returns their folder.
+/// Writes calibration samples into the cache one at a time, and returns their folder. `produce`
+/// passes each sample to the function that it is given.
 pub fn spool(
     label: &str,
     produce: impl FnOnce(&mut dyn FnMut(TensorSet) -> Result<()>) -> Result<()>,
 ) -> Result<PathBuf> {
-    fs_err::create_dir_all(cache::root()?)?;
-    let (scratch, mut count) = (tempfile::tempdir_in(cache::root()?)?, 0);
+    let root = cache::root()?;
+    fs_err::create_dir_all(&root)?;
+    let scratch = tempfile::tempdir_in(&root)?;
+    let mut count = 0;
     produce(&mut |set| {
+        let folder = set_folder(scratch.path(), count);
         count += 1;
-        write_set(&set_folder(scratch.path(), count - 1), Side::Input, &set)
+        write_set(&folder, Side::Input, &set)
     })?;
     if count == 0 {
         bail!("the iterator of calibration samples is empty"; "give it at least one sample");
     }
     let key = Key::new("samples").field("content", &Digest::of_path(scratch.path())?);
-    Ok(key.get_or_create(label, |folder| Ok(fs_err::rename(scratch.path(), folder)?))?.folder)
+    let entry = key.get_or_create(label, |folder| Ok(fs_err::rename(scratch.path(), folder)?))?;
+    Ok(entry.folder)
 }
 
 #[cfg(test)]

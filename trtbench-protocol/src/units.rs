@@ -1,4 +1,4 @@
-//! Sizes and durations as people write and read them.
+//! Parses and formats sizes, durations and shares.
 
 use std::fmt;
 use std::str::FromStr;
@@ -45,21 +45,20 @@ impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let power = (self.0.max(1).ilog2() / 10).min(4);
         let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
-        let decimals = usize::from(power > 0);
-        f.pad(&format!("{:.decimals$} {unit}", self.0 as f64 / 1024_f64.powi(power as i32)))
+        let decimals = if power == 0 { 0 } else { 1 };
+        let number = self.0 as f64 / 1024_f64.powi(power as i32);
+        f.pad(&format!("{number:.decimals$} {unit}"))
     }
 }
 
-/// Reads `1%` or `0.01`.
+/// Parses a share that is written as a percentage (`1%`) or as a fraction (`0.01`).
 pub fn parse_share(text: &str) -> Option<f64> {
-    let (number, scale) =
-        text.trim().strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
-    number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .filter(|number| number.is_finite())
-        .map(|number| number / scale)
+    let (number, divisor) = match text.trim().strip_suffix('%') {
+        Some(percentage) => (percentage, 100.0),
+        None => (text, 1.0),
+    };
+    let number: f64 = number.trim().parse().ok()?;
+    number.is_finite().then_some(number / divisor)
 }
 
 /// Reads `500us`, `2ms`, `1.5s`, `10m`, `2h` or `30d`.
@@ -84,7 +83,7 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
         .ok_or_else(|| error!("`{text}` is too long a duration"))
 }
 
-/// The unit that suits a time, and the nanoseconds in one of it.
+/// The unit in which to show a time, and the number of nanoseconds in that unit.
 pub fn time_unit(nanos: f64) -> (&'static str, f64) {
     [("s", 1e9), ("ms", 1e6), ("µs", 1e3)]
         .into_iter()
@@ -92,13 +91,13 @@ pub fn time_unit(nanos: f64) -> (&'static str, f64) {
         .unwrap_or(("ns", 1.0))
 }
 
-/// A number to four significant digits, without an exponent.
+/// Formats a number with four digits, or more if its whole part needs them, and no exponent.
 pub fn significant(value: f64) -> String {
     let decimals = [1000.0, 100.0, 10.0].iter().take_while(|&&bound| value.abs() < bound).count();
     format!("{value:.decimals$}")
 }
 
-/// A time such as `328.6 µs`.
+/// Formats a time in nanoseconds with a suitable unit, such as `328.6 µs`.
 pub fn show_nanos(nanos: f64) -> String {
     let (unit, scale) = time_unit(nanos);
     format!("{} {unit}", significant(nanos / scale))

@@ -13,7 +13,7 @@ pub use wheels::Package;
 use crate::device::{Clock, GpuInfo};
 use crate::error::{Error, ErrorCode, Result, error, quoted};
 
-/// What runs a model. It is written as its name.
+/// A library that runs models. A backend is serialized as its name, such as `ort-cuda`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Backend {
@@ -36,29 +36,32 @@ pub enum Framework {
     Paddle,
 }
 
-/// One backend's entry.
+/// One backend's entry in the catalogue.
 pub struct Facts {
+    /// The name that flags, ids and results use.
     pub name: &'static str,
-    /// `None` where it runs on either the GPU or the CPU.
+    /// The clock that times the backend, or `None` if it can run on both the GPU and the CPU.
     pub clock: Option<Clock>,
-    /// The framework whose models it runs, in place of ONNX graphs.
+    /// The framework whose models the backend runs, or `None` if it runs ONNX graphs.
     pub framework: Option<Framework>,
-    /// Whether a build for the GPU uses the GPU. TensorRT 11's does, unlike that of TensorRT-RTX.
+    /// Whether building for the GPU uses the GPU. TensorRT 11 does, and TensorRT-RTX does not.
     pub builds_on_gpu: bool,
-    /// Whether its plugins are ONNX Runtime's custom operators, which the reference run needs too.
+    /// Whether the backend's plugins are ONNX Runtime custom operators, which the reference run
+    /// must load too.
     pub has_custom_operators: bool,
-    /// The wheels that hold its shared libraries.
+    /// Lists the wheels that hold the backend's shared libraries for a GPU.
     pub wheels: fn(Option<&GpuInfo>) -> Vec<Package>,
-    /// What pip installs for it.
+    /// The packages that pip installs for the backend.
     pub python_packages: &'static [&'static str],
-    /// The settings that `tune` tries before the rewrites, and after them.
+    /// Two lists of settings for `tune` to try: one before the graph rewrites, and one after them.
     pub worth_trying: (&'static [&'static str], &'static [&'static str]),
-    /// The operators that it is known to lack in BF16. A build finds any other by being refused.
+    /// The operators that the backend is known to lack in BF16. Others are found when a build fails.
     pub lacks_in_bf16: &'static [&'static str],
-    /// How to get it into a binary that lacks it.
+    /// The advice for a user whose binary lacks the backend.
     enable: &'static str,
 }
 
+/// The entry of `ort-cpu`, which the other ONNX Runtime backends start from.
 const ORT_ON_CPU: Facts = Facts {
     name: "ort-cpu",
     clock: Some(Clock::Wall),
@@ -72,6 +75,7 @@ const ORT_ON_CPU: Facts = Facts {
     enable: "turn on the feature `load-dynamic` or `ort` of trtbench-runtime",
 };
 
+/// What the GPU backends that run in a Rust worker have in common.
 const ORT_ON_GPU: Facts = Facts {
     name: "ort-cuda",
     worth_trying: (&["provider-option prefer_nhwc=1"], &[]),
@@ -81,10 +85,10 @@ const ORT_ON_GPU: Facts = Facts {
     ..ORT_ON_CPU
 };
 
-/// As of TensorRT-RTX 1.6 and 1.7.
+/// The operators that TensorRT-RTX 1.6 and 1.7 lack in BF16.
 const TENSORRT_LACKS_IN_BF16: &[&str] = &["ConvTranspose", "HardSwish", "GRU"];
 
-/// As of ONNX Runtime 1.30.
+/// The operators that the CUDA provider of ONNX Runtime 1.30 lacks in BF16.
 const CUDA_LACKS_IN_BF16: &[&str] = &[
     "ConvTranspose",
     "LSTM",
@@ -108,8 +112,10 @@ const CUDA_LACKS_IN_BF16: &[&str] = &[
     "Resize",
 ];
 
+/// The builder settings that `tune` tries on TensorRT.
 const TENSORRT_SETTINGS: &[&str] = &["optimization-level 5", "aux-streams 0"];
 
+/// The entry of `torch`, which the other Python backends start from.
 const TORCH: Facts = Facts {
     name: "torch",
     clock: None,
@@ -136,9 +142,10 @@ impl Backend {
         Self::TorchTensorRt,
         Self::Paddle,
     ];
-    /// What a machine with a GPU uses when none is named, best first.
+    /// The backends to try on a machine with a GPU when the user names none, best first.
     pub const GPU_DEFAULTS: [Self; 3] = [Self::TensorRt, Self::OrtTensorRt, Self::OrtCuda];
 
+    /// The backend's entry in the catalogue.
     pub fn facts(self) -> Facts {
         match self {
             Self::TensorRt => Facts {
@@ -201,25 +208,28 @@ impl Backend {
         }
     }
 
+    /// The name that flags, ids and results use.
     pub fn name(self) -> &'static str {
         self.facts().name
     }
 
-    /// Whether it runs in the plugin's Python worker.
+    /// Whether the backend runs in the plugin's Python worker.
     pub fn needs_python(self) -> bool {
         !self.facts().python_packages.is_empty()
     }
 
-    /// Whether it runs a framework's own model, in place of an ONNX graph.
+    /// Whether the backend runs a framework's own model instead of an ONNX graph.
     pub fn is_framework(self) -> bool {
         self.facts().framework.is_some()
     }
 
+    /// Whether the backend can load a prebuilt TensorRT plan.
     pub fn opens_plans(self) -> bool {
         matches!(self, Self::TensorRt | Self::TensorRtPy)
     }
 
-    /// What a worker says of it. `chosen` is the clock for a backend that has the choice.
+    /// Describes the backend to a client. `chosen` is the clock to use if the backend can run on
+    /// both the GPU and the CPU.
     pub fn info(self, chosen: Clock) -> Info {
         let clock = self.facts().clock.unwrap_or(chosen);
         Info {
@@ -229,18 +239,19 @@ impl Backend {
         }
     }
 
-    /// The error for when no worker at hand has it.
+    /// The error to give when no available worker has this backend.
     pub fn absent(self) -> Error {
-        let cause = match self.needs_python() {
-            true => error!("`{self}` runs under `cargo trtbench` only, and with no closure"),
-            false => error!("the backend `{self}` is not compiled in"),
+        let cause = if self.needs_python() {
+            error!("`{self}` runs under `cargo trtbench` only, and cannot time a closure")
+        } else {
+            error!("the backend `{self}` is not compiled in")
         };
         cause.with_help(self.facts().enable).with_code(ErrorCode::MissingBackend)
     }
 }
 
 impl Framework {
-    /// As the results file has it.
+    /// The framework's name in the results file.
     pub fn name(self) -> &'static str {
         match self {
             Self::PyTorch => "pytorch",
@@ -265,7 +276,7 @@ impl FromStr for Backend {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let known = Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(text));
+        let known = Self::ALL.into_iter().find(|backend| backend.name().eq_ignore_ascii_case(text));
         known.ok_or_else(|| error!("unknown backend `{text}`"; "use one of {}", quoted(Self::ALL)))
     }
 }
@@ -284,22 +295,25 @@ impl From<Backend> for String {
     }
 }
 
-/// The version of each library that was opened.
+/// The version of each library that was opened, by name.
 pub type Versions = BTreeMap<String, String>;
 
-/// What a client needs to know of a backend that a worker has.
+/// What a client needs to know about one of a worker's backends.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Info {
-    /// Text, since a later release may have a backend that this one does not know.
+    /// The backend's name. It is text, since a later release may have backends that this one lacks.
     pub name: String,
+    /// The clock that times the backend.
     pub clock: Clock,
-    /// Whether a build uses the GPU, and so must have it to itself.
+    /// Whether a build uses the GPU, and so must have the GPU to itself.
     pub builds_on_gpu: bool,
 }
 
 /// Where a backend's libraries are, and where to get them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Located {
+    /// The packages that hold the libraries.
     pub packages: Vec<Package>,
+    /// The paths of the libraries, or the reason why they were not found.
     pub libraries: Result<Vec<PathBuf>>,
 }

@@ -1,4 +1,4 @@
-//! The makers' wheels that hold each backend's libraries, at pinned versions.
+//! The vendors' Python wheels that hold each backend's libraries, at pinned versions.
 
 use std::path::PathBuf;
 
@@ -7,21 +7,22 @@ use serde::{Deserialize, Serialize};
 use crate::cache::Key;
 use crate::device::GpuInfo;
 
-/// A maker's wheel at a pinned version.
+/// A vendor's Python package at a pinned version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Package {
     pub name: String,
     pub version: String,
-    /// Whether it is a binary wheel, which pip can fetch for any Python, rather than an installer.
+    /// Whether the package is a binary wheel, which pip can fetch for any Python, or an installer.
     pub binary: bool,
 }
 
 impl Package {
+    /// A binary wheel that holds its libraries.
     pub fn wheel(name: impl Into<String>, version: &str) -> Self {
         Self { name: name.into(), version: version.to_owned(), binary: true }
     }
 
-    /// A source package that downloads its libraries from the maker as pip builds it.
+    /// A source package that downloads its libraries from the vendor while pip builds it.
     pub fn installer(name: impl Into<String>, version: &str) -> Self {
         Self { binary: false, ..Self::wheel(name, version) }
     }
@@ -31,42 +32,53 @@ impl Package {
         Key::new("libraries").field("package", self).field("arch", &std::env::consts::ARCH)
     }
 
+    /// The cache folder with this package's libraries, if `cargo trtbench setup` has fetched them.
     pub fn installed(&self) -> Option<PathBuf> {
         self.key().find::<()>().map(|entry| entry.folder)
     }
 }
 
-/// Which CUDA the wheels must be for. CUDA 13 needs a newer driver, and Turing or later.
+/// The major CUDA version of the wheels for a GPU. CUDA 13 needs a driver that supports it, and a
+/// Turing GPU or later.
 pub fn cuda_major(gpu: Option<&GpuInfo>) -> u32 {
-    if gpu.is_some_and(|gpu| gpu.cuda.0 < 13 || gpu.compute_capability < (7, 5)) { 12 } else { 13 }
+    let is_too_old = gpu.is_some_and(|gpu| gpu.cuda.0 < 13 || gpu.compute_capability < (7, 5));
+    if is_too_old { 12 } else { 13 }
 }
 
+/// The wheel with TensorRT-RTX. `TRTBENCH_RTX_VERSION` overrides the pinned version.
 pub fn tensorrt_rtx(gpu: Option<&GpuInfo>) -> Package {
-    // Hopper is outside NVIDIA's support matrix: 1.6 runs on it, and 1.7 refuses to.
-    let hopper = gpu.is_some_and(|gpu| gpu.compute_capability.0 == 9);
+    // Hopper is outside NVIDIA's support matrix: version 1.6 runs on it, and 1.7 refuses to.
+    let is_hopper = gpu.is_some_and(|gpu| gpu.compute_capability.0 == 9);
+    let pinned = if is_hopper { "1.6.1.120" } else { "1.7.1.116" };
     let chosen = std::env::var("TRTBENCH_RTX_VERSION").ok().filter(|version| !version.is_empty());
-    let version = chosen.as_deref().unwrap_or(if hopper { "1.6.1.120" } else { "1.7.1.116" });
+    let version = chosen.as_deref().unwrap_or(pinned);
     Package::wheel(format!("tensorrt-rtx-cu{}-libs", cuda_major(gpu)), version)
 }
 
-/// What to know where TensorRT-RTX compiles for a GPU that NVIDIA does not list for it, or where a
-/// full TensorRT is installed, which is more likely to be what the user ships with.
+/// A warning that engines are built by TensorRT-RTX, where the user may not expect that.
+///
+/// The warning is given on a GPU that NVIDIA does not list for TensorRT-RTX. It is also given if
+/// the full TensorRT is installed (`has_full`), since the user is more likely to ship with that.
 pub fn rtx_caveat(gpu: Option<&GpuInfo>, has_full: bool) -> Option<String> {
     const SUPPORTED: [(u32, u32); 6] = [(7, 5), (8, 0), (8, 6), (8, 9), (12, 0), (12, 1)];
-    let why = match gpu.filter(|gpu| !SUPPORTED.contains(&gpu.compute_capability)) {
+    let unsupported_gpu = gpu.filter(|gpu| !SUPPORTED.contains(&gpu.compute_capability));
+    let why = match unsupported_gpu {
         Some(gpu) => format!("which NVIDIA does not support on the {}", gpu.name),
         None if has_full => "not the full TensorRT that is installed here".to_owned(),
         None => return None,
     };
     Some(format!(
-        "the compiler is TensorRT-RTX, {why}; for full TensorRT, install its Python package `tensorrt`, which `--backend tensorrt-py` then uses"
+        "the compiler is TensorRT-RTX, {why}; for full TensorRT, install its Python package \
+         `tensorrt`, which `--backend tensorrt-py` then uses"
     ))
 }
 
+/// The package with the libraries of TensorRT 11.
 pub fn tensorrt_11(gpu: Option<&GpuInfo>) -> Package {
     Package::installer(format!("tensorrt-cu{}-libs", cuda_major(gpu)), "11.4.0.106")
 }
 
+/// The wheel with CUPTI, NVIDIA's library for tracing GPU activity.
 pub fn cupti(gpu: Option<&GpuInfo>) -> Package {
     match cuda_major(gpu) {
         12 => Package::wheel("nvidia-cuda-cupti-cu12", "12.8.90"),
@@ -74,6 +86,7 @@ pub fn cupti(gpu: Option<&GpuInfo>) -> Package {
     }
 }
 
+/// The wheels for ONNX Runtime's CUDA provider.
 pub fn ort_cuda(gpu: Option<&GpuInfo>) -> Vec<Package> {
     let pins = match cuda_major(gpu) {
         12 => [
@@ -98,7 +111,10 @@ pub fn ort_cuda(gpu: Option<&GpuInfo>) -> Vec<Package> {
     pins.map(|(name, version)| Package::wheel(name, version)).into()
 }
 
+/// The packages for ONNX Runtime's TensorRT provider, which needs the CUDA provider's too.
 pub fn ort_tensorrt(gpu: Option<&GpuInfo>) -> Vec<Package> {
     let tensorrt = Package::installer(format!("tensorrt-cu{}-libs", cuda_major(gpu)), "10.16.1.11");
-    ort_cuda(gpu).into_iter().chain([tensorrt]).collect()
+    let mut packages = ort_cuda(gpu);
+    packages.push(tensorrt);
+    packages
 }

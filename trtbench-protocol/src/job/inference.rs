@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use crate::error::{Result, error, quoted};
-use crate::job::Prepared;
+use super::prepared::Prepared;
+use crate::error::{Result, bail, quoted};
 use crate::sets::{Side, read_set, set_folder};
 use crate::tensor::{Tensor, TensorSet};
 
-/// One input set, with what the engine gave for it and what it should have given.
+/// One input set, with the engine's outputs for it and the reference outputs.
 pub struct Inference {
     index: usize,
     inputs: TensorSet,
@@ -17,45 +17,52 @@ pub struct Inference {
 }
 
 impl Inference {
-    /// One for each input set. `folder` holds the engine's outputs.
+    /// Reads the inference of each input set in turn. `folder` holds the engine's outputs.
     #[doc(hidden)]
     pub fn all(prepared: &Prepared, folder: &Path) -> Result<impl Iterator<Item = Result<Self>>> {
-        let reference =
-            prepared.reference.as_ref().ok_or_else(|| error!("there are no reference outputs"))?;
-        let read = |folder: &Path, index| read_set(&set_folder(folder, index), Side::Output);
+        let Some(reference) = &prepared.reference else {
+            bail!("there are no reference outputs to compare the outputs with");
+        };
         Ok((0..prepared.inputs.count).map(move |index| {
-            let inputs = prepared.inputs.read(index)?;
             Ok(Self {
                 index: prepared.inputs.skipped + index,
-                inputs,
-                outputs: read(folder, index)?,
-                references: read(&reference.folder, index)?,
+                inputs: prepared.inputs.read(index)?,
+                outputs: read_outputs(folder, index)?,
+                references: read_outputs(&reference.folder, index)?,
             })
         }))
     }
 
-    /// Which input set this is, from 0.
+    /// The position of this input set among all of them, counted from 0.
     pub fn index(&self) -> usize {
         self.index
     }
 
-    /// What the engine was given.
+    /// The input of this name, as the engine was given it.
     pub fn input(&self, name: &str) -> Result<&Tensor> {
         find(&self.inputs, "input", name)
     }
 
-    /// What the engine gave.
+    /// The engine's output of this name.
     pub fn output(&self, name: &str) -> Result<&Tensor> {
         find(&self.outputs, "output", name)
     }
 
-    /// What the original model gave, or the reference that was supplied.
+    /// The expected output of this name, from the original model or from a supplied reference.
     pub fn reference(&self, name: &str) -> Result<&Tensor> {
         find(&self.references, "reference", name)
     }
 }
 
+fn read_outputs(folder: &Path, index: usize) -> Result<TensorSet> {
+    read_set(&set_folder(folder, index), Side::Output)
+}
+
+/// The tensor of this name, or an error that lists the names in the set.
 fn find<'a>(set: &'a TensorSet, kind: &str, name: &str) -> Result<&'a Tensor> {
-    let found = set.iter().find(|(known, _)| known == name).map(|(_, tensor)| tensor);
-    found.ok_or_else(|| error!("there is no {kind} `{name}`"; "the {kind}s are {}", quoted(set.iter().map(|(name, _)| name))))
+    if let Some((_, tensor)) = set.iter().find(|(known, _)| known == name) {
+        return Ok(tensor);
+    }
+    let names = quoted(set.iter().map(|(known, _)| known));
+    bail!("there is no {kind} `{name}`"; "the {kind}s are {names}")
 }

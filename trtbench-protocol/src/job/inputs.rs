@@ -13,29 +13,36 @@ use crate::warning::Warning;
 /// The shapes that an engine accepts for one input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Range {
+    /// The smallest shape.
     pub min: Shape,
+    /// The shape that the engine is optimised for.
     pub opt: Shape,
+    /// The largest shape.
     pub max: Shape,
 }
 
 impl Range {
+    /// Whether `shape` lies between the smallest and the largest shape in every dimension.
     pub fn holds(&self, shape: &Shape) -> bool {
-        let below = |a: &Shape, b: &Shape| {
-            a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| a <= b)
-        };
-        below(&self.min, shape) && below(shape, &self.max)
+        fits_within(&self.min, shape) && fits_within(shape, &self.max)
     }
 }
 
-/// Each list has one item an input, in the model's order.
+/// Whether two shapes have the same rank, and no dimension of `inner` exceeds that of `outer`.
+fn fits_within(inner: &[usize], outer: &[usize]) -> bool {
+    inner.len() == outer.len() && inner.iter().zip(outer).all(|(inner, outer)| inner <= outer)
+}
+
+/// The shapes of a benchmark's inputs. `run` and `ranges` follow the order of the model's inputs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Shapes {
+    /// The shape at which each input is run.
     pub run: Vec<Shape>,
-    /// What to build for. Without a profile, each range is the run shape alone.
+    /// The range of shapes to build each input for. Without a profile, it holds only the run shape.
     pub ranges: Vec<Range>,
-    /// Which profile of a prebuilt plan `ranges` is.
+    /// For a prebuilt plan, the index of the optimisation profile that `ranges` comes from.
     pub profile_index: usize,
-    /// The items in one inference, where the inputs agree on it.
+    /// The number of items in one inference, if the inputs agree on it.
     pub batch: Option<usize>,
     #[serde(flatten, with = "crate::warning::two_lists")]
     pub warnings: Vec<Warning>,
@@ -48,46 +55,54 @@ impl Shapes {
     }
 }
 
-/// The input sets that a process loads. They live in the cache, so that every worker sees the same
-/// bytes. Of a large validation set, they are one part: the first is the one that is timed.
+/// The input sets that a process loads. They are stored in the cache, so that every worker sees
+/// the same bytes.
+///
+/// A large validation set is split into parts, and this type then describes one part. Only the
+/// first part is timed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct InputSets {
+    /// The hash that identifies the input sets.
     pub key: Option<Digest>,
+    /// The folder that holds one `test_data_set_N` folder for each set.
     pub folder: PathBuf,
+    /// The number of sets in this part.
     pub count: usize,
-    /// The sets of all parts.
+    /// The number of sets in all parts together.
     #[serde(default)]
     pub total: usize,
-    /// The sets of the parts before this one.
+    /// The number of sets in the parts before this one.
     #[serde(default)]
     pub skipped: usize,
     pub shapes: Shapes,
-    /// The rows that files held, where they were repeated or cut to fit the batch.
+    /// The number of rows in the user's files, if the rows were repeated or cut to fit the batch.
     pub file_rows: Option<usize>,
-    /// Whether any input is fed from pictures.
+    /// Whether any input is fed from image files.
     pub has_pictures: bool,
-    /// The file names of the items, where each file holds one.
+    /// The file name of each item, if each file holds one item.
     pub item_files: Vec<String>,
-    /// The values of the inputs that decide shapes.
+    /// The name and values of each input whose values decide the shapes of other tensors.
     pub shape_values: Vec<(String, Vec<f64>)>,
-    /// The inputs whose values are made up.
+    /// The names of the inputs whose values are generated.
     #[serde(default)]
     pub generated: Vec<String>,
-    /// Whether the sets differ in shape. `shapes.run` is then that of the first.
+    /// Whether the sets differ in shape. `shapes.run` then holds the shapes of the first set.
     #[serde(default)]
     pub varies: bool,
 }
 
 impl InputSets {
+    /// Reads the set at `index` within this part.
     pub fn read(&self, index: usize) -> Result<TensorSet> {
         read_set(&set_folder(&self.folder, index), Side::Input)
     }
 
+    /// Reads the sets of this part, one at a time.
     pub fn iter(&self) -> impl Iterator<Item = Result<TensorSet>> + '_ {
         (0..self.count).map(|index| self.read(index))
     }
 
-    /// The different items in all parts. Rows that only fill the last batch are not among them.
+    /// The number of distinct items in all parts. Rows that only pad the last batch do not count.
     pub fn items(&self) -> usize {
         self.file_rows.unwrap_or(self.total * self.shapes.batch.unwrap_or(1))
     }

@@ -1,12 +1,14 @@
-//! What preparing a model and building its engine find out.
+//! The results of preparing a model and of building its engine.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::inputs::InputSets;
+use super::signature::Signature;
 use crate::cache::Digest;
 use crate::files::folder_of;
-use crate::job::{InputSets, Signature};
 use crate::record::{Composition, EngineInfo, Provenance};
 use crate::units::Bytes;
 use crate::warning::Warning;
@@ -14,35 +16,36 @@ use crate::warning::Warning;
 /// A model in the precision that was asked for, with its inputs and expected outputs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Prepared {
-    /// What the backend loads.
+    /// The graph or plan that the backend loads.
     pub graph: Artifact,
-    /// The converted graph, where `graph` only emulates it.
+    /// The graph in the lower precision, if `graph` only emulates that precision.
     #[serde(default)]
     pub emulates: Option<Artifact>,
-    /// The model as the user has it.
+    /// The user's original model.
     pub source: Artifact,
     pub signature: Signature,
     pub inputs: InputSets,
+    /// The expected outputs, if the outputs are checked.
     pub reference: Option<Reference>,
-    /// `None` for a prebuilt engine.
+    /// The mix of precisions in the graph, or `None` for a prebuilt engine.
     pub composition: Option<Composition>,
-    /// The scales of an INT8 or FP8 graph, in TensorRT's format.
+    /// The file with the scales of an INT8 or FP8 graph, in TensorRT's format.
     pub calibration_cache: Option<PathBuf>,
-    /// Why the accuracy says nothing about the real model.
+    /// Why the accuracy figures say nothing about the real model.
     pub not_meaningful: Option<String>,
     pub provenance: Option<Provenance>,
-    /// Set for the task `generation`.
+    /// The roles of a decoder's inputs and outputs. Only the task `generation` sets them.
     #[serde(default)]
     pub decoder: Option<Decoder>,
     #[serde(flatten, with = "crate::warning::two_lists")]
     pub warnings: Vec<Warning>,
 }
 
-/// An ONNX graph or a plan on disk.
+/// An ONNX graph or a TensorRT plan on disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Artifact {
     pub path: PathBuf,
-    /// Relative to the folder of `path`.
+    /// The files with external weights, relative to the folder of `path`.
     pub side_files: Vec<PathBuf>,
     pub digest: Digest,
     pub bytes: Bytes,
@@ -52,22 +55,25 @@ pub struct Artifact {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reference {
+    /// The folder that holds one `test_data_set_N` folder for each set.
     pub folder: PathBuf,
+    /// Where the expected outputs come from, in words.
     pub label: String,
-    /// The folder of the scores that outputs such as an `ArgMax` were chosen by.
+    /// The folder with the scores from which outputs such as an `ArgMax` were chosen.
     pub scores: Option<PathBuf>,
     /// Whether an output's shape differs from one input set to the next.
     pub sizes_vary: bool,
-    /// By output, how far rounding alone moves it.
-    pub noise: std::collections::BTreeMap<String, f64>,
+    /// For each output by name, the relative error that rounding alone causes.
+    pub noise: BTreeMap<String, f64>,
 }
 
+/// An engine that is ready to be loaded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Built {
     pub engine: EngineInfo,
-    /// The file that is loaded.
+    /// The file that the backend loads.
     pub path: PathBuf,
-    /// What must lie beside it, relative to its folder.
+    /// The files that the engine needs, relative to the folder of `path`.
     pub side_files: Vec<PathBuf>,
     /// Whether the backend computes in FP32, although another precision was asked for.
     pub emulated: bool,
@@ -76,28 +82,33 @@ pub struct Built {
 }
 
 impl Artifact {
+    /// The paths of the side files, followed by that of the main file.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.side_files
-            .iter()
-            .map(|file| folder_of(&self.path).join(file))
-            .chain([self.path.clone()])
+        let folder = folder_of(&self.path);
+        let side_files = self.side_files.iter().map(|file| folder.join(file));
+        side_files.chain([self.path.clone()])
     }
 }
 
-/// What each input of a decoder is for, by its position. The input sets hold the prompt.
+/// The roles of a decoder's inputs and outputs, which are given by index. The input sets hold the
+/// prompt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decoder {
+    /// The input that takes the token ids.
     pub ids: usize,
+    /// The input that takes the attention mask.
     pub mask: Option<usize>,
+    /// The input that takes the position ids.
     pub positions: Option<usize>,
-    /// What tells a merged graph that there is a cache.
+    /// The input that tells a merged decoder whether the KV cache is filled.
     pub uses_cache: Option<usize>,
-    /// Each input of the cache, with the output that it takes next.
+    /// Each input of the KV cache, paired with the output that feeds it in the next step.
     pub cache: Vec<(usize, usize)>,
-    /// An output.
+    /// The output with the logits.
     pub logits: usize,
-    /// How many to generate.
+    /// The number of tokens to generate.
     pub tokens: usize,
-    /// Runs once before the first token. Its outputs go to the inputs of the same names.
+    /// The encoder, which runs once before the first token. Its outputs feed the decoder's inputs
+    /// of the same names.
     pub encoder: Option<Box<super::BuiltJob>>,
 }

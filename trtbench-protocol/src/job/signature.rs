@@ -5,141 +5,161 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, error, quoted};
-use crate::job::Range;
+use super::inputs::Range;
+use crate::error::{Result, bail, quoted};
 use crate::tensor::DType;
 
+/// One dimension of a model's input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Dim {
+    /// A dimension of a fixed size.
     Fixed(usize),
+    /// A dynamic dimension with a name, such as `batch`.
     Named(String),
+    /// A dynamic dimension without a name.
     Open,
 }
 
-/// What the graph does with an input, as far as that limits its values.
+/// What the graph does with an input, as far as that limits the input's values.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Usage {
+    /// The input may hold any values.
     Data,
-    /// It is divided by, or its root or logarithm is taken.
+    /// The input must be positive, since the graph divides by it or takes its root or logarithm.
     Positive,
-    /// It picks among this many rows.
+    /// The input holds indices into this many rows.
     Index(usize),
-    /// Its values decide the shapes of other tensors.
+    /// The input's values decide the shapes of other tensors.
     Shape,
 }
 
+/// One input of a model.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Input {
     pub name: String,
     pub dtype: DType,
-    /// `None` where even the rank is unknown.
+    /// The dimensions, or `None` if even the rank is unknown.
     pub dims: Option<Vec<Dim>>,
     pub usage: Usage,
-    /// If it picks a branch or a number of steps, a value to suggest for it.
+    /// A value to suggest, if the input selects a branch or a number of loop steps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<f64>,
-    /// Whether each file is one input as it is, and holds no rows of a batch.
+    /// Whether each data file holds the whole input, rather than rows from which batches are made.
     #[serde(skip)]
     pub whole_files: bool,
 }
 
+/// The inputs and outputs of a model.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Signature {
     pub inputs: Vec<Input>,
+    /// The names of the outputs.
     pub outputs: Vec<String>,
-    /// A node whose output's size depends on the data, described for a message.
+    /// A description, for messages, of a node whose output size depends on the data.
     pub data_dependent: Option<String>,
-    /// By output. Only an ONNX graph has them.
+    /// The traits of each output, by name. Only an ONNX graph has traits.
     pub traits: BTreeMap<String, Traits>,
     /// Whether a convolution reads weights that are stored or quantised as int8.
     pub int8_convolution: bool,
-    /// The optimisation profiles of a prebuilt plan, each with one range an input.
+    /// The optimisation profiles of a prebuilt plan. Each profile has one range for each input.
     pub profiles: Vec<Vec<Range>>,
 }
 
+/// What the graph shows about one output.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Traits {
-    /// Random numbers reach it, so that no two runs agree.
+    /// Whether the output depends on random numbers, so that no two runs agree.
     pub random: bool,
-    /// It comes after a rounding to 8 bits or fewer, which turns tiny differences into whole steps.
+    /// Whether the output follows a rounding to 8 bits or fewer, which turns tiny differences into
+    /// whole steps.
     pub quantised: bool,
-    /// It comes after `TopK` or `NonMaxSuppression`.
+    /// Whether the output follows a `TopK` or a `NonMaxSuppression`.
     pub ranked: bool,
-    /// It comes straight from `Sigmoid` or `Softmax`.
+    /// Whether the output comes straight from a `Sigmoid` or a `Softmax`.
     pub probabilities: bool,
+    /// How the output is chosen from scores, if it is.
     pub choice: Option<Choice>,
-    /// The node at which the data may decide its size, described for a message.
+    /// A description, for messages, of the node at which the data may decide the output's size.
     pub sized_by: Option<String>,
-    /// Whether random numbers may decide its size.
+    /// Whether random numbers may decide the output's size.
     pub randomly_sized: bool,
 }
 
-/// An output that is chosen by comparing `scores`, a value inside the graph.
+/// How an output is chosen by comparing scores, as an `ArgMax` does.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Choice {
+    /// The name of the tensor inside the graph that holds the scores.
     pub scores: String,
     pub rule: Rule,
-    /// What stands for each position, where the model looks that up.
+    /// The label of each position, if the model looks labels up.
     pub labels: Vec<f64>,
 }
 
+/// The rule that turns scores into an output.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Rule {
-    /// Its values are positions along this axis.
+    /// The output holds positions along this axis of the scores.
     Position(i64),
-    /// Its values say on which side of this the scores are.
+    /// The output says on which side of this threshold each score lies.
     Threshold(f64),
 }
 
 impl Signature {
+    /// The traits of an output, or the defaults if nothing is known about it.
     pub fn traits_of(&self, output: &str) -> Traits {
         self.traits.get(output).cloned().unwrap_or_default()
     }
 
-    /// A node that may give an output another size for other data, described for a message.
+    /// A description, for messages, of a node that may give an output another size on other data.
     pub fn may_size_outputs(&self) -> Option<String> {
-        self.traits.values().find_map(|it| it.sized_by.clone())
+        self.traits.values().find_map(|traits| traits.sized_by.clone())
     }
 
-    /// For input sets whose outputs' sizes have not been seen.
+    /// Marks the output sizes as depending on the data, if the graph allows that. Call this before
+    /// running input sets whose output sizes have not been seen.
     pub fn allow_other_data(&mut self) {
-        self.data_dependent = self.data_dependent.take().or(self.may_size_outputs());
+        if self.data_dependent.is_none() {
+            self.data_dependent = self.may_size_outputs();
+        }
     }
 
-    /// The input of this name, or an error that lists the real ones.
+    /// The input of this name, or an error that lists the model's inputs.
     pub fn input(&self, name: &str) -> Result<&Input> {
-        self.inputs.iter().find(|input| input.name == name).ok_or_else(
-            || error!("the model has no input `{name}`"; "its inputs are {}", quoted(&self.inputs)),
-        )
+        let Some(input) = self.inputs.iter().find(|input| input.name == name) else {
+            bail!("the model has no input `{name}`"; "its inputs are {}", quoted(&self.inputs));
+        };
+        Ok(input)
     }
 }
 
 impl Input {
-    /// The length of a list of sizes is no batch.
+    /// Whether the input is a list of sizes with a dynamic length. Such a length is not a batch size.
     pub fn is_list_of_sizes(&self) -> bool {
-        self.usage == Usage::Shape
-            && self.dims.as_ref().is_none_or(|dims| matches!(dims[..], [Dim::Open | Dim::Named(_)]))
+        let is_dynamic_list = |dims: &[Dim]| matches!(dims, [length] if length.is_dynamic());
+        self.usage == Usage::Shape && self.dims.as_deref().is_none_or(is_dynamic_list)
     }
 
-    /// Whether each request of a batch has rows of its own in it.
+    /// Whether each request of a batch has rows of its own in this input.
     pub fn has_rows(&self) -> bool {
-        self.usage != Usage::Shape
-            && self
-                .dims
-                .as_ref()
-                .is_none_or(|dims| matches!(dims.first(), Some(Dim::Open | Dim::Named(_))))
+        let has_dynamic_batch = |dims: &[Dim]| dims.first().is_some_and(Dim::is_dynamic);
+        self.usage != Usage::Shape && self.dims.as_deref().is_none_or(has_dynamic_batch)
     }
 
+    /// Whether the rank and every dimension are fixed.
     pub fn is_fixed(&self) -> bool {
-        self.dims.as_ref().is_some_and(|dims| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_))))
+        self.dims.as_ref().is_some_and(|dims| !dims.iter().any(Dim::is_dynamic))
     }
 }
 
 impl Dim {
+    fn is_dynamic(&self) -> bool {
+        !matches!(self, Self::Fixed(_))
+    }
+
     pub fn name(&self) -> Option<&str> {
         if let Self::Named(name) = self { Some(name) } else { None }
     }
@@ -157,9 +177,10 @@ impl fmt::Display for Dim {
 
 impl fmt::Display for Input {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dims =
-            self.dims.as_ref().map(|dims| dims.iter().map(Dim::to_string).collect::<Vec<_>>());
-        let dims = dims.map_or("...".to_owned(), |dims| dims.join(","));
+        let dims = match &self.dims {
+            Some(dims) => dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(","),
+            None => "...".to_owned(),
+        };
         write!(f, "{}: {}[{dims}]", self.name, self.dtype)
     }
 }

@@ -1,21 +1,24 @@
-//! The values that options take.
+//! The types of the values that options take.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::tensor::Shape;
+use crate::units::{parse_duration, show_nanos};
 
-/// How work reaches the GPU.
+/// How an inference is launched on the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Launch {
-    /// Captured once as a CUDA graph, then replayed.
+    /// The inference is captured once as a CUDA graph, and then replayed.
     Graph,
-    /// Queued kernel by kernel on the stream.
+    /// The kernels are queued on the stream one by one.
     Stream,
 }
 
@@ -23,46 +26,52 @@ pub enum Launch {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Conditions {
+    /// Whether the GPU's L2 cache is flushed before each run.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cold_l2: bool,
+    /// The idle time before each run, in nanoseconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_gap_ns: Option<u64>,
 }
 
-/// The range of shapes that one dynamic engine is built for, by input.
+/// The range of shapes that one dynamic engine is built for.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Profile {
+    /// The smallest shape of each input, by name.
     pub min: BTreeMap<String, Shape>,
+    /// The shape of each input that the engine is optimised for, by name.
     pub opt: BTreeMap<String, Shape>,
+    /// The largest shape of each input, by name.
     pub max: BTreeMap<String, Shape>,
 }
 
 /// A file or folder of tensors.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DataFile {
-    /// The tensor that it is for; `None` where the file itself says.
+    /// The name of the tensor that the file is for, or `None` if the file itself tells.
     pub name: Option<String>,
     pub path: PathBuf,
 }
 
-/// How a picture is fitted to an input.
+/// How an image is fitted to an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Resize {
-    /// Scaled to cover the input, and cut at the sides.
+    /// The image is scaled to cover the input, and cut at the sides.
     Crop,
-    /// Scaled to the input's width and height.
+    /// The image is scaled to the input's width and height.
     Stretch,
-    /// Scaled to fit inside the input, and padded with grey.
+    /// The image is scaled to fit inside the input, and padded with grey.
     Letterbox,
 }
 
+/// How image files become input tensors.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ImageOptions {
     pub resize: Option<Resize>,
-    /// The mean and the deviation of each channel, on a scale of 0 to 1.
+    /// The mean and the standard deviation of each channel, on a scale of 0 to 1.
     pub normalize: Option<([f32; 3], [f32; 3])>,
 }
 
@@ -71,15 +80,16 @@ pub struct ImageOptions {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Calibrator {
-    /// The range that loses least information, by KL divergence.
+    /// Takes the range that loses the least information, by KL divergence.
     Entropy,
-    /// The range that holds this percentage of the values, such as `99.99`.
+    /// Takes the range that holds this percentage of the values, such as `99.99`.
     Percentile(f64),
-    /// The largest value that was seen.
+    /// Takes the largest value that was seen.
     Max,
 }
 
 impl Calibrator {
+    /// Refuses a percentile outside 50 to 100.
     #[doc(hidden)]
     pub fn checked(self) -> Result<Self> {
         match self {
@@ -91,18 +101,19 @@ impl Calibrator {
     }
 }
 
-/// What a model's first output answers, which decides its task metrics.
+/// What a model does, which decides its task metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Task {
-    /// One score for each class, judged by top-1 and top-5.
+    /// The model gives a score for each class, and is judged by top-1 and top-5.
     Classification,
-    /// Boxes with scores, judged by COCO's mAP.
+    /// The model gives boxes with scores, and is judged by COCO's mAP.
     Detection,
-    /// A vector for each item or token, judged by cosine and by nearest neighbours.
+    /// The model gives a vector for each item or token, and is judged by cosine similarity and by
+    /// nearest neighbours.
     Embedding,
-    /// The next token of a decoder with a key-value cache, which is then timed token by token.
+    /// The model is a decoder with a KV cache, and is timed token by token.
     Generation,
 }
 
@@ -111,15 +122,15 @@ pub enum Task {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Judge {
-    /// As numbers, with large and small ones apart. This is usual for floats.
+    /// Compares numbers, with large and small ones judged separately. This is usual for floats.
     Values,
-    /// As labels, which are equal or not. This is usual for integers.
+    /// Compares labels, which are either equal or not. This is usual for integers.
     Labels,
-    /// As the levels of a picture or a sound, each of which may be off by one.
+    /// Compares the levels of an image or a sound, each of which may be off by one.
     Levels,
-    /// By the relative L2 error of the whole output and of each item, and nothing else.
+    /// Checks only the relative L2 error of the whole output and of each item.
     Whole,
-    /// Not at all.
+    /// Leaves the output unchecked.
     Ignore,
 }
 
@@ -127,44 +138,45 @@ pub enum Judge {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Size {
+    /// A size that is given as a number.
     Fixed(usize),
-    /// Such as `past+1`.
+    /// A size that is computed from other dimensions, such as `past+1`.
     Formula(String),
 }
 
-/// A latency that all but a share of the requests must keep, as in `p99=2ms`.
+/// A limit on a percentile of the latency, such as `p99=2ms`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bound {
+    /// The percentile, from 50 to 99.99.
     pub percentile: f64,
+    /// The latency that the percentile must not exceed, in nanoseconds.
     pub latency_ns: u64,
 }
 
-impl std::str::FromStr for Bound {
-    type Err = crate::error::Error;
+impl FromStr for Bound {
+    type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let parts = text.trim().strip_prefix(['p', 'P']).and_then(|rest| rest.split_once('='));
-        let parts = parts
-            .and_then(|(percentile, latency)| Some((percentile.trim().parse().ok()?, latency)));
-        let Some((percentile, latency)) =
-            parts.filter(|(percentile, _)| (50.0..=99.99).contains(percentile))
-        else {
-            bail!("`{text}` is not a bound on a percentile"; "write it like `p99=2ms`, with p50 to p99.99");
+        let Some((percentile, latency)) = split_bound(text) else {
+            bail!(
+                "`{text}` is not a bound on a percentile";
+                "write it like `p99=2ms`, with p50 to p99.99"
+            );
         };
-        Ok(Self {
-            percentile,
-            latency_ns: crate::units::parse_duration(latency)?.as_nanos() as u64,
-        })
+        let latency_ns = parse_duration(latency)?.as_nanos() as u64;
+        Ok(Self { percentile, latency_ns })
     }
 }
 
-impl std::fmt::Display for Bound {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "p{} within {}",
-            self.percentile,
-            crate::units::show_nanos(self.latency_ns as f64)
-        )
+/// Splits `p99=2ms` into a percentile from 50 to 99.99 and the text of the latency.
+fn split_bound(text: &str) -> Option<(f64, &str)> {
+    let (percentile, latency) = text.trim().strip_prefix(['p', 'P'])?.split_once('=')?;
+    let percentile: f64 = percentile.trim().parse().ok()?;
+    (50.0..=99.99).contains(&percentile).then_some((percentile, latency))
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "p{} within {}", self.percentile, show_nanos(self.latency_ns as f64))
     }
 }

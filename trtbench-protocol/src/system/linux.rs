@@ -1,4 +1,4 @@
-//! Workers' sockets and process groups, and files' inodes and modes.
+//! The Linux calls for workers' sockets and process groups, and for files' inodes and modes.
 
 use std::fs::{File, Metadata, Permissions};
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,47 +12,54 @@ use rustix::process::{self, Pid, Signal};
 use super::Stamp;
 use crate::error::Result;
 
+/// The connection between a worker and the process that started it.
 pub type Socket = std::os::unix::net::UnixStream;
 
-/// Gives a worker one end of a socket as its standard input, and returns the other.
+/// Gives a worker one end of a socket as its standard input, and returns the other end.
 ///
-/// In its own group, it does not get the terminal's Ctrl-C, and can be killed with its children.
+/// The worker gets a process group of its own. It therefore does not receive the terminal's
+/// Ctrl-C, and can be killed together with its children.
 pub fn connect(worker: &mut Command) -> Result<Socket> {
     let (ours, theirs) = Socket::pair()?;
     worker.process_group(0).stdin(OwnedFd::from(theirs));
     Ok(ours)
 }
 
-/// Takes the worker's end away from its standard input, where a library might read it.
+/// Moves a worker's end of the socket off its standard input, where a library might read from it.
 pub fn take_socket() -> Result<Socket> {
     let socket = Socket::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     Ok(socket)
 }
 
+/// Kills a child and every process in its group. A group that has ended already is no error.
 pub fn kill_group(leader: &Child) {
     let _ = process::kill_process_group(Pid::from_child(leader), Signal::KILL);
 }
 
-/// Does nothing unless this process leads its group.
+/// Kills this process and its whole group, if this process leads the group.
 pub fn kill_own_group() {
     if process::getpgrp() == process::getpid() {
         let _ = process::kill_current_process_group(Signal::KILL);
     }
 }
 
+/// Whether a process was ended by `SIGKILL`.
 pub fn was_killed(status: ExitStatus) -> bool {
     status.signal() == Some(Signal::KILL.as_raw())
 }
 
+/// Fills `into` from `offset` in the file, without moving the file's cursor.
 pub fn read_at(file: &File, into: &mut [u8], offset: u64) -> std::io::Result<()> {
     file.read_exact_at(into, offset)
 }
 
+/// The permissions for a Unix mode such as `0o666`.
 pub fn permissions(mode: u32) -> Result<Permissions> {
     Ok(Permissions::from_mode(mode))
 }
 
+/// The stamp that identifies a file's current state.
 pub fn stamp(file: &Metadata) -> Result<Stamp> {
     Ok(Stamp {
         place: (file.dev(), file.ino()),

@@ -1,5 +1,5 @@
-//! The calls that only Linux has. Elsewhere they are errors, so that a crate with benchmarks still
-//! compiles there, and passes its tests.
+//! The system calls that only Linux has. On other systems they return errors, so that a crate with
+//! benchmarks still compiles there and passes its tests.
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "other.rs")]
@@ -9,8 +9,10 @@ pub use calls::*;
 
 use crate::error::{Error, error};
 
+/// Whether benchmarks can run on this operating system.
 pub const SUPPORTED: bool = cfg!(target_os = "linux");
 
+/// The error for an operating system on which benchmarks cannot run.
 pub fn unsupported() -> Error {
     error!(
         "trtbench measures on Linux only, and this is {}", std::env::consts::OS;
@@ -18,14 +20,17 @@ pub fn unsupported() -> Error {
     )
 }
 
-/// What tells one state of a file from every other.
+/// The metadata that tells one state of a file from every other.
 #[derive(serde::Serialize)]
 pub struct Stamp {
-    /// The device and the inode.
+    /// The device number and the inode number.
     pub place: (u64, u64),
+    /// The number of hard links.
     pub links: u64,
+    /// The size in bytes.
     pub length: u64,
+    /// The modification time, which any program can set.
     pub modified: Option<std::time::SystemTime>,
-    /// Since 1970. No program can set it back.
+    /// The change time (ctime) since the Unix epoch, which no program can set back.
     pub changed: std::time::Duration,
 }

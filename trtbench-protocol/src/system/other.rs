@@ -1,4 +1,4 @@
-//! The same names as `linux.rs`, for systems on which no worker starts.
+//! Stand-ins for the items of `linux.rs` on other systems, where no worker can start.
 
 use std::fs::{File, Metadata, Permissions};
 use std::process::{Child, Command, ExitStatus};
@@ -6,7 +6,7 @@ use std::process::{Child, Command, ExitStatus};
 use super::{Stamp, unsupported};
 use crate::error::Result;
 
-/// It has the same methods, and none is ever made.
+/// A stand-in with the methods of a Unix socket. No value of this type is ever created.
 pub type Socket = std::net::TcpStream;
 
 pub fn connect(_: &mut Command) -> Result<Socket> {

@@ -3,26 +3,32 @@
 use std::path::Path;
 
 use super::merge::Rule;
-use super::{AccuracyOptions, FrameworkOptions, InputOptions, Row, Scope};
+use super::row::{Row, Scope};
+use crate::backend::Backend;
 use crate::error::{Result, bail};
-use crate::spec::{Declaration, Settings, Source};
+use crate::spec::{DataFile, Declaration, Settings, Source};
 
-/// The closure only names the type of the field.
+/// Returns a merge rule's description, and whether the rule lets an option repeat.
+///
+/// The argument is never called. It only tells the compiler the type of the option's field.
 pub(super) const fn rule<R: Rule<T>, T>(_: fn(&Declaration) -> &T) -> (&'static str, bool) {
-    (R::WORDS, R::REPEATS)
+    (R::DESCRIPTION, R::REPEATS)
 }
 
 impl Row {
-    /// What a later layer does to an earlier one, in words.
+    /// Describes what a later layer's value does to an earlier one, such as `replaces`.
     pub fn merging(&self) -> &'static str {
-        self.field.rule.0
+        let (description, _) = self.field.rule;
+        description
     }
 
+    /// Whether one layer may give this option several times.
     pub fn repeats(&self) -> bool {
-        self.field.rule.1
+        let (_, repeats) = self.field.rule;
+        repeats
     }
 
-    /// Adds one value to a layer. Paths start from `base`.
+    /// Parses one value of this option, and adds it to a layer. Relative paths start from `base`.
     pub fn read(&self, layer: &mut Declaration, text: &str, base: &Path) -> Result<()> {
         if self.is_set(layer) && !self.repeats() {
             bail!("`{}` takes one value", self.name; "leave the others out");
@@ -31,6 +37,7 @@ impl Row {
         self.check(layer)
     }
 
+    /// Merges this option's value from a later layer into an earlier layer.
     pub fn merge(&self, earlier: &mut Declaration, later: &Declaration) {
         (self.field.merge)(earlier, later);
     }
@@ -40,51 +47,93 @@ impl Declaration {
     /// Refuses a layer with two options that contradict each other.
     pub fn check_conflicts(&self) -> Result<()> {
         for row in self.options() {
-            if let Some(other) = self.options().find(|it| row.about.conflicts.contains(&it.name)) {
+            let conflict = self.options().find(|other| row.about.conflicts.contains(&other.name));
+            if let Some(other) = conflict {
                 bail!("`{}` cannot be used with `{}`", row.name, other.name; "leave one out");
             }
         }
         Ok(())
     }
 
-    /// Merges a later layer in. An option that has no meaning for this source is passed over,
-    /// since one command line serves all benchmarks.
+    /// Merges a later layer into this one. An option that has no meaning for this declaration's
+    /// source is skipped, since one command line serves all benchmarks.
     pub fn overlay(&mut self, later: &Self) {
-        let applies = |scope| match (scope, &self.settings.source) {
-            (Scope::All, _) => true,
-            (_, None) | (Scope::Graph, Some(Source::Engine(_))) => false,
-            (_, Some(_)) => true,
-        };
-        let rows: Vec<&Row> = later.options().filter(|row| applies(row.about.scope)).collect();
         if self.settings.source.is_some() {
-            self.settings.give_way_to(&later.settings);
+            self.settings.clear_overruled(&later.settings);
         }
-        rows.into_iter().for_each(|row| row.merge(self, later));
-        if matches!(self.settings.source, Some(Source::Engine(_)))
-            && later.backends.iter().any(|it| it.opens_plans())
-        {
-            self.backends = later.backends.iter().copied().filter(|it| it.opens_plans()).collect();
+        for row in later.options() {
+            if self.is_in_scope(row.about.scope) {
+                row.merge(self, later);
+            }
+        }
+        if self.has_prebuilt_engine() {
+            self.take_backends_that_open_plans(&later.backends);
+        }
+    }
+
+    fn has_prebuilt_engine(&self) -> bool {
+        matches!(self.settings.source, Some(Source::Engine(_)))
+    }
+
+    /// Whether the options of this scope have a meaning for the declaration.
+    fn is_in_scope(&self, scope: Scope) -> bool {
+        let has_source = self.settings.source.is_some();
+        match scope {
+            Scope::All => true,
+            Scope::Model => has_source,
+            Scope::Graph => has_source && !self.has_prebuilt_engine(),
+        }
+    }
+
+    /// Switches to those of `backends` that can load a TensorRT plan, if there are any.
+    fn take_backends_that_open_plans(&mut self, backends: &[Backend]) {
+        let mut usable = backends.to_vec();
+        usable.retain(|backend| backend.opens_plans());
+        if !usable.is_empty() {
+            self.backends = usable;
         }
     }
 }
 
 impl Settings {
-    /// Forgets what a later layer overrules through another option.
-    fn give_way_to(&mut self, later: &Self) {
-        let InputOptions { values, ranges, .. } = &later.inputs;
-        let is_made_up = |name: &String| values.contains_key(name) || ranges.contains_key(name);
-        self.inputs.files.retain(|file| !file.name.as_ref().is_some_and(is_made_up));
+    /// Clears the options that a later layer overrules by setting a different option.
+    fn clear_overruled(&mut self, later: &Self) {
+        self.clear_overruled_input_files(later);
+        self.clear_overruled_weights(later);
+        self.clear_overruled_accuracy(later);
+    }
 
-        let FrameworkOptions { checkpoint, weights, random_weights, .. } = &later.framework;
-        if checkpoint.is_some() || weights.is_some() || *random_weights {
-            let own = &mut self.framework;
-            (own.checkpoint, own.weights, own.random_weights) = Default::default();
+    /// Drops the file of each input for which the later layer gives values or a range.
+    fn clear_overruled_input_files(&mut self, later: &Self) {
+        let is_overruled = |file: &DataFile| {
+            let Some(name) = &file.name else { return false };
+            later.inputs.values.contains_key(name) || later.inputs.ranges.contains_key(name)
+        };
+        self.inputs.files.retain(|file| !is_overruled(file));
+    }
+
+    /// Drops the source of the weights, if the later layer names any source.
+    fn clear_overruled_weights(&mut self, later: &Self) {
+        let later = &later.framework;
+        if later.checkpoint.is_some() || later.weights.is_some() || later.random_weights {
+            self.framework.checkpoint = None;
+            self.framework.weights = None;
+            self.framework.random_weights = false;
         }
+    }
 
-        let AccuracyOptions { skip, task, labels, references, tolerances, .. } = &later.accuracy;
-        self.accuracy.skip &=
-            task.is_none() && labels.is_none() && references.is_empty() && tolerances.is_empty();
-        if *skip {
+    /// Turns the accuracy check back on if the later layer configures it, and drops the tolerances
+    /// if the later layer turns the check off.
+    fn clear_overruled_accuracy(&mut self, later: &Self) {
+        let later = &later.accuracy;
+        let configures_check = later.task.is_some()
+            || later.labels.is_some()
+            || !later.references.is_empty()
+            || !later.tolerances.is_empty();
+        if configures_check {
+            self.accuracy.skip = false;
+        }
+        if later.skip {
             self.accuracy.tolerances.clear();
         }
     }

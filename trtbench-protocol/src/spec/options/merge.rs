@@ -1,28 +1,30 @@
-//! The rules by which two values of one option become one.
+//! The rules for merging two values of the same option.
 
 use std::collections::BTreeMap;
 
-use crate::spec::DataFile;
+use crate::spec::choices::DataFile;
 
+/// How two values of an option of type `T` are merged.
 pub trait Rule<T> {
-    /// What a later layer does to an earlier one, for the reference page.
-    const WORDS: &str;
+    /// What a later layer's value does to an earlier one, as the options reference puts it.
+    const DESCRIPTION: &str;
     /// Whether one layer may give the option several times.
     const REPEATS: bool = true;
 
-    /// For a further value in the same layer.
+    /// Adds a further value from the same layer.
     fn add(values: &mut T, further: T) {
         Self::merge(values, further);
     }
 
+    /// Merges the value of a later layer into the value of an earlier layer.
     fn merge(earlier: &mut T, later: T);
 }
 
-/// For one value.
+/// The rule for a single value: a later layer replaces it.
 pub struct Replace;
 
 impl<T> Rule<T> for Replace {
-    const WORDS: &str = "replaces";
+    const DESCRIPTION: &str = "replaces";
     const REPEATS: bool = false;
 
     fn merge(earlier: &mut T, later: T) {
@@ -30,10 +32,11 @@ impl<T> Rule<T> for Replace {
     }
 }
 
+/// The rule for a list that grows within one layer, and that a later layer replaces.
 pub struct ReplaceList;
 
 impl<T> Rule<Vec<T>> for ReplaceList {
-    const WORDS: &str = "replaces";
+    const DESCRIPTION: &str = "replaces";
 
     fn add(values: &mut Vec<T>, further: Vec<T>) {
         values.extend(further);
@@ -44,48 +47,58 @@ impl<T> Rule<Vec<T>> for ReplaceList {
     }
 }
 
+/// The rule for a list to which every layer adds.
 pub struct Append;
 
 impl<T> Rule<Vec<T>> for Append {
-    const WORDS: &str = "adds";
+    const DESCRIPTION: &str = "adds";
 
     fn merge(earlier: &mut Vec<T>, later: Vec<T>) {
         earlier.extend(later);
     }
 }
 
+/// The rule for named values: a later layer replaces only the names that it gives.
 pub struct ByName;
 
 impl<T> Rule<BTreeMap<String, T>> for ByName {
-    const WORDS: &str = "replaces by name";
+    const DESCRIPTION: &str = "replaces by name";
 
     fn merge(earlier: &mut BTreeMap<String, T>, later: BTreeMap<String, T>) {
         earlier.extend(later);
     }
 }
 
-/// A file with no name may be for any tensor, so it replaces all.
 impl Rule<Vec<DataFile>> for ByName {
-    const WORDS: &str = "replaces by name";
+    const DESCRIPTION: &str = "replaces by name";
 
     fn add(values: &mut Vec<DataFile>, further: Vec<DataFile>) {
         values.extend(further);
     }
 
     fn merge(earlier: &mut Vec<DataFile>, later: Vec<DataFile>) {
-        earlier.retain(|old| later.iter().all(|new| new.name.is_some() && new.name != old.name));
+        for new in &later {
+            match new.name {
+                Some(_) => earlier.retain(|old| old.name != new.name),
+                // A file without a name may be for any tensor, so it replaces all earlier files.
+                None => earlier.clear(),
+            }
+        }
         earlier.extend(later);
     }
 }
 
-/// Like [`ByName`], but a name that one layer repeats gets all of its values.
+/// The rule for named lists. It works like [`ByName`], but a name that is repeated within one layer
+/// keeps all of its values.
 pub struct Sweep;
 
 impl<T> Rule<BTreeMap<String, Vec<T>>> for Sweep {
-    const WORDS: &str = "replaces by name";
+    const DESCRIPTION: &str = "replaces by name";
 
     fn add(values: &mut BTreeMap<String, Vec<T>>, further: BTreeMap<String, Vec<T>>) {
-        further.into_iter().for_each(|(name, more)| values.entry(name).or_default().extend(more));
+        for (name, more) in further {
+            values.entry(name).or_default().extend(more);
+        }
     }
 
     fn merge(earlier: &mut BTreeMap<String, Vec<T>>, later: BTreeMap<String, Vec<T>>) {

@@ -1,5 +1,7 @@
-//! Reads an option's text as a value of its field. Each reader also gets the folder that paths
-//! start from.
+//! Parses the text of an option into the value of its field.
+//!
+//! All public functions take the same arguments, so that the table of options can name any of
+//! them: the text, and the folder that relative paths start from.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,36 +9,48 @@ use std::str::FromStr;
 
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Result, bail, error};
-use crate::spec::{Calibrator, DataFile, Judge, Size};
+use crate::error::{Error, Result, bail};
+use crate::spec::choices::{Calibrator, DataFile, Judge, Size};
 use crate::tensor::Shape;
 use crate::units::{parse_duration, parse_share};
 
 type Named<T> = BTreeMap<String, T>;
+/// One number for each colour channel.
+type Channels = [f32; 3];
 
+const IMAGENET_MEAN: Channels = [0.485, 0.456, 0.406];
+const IMAGENET_DEVIATION: Channels = [0.229, 0.224, 0.225];
+
+fn named<T>(name: &str, value: T) -> Named<T> {
+    Named::from([(name.to_owned(), value)])
+}
+
+/// Turns on a switch, which takes no value.
 pub fn switch(_: &str, _: &Path) -> Result<bool> {
     Ok(true)
 }
 
+/// Parses a single value.
 pub fn one<T: FromStr<Err: Into<Error>>>(text: &str, _: &Path) -> Result<Option<T>> {
     text.parse().map(Some).map_err(Into::into)
 }
 
-/// Values with commas between them.
+/// Parses values that are separated by commas.
 pub fn list<T: FromStr<Err: Into<Error>>>(text: &str, _: &Path) -> Result<Vec<T>> {
     text.split(',').map(|item| item.parse().map_err(Into::into)).collect()
 }
 
-/// One item of a list, which may hold a comma.
+/// Takes the whole text as one item of a list, even if it holds a comma.
 pub fn each(text: &str, _: &Path) -> Result<Vec<String>> {
     Ok(vec![text.to_owned()])
 }
 
-/// A variant by its name in the results file.
+/// Parses an enum variant by its serialized name, ignoring case.
 pub fn variant<T: DeserializeOwned>(text: &str, _: &Path) -> Result<T> {
     Ok(serde_json::from_value(text.to_lowercase().into())?)
 }
 
+/// Parses a duration such as `5ms` into nanoseconds.
 pub fn nanoseconds(text: &str, _: &Path) -> Result<Option<u64>> {
     Ok(Some(parse_duration(text)?.as_nanos() as u64))
 }
@@ -48,38 +62,43 @@ fn path(text: &str, base: &Path) -> Result<PathBuf> {
     Ok(base.join(text).components().collect())
 }
 
+/// Parses a single path.
 pub fn one_path(text: &str, base: &Path) -> Result<Option<PathBuf>> {
     path(text, base).map(Some)
 }
 
+/// Parses a path as one item of a list.
 pub fn each_path(text: &str, base: &Path) -> Result<Vec<PathBuf>> {
     Ok(vec![path(text, base)?])
 }
 
+/// Parses named shapes, and keeps the last shape of each name.
 pub fn named_shapes(text: &str, _: &Path) -> Result<Named<Shape>> {
     Ok(shapes(text)?.into_iter().collect())
 }
 
+/// Parses named shapes, and keeps all shapes of each name.
 pub fn shape_sweeps(text: &str, _: &Path) -> Result<Named<Vec<Shape>>> {
     let mut sweeps = Named::<Vec<Shape>>::new();
-    shapes(text)?.into_iter().for_each(|(name, shape)| sweeps.entry(name).or_default().push(shape));
+    for (name, shape) in shapes(text)? {
+        sweeps.entry(name).or_default().push(shape);
+    }
     Ok(sweeps)
 }
 
-/// `x=1x3,2x3`, or trtexec's `x:1x3,'input:0':1x8`. A name may hold any of these separators.
+/// Parses `x=1x3,2x3`, or trtexec's `x:1x3,'input:0':1x8`. A name may itself hold `,`, `=` or `:`.
 fn shapes(text: &str) -> Result<Vec<(String, Shape)>> {
-    let (mut shapes, mut pending) = (Vec::<(String, Shape)>::new(), String::new());
+    let mut shapes: Vec<(String, Shape)> = Vec::new();
+    let mut pending = String::new();
     for piece in text.split(',') {
         pending.push_str(piece);
-        let named = pending
-            .rsplit_once(['=', ':'])
-            .and_then(|(name, shape)| Some((unquoted(name), shape.parse().ok()?)));
-        let further = || Some((shapes.last()?.0.clone(), pending.parse().ok()?));
-        match named.or_else(further) {
+        let previous_name = shapes.last().map(|(name, _)| name.as_str());
+        match named_shape(&pending, previous_name) {
             Some(shape) => {
                 shapes.push(shape);
                 pending.clear();
             }
+            // No shape has ended here, so the comma is part of a name.
             None => pending.push(','),
         }
     }
@@ -89,134 +108,184 @@ fn shapes(text: &str) -> Result<Vec<(String, Shape)>> {
     Ok(shapes)
 }
 
-fn unquoted(name: &str) -> String {
-    name.strip_prefix('\'').and_then(|name| name.strip_suffix('\'')).unwrap_or(name).to_owned()
+/// Parses `NAME=SHAPE` or `NAME:SHAPE`. A shape alone belongs to the previous name.
+fn named_shape(text: &str, previous_name: Option<&str>) -> Option<(String, Shape)> {
+    let (name, shape) = match text.rsplit_once(['=', ':']) {
+        Some((name, shape)) => (unquoted(name), shape),
+        None => (previous_name?, text),
+    };
+    Some((name.to_owned(), shape.parse().ok()?))
 }
 
-/// `NAME=1,2,3`.
+/// Removes the single quotes that trtexec allows around a name.
+fn unquoted(name: &str) -> &str {
+    name.strip_prefix('\'').and_then(|name| name.strip_suffix('\'')).unwrap_or(name)
+}
+
+fn numbers<T: FromStr>(text: &str) -> Option<Vec<T>> {
+    text.split(',').map(|item| item.trim().parse().ok()).collect()
+}
+
+/// Parses `NAME=1,2,3`.
 pub fn named_list<T: FromStr>(text: &str, _: &Path) -> Result<Named<Vec<T>>> {
-    let parsed = text.rsplit_once('=').and_then(|(name, list)| {
-        Some((
-            name.to_owned(),
-            list.split(',').map(|item| item.trim().parse().ok()).collect::<Option<_>>()?,
-        ))
-    });
-    parsed.map(|entry| [entry].into()).ok_or_else(|| error!("`{text}` is not a name and numbers"; "write it like `name=128` or `name=64,128`"))
-}
-
-/// `NAME=1,2,3`, or `NAME=FORMULA`.
-pub fn sizes(text: &str, base: &Path) -> Result<Named<Vec<Size>>> {
-    match text
-        .rsplit_once('=')
-        .filter(|(_, formula)| formula.contains(char::is_alphabetic) && !formula.contains(','))
+    if let Some((name, list)) = text.rsplit_once('=')
+        && let Some(values) = numbers(list)
     {
-        Some((name, formula)) => {
-            Ok([(name.to_owned(), vec![Size::Formula(formula.trim().to_owned())])].into())
-        }
-        None => Ok(named_list(text, base)?
-            .into_iter()
-            .map(|(name, sizes)| (name, sizes.into_iter().map(Size::Fixed).collect()))
-            .collect()),
+        return Ok(named(name, values));
     }
+    bail!("`{text}` is not a name and numbers"; "write it like `name=128` or `name=64,128`")
 }
 
+/// Parses the sizes of a dimension: `NAME=1,2,3` or `NAME=FORMULA`.
+pub fn sizes(text: &str, base: &Path) -> Result<Named<Vec<Size>>> {
+    if let Some((name, formula)) = text.rsplit_once('=')
+        && formula.contains(char::is_alphabetic)
+        && !formula.contains(',')
+    {
+        return Ok(named(name, vec![Size::Formula(formula.trim().to_owned())]));
+    }
+    let mut sizes = Named::new();
+    for (name, numbers) in named_list(text, base)? {
+        sizes.insert(name, numbers.into_iter().map(Size::Fixed).collect());
+    }
+    Ok(sizes)
+}
+
+/// Parses a list of request rates, in requests per second.
 pub fn rates(text: &str, base: &Path) -> Result<Vec<f64>> {
     list(text, base)?.into_iter().map(super::checked_rate).collect()
 }
 
-/// `NAME=LOW..HIGH`.
+/// Parses `NAME=LOW..HIGH` or `NAME=LOW,HIGH`.
 pub fn range(text: &str, _: &Path) -> Result<Named<(f64, f64)>> {
-    let number = |text: &str| text.trim().parse::<f64>().ok().filter(|number| number.is_finite());
-    let parsed = text.rsplit_once('=').and_then(|(name, range)| {
-        let (low, high) = range.split_once("..").or(range.split_once(','))?;
-        Some((name.to_owned(), (number(low)?, number(high)?)))
-    });
-    parsed.map(|entry| [entry].into()).ok_or_else(
-        || error!("`{text}` is not a name and a range"; "write it like `input_ids=0..30521`"),
-    )
+    if let Some((name, range)) = text.rsplit_once('=')
+        && let Some(bounds) = finite_bounds(range)
+    {
+        return Ok(named(name, bounds));
+    }
+    bail!("`{text}` is not a name and a range"; "write it like `input_ids=0..30521`")
 }
 
-/// `entropy`, `max`, `percentile` or `percentile=99.9`.
+fn finite_bounds(range: &str) -> Option<(f64, f64)> {
+    let (low, high) = range.split_once("..").or(range.split_once(','))?;
+    let low: f64 = low.trim().parse().ok()?;
+    let high: f64 = high.trim().parse().ok()?;
+    (low.is_finite() && high.is_finite()).then_some((low, high))
+}
+
+/// Parses `entropy`, `max`, `percentile` or `percentile=99.9`.
 pub fn calibrator(text: &str, _: &Path) -> Result<Option<Calibrator>> {
-    let wrong = || error!("unknown calibrator `{text}`"; "use `entropy`, `max`, `percentile` or `percentile=99.9`");
-    let method = match text.to_lowercase().as_str() {
-        "entropy" => Ok(Calibrator::Entropy),
-        "max" | "minmax" => Ok(Calibrator::Max),
-        "percentile" => Ok(Calibrator::Percentile(99.999)),
-        other => {
-            let share = other.strip_prefix("percentile=").and_then(|share| share.parse().ok());
-            Calibrator::Percentile(share.ok_or_else(wrong)?).checked()
-        }
+    let calibrator = match text.to_lowercase().as_str() {
+        "entropy" => Calibrator::Entropy,
+        "max" | "minmax" => Calibrator::Max,
+        "percentile" => Calibrator::Percentile(99.999),
+        other => match other.strip_prefix("percentile=").map(str::parse) {
+            Some(Ok(percentile)) => Calibrator::Percentile(percentile),
+            _ => bail!(
+                "unknown calibrator `{text}`";
+                "use `entropy`, `max`, `percentile` or `percentile=99.9`"
+            ),
+        },
     };
-    method.map(Some)
+    calibrator.checked().map(Some)
 }
 
-/// `imagenet`, or `MEAN/DEVIATION` with one or three numbers in each.
-pub fn normalization(text: &str, _: &Path) -> Result<Option<([f32; 3], [f32; 3])>> {
-    let channels = |text: &str| {
-        let number = |text: &str| text.trim().parse::<f32>().ok().filter(|it| it.is_finite());
-        let numbers: Vec<f32> = text.split(',').map(number).collect::<Option<_>>()?;
-        if let [one] = numbers[..] { Some([one; 3]) } else { numbers.try_into().ok() }
-    };
-    let numbers = if text.eq_ignore_ascii_case("imagenet") {
-        "0.485,0.456,0.406/0.229,0.224,0.225"
-    } else {
-        text
-    };
-    let pair = numbers
-        .split_once('/')
-        .and_then(|(mean, deviation)| channels(mean).zip(channels(deviation)));
-    pair.filter(|(_, deviation)| !deviation.contains(&0.0)).map(Some).ok_or_else(
-        || error!("`{text}` is not a mean and a deviation"; "write `imagenet`, `0.5/0.5` or `0.4,0.5,0.4/0.2,0.2,0.2`"),
+/// Parses `imagenet`, or `MEAN/DEVIATION` with one or three numbers in each part.
+pub fn normalization(text: &str, _: &Path) -> Result<Option<(Channels, Channels)>> {
+    if text.eq_ignore_ascii_case("imagenet") {
+        return Ok(Some((IMAGENET_MEAN, IMAGENET_DEVIATION)));
+    }
+    if let Some((mean, deviation)) = text.split_once('/')
+        && let Some(mean) = channels(mean)
+        && let Some(deviation) = channels(deviation)
+        && !deviation.contains(&0.0)
+    {
+        return Ok(Some((mean, deviation)));
+    }
+    bail!(
+        "`{text}` is not a mean and a standard deviation";
+        "write `imagenet`, `0.5/0.5` or `0.4,0.5,0.4/0.2,0.2,0.2`"
     )
 }
 
-/// `KEY=VALUE`.
-pub fn pair(text: &str, _: &Path) -> Result<Named<String>> {
-    let (key, value) =
-        text.split_once('=').ok_or_else(|| error!("`{text}` has no value"; "write KEY=VALUE"))?;
-    Ok([(key.to_owned(), value.to_owned())].into())
-}
-
-/// One file, or trtexec's list `a:a.bin,b:b.bin`. A comma may also be part of a file's name.
-pub fn data_files(text: &str, base: &Path) -> Result<Vec<DataFile>> {
-    let (whole, parts) = (
-        data_file(text, base)?,
-        text.split(',').map(|part| data_file(part, base)).collect::<Result<Vec<_>>>(),
-    );
-    let is_list = |parts: &Vec<DataFile>| match whole.path.exists() {
-        true => parts.iter().all(|it| it.path.exists()),
-        false => parts.iter().any(|it| it.name.is_some() || it.path.exists()),
+/// Parses three finite numbers, or one that stands for all three channels.
+fn channels(text: &str) -> Option<Channels> {
+    let channels: Channels = match numbers(text)?[..] {
+        [all] => [all; 3],
+        [first, second, third] => [first, second, third],
+        _ => return None,
     };
-    Ok(parts.ok().filter(is_list).unwrap_or(vec![whole]))
+    channels.into_iter().all(f32::is_finite).then_some(channels)
 }
 
-/// `NAME=FILE`, trtexec's `NAME:FILE`, or a file alone. What exists decides where the name ends.
+/// Parses `KEY=VALUE`.
+pub fn pair(text: &str, _: &Path) -> Result<Named<String>> {
+    let Some((key, value)) = text.split_once('=') else {
+        bail!("`{text}` has no value"; "write KEY=VALUE");
+    };
+    Ok(named(key, value.to_owned()))
+}
+
+/// Parses one file, or trtexec's list `a:a.bin,b:b.bin`.
+///
+/// A comma may also be part of a file's name, so the files that exist decide between the two.
+pub fn data_files(text: &str, base: &Path) -> Result<Vec<DataFile>> {
+    let whole = data_file(text, base)?;
+    let parts: Result<Vec<DataFile>> = text.split(',').map(|part| data_file(part, base)).collect();
+    let Ok(parts) = parts else { return Ok(vec![whole]) };
+    let is_list = if whole.path.exists() {
+        parts.iter().all(|part| part.path.exists())
+    } else {
+        parts.iter().any(|part| part.name.is_some() || part.path.exists())
+    };
+    Ok(if is_list { parts } else { vec![whole] })
+}
+
+/// Parses `NAME=FILE`, trtexec's `NAME:FILE`, or a file alone.
 fn data_file(text: &str, base: &Path) -> Result<DataFile> {
-    let exists = |path: &str| !path.is_empty() && base.join(path).exists();
-    let splits = text.match_indices(['=', ':']).map(|(at, _)| (&text[..at], &text[at + 1..]));
-    let split = splits
-        .clone()
-        .find(|(_, path)| exists(path))
-        .or(text.split_once('='))
-        .filter(|_| !exists(text));
-    let (name, file) = split.map_or((None, text), |(name, path)| (Some(unquoted(name)), path));
+    let (name, file) = match split_name_and_file(text, base) {
+        Some((name, file)) => (Some(unquoted(name).to_owned()), file),
+        None => (None, text),
+    };
     Ok(DataFile { name, path: path(file, base)? })
 }
 
-/// `1%` or `0.01`, for all outputs or after `NAME=` for one.
-pub fn tolerance(text: &str, _: &Path) -> Result<Named<f64>> {
-    let (name, value) = text.rsplit_once('=').unwrap_or(("", text));
-    let share = parse_share(value).filter(|share| *share >= 0.0).ok_or_else(
-        || error!("`{text}` is not a tolerance"; "write it like `1%` or `logits=0.5%`"),
-    )?;
-    Ok([(name.to_owned(), share)].into())
+/// Splits a tensor's name from its file, or returns `None` if the text is only a file.
+///
+/// Both may hold `=` or `:`, so the name ends at the first separator that an existing file follows.
+fn split_name_and_file<'a>(text: &'a str, base: &Path) -> Option<(&'a str, &'a str)> {
+    let exists = |file: &str| !file.is_empty() && base.join(file).exists();
+    if exists(text) {
+        return None;
+    }
+    for (separator, _) in text.match_indices(['=', ':']) {
+        let file = &text[separator + 1..];
+        if exists(file) {
+            return Some((&text[..separator], file));
+        }
+    }
+    text.split_once('=')
 }
 
-/// `labels`, for all outputs or after `NAME=` for one.
+/// Splits `NAME=VALUE`. A value alone gets the empty name, which stands for all outputs.
+fn split_output_name(text: &str) -> (&str, &str) {
+    text.rsplit_once('=').unwrap_or(("", text))
+}
+
+/// Parses a tolerance such as `1%` or `0.01`. With `NAME=` in front, it applies to one output.
+pub fn tolerance(text: &str, _: &Path) -> Result<Named<f64>> {
+    let (name, value) = split_output_name(text);
+    match parse_share(value) {
+        Some(share) if share >= 0.0 => Ok(named(name, share)),
+        _ => bail!("`{text}` is not a tolerance"; "write it like `1%` or `logits=0.5%`"),
+    }
+}
+
+/// Parses a way to compare outputs, such as `labels`. With `NAME=` in front, it applies to one
+/// output.
 pub fn judge(text: &str, base: &Path) -> Result<Named<Judge>> {
-    let (name, way) = text.rsplit_once('=').unwrap_or(("", text));
-    Ok([(name.to_owned(), variant(way, base)?)].into())
+    let (name, way) = split_output_name(text);
+    Ok(named(name, variant(way, base)?))
 }
 
 #[cfg(test)]
@@ -248,18 +317,38 @@ mod tests {
         assert!(tolerance("-1%", "".as_ref()).is_err() && tolerance("nan", "".as_ref()).is_err());
     }
 
+    /// Checks that every parser either refuses `text` or gives a value that later code can use.
+    fn assert_sound_or_refused(text: &str) {
+        let base = Path::new("");
+        for (_, shape) in shapes(text).unwrap_or_default() {
+            assert_eq!(shape.to_string().parse(), Ok(shape));
+        }
+        for (low, high) in range(text, base).unwrap_or_default().into_values() {
+            assert!(low.is_finite() && high.is_finite());
+        }
+        for share in tolerance(text, base).unwrap_or_default().into_values() {
+            assert!(share.is_finite() && share >= 0.0);
+        }
+        if let Ok(Some((_, deviation))) = normalization(text, base) {
+            assert!(!deviation.contains(&0.0));
+        }
+        if let Ok(Some(method)) = calibrator(text, base) {
+            assert!(method.checked().is_ok());
+        }
+        if let Ok(duration) = parse_duration(text) {
+            assert!(std::time::Instant::now().checked_add(duration).is_some());
+        }
+        if let Ok(size) = text.parse::<crate::units::Bytes>() {
+            assert!(i64::try_from(size.0).is_ok());
+        }
+    }
+
     proptest::proptest! {
         #[test]
-        fn any_text_is_a_sound_value_or_an_error(text in "(x|é'|percentile|)[=:]?[-+0-9.,/x×e%:'=µsGiB ]{0,12}") {
-            let reads_back = |(_, shape): &(String, Shape)| shape.to_string().parse().as_ref() == Ok(shape);
-            assert!(shapes(&text).iter().flatten().all(reads_back));
-            assert!(range(&text, "".as_ref()).iter().flatten().all(|(_, (low, high))| low.is_finite() && high.is_finite()));
-            assert!(tolerance(&text, "".as_ref()).iter().flatten().all(|(_, share)| share.is_finite() && *share >= 0.0));
-
-            assert!(normalization(&text, "".as_ref()).iter().flatten().all(|(_, deviation)| !deviation.contains(&0.0)));
-            assert!(calibrator(&text, "".as_ref()).iter().flatten().all(|method| method.checked().is_ok()));
-            assert!(parse_duration(&text).iter().all(|&time| std::time::Instant::now().checked_add(time).is_some()));
-            assert!(text.parse::<crate::units::Bytes>().iter().all(|size| i64::try_from(size.0).is_ok()));
+        fn any_text_is_a_sound_value_or_an_error(
+            text in "(x|é'|percentile|)[=:]?[-+0-9.,/x×e%:'=µsGiB ]{0,12}"
+        ) {
+            assert_sound_or_refused(&text);
         }
     }
 }
