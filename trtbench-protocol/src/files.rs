@@ -1,13 +1,12 @@
 //! Reads, writes, lists and names files. Every write is atomic: a crash leaves the old file or the
 //! new one, never a part.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
-use std::io::{BufWriter, Read, Write};
+use std::io::{BufWriter, Write};
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{Context, Result, bail, error};
-use crate::{limits, system};
+use crate::error::{Context, Result, bail};
+use crate::system;
 
 /// The folder that holds `path`, which is `.` for a bare file name.
 pub fn folder_of(path: &Path) -> &Path {
@@ -67,25 +66,24 @@ pub fn open(path: &Path, what: &str) -> Result<fs_err::File> {
     }
 }
 
-/// Text as editors and shells save it: UTF-8 with or without a BOM, or UTF-16 with one.
-pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
-            .ok()
-            .map(Cow::Owned)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).ok().filter(|text| !text.contains('\0')).map(Cow::Borrowed)
-        }
-    };
-    text.ok_or_else(|| error!("it is not UTF-8 text"; "save it as UTF-8"))
+/// Decodes text as editors and shells save it: UTF-8 with or without a byte order mark, or UTF-16
+/// with one.
+#[cfg(feature = "layers")]
+pub fn decode_text(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        bail!("the file is not valid {} text", encoding.name(); "save it as UTF-8");
+    }
+    Ok(text)
 }
 
 /// Reads a text file that the user named. `what` describes the file in error messages.
+#[cfg(feature = "layers")]
 pub fn read_text(path: &Path, what: &str) -> Result<String> {
+    use std::io::Read;
+
+    use crate::limits;
+
     let mut file = open(path, what)?;
     if file.metadata()?.len() > limits::TEXT_FILE.0 {
         bail!("the file is over the limit of {} for a text file", limits::TEXT_FILE);
@@ -201,4 +199,29 @@ pub fn shell_word(text: &str) -> String {
         return text.to_owned();
     }
     shlex::try_quote(text).unwrap_or_default().into_owned()
+}
+
+#[cfg(all(test, feature = "layers"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_utf8_unless_a_byte_order_mark_says_otherwise() {
+        let marked = "\u{feff}5 µs";
+        let little_endian: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big_endian: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in ["5 µs".as_bytes(), marked.as_bytes(), &little_endian, &big_endian] {
+            assert_eq!(decode_text(bytes).unwrap(), "5 µs");
+        }
+    }
+
+    #[test]
+    fn malformed_text_is_an_error() {
+        let latin1 = b"5 \xb5s".as_slice();
+        let half_a_code_unit = b"\xff\xfea\0b".as_slice();
+        let lone_surrogate = b"\xff\xfe\0\xd8a\0".as_slice();
+        for bytes in [latin1, half_a_code_unit, lone_surrogate] {
+            assert!(decode_text(bytes).is_err(), "{bytes:?}");
+        }
+    }
 }
