@@ -6,17 +6,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Result, bail};
+
+/// Durations must be shorter than a century, so that adding one to an `Instant` cannot overflow.
+const DURATION_LIMIT: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// A size in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Bytes(pub u64);
 
-/// Splits `1.5ms` into its number and its unit.
-fn quantity(text: &str) -> Option<(f64, &str)> {
+/// Splits a text such as `1.5ms` into its number and its unit.
+fn split_unit(text: &str) -> Option<(f64, &str)> {
     let text = text.trim();
     let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
-    Some((text[..end].parse().ok()?, text[end..].trim_start()))
+    let (number, unit) = text.split_at(end);
+    Some((number.parse().ok()?, unit.trim_start()))
 }
 
 impl FromStr for Bytes {
@@ -24,21 +28,27 @@ impl FromStr for Bytes {
 
     /// `KB`, `MB`, `GB` and `TB` are decimal. `KiB` and the bare `K` of trtexec are binary.
     fn from_str(text: &str) -> Result<Self> {
-        let wrong = || error!("`{text}` is not a size"; "write it like `4GiB`, `512M` or `100MB`");
-        let (number, unit) = quantity(text).ok_or_else(wrong)?;
-        let unit = unit.to_ascii_lowercase();
-        let power = unit.chars().next().and_then(|prefix| "kmgt".find(prefix));
-        let scale = match (power, unit.as_str()) {
-            (None, "" | "b") => 1.0,
-            (Some(power), _) if matches!(&unit[1..], "" | "ib") => 1024_f64.powi(power as i32 + 1),
-            (Some(power), _) if &unit[1..] == "b" => 1000_f64.powi(power as i32 + 1),
-            _ => return Err(wrong()),
+        let Some(bytes) = parse_size(text) else {
+            bail!("`{text}` is not a size"; "write it like `4GiB`, `512M` or `100MB`");
         };
-        if number * scale >= i64::MAX as f64 {
-            bail!("`{text}` is too large a size");
+        if bytes >= i64::MAX as f64 {
+            bail!("the size `{text}` is too large"; "use less than 8 EiB");
         }
-        Ok(Self((number * scale).round() as u64))
+        Ok(Self(bytes as u64))
     }
+}
+
+/// Parses a size into a whole number of bytes.
+fn parse_size(text: &str) -> Option<f64> {
+    let (number, unit) = split_unit(text)?;
+    let unit: bytesize::Unit = match unit {
+        "" | "b" | "B" => bytesize::Unit::Byte,
+        // `bytesize` takes a bare prefix for decimal, but trtexec's `512M` is binary.
+        prefix if prefix.len() == 1 => format!("{prefix}iB").parse().ok()?,
+        _ => unit.parse().ok()?,
+    };
+    // `bytesize` would round `0.7GiB` down, but our flags round to the nearest byte.
+    Some((number * unit).round())
 }
 
 impl fmt::Display for Bytes {
@@ -61,26 +71,28 @@ pub fn parse_share(text: &str) -> Option<f64> {
     number.is_finite().then_some(number / divisor)
 }
 
-/// Reads `500us`, `2ms`, `1.5s`, `10m`, `2h` or `30d`.
+/// Parses a duration such as `500us`, `2ms`, `1.5s`, `10m`, `1h30m` or `30d`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    let wrong =
-        || error!("`{text}` is not a duration"; "write it like `500ms`, `2s`, `10m` or `30d`");
-    let (number, unit) = quantity(text).ok_or_else(wrong)?;
-    let seconds = match unit.to_lowercase().as_str() {
-        "ns" => 1e-9,
-        "us" | "µs" | "μs" => 1e-6,
-        "ms" => 1e-3,
-        "s" => 1.0,
-        "m" | "min" => 60.0,
-        "h" => 3600.0,
-        "d" => 86_400.0,
-        _ => return Err(wrong()),
+    // `humantime` reads `M` as months and refuses `MS` and a Greek `μs`, unlike our flags.
+    let normalized = text.to_lowercase().replace('\u{3bc}', "u");
+    let parsed = humantime::parse_duration(&normalized).ok();
+    let Some(duration) = parsed.or_else(|| parse_fractional_duration(&normalized)) else {
+        bail!("`{text}` is not a duration"; "write it like `500ms`, `2s`, `10m` or `30d`");
     };
-    // A century keeps every later sum of an `Instant` and this from overflowing.
-    Duration::try_from_secs_f64(number * seconds)
-        .ok()
-        .filter(|duration| duration.as_secs() < 100 * 365 * 86_400)
-        .ok_or_else(|| error!("`{text}` is too long a duration"))
+    if duration >= DURATION_LIMIT {
+        bail!("the duration `{text}` is too long"; "use less than 100 years");
+    }
+    Ok(duration)
+}
+
+/// Parses the fractions that `humantime` refuses, such as `.5s`, `1.5ns` and `0.001h`.
+fn parse_fractional_duration(text: &str) -> Option<Duration> {
+    let (number, unit) = split_unit(text)?;
+    if !unit.chars().all(char::is_alphabetic) {
+        return None;
+    }
+    let unit = humantime::parse_duration(&format!("1{unit}")).ok()?;
+    Some(Duration::try_from_secs_f64(number * unit.as_secs_f64()).unwrap_or(Duration::MAX))
 }
 
 /// The unit in which to show a time, and the number of nanoseconds in that unit.
@@ -114,6 +126,11 @@ mod tests {
         assert_eq!(size("512M"), Ok(512 << 20));
         assert_eq!(size("1.5 kb"), Ok(1500));
         assert_eq!(size("7"), Ok(7));
+        assert_eq!(size("7B"), Ok(7));
+        assert_eq!(size("1g"), Ok(1 << 30));
+        assert_eq!(size("100MB"), Ok(100_000_000));
+        assert_eq!(size(".5k"), Ok(512));
+        assert_eq!(size("0.7GiB"), Ok(751_619_277));
         for wrong in ["", "G", "-1M", "4 gigs", "1e99", "99999999999T", "1ké"] {
             assert!(size(wrong).is_err(), "{wrong}");
         }
@@ -127,5 +144,25 @@ mod tests {
         assert!(parse_duration("5").is_err());
         assert!(parse_duration("999999999999d").is_err());
         assert_eq!(show_nanos(328_640.0), "328.6 µs");
+    }
+
+    #[test]
+    fn durations_ignore_case_and_take_any_fraction() {
+        let cases = [
+            ("10M", Duration::from_secs(600)),
+            ("2MS", Duration::from_millis(2)),
+            ("20\u{3bc}s", Duration::from_micros(20)),
+            (".5s", Duration::from_millis(500)),
+            ("2.s", Duration::from_secs(2)),
+            ("2.0ns", Duration::from_nanos(2)),
+            ("0.001h", Duration::from_millis(3600)),
+            ("1m30s", Duration::from_secs(90)),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(parse_duration(text), Ok(expected), "{text}");
+        }
+        for wrong in ["", "s", "-1s", "1.5", ".5h30m", "1e3s"] {
+            assert!(parse_duration(wrong).is_err(), "{wrong}");
+        }
     }
 }
