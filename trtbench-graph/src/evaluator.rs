@@ -1,19 +1,20 @@
-//! How a step runs a graph. The caller supplies it, since this crate has no backend.
+//! Lets this crate run a graph. The crate has no backend, so its caller supplies these functions.
 
 use std::path::Path;
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::tensor::TensorSet;
 
+/// Says whether the backend may optimise a graph before it runs it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Evaluation {
-    /// Node by node, as the graph says.
+    /// Runs each node as the graph defines it.
     Plain,
-    /// With the fusions that an application gets.
+    /// Fuses nodes, as the backend would for an application.
     Optimised,
 }
 
-/// Gives a graph's outputs for a set of inputs.
+/// A loaded graph, which computes its outputs from one set of inputs.
 pub type Evaluator = Box<dyn FnMut(&TensorSet) -> Result<TensorSet>>;
 
 /// Loads a graph on the CPU to learn what it computes, in strict FP32 and with no regard for speed.

@@ -1,162 +1,234 @@
-//! The expected outputs: the user's files, or what the original model gives in FP32 on the CPU.
+//! Provides the reference for the accuracy check: either the user's files, or the outputs of the
+//! original model in FP32 on the CPU.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use trtbench_protocol::cache::{Digest, Key};
-use trtbench_protocol::error::{Context, Result, bail, quoted};
+use trtbench_protocol::error::{Context, Error, Result, bail, quoted};
 use trtbench_protocol::job::{Job, Prepared, Reference};
 use trtbench_protocol::sets::{Side, read_set, set_folder, write_set};
 use trtbench_protocol::spec::{AccuracyOptions, Judge, Source, Task};
 use trtbench_protocol::tensor::{Shape, TensorSet};
 
-use super::Supplied;
-use super::noise::Noise;
-use super::tasks::Scoring;
+use super::noise::RoundingNoise;
+use super::tasks::TaskScoring;
+use super::{Supplied, tensor_named};
 use crate::evaluator::{Evaluation, LoadGraph};
 use crate::model::data;
 use crate::onnx::{Model, ValueInfo};
 
-/// The folder, within a reference's, of the scores that outputs were chosen by.
-const SCORES: &str = "scores";
+/// The subfolder of a reference that holds the scores behind outputs such as an argmax.
+const SCORES_FOLDER: &str = "scores";
 
-/// Finds or computes the reference. Only a prebuilt engine and a skipped check have none.
+/// Finds or computes the reference. Only a prebuilt engine and a skipped check may have none.
 pub fn reference(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Option<Reference>> {
     let settings = &job.spec.settings;
     let options = &settings.accuracy;
-    check_names(options, &prepared.signature.outputs, "the model")?;
+    check_options(options, &prepared.signature.outputs, "the model")?;
     if options.skip {
         return Ok(None);
     }
-    // Labels that do not fit are found out before the long steps.
-    Scoring::new(job, prepared)?;
-    let required = !options.tolerances.is_empty()
-        || options.labels.is_some()
-        || options.task.is_some_and(|task| task != Task::Generation)
-        || !options.metrics.is_empty();
-    match &settings.source {
-        _ if !options.references.is_empty() => from_files(job, prepared).map(Some),
-        Some(Source::Model(_)) => from_model(job, prepared, cpu).map(Some),
-        _ if !required => Ok(None),
-        _ => {
-            bail!("a tolerance or metric is set, but a prebuilt engine has no reference"; "supply its outputs with --reference")
-        }
+    // Reading the labels here reports a mistake in them before any slow step has run.
+    TaskScoring::new(job, prepared)?;
+
+    if !options.references.is_empty() {
+        return from_files(job, prepared).map(Some);
     }
+    if let Some(Source::Model(_)) = settings.source {
+        return from_model(job, prepared, cpu).map(Some);
+    }
+    if needs_reference(options) {
+        bail!(
+            "a tolerance or metric is set, but a prebuilt engine has no reference";
+            "supply the expected outputs with --reference"
+        );
+    }
+    Ok(None)
 }
 
-/// Refuses a setting for an output that `owner` does not have.
-fn check_names(options: &AccuracyOptions, outputs: &[String], owner: &str) -> Result<()> {
+fn needs_reference(options: &AccuracyOptions) -> bool {
+    !options.tolerances.is_empty()
+        || options.labels.is_some()
+        || options.task.is_some_and(|task| task != Task::Generation)
+        || !options.metrics.is_empty()
+}
+
+/// Refuses options that contradict each other, or that name an output which is not in `outputs`.
+/// `owner` says in the message whose outputs those are.
+fn check_options(options: &AccuracyOptions, outputs: &[String], owner: &str) -> Result<()> {
     let tolerances = options.tolerances.keys().map(|name| ("a tolerance", name));
     let judges = options.judges.keys().map(|name| ("a way of judging", name));
-    let mut named =
-        tolerances.chain(judges).chain(options.task_output.iter().map(|name| ("the task", name)));
-    if let Some((what, name)) = named.find(|(_, name)| !name.is_empty() && !outputs.contains(name))
-    {
-        bail!("{what} is set for `{name}`, but {owner} has no such output"; "its outputs are {}", quoted(outputs));
+    let task = options.task_output.iter().map(|name| ("the task", name));
+    for (setting, name) in tolerances.chain(judges).chain(task) {
+        // An empty name stands for all outputs.
+        if !name.is_empty() && !outputs.contains(name) {
+            bail!(
+                "{setting} is set for `{name}`, but {owner} has no such output";
+                "its outputs are {}", quoted(outputs)
+            );
+        }
     }
-    let ignored = |name: &String| options.judge_of(name) == Some(Judge::Ignore);
-    if let Some(name) = options.tolerances.keys().find(|name| !name.is_empty() && ignored(name)) {
-        bail!("a tolerance is set for `{name}`, which is ignored"; "remove one of the two");
+
+    let is_ignored = |name: &String| options.judge_of(name) == Some(Judge::Ignore);
+    for name in options.tolerances.keys() {
+        if !name.is_empty() && is_ignored(name) {
+            bail!(
+                "a tolerance is set for output `{name}`, but that output is ignored";
+                "remove the tolerance, or stop ignoring the output"
+            );
+        }
     }
-    if !options.skip && outputs.iter().all(ignored) {
-        bail!("every output is ignored"; "to leave them unchecked, pass --no-accuracy");
+    if !options.skip && outputs.iter().all(is_ignored) {
+        bail!(
+            "every output is ignored, so the accuracy check has nothing to compare";
+            "to leave the outputs unchecked, pass --no-accuracy"
+        );
     }
     Ok(())
 }
 
 fn from_files(job: &Job, prepared: &Prepared) -> Result<Reference> {
-    let (settings, inputs) = (&job.spec.settings, &prepared.inputs);
+    let settings = &job.spec.settings;
     let key = Key::new("references")
-        .field("inputs", &inputs.key)
+        .field("inputs", &prepared.inputs.key)
         .field("files", &data::digests(&settings.accuracy.references)?)
         .field("outputs", &prepared.signature.outputs);
     let entry = key.get_or_create(&settings.name, |folder| {
         let supplied = Supplied::find(job, prepared)?;
-        Supplied::write(&mut supplied.sets(), inputs.count, folder).map(|_| supplied.names())
+        Supplied::write(&mut supplied.sets(), prepared.inputs.count, folder)?;
+        Ok(supplied.output_names())
     })?;
-    check_names(&settings.accuracy, &entry.meta, "the reference")?;
+    check_options(&settings.accuracy, &entry.meta, "the reference")?;
     Ok(Supplied::reference(&entry.folder))
 }
 
-/// The original model's outputs for the input sets of `prepared`, which may be a further part.
+/// Computes the original model's outputs for the input sets of `prepared`, or takes them from the
+/// cache. `prepared` may be any part of a validation set.
 pub fn from_model(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Reference> {
     let settings = &job.spec.settings;
     let plugins: Vec<Digest> =
-        settings.build.plugins.iter().map(|it| Digest::of_file(it)).collect::<Result<_>>()?;
+        settings.build.plugins.iter().map(|path| Digest::of_file(path)).collect::<Result<_>>()?;
     let key = Key::new("references")
-        .field("contents", &["outputs", SCORES, "noise"])
+        .field("contents", &["outputs", SCORES_FOLDER, "noise"])
         .field("inputs", &prepared.inputs.key)
         .field("model", &(&prepared.source.digest, &prepared.signature.traits))
         .field("plugins", &plugins);
     let entry = key
-        .get_or_create(&settings.name, |folder| evaluate(prepared, folder, cpu))
+        .get_or_create(&settings.name, |folder| write_reference(prepared, folder, cpu))
         .context("there is no reference for the accuracy check")
-        .map_err(|error| {
-            let first = error.help().map(|help| format!("{help}; or ")).unwrap_or_default();
-            error.with_help(first + "supply the outputs with --reference, or leave them unchecked with --no-accuracy")
-        })?;
-    let label = "the original model in ONNX Runtime on the CPU".to_owned();
+        .map_err(suggest_alternatives)?;
+    let (sizes_vary, noise) = entry.meta;
     Ok(Reference {
-        scores: Some(entry.folder.join(SCORES)),
+        scores: Some(entry.folder.join(SCORES_FOLDER)),
         folder: entry.folder,
-        label,
-        sizes_vary: entry.meta.0,
-        noise: entry.meta.1,
+        label: "the original model in ONNX Runtime on the CPU".to_owned(),
+        sizes_vary,
+        noise,
     })
 }
 
-/// Returns whether the outputs' shapes differ from set to set, and each one's noise.
-fn evaluate(
+/// Adds to an error's help the ways to go on without a computed reference.
+fn suggest_alternatives(error: Error) -> Error {
+    let alternatives =
+        "supply the outputs with --reference, or leave them unchecked with --no-accuracy";
+    let help = match error.help() {
+        Some(help) => format!("{help}; or {alternatives}"),
+        None => alternatives.to_owned(),
+    };
+    error.with_help(help)
+}
+
+/// Runs the original model on every input set, and writes its outputs into `folder`.
+///
+/// Returns whether the outputs' shapes differ from set to set, and each output's rounding noise.
+fn write_reference(
     prepared: &Prepared,
     folder: &Path,
     cpu: LoadGraph,
 ) -> Result<(bool, BTreeMap<String, f64>)> {
-    let traits = &prepared.signature.traits;
-    let choices: Vec<(&String, &String)> =
-        traits.iter().filter_map(|(name, it)| Some((name, &it.choice.as_ref()?.scores))).collect();
-    let (scratch, mut graph) = (tempfile::tempdir_in(folder)?, prepared.source.path.clone());
-    if !choices.is_empty() {
-        let mut model = Model::read(&graph)?;
-        for &(_, scores) in &choices {
-            let is_output = model.graph.output.iter().any(|output| output.name == *scores);
-            model.graph.output.extend(
-                (!is_output).then(|| ValueInfo { name: scores.clone(), ..ValueInfo::default() }),
-            );
-        }
-        graph = scratch.path().join("scored.onnx");
-        model.write(&graph, Some("scored.data"))?;
-    }
+    let score_names = score_names(prepared);
+    let scratch = tempfile::tempdir_in(folder)?;
+    let graph = graph_with_scores(prepared, &score_names, scratch.path())?;
     // A quantised model's outputs depend on which nodes are fused, and it was made to be run fused.
-    let how = if traits.values().any(|it| it.quantised) {
-        Evaluation::Optimised
-    } else {
-        Evaluation::Plain
-    };
-    let mut evaluate = cpu(&graph, how)?;
-    let (mut first, mut sizes_vary, mut noise) = (None, false, Noise::new(prepared));
-    for (index, set) in prepared.inputs.iter().enumerate() {
-        let set = set?;
-        let mut outputs = evaluate(&set)?;
-        let scores = |&(output, scores): &(&String, &String)| {
-            Some((output.clone(), outputs.iter().find(|it| it.0 == *scores)?.1.clone()))
-        };
-        let scores: TensorSet = choices.iter().filter_map(scores).collect();
-        if !scores.is_empty() {
-            write_set(&set_folder(&folder.join(SCORES), index), Side::Output, &scores)?;
-        }
+    let is_quantised = prepared.signature.traits.values().any(|traits| traits.quantised);
+    let evaluation = if is_quantised { Evaluation::Optimised } else { Evaluation::Plain };
+    let mut evaluate = cpu(&graph, evaluation)?;
+
+    let mut noise = RoundingNoise::new(prepared);
+    let mut first_shapes = None;
+    let mut sizes_vary = false;
+    for (index, inputs) in prepared.inputs.iter().enumerate() {
+        let inputs = inputs?;
+        let mut outputs = evaluate(&inputs)?;
+        write_scores(&outputs, &score_names, &set_folder(&folder.join(SCORES_FOLDER), index))?;
         outputs.retain(|(name, _)| prepared.signature.outputs.contains(name));
-        if let Some(Ok(nudged)) = noise.nudged(index, &set, &outputs).map(|set| evaluate(&set)) {
-            noise.add(&nudged, &outputs);
+
+        if let Some(perturbed_inputs) = noise.perturb(index, &inputs, &outputs)
+            && let Ok(perturbed_outputs) = evaluate(&perturbed_inputs)
+        {
+            noise.add(&perturbed_outputs, &outputs);
         }
         let shapes: Vec<Shape> = outputs.iter().map(|(_, tensor)| tensor.shape.clone()).collect();
-        sizes_vary |= *first.get_or_insert(shapes.clone()) != shapes;
+        match &first_shapes {
+            Some(first_shapes) => sizes_vary |= *first_shapes != shapes,
+            None => first_shapes = Some(shapes),
+        }
         write_set(&set_folder(folder, index), Side::Output, &outputs)?;
     }
     Ok((sizes_vary, noise.finish()))
 }
 
-/// By output, the reference's scores that it was chosen by in one input set.
-pub fn scores(prepared: &Prepared, index: usize) -> Result<TensorSet> {
-    let folder = prepared.reference.as_ref().and_then(|it| it.scores.as_ref());
-    folder.map_or(Ok(TensorSet::new()), |folder| read_set(&set_folder(folder, index), Side::Output))
+/// Maps each output that is chosen from scores to the name of the tensor that holds those scores.
+type ScoreNames<'a> = BTreeMap<&'a str, &'a str>;
+
+fn score_names(prepared: &Prepared) -> ScoreNames<'_> {
+    let mut names = ScoreNames::new();
+    for (output, traits) in &prepared.signature.traits {
+        if let Some(choice) = &traits.choice {
+            names.insert(output, &choice.scores);
+        }
+    }
+    names
+}
+
+/// Returns the path of a model that has the score tensors among its outputs. If there are any, that
+/// model is a copy in `scratch`.
+fn graph_with_scores(prepared: &Prepared, names: &ScoreNames, scratch: &Path) -> Result<PathBuf> {
+    if names.is_empty() {
+        return Ok(prepared.source.path.clone());
+    }
+    let mut model = Model::read(&prepared.source.path)?;
+    for &name in names.values() {
+        if !model.graph.output.iter().any(|output| output.name == name) {
+            model.graph.output.push(ValueInfo { name: name.to_owned(), ..ValueInfo::default() });
+        }
+    }
+    let path = scratch.join("scored.onnx");
+    model.write(&path, Some("scored.data"))?;
+    Ok(path)
+}
+
+/// Stores each score tensor under the name of the output that was chosen from it.
+fn write_scores(outputs: &TensorSet, names: &ScoreNames, folder: &Path) -> Result<()> {
+    let mut scores = TensorSet::new();
+    for (&output, &score_name) in names {
+        if let Some(tensor) = tensor_named(outputs, score_name) {
+            scores.push((output.to_owned(), tensor.clone()));
+        }
+    }
+    if !scores.is_empty() {
+        write_set(folder, Side::Output, &scores)?;
+    }
+    Ok(())
+}
+
+/// Reads the reference's scores for one input set. Each is named after the output chosen from it.
+pub fn choice_scores(prepared: &Prepared, index: usize) -> Result<TensorSet> {
+    match &prepared.reference {
+        Some(Reference { scores: Some(folder), .. }) => {
+            read_set(&set_folder(folder, index), Side::Output)
+        }
+        _ => Ok(TensorSet::new()),
+    }
 }

@@ -1,25 +1,26 @@
-//! A compact summary of a benchmark's outputs, from which a later run can tell how far they moved.
+//! Summarises a benchmark's outputs compactly, so that a later run can tell how far they changed.
 //!
-//! It is a count sketch: each value is added, with a sign that its position decides, to one of 64
-//! sums. The sums are linear, so the distance between two sketches estimates that between the
-//! outputs. Results files hold these, so the hashes must never change.
+//! The summary is a count sketch: each value is added to one of 64 sums, with a sign. A hash of the
+//! value's position picks both. The sums are linear, so the distance between two sketches estimates
+//! the distance between the outputs. Results files store sketches, so the hashes must never change.
 
 use serde::{Deserialize, Serialize};
 use trtbench_protocol::error::Result;
-use trtbench_protocol::job::InputSets;
+use trtbench_protocol::job::{InputSets, Traits};
 use trtbench_protocol::spec::{AccuracyOptions, Judge};
 use trtbench_protocol::tensor::{DType, Shape, Tensor};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use super::Written;
-use super::judge::tiers::Tier;
-use super::judge::{ROUNDING, floor, foreground, tiers, usual_judge};
-use super::moved::{Moved, paired};
+use super::change::{Moved, paired};
+use super::judge::tiers::{self, Tier};
+use super::judge::{ROUNDING, default_judge, foreground_size, norm_floor};
 
-const SUMS: usize = 64;
-/// In 99 cases of 100, the true distance is within these factors of the estimate.
+const SUM_COUNT: usize = 64;
+/// In 99 cases of 100, the true distance is between these multiples of the estimate.
 pub const ESTIMATE_RANGE: (f64, f64) = (0.81, 1.29);
 
+/// The summary of all outputs of one benchmark.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OutputSummary {
     /// A hash of the values of the inputs, whatever their names and order.
@@ -27,24 +28,26 @@ pub struct OutputSummary {
     pub outputs: Vec<Summarised>,
 }
 
+/// The summary of one output over all input sets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summarised {
     pub name: String,
     pub dtype: DType,
-    /// In the first input set.
+    /// The output's shape for the first input set.
     pub shape: Shape,
-    /// The values in all input sets.
+    /// The number of values over all input sets.
     pub count: u64,
     pub judge: Judge,
-    /// Whether it depends on random numbers, so that no two runs agree.
+    /// Whether the output depends on random numbers, so that no two runs agree.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub random: bool,
-    /// Masks are not among them.
+    /// The number of values that are NaN or infinite. Masked logits are not counted.
     pub non_finite: u64,
-    /// One for each tier that it has values in.
+    /// One sketch for each tier in which the output has values.
     pub parts: Vec<Sketch>,
 }
 
+/// The count sketch of those values of an output that lie in one tier.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sketch {
     pub tier: Tier,
@@ -54,178 +57,216 @@ pub struct Sketch {
     pub sums: Vec<f32>,
 }
 
-#[derive(Clone, Copy)]
-struct Summing {
-    count: u64,
-    /// Of the squares, or for labels of the foreground.
-    size: f64,
-    sums: [f64; SUMS],
-}
-
-impl Summing {
-    /// The first values get a sum each, so that a small output is kept exactly.
-    fn add(&mut self, position: u64, value: f64) {
-        let hash = xxh3_64(&position.to_le_bytes());
-        let sum = if position < SUMS as u64 { position } else { hash % SUMS as u64 };
-        self.sums[sum as usize] += if hash >> 63 == 0 { value } else { -value };
-        self.count += 1;
-    }
-}
-
-type Tiers = [Summing; Tier::ALL.len()];
-
 impl OutputSummary {
+    /// Summarises the outputs that a worker has written.
     pub fn of(written: Written, options: &AccuracyOptions) -> Result<Self> {
-        let mut all = Vec::<(Summarised, Tiers)>::new();
-        for index in 0..written.sets() {
-            for (at, (name, tensor)) in written.read(index)?.into_iter().enumerate() {
-                if at == all.len() {
+        let mut summarisers = Vec::new();
+        for set in 0..written.set_count() {
+            for (index, (name, tensor)) in written.read(set)?.into_iter().enumerate() {
+                if index == summarisers.len() {
                     let traits = written.traits_of(&name);
-                    let judge =
-                        options.judge_of(&name).unwrap_or_else(|| usual_judge(&tensor, &traits));
-                    let (dtype, shape, random) =
-                        (tensor.dtype, tensor.shape.clone(), traits.random);
-                    let output = Summarised {
-                        name,
-                        dtype,
-                        shape,
-                        count: 0,
-                        judge,
-                        random,
-                        non_finite: 0,
-                        parts: Vec::new(),
-                    };
-                    all.push((output, [Summing { count: 0, size: 0.0, sums: [0.0; SUMS] }; _]));
+                    summarisers.push(Summariser::new(name, &tensor, &traits, options));
                 }
-                let (output, tiers) = &mut all[at];
-                output.add(&tensor, tiers);
+                summarisers[index].add(&tensor);
             }
         }
-        let finish = |(output, tiers): (Summarised, Tiers)| {
-            let probabilities = written.traits_of(&output.name).probabilities;
-            let narrow = |value: f64| value.clamp(f32::MIN.into(), f32::MAX.into()) as f32;
-            let sketch = |(tier, Summing { count, size, sums }): (Tier, Summing)| {
-                let size = if output.judge == Judge::Labels {
-                    size.max(1.0)
-                } else {
-                    size.sqrt().max(floor(tier, probabilities))
-                };
-                Sketch {
-                    tier,
-                    count,
-                    size: narrow(size),
-                    sums: sums.into_iter().take(output.count as usize).map(narrow).collect(),
-                }
-            };
-            let used = Tier::ALL.into_iter().zip(tiers).filter(|(_, it)| it.count > 0);
-            Summarised { parts: used.map(sketch).collect(), ..output }
+        let inputs = match written.model {
+            Some(model) => inputs_hash(&model.inputs)?,
+            None => String::new(),
         };
-        Ok(Self {
-            inputs: written.model.map_or(Ok(String::new()), |it| inputs_hash(&it.inputs))?,
-            outputs: all.into_iter().map(finish).collect(),
-        })
+        Ok(Self { inputs, outputs: summarisers.into_iter().map(Summariser::finish).collect() })
     }
 
-    /// How far `new` is from this.
+    /// Estimates how far the outputs of `new` are from those of this baseline.
     pub fn distance(&self, new: &Self) -> Moved {
         if self.inputs != new.inputs {
             return Moved::Unknown("the inputs differ from the baseline's".to_owned());
         }
-        let pairs = self.outputs.iter().zip(paired(&self.outputs, &new.outputs, |it| &it.name));
-        let heeded = pairs.filter(|(_, new)| new.is_none_or(|(_, new)| new.judge != Judge::Ignore));
-        Moved::worst(
-            heeded
-                .map(|(old, new)| new.map_or(Moved::gone(&old.name), |(_, new)| old.distance(new))),
-        )
+        let counterparts = paired(&self.outputs, &new.outputs, |output| &output.name);
+        let mut changes = Vec::new();
+        for (old, counterpart) in self.outputs.iter().zip(counterparts) {
+            match counterpart {
+                None => changes.push(Moved::gone(&old.name)),
+                Some((_, new)) if new.judge == Judge::Ignore => {}
+                Some((_, new)) => changes.push(old.distance(new)),
+            }
+        }
+        Moved::worst(changes)
     }
 }
 
-impl Summarised {
-    fn add(&mut self, tensor: &Tensor, sums: &mut Tiers) {
+/// The running sums from which a [`Sketch`] is made.
+#[derive(Clone, Copy)]
+struct SketchSums {
+    count: u64,
+    /// The sum of the squared values or, for labels, the size of the foreground.
+    size: f64,
+    sums: [f64; SUM_COUNT],
+}
+
+impl SketchSums {
+    const EMPTY: Self = Self { count: 0, size: 0.0, sums: [0.0; SUM_COUNT] };
+
+    fn add(&mut self, position: u64, value: f64) {
+        let hash = xxh3_64(&position.to_le_bytes());
+        // Each of the first values gets a sum of its own, so that a small output is kept exactly.
+        let index = if position < SUM_COUNT as u64 { position } else { hash % SUM_COUNT as u64 };
+        self.sums[index as usize] += if hash >> 63 == 0 { value } else { -value };
+        self.count += 1;
+    }
+}
+
+/// Builds the summary of one output from one input set after another.
+struct Summariser {
+    summary: Summarised,
+    are_probabilities: bool,
+    tiers: [SketchSums; Tier::ALL.len()],
+}
+
+impl Summariser {
+    fn new(name: String, first: &Tensor, traits: &Traits, options: &AccuracyOptions) -> Self {
+        let judge = options.judge_of(&name).unwrap_or_else(|| default_judge(first, traits));
+        let summary = Summarised {
+            name,
+            dtype: first.dtype,
+            shape: first.shape.clone(),
+            count: 0,
+            judge,
+            random: traits.random,
+            non_finite: 0,
+            parts: Vec::new(),
+        };
+        Self { summary, are_probabilities: traits.probabilities, tiers: [SketchSums::EMPTY; _] }
+    }
+
+    fn add(&mut self, tensor: &Tensor) {
+        let summary = &mut self.summary;
         let values = tensor.to_f64();
-        let tiers = if self.judge == Judge::Values {
-            tiers::of(&values, &tensor.shape)
+        let tiers = if summary.judge == Judge::Values {
+            tiers::assign(&values, &tensor.shape)
         } else {
             vec![Tier::Main; values.len()]
         };
         for (&value, tier) in values.iter().zip(tiers) {
-            let summing = &mut sums[tier as usize];
-            match value {
-                _ if tier == Tier::Mask => {}
-                _ if !value.is_finite() => self.non_finite += 1,
-                // Two labels are the same or not, however far apart their numbers are.
-                _ if self.judge == Judge::Labels => {
-                    summing.add(self.count, label_weight(self.count, value))
-                }
-                _ => {
-                    summing.add(self.count, value);
-                    summing.size += value * value;
-                }
+            let position = summary.count;
+            summary.count += 1;
+            if tier == Tier::Mask {
+                continue;
             }
-            self.count += 1;
+            let sums = &mut self.tiers[tier as usize];
+            if !value.is_finite() {
+                summary.non_finite += 1;
+            } else if summary.judge == Judge::Labels {
+                sums.add(position, label_weight(position, value));
+            } else {
+                sums.add(position, value);
+                sums.size += value * value;
+            }
         }
-        if self.judge == Judge::Labels {
-            sums[Tier::Main as usize].size += foreground(&values) as f64;
+        if summary.judge == Judge::Labels {
+            self.tiers[Tier::Main as usize].size += foreground_size(&values) as f64;
         }
     }
 
-    fn distance(&self, new: &Self) -> Moved {
-        let how = |how: String| format!("output `{}` {how}", self.name);
-        let labels = self.judge == Judge::Labels;
-        if self.random {
-            return Moved::random();
-        } else if self.dtype != new.dtype {
-            return Moved::Unlike(how(format!("is {}, not {}", new.dtype, self.dtype)));
-        } else if (&self.shape, self.count) != (&new.shape, new.count) {
-            return Moved::Unlike(how(format!(
-                "has {} values of shape {}, not {} of {}",
-                new.count, new.shape, self.count, self.shape
-            )));
-        } else if self.non_finite != new.non_finite {
-            return Moved::Unlike(how(format!(
-                "has {} values that are NaN or infinite, not {}",
-                new.non_finite, self.non_finite
-            )));
-        } else if 2 * self.non_finite > self.count {
-            return Moved::Unknown(how("is mostly NaN or infinite on both sides".to_owned()));
-        } else if labels != (new.judge == Judge::Labels) {
-            return Moved::Unlike(how("holds labels on one side only".to_owned()));
-        }
-        let apart = |old: &[Sketch], new: &[Sketch]| {
-            let sum = |parts: &[Sketch], at: usize| {
-                parts.iter().flat_map(|it| it.sums.get(at)).map(|&it| f64::from(it)).sum::<f64>()
-            };
-            let squares: f64 = (0..SUMS).map(|at| (sum(old, at) - sum(new, at)).powi(2)).sum();
-            let size = old.iter().map(|it| f64::from(it.size).powi(2)).sum::<f64>().sqrt();
-            let error = (squares.sqrt() - ROUNDING * (self.count as f64).sqrt()).max(0.0);
-            match () {
-                () if labels => (squares / 2.0 / size.max(1.0)).min(1.0),
-                // As in the accuracy check, the error is absolute where all is zero.
-                () if size == 0.0 => error,
-                () => error / size,
+    fn finish(self) -> Summarised {
+        let mut summary = self.summary;
+        for (tier, SketchSums { count, size, sums }) in Tier::ALL.into_iter().zip(self.tiers) {
+            if count == 0 {
+                continue;
             }
-        };
-        // The sums of all tiers add up to those of the whole, for when a value has changed its tier.
-        let split =
-            |it: &Self| it.parts.iter().map(|part| (part.tier, part.count)).collect::<Vec<_>>();
-        let share = match split(self) == split(new) {
-            true => self
-                .parts
-                .chunks(1)
-                .zip(new.parts.chunks(1))
-                .map(|(old, new)| apart(old, new))
-                .fold(0.0, f64::max),
-            false => apart(&self.parts, &new.parts),
-        };
-        Moved::By {
-            share,
-            output: self.name.clone(),
-            estimated: self.count > SUMS as u64 || labels,
+            let size = if summary.judge == Judge::Labels {
+                size.max(1.0)
+            } else {
+                size.sqrt().max(norm_floor(tier, self.are_probabilities))
+            };
+            let sums = sums.into_iter().take(summary.count as usize).map(saturating_f32).collect();
+            summary.parts.push(Sketch { tier, count, size: saturating_f32(size), sums });
         }
+        summary
     }
 }
 
-/// A number with a variance of 1 that depends on a label and its position.
+impl Summarised {
+    fn holds_labels(&self) -> bool {
+        self.judge == Judge::Labels
+    }
+
+    fn distance(&self, new: &Self) -> Moved {
+        if let Some(change) = self.incomparable(new) {
+            return change;
+        }
+        let share = if self.tier_counts() == new.tier_counts() {
+            let tiers = self.parts.chunks(1).zip(new.parts.chunks(1));
+            tiers.map(|(old, new)| self.sketch_distance(old, new)).fold(0.0, f64::max)
+        } else {
+            // Some value has changed its tier. The sketches of all tiers add up to the sketch of
+            // the whole output, so the outputs are compared as wholes.
+            self.sketch_distance(&self.parts, &new.parts)
+        };
+        let estimated = self.count > SUM_COUNT as u64 || self.holds_labels();
+        Moved::By { share, output: self.name.clone(), estimated }
+    }
+
+    /// Says why no distance to `new` can be given, if that is so.
+    fn incomparable(&self, new: &Self) -> Option<Moved> {
+        let output = format!("output `{}`", self.name);
+        let change = if self.random {
+            Moved::random()
+        } else if self.dtype != new.dtype {
+            Moved::Unlike(format!("{output} is {}, not {}", new.dtype, self.dtype))
+        } else if self.shape != new.shape || self.count != new.count {
+            Moved::Unlike(format!(
+                "{output} has {} values of shape {}, not {} of {}",
+                new.count, new.shape, self.count, self.shape
+            ))
+        } else if self.non_finite != new.non_finite {
+            Moved::Unlike(format!(
+                "{output} has {} values that are NaN or infinite, not {}",
+                new.non_finite, self.non_finite
+            ))
+        } else if 2 * self.non_finite > self.count {
+            Moved::Unknown(format!("{output} is mostly NaN or infinite on both sides"))
+        } else if self.holds_labels() != new.holds_labels() {
+            Moved::Unlike(format!("{output} holds labels on one side only"))
+        } else {
+            return None;
+        };
+        Some(change)
+    }
+
+    fn tier_counts(&self) -> Vec<(Tier, u64)> {
+        self.parts.iter().map(|sketch| (sketch.tier, sketch.count)).collect()
+    }
+
+    /// Estimates the relative L2 error between two groups of sketches. For labels, it estimates the
+    /// share of the foreground that differs.
+    fn sketch_distance(&self, old: &[Sketch], new: &[Sketch]) -> f64 {
+        let differences = (0..SUM_COUNT).map(|index| total_sum(old, index) - total_sum(new, index));
+        let squared_distance: f64 = differences.map(|difference| difference.powi(2)).sum();
+        let squared_size: f64 = old.iter().map(|sketch| f64::from(sketch.size).powi(2)).sum();
+        let size = squared_size.sqrt();
+        if self.holds_labels() {
+            // Each changed label adds the difference of two weights, which has a variance of 2.
+            return (squared_distance / 2.0 / size.max(1.0)).min(1.0);
+        }
+        let rounding = ROUNDING * (self.count as f64).sqrt();
+        let error = (squared_distance.sqrt() - rounding).max(0.0);
+        // As in the accuracy check, the error is absolute if the old values are all zero.
+        if size == 0.0 { error } else { error / size }
+    }
+}
+
+/// Adds up the sums at `index` of several sketches.
+fn total_sum(sketches: &[Sketch], index: usize) -> f64 {
+    sketches.iter().filter_map(|sketch| sketch.sums.get(index)).map(|&sum| f64::from(sum)).sum()
+}
+
+fn saturating_f32(value: f64) -> f32 {
+    value.clamp(f32::MIN.into(), f32::MAX.into()) as f32
+}
+
+/// Hashes a label and its position to a number with a variance of 1. The sketch takes this weight
+/// in place of the label, since two labels are equal or not, however far apart their numbers are.
 fn label_weight(position: u64, label: f64) -> f64 {
     let hash = xxh3_64_with_seed(&label.to_le_bytes(), position);
     (hash as f64 / u64::MAX as f64 - 0.5) * 12_f64.sqrt()
@@ -236,7 +277,9 @@ fn inputs_hash(inputs: &InputSets) -> Result<String> {
     for set in inputs.iter() {
         let mut hashes: Vec<u64> = set?.iter().map(|(_, tensor)| xxh3_64(&tensor.data)).collect();
         hashes.sort_unstable();
-        hashes.iter().for_each(|hash| hasher.update(&hash.to_le_bytes()));
+        for hash in hashes {
+            hasher.update(&hash.to_le_bytes());
+        }
     }
     Ok(format!("{:016x}", hasher.digest()))
 }

@@ -1,10 +1,11 @@
-//! Expected outputs from the user's files, lined up with the input sets.
+//! Reads the expected outputs that the user supplies with `--reference`, and matches them to the
+//! input sets.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use trtbench_protocol::error::{Result, bail, error};
-use trtbench_protocol::job::{Job, Prepared, Reference};
+use trtbench_protocol::error::{Result, bail};
+use trtbench_protocol::job::{InputSets, Job, Prepared, Reference};
 use trtbench_protocol::sets::{Side, set_folder, write_set};
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
@@ -12,82 +13,64 @@ use crate::model::columns;
 use crate::model::columns::{Column, Stream};
 use crate::model::data::{Found, Kind};
 
-/// Each output's files, with the batch to cut their rows into, if any.
-pub struct Supplied(BTreeMap<String, (Column, Option<usize>)>);
+/// The user's reference files, by the name of their output.
+pub struct Supplied(BTreeMap<String, OutputFiles>);
 
-fn typed(found: Result<Found>) -> Result<Tensor> {
-    match found? {
-        Found { tensor, kind: Kind::Typed, .. } => Ok(tensor),
-        Found { origin, .. } => {
-            bail!("`{}` gives no type or shape", origin.display(); "save the reference as .npy")
-        }
-    }
+/// The reference files of one output.
+struct OutputFiles {
+    files: Column,
+    /// The batch size to regroup the files' rows into. `None` means that each file is one set.
+    batch: Option<usize>,
 }
 
 impl Supplied {
-    /// Checks that there is one for each input set.
+    /// Finds the files of each output, and checks that they give one tensor for each input set.
     pub fn find(job: &Job, prepared: &Prepared) -> Result<Self> {
         let names: Vec<&str> = prepared.signature.outputs.iter().map(String::as_str).collect();
-        let (inputs, mut all) = (&prepared.inputs, BTreeMap::new());
-        for (name, column) in
-            columns::survey(&job.spec.settings.accuracy.references, &names, Side::Output)?
-        {
-            let rows =
-                column.found(Some(1)).map(|it| Ok(typed(it)?.shape.first().copied().unwrap_or(0)));
-            let (rows, files) = (rows.sum::<Result<usize>>()?, column.paths().len());
-            // Where the inputs were repeated or cut to fit the batch, so are their outputs.
-            let recut =
-                inputs.file_rows == Some(rows) || files != inputs.total && inputs.items() == rows;
-            let batch = inputs.shapes.batch.filter(|&batch| recut && batch > 0);
-            let count = batch.map_or(files, |batch| rows.div_ceil(batch));
-            if count != inputs.total {
-                bail!(
-                    "there are {count} references for `{name}`, with {rows} rows in all, and {} input sets with {} items", inputs.total, inputs.items();
-                    "supply one for each set of inputs"
-                );
-            }
-            all.insert(name, (column, batch));
+        let references = &job.spec.settings.accuracy.references;
+        let mut outputs = BTreeMap::new();
+        for (name, files) in columns::survey(references, &names, Side::Output)? {
+            let files = OutputFiles::match_to_inputs(&name, files, &prepared.inputs)?;
+            outputs.insert(name, files);
         }
-        Ok(Self(all))
+        Ok(Self(outputs))
     }
 
-    pub fn names(&self) -> Vec<String> {
+    pub fn output_names(&self) -> Vec<String> {
         self.0.keys().cloned().collect()
     }
 
-    /// Those of all parts, from the first.
+    /// Yields the expected outputs for each input set of the whole validation set, in order.
     pub fn sets(&self) -> Stream<'_, TensorSet> {
-        let mut columns: Vec<(&String, Stream<Tensor>)> = Vec::new();
-        for (name, (column, batch)) in &self.0 {
-            let tensors = column.found(*batch).map(typed);
-            columns.push((
-                name,
-                if let Some(batch) = batch {
-                    columns::batches(tensors, *batch)
-                } else {
-                    Box::new(tensors)
-                },
-            ));
-        }
+        let mut outputs: Vec<(&String, Stream<Tensor>)> =
+            self.0.iter().map(|(name, files)| (name, files.tensors())).collect();
         Box::new(std::iter::from_fn(move || {
-            columns
-                .iter_mut()
-                .map(|(name, tensors)| Some(tensors.next()?.map(|it| ((*name).clone(), it))))
-                .collect()
+            let mut set = TensorSet::new();
+            for (name, tensors) in &mut outputs {
+                match tensors.next()? {
+                    Ok(tensor) => set.push((name.to_string(), tensor)),
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+            Some(Ok(set))
         }))
     }
 
     /// Writes the next `count` sets into `folder`.
     pub fn write(sets: &mut Stream<TensorSet>, count: usize, folder: &Path) -> Result<Reference> {
         for index in 0..count {
-            let set = sets
-                .next()
-                .ok_or_else(|| error!("the reference files changed while they were read"))??;
-            write_set(&set_folder(folder, index), Side::Output, &set)?;
+            let Some(set) = sets.next() else {
+                bail!(
+                    "the reference files changed while they were read";
+                    "run the benchmark again once nothing is writing to them"
+                );
+            };
+            write_set(&set_folder(folder, index), Side::Output, &set?)?;
         }
         Ok(Self::reference(folder))
     }
 
+    /// Describes a folder that [`Self::write`] has filled.
     pub fn reference(folder: &Path) -> Reference {
         Reference {
             folder: folder.to_owned(),
@@ -95,4 +78,52 @@ impl Supplied {
             ..Reference::default()
         }
     }
+}
+
+impl OutputFiles {
+    fn match_to_inputs(name: &str, files: Column, inputs: &InputSets) -> Result<Self> {
+        let mut row_count = 0;
+        for file in files.found(Some(1)) {
+            row_count += typed_tensor(file)?.shape.first().copied().unwrap_or(0);
+        }
+        let file_count = files.paths().len();
+
+        // If the inputs' rows were repeated or split to fit the batch, the outputs' rows are too.
+        let regroup = inputs.file_rows == Some(row_count)
+            || (file_count != inputs.total && inputs.items() == row_count);
+        let batch = match inputs.shapes.batch {
+            Some(batch) if regroup && batch > 0 => Some(batch),
+            _ => None,
+        };
+        let set_count = batch.map_or(file_count, |batch| row_count.div_ceil(batch));
+        if set_count != inputs.total {
+            bail!(
+                "there are {set_count} references for `{name}`, with {row_count} rows in all, but {} input sets with {} items",
+                inputs.total, inputs.items();
+                "supply one reference for each set of inputs"
+            );
+        }
+        Ok(Self { files, batch })
+    }
+
+    /// Yields the expected tensor for each input set.
+    fn tensors(&self) -> Stream<'_, Tensor> {
+        let tensors = self.files.found(self.batch).map(typed_tensor);
+        match self.batch {
+            Some(batch) => columns::batches(tensors, batch),
+            None => Box::new(tensors),
+        }
+    }
+}
+
+/// Takes the tensor of a reference file, and refuses a file that stores no type and shape.
+fn typed_tensor(file: Result<Found>) -> Result<Tensor> {
+    let file = file?;
+    if file.kind != Kind::Typed {
+        bail!(
+            "the reference file `{}` gives no type or shape", file.origin.display();
+            "save the reference as .npy"
+        );
+    }
+    Ok(file.tensor)
 }

@@ -1,4 +1,4 @@
-//! The outputs that a worker has written into a folder.
+//! Reads the outputs that a worker has written into a folder.
 
 use std::path::Path;
 
@@ -7,15 +7,16 @@ use trtbench_protocol::job::{Prepared, Traits};
 use trtbench_protocol::sets::{Side, read_set, set_folder};
 use trtbench_protocol::tensor::TensorSet;
 
+/// A folder with a benchmark's outputs for each of its input sets.
 #[derive(Clone, Copy)]
 pub struct Written<'a> {
-    /// The model that gave them. An application has none, and gives one set.
+    /// The model that computed the outputs. An application has no model, and writes one set.
     pub model: Option<&'a Prepared>,
     pub folder: &'a Path,
 }
 
 impl Written<'_> {
-    pub(super) fn sets(self) -> usize {
+    pub(super) fn set_count(self) -> usize {
         self.model.map_or(1, |model| model.inputs.count)
     }
 

@@ -1,6 +1,8 @@
-//! Tensor files by their kind, and ONNX's `test_data_set_N` folders.
+//! Reads the user's tensor files, and ONNX's `test_data_set_N` folders.
 
 pub mod npy;
+mod npy_header;
+mod npz;
 
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -11,47 +13,60 @@ use trtbench_protocol::limits;
 use trtbench_protocol::sets::Side;
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
-use crate::onnx::{self};
-use crate::tensor_files::npy::{read_npy, read_npz};
+use self::npy::read_npy;
+use self::npz::read_npz;
+use crate::onnx;
 
 /// What a tensor file holds.
 pub enum Content {
-    /// The name is the one stored in the file, or empty.
+    /// One tensor with its name. The name is empty if the file stores none.
     One(String, Tensor),
+    /// The named tensors of an archive.
     Many(TensorSet),
     /// Bytes whose type and shape the file does not give.
     Raw(Vec<u8>),
 }
 
+/// Whether a path has an extension that [`read`] knows.
 pub fn is_tensor_file(path: &Path) -> bool {
     matches!(extension(path).as_str(), "npy" | "npz" | "pb" | "bin" | "raw" | "dat")
 }
 
+/// Reads a tensor file in the format that its extension names.
 pub fn read(path: &Path) -> Result<Content> {
-    let mut file = files::open(path, "the tensor file")?;
-    let content = || match extension(path).as_str() {
+    let file = files::open(path, "the tensor file")?;
+    read_content(path, file).context(cannot_read(path))
+}
+
+fn read_content(path: &Path, file: fs_err::File) -> Result<Content> {
+    match extension(path).as_str() {
         "npy" => Ok(Content::One(String::new(), read_npy(&mut BufReader::new(file))?)),
-        "npz" => Ok(Content::Many(read_npz(file.into_file())?)),
+        "npz" => read_npz(file.into_file()).map(Content::Many),
         "pb" => onnx::read_tensor(path).map(|(name, tensor)| Content::One(name, tensor)),
-        _ if !is_tensor_file(path) => bail!(
+        _ if is_tensor_file(path) => read_raw(file).map(Content::Raw),
+        _ => bail!(
             "this kind of file is not known";
             "use .npy, .npz, an ONNX .pb, or raw little-endian values in .bin, .raw or .dat"
         ),
-        _ if file.metadata()?.len() > limits::TENSOR.0 => {
-            bail!("the file is over the limit of {}", limits::TENSOR)
-        }
-        _ => {
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes)?;
-            Ok(Content::Raw(bytes))
-        }
-    };
-    content().context(format_args!("cannot read `{}`", path.display()))
+    }
 }
 
-/// The `test_data_set_N` folders that `folder` is or holds.
+fn read_raw(mut file: fs_err::File) -> Result<Vec<u8>> {
+    if file.metadata()?.len() > limits::TENSOR.0 {
+        bail!("the file is over the limit of {}", limits::TENSOR);
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read `{}`", path.display())
+}
+
+/// Lists the `test_data_set_N` folders in `folder`, or `folder` itself if it holds one set's files.
 pub fn set_folders(folder: &Path) -> Result<Vec<PathBuf>> {
-    if [Side::Input, Side::Output].iter().any(|side| side.file(folder, 0).is_file()) {
+    if Side::Input.file(folder, 0).is_file() || Side::Output.file(folder, 0).is_file() {
         return Ok(vec![folder.to_owned()]);
     }
     let mut folders = files::sorted_entries(folder)?;
@@ -59,12 +74,9 @@ pub fn set_folders(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(folders)
 }
 
-/// Reads `input_0.pb`, `input_1.pb` and so on. A name is empty where the file stores none.
+/// Reads `input_0.pb`, `input_1.pb` and so on, or the output files, from a `test_data_set_N` folder.
+/// A tensor's name is empty if its file stores none.
 pub fn read_user_set(folder: &Path, side: Side) -> Result<TensorSet> {
     let paths = (0..).map(|index| side.file(folder, index)).take_while(|path| path.is_file());
-    paths
-        .map(|path| {
-            onnx::read_tensor(&path).context(format_args!("cannot read `{}`", path.display()))
-        })
-        .collect()
+    paths.map(|path| onnx::read_tensor(&path).context(cannot_read(&path))).collect()
 }

@@ -1,135 +1,190 @@
-//! Judges labels, which are equal or not. The background of a mask must not hide a lost object.
+//! Judges an output of labels, each of which is either right or wrong. In a segmentation mask, the
+//! large background must not hide a lost object, so objects are measured against the foreground.
 
 use std::collections::HashMap;
 
-use super::{Finding, ITEM_ALLOWANCE, LOCAL_ALLOWANCE, Pair, Verdict};
+use super::{Assessment, Finding, ITEM_ALLOWANCE, LOCAL_ALLOWANCE, Pair};
 
-/// A shorter item is a list of answers, of which one may well differ.
-const FEWEST_IN_ITEM: usize = 50;
-/// A class with fewer elements can come and go with a rounding.
-const SMALLEST_OBJECT: usize = 4;
-/// The same for one of several objects of a class.
-const SMALLEST_ISLAND: usize = 25;
+/// An item with fewer labels is a short list of answers, of which one may well differ.
+const MIN_ITEM_LABELS: usize = 50;
+/// A class with fewer elements can appear or vanish through rounding alone.
+const MIN_CLASS_AREA: usize = 4;
+/// A connected object with fewer elements can appear or vanish through rounding alone.
+const MIN_OBJECT_AREA: usize = 25;
 
+/// The number of elements in each class. The key is the label's bit pattern.
+type ClassAreas = HashMap<u64, usize>;
+
+/// Accumulates the errors of an output that is judged as `labels`.
 #[derive(Default)]
-pub struct Labels {
+pub struct LabelErrors {
     count: usize,
-    unequal: usize,
+    unequal_count: usize,
+    /// The largest share of wrong labels in any batch item.
     worst_item: f64,
     /// The largest share of an item's foreground that lost or new objects make up.
-    objects: f64,
+    worst_object_error: f64,
 }
 
-fn counted(labels: &[f64]) -> HashMap<u64, usize> {
-    let mut counts = HashMap::new();
-    for run in labels.chunk_by(|a, b| a == b) {
-        *counts.entry(run[0].to_bits()).or_default() += run.len();
-    }
-    counts
-}
-
-/// How many labels are not the commonest one.
-pub fn foreground(labels: &[f64]) -> usize {
-    labels.len() - counted(labels).into_values().max().unwrap_or(0)
-}
-
-impl Labels {
-    pub fn add(&mut self, pair: &Pair, items: usize) {
-        for (found, expected) in pair.items(items) {
-            let unequal = found.iter().zip(expected).filter(|(a, b)| a != b).count();
-            (self.count, self.unequal) = (self.count + found.len(), self.unequal + unequal);
-            if unequal == 0 || found.len() < FEWEST_IN_ITEM {
+impl LabelErrors {
+    pub fn add(&mut self, pair: &Pair, item_count: usize) {
+        for (found, expected) in pair.items(item_count) {
+            let labels = found.iter().zip(expected);
+            let unequal_count = labels.filter(|(found, expected)| found != expected).count();
+            self.count += found.len();
+            self.unequal_count += unequal_count;
+            if unequal_count == 0 || found.len() < MIN_ITEM_LABELS {
                 continue;
             }
-            self.worst_item = self.worst_item.max(unequal as f64 / found.len() as f64);
-            let (before, after, size) = (counted(expected), counted(found), foreground(expected));
-            let only_in = |ours: &HashMap<u64, usize>, theirs: &HashMap<u64, usize>| {
-                let alone = ours.iter().filter(|(class, count)| {
-                    !theirs.contains_key(class) && **count >= SMALLEST_OBJECT
-                });
-                alone.map(|(_, count)| count).sum::<usize>()
-            };
-            let whole = (only_in(&before, &after) + only_in(&after, &before)).max(
-                vanished(expected, found, &pair.shape) + vanished(found, expected, &pair.shape),
-            );
-            let share = |area: f64| (area / size.max(1) as f64).min(1.0);
-            let objects = match () {
-                () if after.len() == 1 && size > 0 => 1.0,
-                // However small its share, a whole class or object is as wrong as a value can be.
-                () if whole > 0 => share(whole as f64).max(1.0 / LOCAL_ALLOWANCE),
-                () => 0.0,
-            };
-            self.objects =
-                self.objects.max(objects).max(share(patch_area(found, expected, &pair.shape)));
+            self.worst_item = self.worst_item.max(unequal_count as f64 / found.len() as f64);
+            let object_error = object_error(found, expected, &pair.shape);
+            self.worst_object_error = self.worst_object_error.max(object_error);
         }
     }
 
-    pub fn verdict(&self, tolerance: f64) -> Verdict {
-        let mismatch = self.unequal as f64 / self.count.max(1) as f64;
+    pub fn assess(&self, tolerance: f64) -> Assessment {
+        let unequal_share = self.unequal_count as f64 / self.count.max(1) as f64;
+        let finding = |what, error, allowance| Finding::new(what, error, allowance, tolerance);
+        let lost_object = "has lost or gained an object, which counts as an error of";
         let findings = vec![
-            Finding::new("has unequal elements:", mismatch, 1.0, tolerance),
-            Finding::new(
-                "has lost or gained an object, which counts as an error of",
-                self.objects,
-                1.0,
-                tolerance,
-            ),
-            Finding::new(
-                "has an item with unequal elements:",
-                self.worst_item,
-                ITEM_ALLOWANCE,
-                tolerance,
-            ),
+            finding("has unequal elements:", unequal_share, 1.0),
+            finding(lost_object, self.worst_object_error, 1.0),
+            finding("has an item with unequal elements:", self.worst_item, ITEM_ALLOWANCE),
         ];
-        Verdict { judged_as: "labels".to_owned(), drift: Some(mismatch), findings }
+        Assessment { judged_as: "labels".to_owned(), drift: unequal_share, findings }
     }
 }
 
-/// The height and width of a mask.
-fn plane(shape: &[usize]) -> Option<(usize, usize)> {
-    let sides: Vec<usize> = shape.iter().copied().filter(|&size| size > 1).collect();
-    if let [.., height @ (3..), width @ (3..)] = sides[..] { Some((height, width)) } else { None }
+/// The number of labels that are not the background, which is taken to be the commonest class.
+pub fn foreground_size(labels: &[f64]) -> usize {
+    let background_size = class_areas(labels).into_values().max().unwrap_or(0);
+    labels.len() - background_size
 }
 
-/// The area of the connected objects in `ours` of which `theirs` has nothing.
-fn vanished(ours: &[f64], theirs: &[f64], shape: &[usize]) -> usize {
-    let Some((height, width)) = plane(shape) else { return 0 };
-    let (mut seen, mut total) = (vec![false; ours.len()], 0);
-    for start in (0..ours.len()).filter(|&at| ours[at] != theirs[at]) {
-        let (mut pending, mut area, mut remains) = (vec![start], 0, false);
-        while let Some(at) = pending.pop() {
-            if at >= ours.len() || ours[at] != ours[start] || std::mem::replace(&mut seen[at], true)
-            {
-                continue;
-            }
-            (area, remains) = (area + 1, remains || theirs[at] == ours[at]);
-            let (y, x) = (at / width % height, at % width);
-            let back = [(x > 0).then(|| at - 1), (y > 0).then(|| at - width)];
-            let on = [(x + 1 < width).then_some(at + 1), (y + 1 < height).then_some(at + width)];
-            pending.extend(back.into_iter().chain(on).flatten());
+fn class_areas(labels: &[f64]) -> ClassAreas {
+    let mut areas = ClassAreas::new();
+    for run in labels.chunk_by(|label, next| label == next) {
+        *areas.entry(run[0].to_bits()).or_default() += run.len();
+    }
+    areas
+}
+
+/// The share of one item's foreground that lost objects, new objects or wrong patches make up.
+fn object_error(found: &[f64], expected: &[f64], shape: &[usize]) -> f64 {
+    let found_classes = class_areas(found);
+    let expected_classes = class_areas(expected);
+    let foreground = foreground_size(expected);
+    if found_classes.len() == 1 && foreground > 0 {
+        return 1.0;
+    }
+
+    let mut changed_area = area_of_missing_classes(&expected_classes, &found_classes)
+        + area_of_missing_classes(&found_classes, &expected_classes);
+    let mut patch_area = 0.0;
+    if let Some(plane) = Plane::of(shape) {
+        let lost_area = plane.area_of_missing_objects(expected, found);
+        let new_area = plane.area_of_missing_objects(found, expected);
+        changed_area = changed_area.max(lost_area + new_area);
+        patch_area = plane.area_of_wrong_patches(found, expected);
+    }
+
+    let share_of_foreground = |area: f64| (area / foreground.max(1) as f64).min(1.0);
+    let mut error = share_of_foreground(patch_area);
+    if changed_area > 0 {
+        // However small its area, a whole class or object counts as much as one wholly wrong value.
+        error = error.max(share_of_foreground(changed_area as f64)).max(1.0 / LOCAL_ALLOWANCE);
+    }
+    error
+}
+
+/// The total area of the classes in `classes` that `others` lacks.
+fn area_of_missing_classes(classes: &ClassAreas, others: &ClassAreas) -> usize {
+    classes
+        .iter()
+        .filter(|&(class, &area)| !others.contains_key(class) && area >= MIN_CLASS_AREA)
+        .map(|(_, area)| area)
+        .sum()
+}
+
+/// The size of a segmentation mask. An item may hold several such planes, one after another.
+#[derive(Clone, Copy)]
+struct Plane {
+    height: usize,
+    width: usize,
+}
+
+impl Plane {
+    /// Takes the last two axes that are longer than 1. Each must be at least 3 long.
+    fn of(shape: &[usize]) -> Option<Self> {
+        let sizes: Vec<usize> = shape.iter().copied().filter(|&size| size > 1).collect();
+        match sizes[..] {
+            [.., height, width] if height >= 3 && width >= 3 => Some(Self { height, width }),
+            _ => None,
         }
-        total += if !remains && area >= SMALLEST_ISLAND { area } else { 0 };
     }
-    total
-}
 
-/// About how many differing labels lie in solid patches. Rounding only moves the edge of an object.
-fn patch_area(found: &[f64], expected: &[f64], shape: &[usize]) -> f64 {
-    let Some((height, width)) = plane(shape) else { return 0.0 };
-    let inner = |(found, expected): (&[f64], &[f64])| {
-        let differs = |at: usize| found[at] != expected[at];
-        let solid = |at: &usize| {
-            [at - width, *at, at + width].iter().all(|at| (at - 1..=at + 1).all(differs))
-        };
-        (1..height - 1)
-            .flat_map(|y| (1..width - 1).map(move |x| y * width + x))
-            .filter(solid)
-            .count()
-    };
-    let count: usize = found
-        .chunks_exact(height * width)
-        .zip(expected.chunks_exact(height * width))
-        .map(inner)
-        .sum();
-    if count == 0 { 0.0 } else { ((count as f64).sqrt() + 2.0).powi(2) }
+    /// The indices of the elements to the left of, above, to the right of and below `index`.
+    fn neighbours(self, index: usize) -> impl Iterator<Item = usize> {
+        let x = index % self.width;
+        let y = index / self.width % self.height;
+        let left = (x > 0).then(|| index - 1);
+        let above = (y > 0).then(|| index - self.width);
+        let right = (x + 1 < self.width).then_some(index + 1);
+        let below = (y + 1 < self.height).then_some(index + self.width);
+        [left, above, right, below].into_iter().flatten()
+    }
+
+    /// The total area of the connected objects in `labels` of which `others` has no element.
+    fn area_of_missing_objects(self, labels: &[f64], others: &[f64]) -> usize {
+        let mut visited = vec![false; labels.len()];
+        let mut total_area = 0;
+        for start in (0..labels.len()).filter(|&index| labels[index] != others[index]) {
+            // Flood-fill the object that the differing element belongs to.
+            let mut pending = vec![start];
+            let mut area = 0;
+            let mut is_missing = true;
+            while let Some(index) = pending.pop() {
+                if index >= labels.len() || labels[index] != labels[start] || visited[index] {
+                    continue;
+                }
+                visited[index] = true;
+                area += 1;
+                is_missing &= others[index] != labels[index];
+                pending.extend(self.neighbours(index));
+            }
+            if is_missing && area >= MIN_OBJECT_AREA {
+                total_area += area;
+            }
+        }
+        total_area
+    }
+
+    /// Estimates how many wrong labels lie in solid patches. Rounding only moves the edge of an
+    /// object, so it causes no such patch.
+    fn area_of_wrong_patches(self, found: &[f64], expected: &[f64]) -> f64 {
+        let length = self.height * self.width;
+        let planes = found.chunks_exact(length).zip(expected.chunks_exact(length));
+        let interior: usize =
+            planes.map(|(found, expected)| self.count_patch_interior(found, expected)).sum();
+        if interior == 0 {
+            return 0.0;
+        }
+        // The patches are taken for one square, with a border of one element around its interior.
+        ((interior as f64).sqrt() + 2.0).powi(2)
+    }
+
+    /// Counts the elements of one plane whose whole 3x3 neighbourhood is wrong.
+    fn count_patch_interior(self, found: &[f64], expected: &[f64]) -> usize {
+        let is_wrong = |index: usize| found[index] != expected[index];
+        let mut count = 0;
+        for y in 1..self.height - 1 {
+            for x in 1..self.width - 1 {
+                let mut centres = (y - 1..=y + 1).map(|row| row * self.width + x);
+                if centres.all(|centre| (centre - 1..=centre + 1).all(is_wrong)) {
+                    count += 1;
+                }
+            }
+        }
+        count
+    }
 }

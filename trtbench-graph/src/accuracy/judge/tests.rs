@@ -1,147 +1,180 @@
+//! Tests the ways of judging an output, on tensors with planted faults and with harmless changes.
+
+use std::ops::Range;
+
+use proptest::collection::vec;
+use proptest::sample::select;
 use trtbench_protocol::job::{Choice, Rule};
+use trtbench_protocol::record::Agreement;
 
 use super::*;
 
-fn floats(shape: &[usize], values: &[f64]) -> Tensor {
-    Tensor::from_values(DType::Float32, Shape(shape.to_vec()), values.iter().copied()).unwrap()
-}
+const FLOAT: DType = DType::Float32;
 
-fn typed(dtype: DType, shape: &[usize], values: &[f64]) -> Tensor {
+fn tensor(dtype: DType, shape: &[usize], values: &[f64]) -> Tensor {
     Tensor::from_values(dtype, Shape(shape.to_vec()), values.iter().copied()).unwrap()
 }
 
+fn floats(shape: &[usize], values: &[f64]) -> Tensor {
+    tensor(FLOAT, shape, values)
+}
+
+/// Random values from -1 to 1.
 fn noise(count: usize, seed: u64) -> Vec<f64> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..count).map(|_| random.f64() * 2.0 - 1.0).collect()
 }
 
-fn rules(traits: Traits) -> Rules {
-    Rules { name: "y".into(), tolerance: 0.01, judge: None, traits }
+/// Random values from 0 to `limit`.
+fn positive_noise(count: usize, seed: u64, limit: f64) -> Vec<f64> {
+    noise(count, seed).iter().map(|value| value.abs() * limit).collect()
 }
 
+fn scale(values: &mut [f64], factor: f64) {
+    for value in values {
+        *value *= factor;
+    }
+}
+
+fn add(values: &mut [f64], amount: f64) {
+    for value in values {
+        *value += amount;
+    }
+}
+
+/// Judges pairs of a found and an expected tensor as outputs named `y`, with a tolerance of 1%.
 fn judge_all(
-    rules: Rules,
+    traits: Traits,
     pairs: &[(&Tensor, &Tensor)],
     scores: &TensorSet,
 ) -> Vec<OutputAccuracy> {
-    let mut comparer = Comparer::new(vec![rules; pairs.len()], pairs[0].0.shape.first().copied());
+    let criteria = Criteria { name: "y".into(), tolerance: 0.01, judge: None, traits };
+    let batch = pairs[0].0.shape.first().copied();
+    let mut comparer = Comparer::new(vec![criteria; pairs.len()], batch);
     comparer.add(pairs, scores);
     comparer.finish()
 }
 
-fn judge(found: &Tensor, expected: &Tensor) -> OutputAccuracy {
-    judge_all(rules(Traits::default()), &[(found, expected)], &Vec::new()).remove(0)
+fn judge_with(traits: Traits, found: &Tensor, expected: &Tensor) -> OutputAccuracy {
+    judge_all(traits, &[(found, expected)], &Vec::new()).remove(0)
 }
 
-/// Judges `values` after `change` against themselves.
+fn judge(found: &Tensor, expected: &Tensor) -> OutputAccuracy {
+    judge_with(Traits::default(), found, expected)
+}
+
+/// Judges a changed copy of `expected` against the original.
 fn changed(
     dtype: DType,
     shape: &[usize],
-    values: &[f64],
-    change: impl FnOnce(&mut Vec<f64>),
+    expected: &[f64],
+    change: impl FnOnce(&mut [f64]),
 ) -> OutputAccuracy {
-    let mut found = values.to_vec();
+    let mut found = expected.to_vec();
     change(&mut found);
-    judge(&typed(dtype, shape, &found), &typed(dtype, shape, values))
+    judge(&tensor(dtype, shape, &found), &tensor(dtype, shape, expected))
 }
 
 #[track_caller]
-fn fails(judged: OutputAccuracy, words: &str) {
-    assert!(
-        judged.outcome == Agreement::ValuesDiffer
-            && judged.detail.as_ref().unwrap().contains(words),
-        "{judged:?}"
-    );
+fn fails(result: OutputAccuracy, detail: &str) {
+    assert_eq!(result.outcome, Agreement::ValuesDiffer, "{result:?}");
+    assert!(result.detail.as_ref().unwrap().contains(detail), "{result:?}");
 }
 
 #[track_caller]
-fn passes(judged: OutputAccuracy, judged_as: &str) {
-    assert!(
-        judged.outcome == Agreement::Same && judged.judged_as.as_ref().unwrap().contains(judged_as),
-        "{judged:?}"
-    );
+fn passes(result: OutputAccuracy, judged_as: &str) {
+    assert_eq!(result.outcome, Agreement::Same, "{result:?}");
+    assert!(result.judged_as.as_ref().unwrap().contains(judged_as), "{result:?}");
 }
-
-const FLOAT: DType = DType::Float32;
 
 #[test]
-fn the_figures_follow_their_definitions() {
-    let errors =
-        judge(&floats(&[1, 2], &[3.0, 5.0]), &floats(&[1, 2], &[3.0, 4.0])).errors.unwrap();
-    assert_eq!((errors.max_abs, errors.mean_abs, errors.rel_l2), (1.0, 0.5, Some(0.2)));
+fn the_error_measures_follow_their_definitions() {
+    let result = judge(&floats(&[1, 2], &[3.0, 5.0]), &floats(&[1, 2], &[3.0, 4.0]));
+    let errors = result.errors.unwrap();
+    assert_eq!(errors.max_abs, 1.0);
+    assert_eq!(errors.mean_abs, 0.5);
+    assert_eq!(errors.rel_l2, Some(0.2));
     assert_eq!(errors.rmse, 0.5_f64.sqrt());
     assert!((errors.cosine.unwrap() - 29.0 / 34_f64.sqrt() / 5.0).abs() < 1e-12);
 }
 
 #[test]
-fn shape_type_and_values_are_three_outcomes() {
+fn wrong_values_shapes_and_types_have_different_outcomes() {
     let outcome = |found: Tensor| judge(&found, &floats(&[1, 2], &[1.0, 2.0])).outcome;
     assert_eq!(outcome(floats(&[1, 2], &[1.0, 2.001])), Agreement::Same);
     assert_eq!(outcome(floats(&[1, 2], &[1.0, 2.1])), Agreement::ValuesDiffer);
     assert_eq!(outcome(floats(&[1, 1], &[1.0])), Agreement::ShapeDiffers);
-    assert_eq!(outcome(typed(DType::Int32, &[1, 2], &[1.0, 2.0])), Agreement::TypeDiffers);
+    assert_eq!(outcome(tensor(DType::Int32, &[1, 2], &[1.0, 2.0])), Agreement::TypeDiffers);
 }
 
 #[test]
-fn nan_is_wrong_on_one_side_and_no_agreement_on_both() {
+fn nan_fails_on_one_side_and_is_inconclusive_on_both() {
     for value in [f64::NAN, f64::INFINITY] {
-        fails(changed(FLOAT, &[1, 2], &[1.0, 2.0], |it| it[1] = value), "on one side only");
+        fails(changed(FLOAT, &[1, 2], &[1.0, 2.0], |found| found[1] = value), "on one side only");
     }
     passes(changed(FLOAT, &[1, 3], &[1.0, 2.0, f64::NAN], |_| {}), "values");
-    let one_item = [[1.0; 2], [1.0; 2], [f64::NAN; 2]].concat();
-    for (shape, values) in
-        [([1, 2], &[f64::NAN; 2][..]), ([1, 2], &[f64::INFINITY; 2]), ([3, 2], &one_item)]
-    {
-        let judged = changed(FLOAT, &shape, values, |_| {});
-        assert!(judged.outcome == Agreement::Unknown && judged.drift.is_none(), "{judged:?}");
+
+    let one_nan_item = [[1.0; 2], [1.0; 2], [f64::NAN; 2]].concat();
+    for undefined in [
+        floats(&[1, 2], &[f64::NAN; 2]),
+        floats(&[1, 2], &[f64::INFINITY; 2]),
+        floats(&[3, 2], &one_nan_item),
+    ] {
+        let result = judge(&undefined, &undefined);
+        assert_eq!(result.outcome, Agreement::Unknown, "{result:?}");
+        assert_eq!(result.drift, None);
     }
 }
 
 #[test]
 fn large_values_do_not_hide_small_ones() {
+    fn negate_small_values(values: &mut [f64]) {
+        for value in values.iter_mut().filter(|value| value.abs() <= 1.0) {
+            *value = -*value;
+        }
+    }
     for large in [-1e9, -1e4, f64::NEG_INFINITY, -1000.0, 5e4] {
-        // As in a causal mask, they lie in no one row or column.
-        let value = |(at, it): (usize, f64)| if at % 8 > at / 8 + 1 { large } else { it };
-        let values: Vec<f64> = noise(64, 1).into_iter().enumerate().map(value).collect();
-        let negate = |all: &mut Vec<f64>| {
-            all.iter_mut().filter(|it| it.abs() <= 1.0).for_each(|it| *it = -*it)
-        };
-        fails(changed(FLOAT, &[1, 8, 8], &values, negate), "relative L2 error");
-        passes(
-            changed(FLOAT, &[1, 8, 8], &values, |all| all.iter_mut().for_each(|it| *it *= 1.001)),
-            "apart",
-        );
+        // The large values form a triangle, as in a causal mask, so they fill no row or column.
+        let mut values = noise(64, 1);
+        for (index, value) in values.iter_mut().enumerate() {
+            if index % 8 > index / 8 + 1 {
+                *value = large;
+            }
+        }
+        fails(changed(FLOAT, &[1, 8, 8], &values, negate_small_values), "relative L2 error");
+        passes(changed(FLOAT, &[1, 8, 8], &values, |found| scale(found, 1.001)), "apart");
     }
     let masked = [0.5, -1e9, 0.2];
-    passes(changed(FLOAT, &[1, 3], &masked, |it| it[1] = -30_000.0), "masks apart");
-    fails(changed(FLOAT, &[1, 3], &masked, |it| it[1] = 0.0), "masked on one side");
+    passes(changed(FLOAT, &[1, 3], &masked, |found| found[1] = -30_000.0), "masks apart");
+    fails(changed(FLOAT, &[1, 3], &masked, |found| found[1] = 0.0), "masked on one side");
 }
 
 #[test]
 fn boxes_in_pixels_do_not_hide_scores() {
-    let mut values: Vec<f64> = noise(4 * 500, 1).iter().map(|it| it.abs() * 600.0).collect();
+    let shape = [1, 14, 500];
+    let mut values = positive_noise(4 * 500, 1, 600.0);
     values.resize(14 * 500, 1e-4);
     values[2600] = 0.6;
-    fails(changed(FLOAT, &[1, 14, 500], &values, |it| it[2600] = 0.0), "in its scores");
-    passes(
-        changed(FLOAT, &[1, 14, 500], &values, |it| it[2000..2500].fill(1.5e-4)),
-        "large and small apart",
-    );
+    fails(changed(FLOAT, &shape, &values, |found| found[2600] = 0.0), "in its scores");
+    let low_scores_changed =
+        changed(FLOAT, &shape, &values, |found| found[2000..2500].fill(1.5e-4));
+    passes(low_scores_changed, "large and small apart");
 }
 
 #[test]
 fn one_wrong_item_fails_a_batch_whose_average_looks_fine() {
     let values = [10.0, 10.0, 12.0, 11.0].repeat(256);
-    fails(changed(FLOAT, &[256, 4], &values, |it| it.swap(2, 3)), "an item with");
+    fails(changed(FLOAT, &[256, 4], &values, |found| found.swap(2, 3)), "an item with");
+
     let mut values = noise(64 * 16, 1);
-    values[..16].iter_mut().for_each(|it| *it /= 200.0);
-    fails(changed(FLOAT, &[64, 16], &values, |it| it[..16].reverse()), "a small item");
+    scale(&mut values[..16], 1.0 / 200.0);
+    fails(changed(FLOAT, &[64, 16], &values, |found| found[..16].reverse()), "a small item");
 }
 
-/// A large object of class 1, and a small one of `class`.
-fn mask(class: f64) -> Vec<f64> {
-    let label = |at: usize| match (at / 128, at % 128) {
-        (2..8, 2..8) => class,
+/// A 128x128 segmentation mask with a large object of class 1 and a small one of `small_class`.
+fn mask(small_class: f64) -> Vec<f64> {
+    let label = |index: usize| match (index / 128, index % 128) {
+        (2..8, 2..8) => small_class,
         (40..90, 40..90) => 1.0,
         _ => 0.0,
     };
@@ -149,191 +182,216 @@ fn mask(class: f64) -> Vec<f64> {
 }
 
 #[test]
-fn a_small_object_counts_and_an_edge_does_not() {
-    let shape = [1, 128, 128];
+fn a_lost_small_object_fails_and_a_moved_edge_passes() {
     for class in [1.0, 2.0] {
-        fails(changed(DType::Int64, &shape, &mask(class), |it| it[..1280].fill(0.0)), "an object");
-        passes(
-            changed(DType::Int64, &shape, &mask(class), |it| it[40 * 128..41 * 128].fill(0.0)),
-            "labels",
-        );
+        let without_rows = |rows: Range<usize>| {
+            let cells = rows.start * 128..rows.end * 128;
+            changed(DType::Int64, &[1, 128, 128], &mask(class), |found| found[cells].fill(0.0))
+        };
+        fails(without_rows(0..10), "an object");
+        passes(without_rows(40..41), "labels");
     }
-    let logits: Vec<f64> = (0..512 * 512).map(|at| if at == 9 { 8.0 } else { -8.0 }).collect();
-    fails(changed(FLOAT, &[1, 512, 512], &logits, |it| it[9] = -8.0), "a value with");
+    let mut logits = vec![-8.0; 512 * 512];
+    logits[9] = 8.0;
+    fails(changed(FLOAT, &[1, 512, 512], &logits, |found| found[9] = -8.0), "a value with");
 }
 
 #[test]
 fn a_picture_may_be_off_by_one_level_and_labels_may_not() {
-    let (picture, shape): (Vec<f64>, _) =
-        (noise(768, 1).iter().map(|it| (it.abs() * 250.0).round()).collect(), [1, 3, 16, 16]);
-    let raised = |by: f64| move |all: &mut Vec<f64>| all.iter_mut().for_each(|it| *it += by);
-    passes(changed(DType::Uint8, &shape, &picture, raised(1.0)), "levels");
-    fails(changed(DType::Uint8, &shape, &picture, raised(4.0)), "relative L2 error");
-    fails(changed(DType::Int64, &[1, 768], &picture, raised(1.0)), "unequal");
-    fails(changed(DType::Uint8, &[1, 128, 128], &mask(2.0), raised(1.0)), "unequal");
+    let picture: Vec<f64> = positive_noise(768, 1, 250.0).into_iter().map(f64::round).collect();
+    let shape = [1, 3, 16, 16];
+    passes(changed(DType::Uint8, &shape, &picture, |found| add(found, 1.0)), "levels");
+    fails(changed(DType::Uint8, &shape, &picture, |found| add(found, 4.0)), "relative L2 error");
+    fails(changed(DType::Int64, &[1, 768], &picture, |found| add(found, 1.0)), "unequal");
+    fails(changed(DType::Uint8, &[1, 128, 128], &mask(2.0), |found| add(found, 1.0)), "unequal");
 }
 
 #[test]
 fn values_near_zero_may_differ_by_rounding() {
-    let tiny = |seed| noise(100, seed).iter().map(|it| it * 1e-7).collect::<Vec<_>>();
+    let tiny = |seed| noise(100, seed).iter().map(|value| value * 1e-7).collect::<Vec<_>>();
     passes(judge(&floats(&[1, 100], &tiny(1)), &floats(&[1, 100], &tiny(2))), "near zero");
-    fails(
-        changed(FLOAT, &[1, 100], &tiny(1), |all| all.iter_mut().for_each(|it| *it = -*it)),
-        "relative",
-    );
-    let sigmoid = |found: f64| {
-        let (rules, [found, expected]) = (
-            rules(Traits { probabilities: true, ..Traits::default() }),
-            [found, 1e-4].map(|it| floats(&[1, 4], &[it; 4])),
-        );
-        judge_all(rules, &[(&found, &expected)], &Vec::new()).remove(0)
+    fails(changed(FLOAT, &[1, 100], &tiny(1), |found| scale(found, -1.0)), "relative");
+
+    let judge_probability = |found: f64| {
+        let traits = Traits { probabilities: true, ..Traits::default() };
+        judge_with(traits, &floats(&[1, 4], &[found; 4]), &floats(&[1, 4], &[1e-4; 4]))
     };
-    passes(sigmoid(1.2e-4), "near zero");
-    fails(sigmoid(0.1), "relative");
+    passes(judge_probability(1.2e-4), "near zero");
+    fails(judge_probability(0.1), "relative");
 }
 
 #[test]
-fn another_choice_is_right_only_where_the_scores_are_tied() {
+fn another_choice_passes_only_where_the_scores_are_tied() {
     let scores = vec![("y".to_owned(), floats(&[2, 3], &[5.0, 4.999, 1.0, 0.0, 2.0, 3.0]))];
     let outcome = |rule, found: &[f64], expected: &[f64]| {
-        let traits = Traits {
-            choice: Some(Choice { scores: String::new(), rule, labels: Vec::new() }),
-            ..Traits::default()
-        };
-        let [found, expected] = [found, expected].map(|it| typed(DType::Int64, &[it.len()], it));
-        judge_all(rules(traits), &[(&found, &expected)], &scores)[0].outcome
+        let choice = Choice { scores: String::new(), rule, labels: Vec::new() };
+        let traits = Traits { choice: Some(choice), ..Traits::default() };
+        let found = tensor(DType::Int64, &[found.len()], found);
+        let expected = tensor(DType::Int64, &[expected.len()], expected);
+        judge_all(traits, &[(&found, &expected)], &scores)[0].outcome
     };
-    assert_eq!(outcome(Rule::Position(-1), &[1.0, 2.0], &[0.0, 2.0]), Agreement::Same);
+
+    let argmax = |found: [f64; 2]| outcome(Rule::Position(-1), &found, &[0.0, 2.0]);
+    assert_eq!(argmax([1.0, 2.0]), Agreement::Same);
     for wrong in [[0.0, 1.0], [2.0, 2.0], [7.0, 2.0], [-1.0, 2.0]] {
-        assert_eq!(outcome(Rule::Position(-1), &wrong, &[0.0, 2.0]), Agreement::ValuesDiffer);
+        assert_eq!(argmax(wrong), Agreement::ValuesDiffer);
     }
-    let above = [1.0, 0.0, 0.0, 0.0, 0.0, 0.0];
-    assert_eq!(
-        outcome(Rule::Threshold(4.9995), &[1.0, 1.0, 0.0, 0.0, 0.0, 0.0], &above),
-        Agreement::Same
-    );
-    assert_eq!(
-        outcome(Rule::Threshold(4.9995), &[1.0, 0.0, 1.0, 0.0, 0.0, 0.0], &above),
-        Agreement::ValuesDiffer
-    );
+
+    let above_threshold = [1.0, 0.0, 0.0, 0.0, 0.0, 0.0];
+    let threshold = |found: [f64; 6]| outcome(Rule::Threshold(4.9995), &found, &above_threshold);
+    assert_eq!(threshold([1.0, 1.0, 0.0, 0.0, 0.0, 0.0]), Agreement::Same);
+    assert_eq!(threshold([1.0, 0.0, 1.0, 0.0, 0.0, 0.0]), Agreement::ValuesDiffer);
 }
 
-/// Corners, score and class. Rows 1 and 2 are nearly tied, and so are the last ones.
+/// Ten rows of two corners, a score and a class. Rows 1 and 2 are nearly tied, as are the last three.
 fn detections() -> Vec<Vec<f64>> {
     let scores = [0.9, 0.8001, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3002, 0.3001, 0.3];
-    let corners = |row: usize| noise(4, row as u64).into_iter().map(|it| it.abs() * 600.0);
-    (0..10).map(|row| corners(row).chain([scores[row], (row * 7) as f64]).collect()).collect()
+    let mut rows = Vec::new();
+    for (index, score) in scores.into_iter().enumerate() {
+        let mut row = positive_noise(4, index as u64, 600.0);
+        row.extend([score, (index * 7) as f64]);
+        rows.push(row);
+    }
+    rows
+}
+
+/// Swaps the boxes and classes of two detections, and leaves the scores in order.
+fn swap_detections(rows: &mut [Vec<f64>], first: usize, second: usize) {
+    let [first, second] = rows.get_disjoint_mut([first, second]).unwrap();
+    first[..4].swap_with_slice(&mut second[..4]);
+    first[5..].swap_with_slice(&mut second[5..]);
+}
+
+fn halve_scores(rows: &mut [Vec<f64>]) {
+    for row in rows {
+        row[4] /= 2.0;
+    }
+}
+
+/// Splits detections into three outputs: the boxes, the scores and the classes.
+fn separate_outputs(rows: &[Vec<f64>]) -> [Tensor; 3] {
+    let columns = |range: Range<usize>| -> Vec<f64> {
+        rows.iter().flat_map(|row| row[range.clone()].to_vec()).collect()
+    };
+    [
+        floats(&[1, 10, 4], &columns(0..4)),
+        floats(&[1, 10], &columns(4..5)),
+        tensor(DType::Int64, &[1, 10], &columns(5..6)),
+    ]
 }
 
 #[test]
 fn ranked_rows_may_change_places_only_in_a_near_tie() {
-    type Change = fn(&mut Vec<Vec<f64>>);
-    fn exchange(rows: &mut [Vec<f64>], a: usize, b: usize) {
-        rows.swap(a, b);
-        (rows[a][4], rows[b][4]) = (rows[b][4], rows[a][4]);
-    }
-    let changes: [(Change, bool); 6] = [
-        (|rows| exchange(rows, 1, 2), true),
+    type Change = fn(&mut [Vec<f64>]);
+    let cases: [(Change, bool); 6] = [
+        (|rows| swap_detections(rows, 1, 2), true),
         (|rows| rows[9] = vec![5.5, 5.5, 90.5, 90.5, 0.3, 3.0], true),
-        (|rows| exchange(rows, 0, 4), false),
+        (|rows| swap_detections(rows, 0, 4), false),
         (|rows| rows[3][5] += 1.0, false),
         (|rows| rows[3][0] += 200.0, false),
-        (|rows| rows.iter_mut().for_each(|row| row[4] /= 2.0), false),
+        (halve_scores, false),
     ];
-    for (at, (change, right)) in changes.into_iter().enumerate() {
-        let (expected, mut found) = (detections(), detections());
+    for (case, (change, should_pass)) in cases.into_iter().enumerate() {
+        let expected = detections();
+        let mut found = detections();
         change(&mut found);
-        let columns = |rows: &[Vec<f64>], range: std::ops::Range<usize>| {
-            rows.iter().flat_map(|it| it[range.clone()].to_vec()).collect::<Vec<_>>()
-        };
-        let whole =
-            judge(&floats(&[1, 10, 6], &found.concat()), &floats(&[1, 10, 6], &expected.concat()));
-        assert_eq!(whole.outcome == Agreement::Same, right, "{at}: {whole:?}");
-        let [found, expected] = [found, expected].map(|rows| {
-            [
-                floats(&[1, 10, 4], &columns(&rows, 0..4)),
-                floats(&[1, 10], &columns(&rows, 4..5)),
-                typed(DType::Int64, &[1, 10], &columns(&rows, 5..6)),
-            ]
-        });
-        let apart = judge_all(
-            rules(Traits::default()),
-            &found.iter().zip(&expected).collect::<Vec<_>>(),
-            &Vec::new(),
-        );
-        assert_eq!(apart.iter().all(|it| it.outcome == Agreement::Same), right, "{at}: {apart:?}");
+
+        let shape = [1, 10, 6];
+        let result = judge(&floats(&shape, &found.concat()), &floats(&shape, &expected.concat()));
+        assert_eq!(result.outcome == Agreement::Same, should_pass, "case {case}: {result:?}");
+
+        let found = separate_outputs(&found);
+        let expected = separate_outputs(&expected);
+        let pairs: Vec<_> = found.iter().zip(&expected).collect();
+        let results = judge_all(Traits::default(), &pairs, &Vec::new());
+        let all_pass = results.iter().all(|result| result.outcome == Agreement::Same);
+        assert_eq!(all_pass, should_pass, "case {case}: {results:?}");
     }
 }
 
 #[test]
-fn values_that_are_all_very_low_are_no_masks() {
-    fails(changed(FLOAT, &[1, 2], &[-1e4, -2e4], |it| it[0] *= 3.0), "relative L2 error");
-    assert_eq!(
-        changed(FLOAT, &[1, 2], &[f64::NEG_INFINITY; 2], |_| {}).outcome,
-        Agreement::Unknown
-    );
+fn values_that_are_all_very_low_are_not_masks() {
+    fails(changed(FLOAT, &[1, 2], &[-1e4, -2e4], |found| found[0] *= 3.0), "relative L2 error");
+    let all_masked = floats(&[1, 2], &[f64::NEG_INFINITY; 2]);
+    assert_eq!(judge(&all_masked, &all_masked).outcome, Agreement::Unknown);
 }
 
 #[test]
 fn empty_anchors_do_not_hide_confident_ones() {
-    for side in [640.0, 1.0] {
-        let mut values: Vec<f64> = noise(4 * 8400, 1).iter().map(|it| it.abs() * side).collect();
-        values.resize(14 * 8400, 1e-4);
-        [values[2 * 8400], values[3 * 8400], values[4 * 8400]] = [side / 16.0, side / 16.0, 0.45];
-        let shape = [1, 14, 8400];
-        fails(changed(FLOAT, &shape, &values, |it| it[0] += side / 10.0), "confident boxes");
-        fails(changed(FLOAT, &shape, &values, |it| it[4 * 8400] = 0.0), "in its scores");
-        passes(changed(FLOAT, &shape, &values, |it| it[0] += side / 1000.0), "apart");
+    const ANCHORS: usize = 8400;
+    let shape = [1, 14, ANCHORS];
+    for image_size in [640.0, 1.0] {
+        let mut values = positive_noise(4 * ANCHORS, 1, image_size);
+        values.resize(14 * ANCHORS, 1e-4);
+        // The first anchor gets a small box and a confident score.
+        values[2 * ANCHORS] = image_size / 16.0;
+        values[3 * ANCHORS] = image_size / 16.0;
+        values[4 * ANCHORS] = 0.45;
+        let box_moved_by = |shift: f64| changed(FLOAT, &shape, &values, |found| found[0] += shift);
+        fails(box_moved_by(image_size / 10.0), "confident boxes");
+        passes(box_moved_by(image_size / 1000.0), "apart");
+        fails(changed(FLOAT, &shape, &values, |found| found[4 * ANCHORS] = 0.0), "in its scores");
     }
 }
 
 #[test]
-fn a_thin_object_counts_and_many_classes_are_no_levels() {
+fn a_thin_object_that_moves_fails() {
     let mut lane = vec![0.0; 256 * 256];
-    (10..160).for_each(|y| lane[y * 256 + 20] = 1.0);
-    fails(changed(DType::Int64, &[1, 256, 256], &lane, |it| it.rotate_right(100)), "an object");
-    let classes: Vec<f64> = (0..4096).map(|at| f64::from(at / 100)).collect();
-    for dtype in [DType::Uint8, DType::Int64] {
-        fails(
-            changed(dtype, &[1, 64, 64], &classes, |all| all.iter_mut().for_each(|it| *it += 1.0)),
-            "unequal",
-        );
+    for y in 10..160 {
+        lane[y * 256 + 20] = 1.0;
     }
+    let moved = changed(DType::Int64, &[1, 256, 256], &lane, |found| found.rotate_right(100));
+    fails(moved, "an object");
 }
 
 #[test]
-fn a_list_that_the_data_sizes_may_gain_or_lose_a_few_rows() {
-    let outcome = |sized: bool, keep: fn(&u32) -> bool| {
-        let list = |rows: Vec<u32>| {
-            let values: Vec<f64> = rows
-                .iter()
-                .map(|it| it / 7)
-                .chain(rows.iter().map(|it| it % 7))
-                .map(f64::from)
-                .collect();
-            typed(DType::Int64, &[2, rows.len()], &values)
-        };
-        let (found, expected) =
-            (list((0..500).filter(keep).collect()), list((0..500).filter(|&it| it != 9).collect()));
-        let traits = Traits { sized_by: sized.then(String::new), ..Traits::default() };
-        judge_all(rules(traits), &[(&found, &expected)], &Vec::new())[0].outcome
-    };
-    assert_eq!(outcome(true, |it| it % 200 != 50), Agreement::Same);
-    assert_eq!(outcome(true, |it| it % 20 != 5), Agreement::ShapeDiffers);
-    assert_eq!(outcome(false, |it| it % 200 != 50), Agreement::ShapeDiffers);
+fn a_mask_of_many_classes_is_not_judged_as_levels() {
+    let classes: Vec<f64> = (0..4096).map(|index| f64::from(index / 100)).collect();
+    for dtype in [DType::Uint8, DType::Int64] {
+        fails(changed(dtype, &[1, 64, 64], &classes, |found| add(found, 1.0)), "unequal");
+    }
 }
+
+/// The output of `NonZero` for a table of 7 columns, in which `is_set` picks among 500 cells.
+fn non_zero(is_set: fn(&u32) -> bool) -> Tensor {
+    let cells: Vec<u32> = (0..500).filter(is_set).collect();
+    let rows = cells.iter().map(|cell| cell / 7);
+    let columns = cells.iter().map(|cell| cell % 7);
+    let values: Vec<f64> = rows.chain(columns).map(f64::from).collect();
+    tensor(DType::Int64, &[2, cells.len()], &values)
+}
+
+#[test]
+fn a_list_whose_length_depends_on_the_data_may_gain_or_lose_a_few_rows() {
+    let expected = non_zero(|&cell| cell != 9);
+    let few_lost = non_zero(|cell| cell % 200 != 50);
+    let many_lost = non_zero(|cell| cell % 20 != 5);
+    let data_sized = Traits { sized_by: Some(String::new()), ..Traits::default() };
+    assert_eq!(judge_with(data_sized.clone(), &few_lost, &expected).outcome, Agreement::Same);
+    assert_eq!(judge_with(data_sized, &many_lost, &expected).outcome, Agreement::ShapeDiffers);
+    assert_eq!(judge(&few_lost, &expected).outcome, Agreement::ShapeDiffers);
+}
+
+const AWKWARD_VALUES: &[f64] =
+    &[0.0, 0.5, 1.0, -1.0, 40.0, 900.0, -1e9, 3e38, f64::NAN, f64::NEG_INFINITY];
 
 proptest::proptest! {
     #[test]
     fn any_tensor_agrees_with_itself_and_nothing_panics(
-        shape in proptest::collection::vec(0..10_usize, 0..4),
-        pool in proptest::collection::vec(proptest::sample::select(vec![0.0, 0.5, 1.0, -1.0, 40.0, 900.0, -1e9, 3e38, f64::NAN, f64::NEG_INFINITY]), 1..12),
+        shape in vec(0..10_usize, 0..4),
+        pattern in vec(select(AWKWARD_VALUES), 1..12),
         ranked: bool,
     ) {
-        let of = |skip| Tensor::from_values(FLOAT, Shape(shape.clone()), pool.iter().copied().cycle().skip(skip)).unwrap();
-        let (rules, first, second) = (rules(Traits { ranked, ..Traits::default() }), of(0), of(1));
-        let same = judge_all(rules.clone(), &[(&first, &first); 2], &Vec::new());
-        assert!(same.iter().all(|it| it.outcome <= Agreement::Unknown), "{same:?}");
-        judge_all(rules, &[(&second, &first); 2], &Vec::new());
+        let repeat_pattern = |offset| {
+            let values = pattern.iter().copied().cycle().skip(offset);
+            Tensor::from_values(FLOAT, Shape(shape.clone()), values).unwrap()
+        };
+        let traits = Traits { ranked, ..Traits::default() };
+        let original = repeat_pattern(0);
+        let results = judge_all(traits.clone(), &[(&original, &original); 2], &Vec::new());
+        assert!(results.iter().all(|result| result.outcome <= Agreement::Unknown), "{results:?}");
+
+        let shifted = repeat_pattern(1);
+        judge_all(traits, &[(&shifted, &original); 2], &Vec::new());
     }
 }

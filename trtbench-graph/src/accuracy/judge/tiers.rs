@@ -1,27 +1,31 @@
-//! Sorts the values of a tensor by their scale, so that large ones cannot hide small ones.
+//! Groups the values of a tensor into tiers by their magnitude. Each tier is judged on its own, so
+//! that large values cannot hide errors in small ones.
 
 use serde::{Deserialize, Serialize};
 
 use super::anchors::Anchors;
+use super::is_probability;
 
-/// Values that are this many times apart, with none in between, are of different kinds. Sizes
-/// below 1 count as 1, since a small value of an ordinary output is mostly chance.
-const GAP: f64 = 16.0;
-/// A logit this low is a mask. How much lower it is depends on the precision.
-pub const MASKED: f64 = -9000.0;
-/// A table of boxes has no more columns.
-const MOST_COLUMNS: usize = 8;
+/// Magnitudes that are this many times apart, with none in between, belong to different tiers. A
+/// magnitude below 1 counts as 1, since an ordinary output has small values by chance.
+const GAP_RATIO: f64 = 16.0;
+/// A logit at or below this value is a mask. How far below it lies depends on the precision.
+pub const MASK_THRESHOLD: f64 = -9000.0;
+/// A table of boxes has at most this many columns.
+const MAX_BOX_TABLE_COLUMNS: usize = 8;
 
+/// A group of values of similar magnitude.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
-    /// The largest values, or all of them.
+    /// The largest values, or all values if there is only one tier.
     #[default]
     Main,
     Middle,
     Small,
-    /// Values from 0 to 1 beside larger ones.
+    /// Values from 0 to 1 in a tensor that also has larger values.
     Scores,
+    /// Logits that the model has masked out with a very negative number.
     Mask,
 }
 
@@ -29,105 +33,168 @@ impl Tier {
     pub const ALL: [Self; 5] = [Self::Main, Self::Middle, Self::Small, Self::Scores, Self::Mask];
 }
 
-/// The tier of each value.
-pub fn of(values: &[f64], shape: &[usize]) -> Vec<Tier> {
-    if let Some(anchors) = Anchors::of(values, shape) {
-        return (0..values.len())
-            .map(|at| if anchors.is_score(at) { Tier::Scores } else { Tier::Main })
-            .collect();
+/// Whether a value is an ordinary number: finite, and too high to be a mask.
+pub fn is_ordinary(value: f64) -> bool {
+    value.is_finite() && value > MASK_THRESHOLD
+}
+
+/// Returns the tier of each value.
+pub fn assign(values: &[f64], shape: &[usize]) -> Vec<Tier> {
+    if let Some(anchors) = Anchors::detect(values, shape) {
+        let tier_at = |index| if anchors.is_score(index) { Tier::Scores } else { Tier::Main };
+        return (0..values.len()).map(tier_at).collect();
     }
-    let rest = values.iter().filter(|it| it.is_finite() && **it > MASKED).map(|it| it.abs());
-    let masks_stand_out = rest.reduce(f64::max).is_some_and(|peak| peak * GAP < -MASKED);
-    let is_mask = |value: f64| value == f64::NEG_INFINITY || masks_stand_out && value <= MASKED;
-    let size = |value: f64| if value.is_finite() && !is_mask(value) { value.abs() } else { 0.0 };
-    let mut tiers = match values.iter().any(|&value| size(value) >= GAP) {
-        true => by_channel(values, shape, size).unwrap_or_else(|| by_value(values, size)),
-        false => vec![Tier::Main; values.len()],
+    let masking = Masking::detect(values);
+    let mut tiers = if values.iter().any(|&value| masking.magnitude(value) >= GAP_RATIO) {
+        by_slice(values, shape, masking).unwrap_or_else(|| by_value(values, masking))
+    } else {
+        vec![Tier::Main; values.len()]
     };
-    let is_score = |(tier, value): (&Tier, &f64)| {
-        *tier != Tier::Small || is_mask(*value) || (0.0..=1.0).contains(value)
-    };
-    let small = if tiers.iter().zip(values).all(is_score) { Tier::Scores } else { Tier::Small };
+
+    let small_values_are_scores = (tiers.iter().zip(values))
+        .filter(|&(&tier, &value)| tier == Tier::Small && !masking.is_mask(value))
+        .all(|(_, value)| is_probability(value));
     for (tier, &value) in tiers.iter_mut().zip(values) {
-        *tier = match *tier {
-            _ if is_mask(value) => Tier::Mask,
-            Tier::Small => small,
-            other => other,
-        };
+        if masking.is_mask(value) {
+            *tier = Tier::Mask;
+        } else if *tier == Tier::Small && small_values_are_scores {
+            *tier = Tier::Scores;
+        }
     }
     tiers
 }
 
-/// The lowest and the highest gap among some sizes, each by the size below it.
+/// Tells the masks of one tensor from its other values.
+#[derive(Clone, Copy)]
+struct Masking {
+    /// Whether the ordinary values are so small that a finite value below the threshold is a mask.
+    has_finite_masks: bool,
+}
+
+impl Masking {
+    fn detect(values: &[f64]) -> Self {
+        let ordinary = values.iter().copied().filter(|&value| is_ordinary(value));
+        let peak = ordinary.map(f64::abs).reduce(f64::max);
+        Self { has_finite_masks: peak.is_some_and(|peak| peak * GAP_RATIO < -MASK_THRESHOLD) }
+    }
+
+    fn is_mask(self, value: f64) -> bool {
+        value == f64::NEG_INFINITY || (self.has_finite_masks && value <= MASK_THRESHOLD)
+    }
+
+    /// The absolute value, or zero for a mask and for a value that is not finite.
+    fn magnitude(self, value: f64) -> f64 {
+        if value.is_finite() && !self.is_mask(value) { value.abs() } else { 0.0 }
+    }
+}
+
+/// The wide gaps in a sorted list of magnitudes, which separate the tiers.
 #[derive(Clone, Copy)]
 struct Gaps {
-    low: f64,
-    high: f64,
-    widest: f64,
+    /// The magnitude just below the lowest gap.
+    below_lowest: f64,
+    /// The magnitude just below the highest gap.
+    below_highest: f64,
+    /// The ratio of the two magnitudes around the widest gap.
+    widest_ratio: f64,
 }
 
 impl Gaps {
-    fn among(sizes: impl Iterator<Item = f64>) -> Option<Self> {
-        let mut sizes: Vec<f64> = sizes.map(|size| size.max(1.0)).collect();
-        sizes.sort_unstable_by(f64::total_cmp);
-        let gaps = sizes.windows(2).map(|pair| Self {
-            low: pair[0],
-            high: pair[0],
-            widest: pair[1] / pair[0],
-        });
-        gaps.filter(|gap| gap.widest >= GAP).reduce(|first, next| Self {
-            low: first.low,
-            high: next.high,
-            widest: first.widest.max(next.widest),
-        })
-    }
-
-    fn tier(self, size: f64) -> Tier {
-        match size {
-            _ if size <= self.low => Tier::Small,
-            _ if size <= self.high => Tier::Middle,
-            _ => Tier::Main,
-        }
-    }
-}
-
-/// Along the axis whose slices differ most, as boxes and scores do.
-fn by_channel(values: &[f64], shape: &[usize], size: impl Fn(f64) -> f64) -> Option<Vec<Tier>> {
-    let along = |axis: usize| {
-        let (count, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
-        let (mut peaks, mut signed) = (vec![0.0_f64; count], vec![false; count]);
-        for (at, run) in values.chunks(inner).enumerate() {
-            peaks[at % count] =
-                run.iter().fold(peaks[at % count], |peak, &value| peak.max(size(value)));
-            signed[at % count] |= run.iter().any(|&value| value < 0.0);
-        }
-        // In a table of boxes, the class numbers may bridge the gap between pixels and scores.
-        let is_score = |at: usize| {
-            (5..=MOST_COLUMNS).contains(&count) && at >= 4 && peaks[at] <= 1.0 && !signed[at]
-        };
-        let gaps = Gaps::among(peaks.iter().copied());
-        let tier = |at: usize| {
-            if is_score(at) {
-                Tier::Scores
-            } else {
-                gaps.map_or(Tier::Main, |it| it.tier(peaks[at]))
+    fn find(magnitudes: impl Iterator<Item = f64>) -> Option<Self> {
+        let mut sorted: Vec<f64> = magnitudes.map(|magnitude| magnitude.max(1.0)).collect();
+        sorted.sort_unstable_by(f64::total_cmp);
+        let mut gaps = None;
+        for &[below, above] in sorted.array_windows() {
+            let ratio = above / below;
+            if ratio >= GAP_RATIO {
+                let first = Self { below_lowest: below, below_highest: below, widest_ratio: ratio };
+                let gaps = gaps.get_or_insert(first);
+                gaps.below_highest = below;
+                gaps.widest_ratio = gaps.widest_ratio.max(ratio);
             }
-        };
-        let widest = gaps.map(|it| it.widest).or((0..count).any(is_score).then_some(GAP))?;
-        Some((widest, inner, (0..count).map(tier).collect::<Vec<_>>()))
-    };
-    // A slice of very few values may be small by chance.
-    let axes = (0..shape.len()).filter(|&axis| shape[axis] > 1 && values.len() >= 4 * shape[axis]);
-    let (_, inner, tiers) = axes.filter_map(along).max_by(|a, b| a.0.total_cmp(&b.0))?;
-    Some((0..values.len()).map(|at| tiers[at / inner % tiers.len()]).collect())
+        }
+        gaps
+    }
+
+    fn tier(self, magnitude: f64) -> Tier {
+        if magnitude <= self.below_lowest {
+            Tier::Small
+        } else if magnitude <= self.below_highest {
+            Tier::Middle
+        } else {
+            Tier::Main
+        }
+    }
 }
 
-/// For outliers that lie anywhere.
-fn by_value(values: &[f64], size: impl Fn(f64) -> f64) -> Vec<Tier> {
-    let sizes = || values.iter().map(|&value| size(value));
-    let split = Gaps::among(sizes()).filter(|gaps| {
-        let small = || values.iter().filter(|&&value| size(value) <= gaps.low);
-        2 * small().count() > values.len() || small().all(|value| (0.0..=1.0).contains(value))
-    });
-    sizes().map(|size| split.map_or(Tier::Main, |gaps| gaps.tier(size))).collect()
+/// A tier for each slice along one axis.
+struct AxisTiers {
+    tiers: Vec<Tier>,
+    /// The number of consecutive values that belong to one slice.
+    stride: usize,
+    /// How clearly the slices differ: the ratio across their widest gap.
+    widest_ratio: f64,
+}
+
+/// Gives each slice one tier, along the axis whose slices differ most, as boxes and scores do.
+fn by_slice(values: &[f64], shape: &[usize], masking: Masking) -> Option<Vec<Tier>> {
+    // A slice of fewer than four values may be small by chance.
+    let axes = (0..shape.len()).filter(|&axis| shape[axis] > 1 && values.len() >= 4 * shape[axis]);
+    let AxisTiers { tiers, stride, .. } = axes
+        .filter_map(|axis| tiers_along(values, shape, axis, masking))
+        .max_by(|first, second| first.widest_ratio.total_cmp(&second.widest_ratio))?;
+    Some((0..values.len()).map(|index| tiers[index / stride % tiers.len()]).collect())
+}
+
+/// Returns `None` if all slices along `axis` belong to one tier.
+fn tiers_along(
+    values: &[f64],
+    shape: &[usize],
+    axis: usize,
+    masking: Masking,
+) -> Option<AxisTiers> {
+    let slice_count = shape[axis];
+    let stride = shape[axis + 1..].iter().product();
+    let mut peaks = vec![0.0_f64; slice_count];
+    let mut has_negatives = vec![false; slice_count];
+    for (index, run) in values.chunks(stride).enumerate() {
+        let slice = index % slice_count;
+        for &value in run {
+            peaks[slice] = peaks[slice].max(masking.magnitude(value));
+            has_negatives[slice] |= value < 0.0;
+        }
+    }
+
+    // In a table of boxes, the class numbers may bridge the gap between pixels and scores. So a
+    // column of scores after the four columns of the box is recognised by its range.
+    let may_be_box_table = (5..=MAX_BOX_TABLE_COLUMNS).contains(&slice_count);
+    let gaps = Gaps::find(peaks.iter().copied());
+    let mut tiers = Vec::new();
+    for (slice, &peak) in peaks.iter().enumerate() {
+        if may_be_box_table && slice >= 4 && peak <= 1.0 && !has_negatives[slice] {
+            tiers.push(Tier::Scores);
+        } else {
+            tiers.push(gaps.map_or(Tier::Main, |gaps| gaps.tier(peak)));
+        }
+    }
+    let widest_ratio = match gaps {
+        Some(gaps) => gaps.widest_ratio,
+        None if tiers.contains(&Tier::Scores) => GAP_RATIO,
+        None => return None,
+    };
+    Some(AxisTiers { tiers, stride, widest_ratio })
+}
+
+/// Gives each value its own tier, for a tensor whose outliers follow no axis. The small values form
+/// a tier only if they are the majority or are all scores.
+fn by_value(values: &[f64], masking: Masking) -> Vec<Tier> {
+    let magnitudes = values.iter().map(|&value| masking.magnitude(value));
+    if let Some(gaps) = Gaps::find(magnitudes.clone()) {
+        let mut small =
+            values.iter().filter(|&&value| masking.magnitude(value) <= gaps.below_lowest);
+        if 2 * small.clone().count() > values.len() || small.all(is_probability) {
+            return magnitudes.map(|magnitude| gaps.tier(magnitude)).collect();
+        }
+    }
+    vec![Tier::Main; values.len()]
 }

@@ -1,111 +1,147 @@
-//! The plain figures of one output as a whole, summed over all input sets.
+//! Computes the standard error measures of one whole output, such as its relative L2 error, RMSE
+//! and cosine similarity, over all input sets.
 
 use trtbench_protocol::record::Errors;
 
-use super::{Finding, ITEM_ALLOWANCE, Pair, Verdict};
+use super::{Assessment, Finding, ITEM_ALLOWANCE, Pair, equal_or_both_nan, if_finite};
 
+/// The sums over the finite values of one batch item.
+#[derive(Default)]
+struct ItemSums {
+    squared_error: f64,
+    /// The squared L2 norm of the reference.
+    squared_norm: f64,
+}
+
+/// The running sums from which an output's [`Errors`] are computed.
 #[derive(Default)]
 pub struct Totals {
-    discrete: bool,
-    count: u64,
-    unequal: u64,
-    max_abs: f64,
-    sum_abs: f64,
-    dot: f64,
-    found_squares: f64,
-    /// For each item of each batch, the squared error and the reference's squared size.
-    items: Vec<(f64, f64)>,
-    non_finite: u64,
-    reference_non_finite: u64,
-    /// Elements that are NaN or infinite on one side, and something else on the other.
-    pub misplaced: u64,
-    /// Elements that are NaN on both sides, or that overflow on both.
-    void: u64,
-    has_void_item: bool,
+    /// Whether the output holds integers or booleans.
+    is_discrete: bool,
+    /// The number of values that are finite in both the engine and the reference.
+    finite_count: u64,
+    unequal_count: u64,
+    max_abs_error: f64,
+    sum_abs_error: f64,
+    dot_product: f64,
+    found_squared_norm: f64,
+    /// One entry for each item of each batch.
+    items: Vec<ItemSums>,
+    found_non_finite: u64,
+    expected_non_finite: u64,
+    /// The number of values that are NaN or infinite on one side, and something else on the other.
+    pub one_sided_count: u64,
+    /// The number of values that are NaN on both sides, or that overflow on both sides.
+    undefined_count: u64,
+    /// Whether some batch item has nothing but such undefined values.
+    has_undefined_item: bool,
 }
 
 impl Totals {
-    pub fn add(&mut self, pair: &Pair, items: usize) {
-        self.discrete = !pair.dtype.is_float();
-        for (found, expected) in pair.items(items) {
-            let is_void =
-                |(a, b): &(&f64, &f64)| a.is_nan() && b.is_nan() || **a == f64::INFINITY && a == b;
-            let void = found.iter().zip(expected).filter(is_void).count();
-            self.void += void as u64;
-            self.has_void_item |= void == found.len();
-            let mut item = (0.0, 0.0);
-            for (&found, &expected) in found.iter().zip(expected) {
-                if !found.is_finite() || !expected.is_finite() {
-                    self.non_finite += u64::from(!found.is_finite());
-                    self.reference_non_finite += u64::from(!expected.is_finite());
-                    self.misplaced +=
-                        u64::from(found != expected && !(found.is_nan() && expected.is_nan()));
-                    continue;
-                }
-                let error = (found - expected).abs();
-                self.count += 1;
-                self.unequal += u64::from(error > 0.0);
-                self.max_abs = self.max_abs.max(error);
-                self.sum_abs += error;
-                self.dot += found * expected;
-                self.found_squares += found * found;
-                item = (item.0 + error * error, item.1 + expected * expected);
-            }
-            self.items.push(item);
+    pub fn add(&mut self, pair: &Pair, item_count: usize) {
+        self.is_discrete = !pair.dtype.is_float();
+        for (found, expected) in pair.items(item_count) {
+            self.add_item(found, expected);
         }
     }
 
-    /// Why nothing can be said of it, if too little of it is numbers.
+    fn add_item(&mut self, found: &[f64], expected: &[f64]) {
+        let mut item = ItemSums::default();
+        let mut undefined_count = 0;
+        for (&found, &expected) in found.iter().zip(expected) {
+            if !found.is_finite() || !expected.is_finite() {
+                self.found_non_finite += u64::from(!found.is_finite());
+                self.expected_non_finite += u64::from(!expected.is_finite());
+                if !equal_or_both_nan(found, expected) {
+                    self.one_sided_count += 1;
+                } else if found != f64::NEG_INFINITY {
+                    // Negative infinity is a masked logit, and so a real result.
+                    undefined_count += 1;
+                }
+                continue;
+            }
+            let error = (found - expected).abs();
+            self.finite_count += 1;
+            self.unequal_count += u64::from(error > 0.0);
+            self.max_abs_error = self.max_abs_error.max(error);
+            self.sum_abs_error += error;
+            self.dot_product += found * expected;
+            self.found_squared_norm += found * found;
+            item.squared_error += error * error;
+            item.squared_norm += expected * expected;
+        }
+        self.undefined_count += undefined_count as u64;
+        self.has_undefined_item |= undefined_count == found.len();
+        self.items.push(item);
+    }
+
+    /// Explains why the comparison is inconclusive, if too little of the output is real numbers.
     pub fn mostly_nan(&self) -> Option<String> {
-        (self.void > self.count || self.has_void_item).then(|| {
+        let count = self.undefined_count;
+        (count > self.finite_count || self.has_undefined_item).then(|| {
             format!(
-                "has {} values that are NaN or infinite on both sides, which shows no agreement",
-                self.void
+                "has {count} values that are NaN or infinite on both sides, which shows no agreement"
             )
         })
     }
 
     pub fn errors(&self) -> Errors {
-        let (errors, sizes) =
-            self.items.iter().fold((0.0, 0.0), |sum, item| (sum.0 + item.0, sum.1 + item.1));
-        let relative = |error: f64, size: f64| {
-            if error == 0.0 {
-                Some(0.0)
-            } else {
-                Some((error / size).sqrt()).filter(|it| it.is_finite())
-            }
+        let mut squared_error = 0.0;
+        let mut squared_norm = 0.0;
+        for item in &self.items {
+            squared_error += item.squared_error;
+            squared_norm += item.squared_norm;
+        }
+        let count = self.finite_count.max(1) as f64;
+        let cosine = self.dot_product / self.found_squared_norm.sqrt() / squared_norm.sqrt();
+        let rel_l2 = match self.one_sided_count {
+            0 => relative_error(squared_error, squared_norm),
+            _ => None,
         };
-        let (count, typical) = (self.count.max(1) as f64, sizes / self.items.len() as f64);
-        let items =
-            self.items.iter().filter_map(|&(error, size)| relative(error, size.max(typical)));
-        let cosine = self.dot / self.found_squares.sqrt() / sizes.sqrt();
         Errors {
-            max_abs: self.max_abs.min(f64::MAX),
-            mean_abs: (self.sum_abs / count).min(f64::MAX),
-            rmse: (errors / count).sqrt().min(f64::MAX),
-            rel_l2: relative(errors, sizes).filter(|_| self.misplaced == 0),
+            max_abs: self.max_abs_error.min(f64::MAX),
+            mean_abs: (self.sum_abs_error / count).min(f64::MAX),
+            rmse: (squared_error / count).sqrt().min(f64::MAX),
+            rel_l2,
             cosine: cosine.is_finite().then(|| cosine.clamp(-1.0, 1.0)),
-            worst_item: items.reduce(f64::max).filter(|_| self.items.len() > 1 && !self.discrete),
-            mismatch: self.discrete.then(|| self.unequal as f64 / count),
-            non_finite: self.non_finite,
-            reference_non_finite: self.reference_non_finite,
+            worst_item: self.worst_item_error(squared_norm),
+            mismatch: self.is_discrete.then(|| self.unequal_count as f64 / count),
+            non_finite: self.found_non_finite,
+            reference_non_finite: self.expected_non_finite,
         }
     }
 
-    /// By the relative L2 error of all of it, and of its worst item.
-    pub fn verdict(&self, tolerance: f64) -> Verdict {
+    /// The largest relative L2 error of a batch item. An item that is smaller than the average is
+    /// measured against the average item's norm.
+    fn worst_item_error(&self, total_squared_norm: f64) -> Option<f64> {
+        if self.items.len() <= 1 || self.is_discrete {
+            return None;
+        }
+        let mean_squared_norm = total_squared_norm / self.items.len() as f64;
+        let errors = self.items.iter().filter_map(|item| {
+            relative_error(item.squared_error, item.squared_norm.max(mean_squared_norm))
+        });
+        errors.reduce(f64::max)
+    }
+
+    /// Judges the output as a whole: by its relative L2 error, and by that of its worst batch item.
+    pub fn assess(&self, tolerance: f64) -> Assessment {
         let errors = self.errors();
-        // With a reference of all zeros, only an absolute error can be judged.
+        // A reference of all zeros has no relative error, so the absolute error is judged.
         let drift = errors.rel_l2.unwrap_or(errors.max_abs);
+        let worst_item = errors.worst_item.unwrap_or(0.0);
         let findings = vec![
             Finding::new("has a relative L2 error of", drift, 1.0, tolerance),
-            Finding::new(
-                "has an item with an error of",
-                errors.worst_item.unwrap_or(0.0),
-                ITEM_ALLOWANCE,
-                tolerance,
-            ),
+            Finding::new("has an item with an error of", worst_item, ITEM_ALLOWANCE, tolerance),
         ];
-        Verdict { judged_as: "a whole".to_owned(), drift: Some(drift), findings }
+        Assessment { judged_as: "a whole".to_owned(), drift, findings }
     }
+}
+
+/// The relative L2 error, or `None` if it is not finite.
+fn relative_error(squared_error: f64, squared_norm: f64) -> Option<f64> {
+    if squared_error == 0.0 {
+        return Some(0.0);
+    }
+    if_finite((squared_error / squared_norm).sqrt())
 }

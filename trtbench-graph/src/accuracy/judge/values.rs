@@ -1,196 +1,280 @@
-//! Judges numbers: each tier by its relative L2 error, then its worst item and its worst value.
+//! Judges an output of numbers. Each [`Tier`] of its values is judged by its relative L2 error, by
+//! its worst batch item and by its worst single value.
 
-use super::anchors::Anchors;
-use super::tiers::{self, MASKED, Tier};
-use super::{Finding, ITEM_ALLOWANCE, LOCAL_ALLOWANCE, Pair, Verdict};
+use super::anchors::{Anchors, BoxError};
+use super::tiers::{self, MASK_THRESHOLD, Tier};
+use super::{Assessment, Finding, ITEM_ALLOWANCE, LOCAL_ALLOWANCE, Pair, equal_or_both_nan};
 
-/// Two roundings of FP32 at 1. Between values near zero, no smaller difference means anything.
+/// Two rounding steps of FP32 at 1. Between values near zero, a smaller difference means nothing.
 pub const ROUNDING: f64 = 2.5e-7;
-/// A smaller item is small by chance too often to be held to its own size.
-const FEWEST_IN_ITEM: usize = 8;
+/// An item with fewer values is too often small by chance to be judged relative to its own norm.
+const MIN_ITEM_VALUES: usize = 8;
 
-/// The least size that an error is relative to. Scores that are all near zero say "nothing here",
-/// however they differ from one another.
-pub fn floor(tier: Tier, probabilities: bool) -> f64 {
+/// The smallest norm that an error is taken relative to. Scores that are all near zero mean that
+/// nothing was detected, however much they differ from one another.
+pub fn norm_floor(tier: Tier, are_probabilities: bool) -> f64 {
     match tier {
         Tier::Scores => 1.0,
-        _ if probabilities => 0.25,
+        _ if are_probabilities => 0.25,
         _ => 0.0,
     }
 }
 
+/// The sums over those values of one batch item that lie in one tier.
 #[derive(Clone, Copy, Default)]
-struct Squares {
-    errors: f64,
-    sizes: f64,
+struct ItemSums {
+    squared_error: f64,
+    /// The squared L2 norm of the reference.
+    squared_norm: f64,
     count: usize,
 }
 
+/// The sums over all values in one tier.
 #[derive(Default)]
-struct Sums {
-    items: Vec<Squares>,
-    /// With no difference passed over.
-    raw_errors: f64,
+struct TierSums {
+    items: Vec<ItemSums>,
+    /// The squared error, including the small differences that the items' sums ignore.
+    raw_squared_error: f64,
+    /// The largest magnitude in the reference.
     peak: f64,
-    worst_error: f64,
+    max_error: f64,
 }
 
-pub struct Values {
+/// Accumulates the errors of an output that is judged as `values` or as `levels`.
+#[derive(Default)]
+pub struct ValueErrors {
     tolerance: f64,
-    levels: bool,
-    probabilities: bool,
-    tiers: [Sums; Tier::ALL.len()],
-    /// Of a detector's confident boxes, the squared error and their squared size.
-    boxes: (f64, f64),
-    /// The values that are NaN, infinite or masked on one side only.
-    pub misplaced: u64,
+    are_levels: bool,
+    are_probabilities: bool,
+    tiers: [TierSums; Tier::ALL.len()],
+    /// The error of the confident boxes, if the output is a detector's.
+    boxes: BoxError,
+    /// The number of values that are NaN, infinite or masked in only one of engine and reference.
+    pub one_sided_count: u64,
 }
 
-impl Values {
-    pub fn of_numbers(probabilities: bool, tolerance: f64) -> Self {
-        Self {
-            tolerance,
-            levels: false,
-            probabilities,
-            tiers: Default::default(),
-            boxes: (0.0, 0.0),
-            misplaced: 0,
-        }
+impl ValueErrors {
+    pub fn for_numbers(are_probabilities: bool, tolerance: f64) -> Self {
+        Self { tolerance, are_probabilities, ..Self::default() }
     }
 
-    /// For whole numbers that were rounded from a continuous value.
-    pub fn of_levels(tolerance: f64) -> Self {
-        Self { levels: true, ..Self::of_numbers(false, tolerance) }
+    /// Judges integers that were rounded from continuous values, such as pixels or audio samples.
+    pub fn for_levels(tolerance: f64) -> Self {
+        Self { tolerance, are_levels: true, ..Self::default() }
     }
 
-    pub fn add(&mut self, pair: &Pair, items: usize) {
-        if let Some(anchors) = Anchors::of(&pair.expected, &pair.shape) {
-            let (errors, sizes) = anchors.box_error(&pair.found, &pair.expected);
-            self.boxes = (self.boxes.0 + errors, self.boxes.1 + sizes);
+    pub fn add(&mut self, pair: &Pair, item_count: usize) {
+        if let Some(anchors) = Anchors::detect(&pair.expected, &pair.shape) {
+            let boxes = anchors.box_error(&pair.found, &pair.expected);
+            self.boxes.squared_error += boxes.squared_error;
+            self.boxes.squared_size += boxes.squared_size;
         }
-        let (tiers, passed_over) = match self.levels {
-            true => (vec![Tier::Main; pair.found.len()], 1.0),
-            false => (tiers::of(&pair.expected, &pair.shape), ROUNDING),
+        let tiers = if self.are_levels {
+            vec![Tier::Main; pair.found.len()]
+        } else {
+            tiers::assign(&pair.expected, &pair.shape)
         };
-        let (mut tiers, passed_over) =
-            (tiers.into_iter(), if self.tolerance == 0.0 { 0.0 } else { passed_over });
-        for (found, expected) in pair.items(items) {
-            let mut item = [Squares::default(); Tier::ALL.len()];
-            for ((&found, &expected), tier) in found.iter().zip(expected).zip(&mut tiers) {
-                let (sums, item) = (&mut self.tiers[tier as usize], &mut item[tier as usize]);
-                if tier == Tier::Mask {
-                    item.count += 1;
-                    self.misplaced += u64::from(found.is_nan() || found > MASKED / 2.0);
-                } else if found.is_finite() && expected.is_finite() {
-                    let error = ((found - expected).abs() - passed_over).max(0.0);
-                    sums.raw_errors += (found - expected).powi(2);
-                    (sums.peak, sums.worst_error) =
-                        (sums.peak.max(expected.abs()), sums.worst_error.max(error));
-                    *item = Squares {
-                        errors: item.errors + error * error,
-                        sizes: item.sizes + expected * expected,
-                        count: item.count + 1,
-                    };
-                } else {
-                    self.misplaced +=
-                        u64::from(found != expected && !(found.is_nan() && expected.is_nan()));
+        let mut start = 0;
+        for (found, expected) in pair.items(item_count) {
+            self.add_item(found, expected, &tiers[start..]);
+            start += found.len();
+        }
+    }
+
+    /// The part of each difference that rounding explains, and that does not count as an error.
+    fn ignored_difference(&self) -> f64 {
+        if self.tolerance == 0.0 {
+            0.0
+        } else if self.are_levels {
+            1.0
+        } else {
+            ROUNDING
+        }
+    }
+
+    fn add_item(&mut self, found: &[f64], expected: &[f64], tiers: &[Tier]) {
+        let ignored_difference = self.ignored_difference();
+        let mut item_by_tier = [ItemSums::default(); Tier::ALL.len()];
+        for ((&found, &expected), &tier) in found.iter().zip(expected).zip(tiers) {
+            let sums = &mut self.tiers[tier as usize];
+            let item = &mut item_by_tier[tier as usize];
+            if tier == Tier::Mask {
+                item.count += 1;
+                if found.is_nan() || found > MASK_THRESHOLD / 2.0 {
+                    self.one_sided_count += 1;
                 }
+            } else if found.is_finite() && expected.is_finite() {
+                let error = ((found - expected).abs() - ignored_difference).max(0.0);
+                sums.raw_squared_error += (found - expected).powi(2);
+                sums.peak = sums.peak.max(expected.abs());
+                sums.max_error = sums.max_error.max(error);
+                item.squared_error += error * error;
+                item.squared_norm += expected * expected;
+                item.count += 1;
+            } else if !equal_or_both_nan(found, expected) {
+                self.one_sided_count += 1;
             }
-            for (sums, item) in self.tiers.iter_mut().zip(item).filter(|(_, item)| item.count > 0) {
+        }
+        for (sums, item) in self.tiers.iter_mut().zip(item_by_tier) {
+            if item.count > 0 {
                 sums.items.push(item);
             }
         }
     }
 
-    /// Why nothing can be said of it, if it holds only masks.
-    pub fn all_masked(&self) -> Option<String> {
-        let mut used =
-            Tier::ALL.into_iter().filter(|&tier| !self.tiers[tier as usize].items.is_empty());
-        (used.next() == Some(Tier::Mask))
-            .then(|| "is all masked on both sides, which shows no agreement".to_owned())
+    fn has_values_in(&self, tier: Tier) -> bool {
+        !self.tiers[tier as usize].items.is_empty()
     }
 
-    /// `cosine` is that of the whole output.
-    pub fn verdict(&self, cosine: Option<f64>) -> Verdict {
-        let used =
-            || Tier::ALL.into_iter().zip(&self.tiers).filter(|(_, sums)| !sums.items.is_empty());
-        let numbers = || used().filter(|(tier, _)| *tier != Tier::Mask);
-        let (split, mut near_zero) = (numbers().count() > 1, false);
-        let mut verdict =
-            Verdict { judged_as: String::new(), drift: Some(0.0), findings: Vec::new() };
-        for (tier, sums) in numbers() {
-            let total = |part: fn(&Squares) -> f64| sums.items.iter().map(part).sum::<f64>();
-            // Rounding does not turn many values round, however small they are.
-            let opposed = cosine.is_some_and(|it| it < -0.9) && total(|it| it.count as f64) >= 4.0;
-            let errors = if opposed { sums.raw_errors } else { total(|it| it.errors) };
-            let (norm, floor) = (total(|it| it.sizes).sqrt(), floor(tier, self.probabilities));
-            let within = match tier {
-                Tier::Scores => " in its scores",
-                Tier::Small | Tier::Middle => " in its smaller values",
-                _ if split => " in its largest values",
-                _ => "",
-            };
+    /// The tiers in which the output has values, other than the tier of masks.
+    fn number_tiers(&self) -> Vec<Tier> {
+        let tiers = Tier::ALL.into_iter();
+        tiers.filter(|&tier| tier != Tier::Mask && self.has_values_in(tier)).collect()
+    }
+
+    /// Explains why the comparison is inconclusive, if the output holds nothing but masks.
+    pub fn all_masked(&self) -> Option<String> {
+        let only_masks = self.has_values_in(Tier::Mask) && self.number_tiers().is_empty();
+        only_masks.then(|| "is all masked on both sides, which shows no agreement".to_owned())
+    }
+
+    /// Judges each tier. `cosine` is the cosine similarity of the whole output with its reference.
+    pub fn assess(&self, cosine: Option<f64>) -> Assessment {
+        let tiers = self.number_tiers();
+        let several_tiers = tiers.len() > 1;
+        let mut near_zero = false;
+        let mut drift = 0.0_f64;
+        let mut findings = Vec::new();
+        for tier in tiers {
+            let sums = &self.tiers[tier as usize];
+            let norm = sums.squared_norm().sqrt();
+            let floor = norm_floor(tier, self.are_probabilities);
             if norm.max(floor) == 0.0 {
-                let what =
-                    format!("is up to {} where the reference is all zeros", sums.worst_error);
-                verdict.findings.push(Finding { figure: sums.worst_error, what });
-                verdict.drift = verdict.drift.map(|it| it.max(sums.worst_error));
+                findings.push(sums.absolute_finding());
+                drift = drift.max(sums.max_error);
                 continue;
             }
-            let drift = if errors == 0.0 { 0.0 } else { errors.sqrt() / norm.max(floor) };
-            near_zero |=
-                !split && drift <= self.tolerance && sums.raw_errors.sqrt() > self.tolerance * norm;
-            verdict.drift =
-                verdict.drift.map(|it| if drift.is_nan() { f64::INFINITY } else { it.max(drift) });
-            let (usual, small) = worst_items(sums, floor);
-            let findings = [
-                ("a relative L2 error", verdict.drift.unwrap_or(0.0), 1.0),
-                ("an item with an error", usual, ITEM_ALLOWANCE),
-                ("a small item with an error", small, LOCAL_ALLOWANCE),
-                (
-                    "a value with an error, relative to the largest,",
-                    sums.worst_error / sums.peak.max(floor),
-                    LOCAL_ALLOWANCE,
-                ),
-            ];
-            let finding = |(what, share, allowance)| {
-                Finding::new(&format!("has {what}{within} of"), share, allowance, self.tolerance)
-            };
-            verdict.findings.extend(findings.map(finding));
+            let tier_drift = sums.relative_error(norm.max(floor), cosine);
+            drift = drift.max(tier_drift);
+            findings.extend(self.tier_findings(tier, drift, several_tiers));
+
+            let fails_raw = sums.raw_squared_error.sqrt() > self.tolerance * norm;
+            near_zero |= !several_tiers && tier_drift <= self.tolerance && fails_raw;
         }
-        if let (errors, sizes @ f64::MIN_POSITIVE..) = self.boxes {
-            let what = "has confident boxes that are off, for their size, by";
-            verdict.findings.push(Finding::new(
-                what,
-                (errors / sizes).sqrt(),
+        findings.extend(self.box_finding());
+        Assessment { judged_as: self.describe(several_tiers, near_zero), drift, findings }
+    }
+
+    fn tier_findings(&self, tier: Tier, drift: f64, several_tiers: bool) -> [Finding; 4] {
+        let sums = &self.tiers[tier as usize];
+        let floor = norm_floor(tier, self.are_probabilities);
+        let place = match tier {
+            Tier::Scores => " in its scores",
+            Tier::Small | Tier::Middle => " in its smaller values",
+            _ if several_tiers => " in its largest values",
+            _ => "",
+        };
+        let finding = |what: &str, error: f64, allowance: f64| {
+            Finding::new(&format!("has {what}{place} of"), error, allowance, self.tolerance)
+        };
+        let items = sums.worst_items(floor);
+        let worst_value = sums.max_error / sums.peak.max(floor);
+        [
+            finding("a relative L2 error", drift, 1.0),
+            finding("an item with an error", items.against_mean_norm, ITEM_ALLOWANCE),
+            finding("a small item with an error", items.against_own_norm, LOCAL_ALLOWANCE),
+            finding(
+                "a value with an error, relative to the largest,",
+                worst_value,
                 LOCAL_ALLOWANCE,
-                self.tolerance,
-            ));
+            ),
+        ]
+    }
+
+    fn box_finding(&self) -> Option<Finding> {
+        let BoxError { squared_error, squared_size } = self.boxes;
+        (squared_size >= f64::MIN_POSITIVE).then(|| {
+            let what = "has confident boxes that are off, for their size, by";
+            let error = (squared_error / squared_size).sqrt();
+            Finding::new(what, error, LOCAL_ALLOWANCE, self.tolerance)
+        })
+    }
+
+    /// Says how the output was judged. `near_zero` means that it passes only because its values are
+    /// so small that their differences are ignored.
+    fn describe(&self, several_tiers: bool, near_zero: bool) -> String {
+        let mut notes = vec![if self.are_levels { "levels, each within one" } else { "values" }];
+        if several_tiers {
+            notes.push("large and small apart");
         }
-        let masks = used().any(|(tier, _)| tier == Tier::Mask);
-        let notes = [
-            (!self.levels, "values"),
-            (self.levels, "levels, each within one"),
-            (split, "large and small apart"),
-            (masks, "masks apart"),
-            (near_zero && !self.levels, "all near zero"),
-        ];
-        verdict.judged_as =
-            notes.iter().filter(|it| it.0).map(|it| it.1).collect::<Vec<_>>().join(", ");
-        verdict
+        if self.has_values_in(Tier::Mask) {
+            notes.push("masks apart");
+        }
+        if near_zero && !self.are_levels {
+            notes.push("all near zero");
+        }
+        notes.join(", ")
     }
 }
 
-/// The worst error of an item: relative to a typical item or a larger self, and to itself alone.
-fn worst_items(sums: &Sums, floor: f64) -> (f64, f64) {
-    let typical = sums.items.iter().map(|it| it.sizes).sum::<f64>() / sums.items.len() as f64;
-    let worst = |least: &dyn Fn(&Squares) -> f64| {
-        let share =
-            |item: &Squares| (item.errors / item.sizes.max(least(item)).max(floor * floor)).sqrt();
-        sums.items.iter().map(share).fold(0.0, f64::max)
-    };
-    (
-        worst(&|_| typical),
-        worst(&|item| if item.count < FEWEST_IN_ITEM { typical } else { typical / 1e6 }),
-    )
+/// The largest relative L2 error of any batch item, measured in two ways.
+#[derive(Default)]
+struct WorstItems {
+    /// The error relative to the norm of an average item, or to the item's own norm if that is larger.
+    against_mean_norm: f64,
+    /// The error relative to the item's own norm, which exposes a wrong item with small values.
+    against_own_norm: f64,
+}
+
+impl TierSums {
+    fn squared_norm(&self) -> f64 {
+        self.items.iter().map(|item| item.squared_norm).sum()
+    }
+
+    /// The L2 error divided by `norm`, or infinity if the sums have overflowed.
+    fn relative_error(&self, norm: f64, cosine: Option<f64>) -> f64 {
+        // Rounding does not flip the signs of many values, however small they are. So no difference
+        // is ignored in an output that points the opposite way from its reference.
+        let count: usize = self.items.iter().map(|item| item.count).sum();
+        let is_opposite = count >= 4 && cosine.is_some_and(|cosine| cosine < -0.9);
+        let squared_error = if is_opposite {
+            self.raw_squared_error
+        } else {
+            self.items.iter().map(|item| item.squared_error).sum()
+        };
+        if squared_error == 0.0 {
+            return 0.0;
+        }
+        let error = squared_error.sqrt() / norm;
+        if error.is_nan() { f64::INFINITY } else { error }
+    }
+
+    /// Judges by the largest absolute error, for a reference that is all zeros.
+    fn absolute_finding(&self) -> Finding {
+        Finding {
+            least_tolerance: self.max_error,
+            description: format!("is up to {} where the reference is all zeros", self.max_error),
+        }
+    }
+
+    fn worst_items(&self, floor: f64) -> WorstItems {
+        let mean_squared_norm = self.squared_norm() / self.items.len() as f64;
+        let mut worst = WorstItems::default();
+        for item in &self.items {
+            let relative_error = |least_squared_norm: f64| {
+                let squared_norm = item.squared_norm.max(least_squared_norm).max(floor * floor);
+                (item.squared_error / squared_norm).sqrt()
+            };
+            let least_own_squared_norm = if item.count < MIN_ITEM_VALUES {
+                mean_squared_norm
+            } else {
+                mean_squared_norm / 1e6
+            };
+            let against_mean_norm = relative_error(mean_squared_norm);
+            let against_own_norm = relative_error(least_own_squared_norm);
+            worst.against_mean_norm = worst.against_mean_norm.max(against_mean_norm);
+            worst.against_own_norm = worst.against_own_norm.max(against_own_norm);
+        }
+        worst
+    }
 }

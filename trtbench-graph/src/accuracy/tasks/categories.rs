@@ -1,86 +1,104 @@
-//! Which of a model's classes each category of a COCO file is.
+//! Maps the categories of a COCO label file to the class numbers of a model.
 
 use trtbench_protocol::error::{Result, bail};
 
-/// The COCO data set's, in the order in which detectors that are trained on it number them.
-const COCO: &str = "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,\
+/// The classes of the COCO data set, in the order in which detectors trained on it number them.
+const COCO_NAMES: &str = "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,\
     fire hydrant,stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,\
     backpack,umbrella,handbag,tie,suitcase,frisbee,skis,snowboard,sports ball,kite,baseball bat,\
     baseball glove,skateboard,surfboard,tennis racket,bottle,wine glass,cup,fork,knife,spoon,bowl,banana,\
     apple,sandwich,orange,broccoli,carrot,hot dog,pizza,donut,cake,chair,couch,potted plant,bed,\
     dining table,toilet,tv,laptop,mouse,remote,keyboard,cell phone,microwave,oven,toaster,sink,\
     refrigerator,book,clock,vase,scissors,teddy bear,hair drier,toothbrush";
-/// The ids that the data set leaves out.
-const COCO_GAPS: [i64; 10] = [12, 26, 29, 30, 45, 66, 68, 69, 71, 83];
-const COCO_CLASSES: usize = 80;
+/// The COCO data set numbers its categories from 1, and skips these ids.
+const UNUSED_COCO_IDS: [i64; 10] = [12, 26, 29, 30, 45, 66, 68, 69, 71, 83];
+const COCO_CLASS_COUNT: usize = 80;
 
+/// One category of a label file.
 pub struct Category {
-    /// `None` where it is text.
-    pub number: Option<i64>,
+    /// The category's id, or `None` if the id is not a whole number.
+    pub id: Option<i64>,
     pub name: Option<String>,
-    /// Whether any box has it.
+    /// Whether any labelled box has this category.
     pub used: bool,
 }
 
-/// In the order of their numbers, or else of the file.
+/// The categories of a label file, sorted by id. Those with no numeric id keep the file's order.
 pub struct Categories(pub Vec<Category>);
 
 impl Category {
-    /// Its class in a model of the COCO data set, by its name.
+    /// The class that has this category's name in a model trained on the COCO data set.
     fn coco_class(&self) -> Option<usize> {
-        COCO.split(',').position(|known| {
-            self.name.as_ref().is_some_and(|it| it.replace('_', " ").eq_ignore_ascii_case(known))
-        })
+        let name = self.name.as_ref()?.replace('_', " ");
+        COCO_NAMES.split(',').position(|known| name.eq_ignore_ascii_case(known))
     }
 
+    /// Whether the COCO data set has a category with this name and this id.
     fn has_coco_id(&self) -> bool {
-        let id = self
-            .coco_class()
-            .and_then(|class| (1..).filter(|id| !COCO_GAPS.contains(id)).nth(class));
-        id.is_some() && id == self.number
+        let Some(class) = self.coco_class() else { return false };
+        let mut coco_ids = (1..).filter(|id| !UNUSED_COCO_IDS.contains(id));
+        self.id == coco_ids.nth(class)
     }
 }
 
 impl Categories {
-    /// The class of each. `count` is the number of the model's classes, where its output shows that.
-    pub fn classes(&self, count: Option<usize>) -> Result<Vec<usize>> {
-        let (all, in_order) = (&self.0, Vec::from_iter(0..self.0.len()));
-        let from =
-            |first: i64| all.iter().zip(first..).all(|(it, number)| it.number == Some(number));
-        let by_name: Option<Vec<usize>> = all.iter().map(Category::coco_class).collect();
-        let is_coco =
-            count.map_or(all.iter().all(Category::has_coco_id), |count| count == COCO_CLASSES);
-        let misplaces_coco = is_coco
-            && all
-                .iter()
-                .enumerate()
-                .any(|(at, it)| it.coco_class().is_some_and(|class| class != at));
-        match (count, by_name) {
-            (Some(count), _) if count == all.len() => Ok(in_order),
-            (_, Some(classes)) if is_coco => Ok(classes),
-            // Some tools write one more, as the parent of all the others.
-            (Some(count), _) if count + 1 == all.len() && !all[0].used => {
-                Ok(in_order.iter().map(|it| it.saturating_sub(1)).collect())
-            }
-            // A score for "any object" would be read as the first class.
-            (Some(count), _) if count == all.len() + 1 || count == COCO_CLASSES + 1 => bail!(
-                "it has {count} scores for each box, and the labels have {} categories", all.len();
-                "list each of the model's classes as a category; a layout with an objectness score is not read"
-            ),
-            (count, _)
-                if count.is_none_or(|count| count > all.len())
-                    && (from(0) || from(1))
-                    && !misplaces_coco =>
-            {
-                Ok(in_order)
-            }
-            (None, _) if all.len() == COCO_CLASSES => Ok(in_order),
-            _ => bail!(
-                "the labels list {} categories, which do not say which of the model's {}classes they are",
-                all.len(), count.map(|count| format!("{count} ")).unwrap_or_default();
-                "list each of the model's classes as a category, in the order of their ids"
-            ),
+    /// Returns the model's class for each category. `class_count` is the number of the model's
+    /// classes, if its output shows that number.
+    pub fn classes(&self, class_count: Option<usize>) -> Result<Vec<usize>> {
+        let categories = &self.0;
+        let listed = categories.len();
+        let in_order: Vec<usize> = (0..listed).collect();
+        if class_count == Some(listed) {
+            return Ok(in_order);
         }
+
+        let is_coco_model = match class_count {
+            Some(count) => count == COCO_CLASS_COUNT,
+            None => categories.iter().all(Category::has_coco_id),
+        };
+        let by_name: Option<Vec<usize>> = categories.iter().map(Category::coco_class).collect();
+        if is_coco_model && let Some(classes) = by_name {
+            return Ok(classes);
+        }
+
+        if let Some(count) = class_count {
+            // Some labelling tools put one extra category first, as the parent of all the others.
+            if count + 1 == listed && !categories[0].used {
+                return Ok(in_order.iter().map(|index| index.saturating_sub(1)).collect());
+            }
+            // One score too many may be an objectness score, which would be read as the first class.
+            if count == listed + 1 || count == COCO_CLASS_COUNT + 1 {
+                bail!(
+                    "the output has {count} scores for each box, but the labels have {listed} categories";
+                    "list each of the model's classes as a category; a layout with an objectness score is not supported"
+                );
+            }
+        }
+
+        let lists_first_classes = class_count.is_none_or(|count| count > listed)
+            && (self.ids_count_up_from(0) || self.ids_count_up_from(1))
+            && !(is_coco_model && self.contradicts_coco_order());
+        if lists_first_classes || (class_count.is_none() && listed == COCO_CLASS_COUNT) {
+            return Ok(in_order);
+        }
+        let classes = match class_count {
+            Some(count) => format!("{count} classes"),
+            None => "classes".to_owned(),
+        };
+        bail!(
+            "the labels list {listed} categories, which cannot be matched to the model's {classes}";
+            "list each of the model's classes as a category, with ids in the order of the classes"
+        )
+    }
+
+    fn ids_count_up_from(&self, first: i64) -> bool {
+        self.0.iter().zip(first..).all(|(category, id)| category.id == Some(id))
+    }
+
+    /// Whether some category is named like a COCO class, but is not at that class's position.
+    fn contradicts_coco_order(&self) -> bool {
+        let mut classes = self.0.iter().map(Category::coco_class).enumerate();
+        classes.any(|(position, class)| class.is_some_and(|class| class != position))
     }
 }
 
@@ -88,22 +106,22 @@ impl Categories {
 mod tests {
     use super::*;
 
+    /// Maps categories with these ids and names. No box has the category 0.
+    fn classes(listed: &[(i64, &str)], class_count: Option<usize>) -> Option<Vec<usize>> {
+        let categories = listed.iter().map(|&(id, name)| Category {
+            id: Some(id),
+            name: Some(name.into()),
+            used: id > 0,
+        });
+        Categories(categories.collect()).classes(class_count).ok()
+    }
+
     #[test]
-    fn some_categories_are_placed_or_refused() {
-        let classes = |listed: &[(i64, &str)], count| {
-            let category = |&(number, name): &(i64, &str)| Category {
-                number: Some(number),
-                name: Some(name.into()),
-                used: number > 0,
-            };
-            Categories(listed.iter().map(category).collect()).classes(count).ok()
-        };
-        assert_eq!(COCO.split(',').count(), COCO_CLASSES);
+    fn a_partial_list_of_categories_is_matched_or_refused() {
+        assert_eq!(COCO_NAMES.split(',').count(), COCO_CLASS_COUNT);
         for count in [Some(80), None] {
-            assert_eq!(
-                classes(&[(3, "car"), (18, "dog"), (90, "toothbrush")], count),
-                Some(vec![2, 16, 79])
-            );
+            let from_coco = [(3, "car"), (18, "dog"), (90, "toothbrush")];
+            assert_eq!(classes(&from_coco, count), Some(vec![2, 16, 79]));
             assert_eq!(classes(&[(1, "a"), (2, "b")], count), Some(vec![0, 1]));
             assert_eq!(classes(&[(3, "a")], count), None);
         }

@@ -1,90 +1,111 @@
-//! Scores a detector: against labels, and against the reference's confident detections.
+//! Scores a detector by mAP: against the labels, and against the reference's confident detections.
 
 use trtbench_protocol::error::Result;
 
-use super::coco::{Object, Precision, counted};
-use super::coco_file::Labelled;
-use super::layout::{Grid, Layout};
-use super::{COLLAPSE, Item, Metrics, Scorer, collapsed_on_labels};
+use super::average_precision::{MapAccumulator, Object, counted_detections};
+use super::coco_file::BoxLabels;
+use super::layout::{DetectorOutput, Layout};
+use super::{COLLAPSE_SHARE, Item, Metrics, Scorer, TaskResult, collapse_on_labels};
 
-/// The reference's detections from this score on stand in for labels.
-const CONFIDENT: f64 = 0.25;
+/// The reference's detections with at least this score are the ground truth of the agreement metrics.
+const CONFIDENT_SCORE: f64 = 0.25;
 
 #[derive(Default)]
-pub struct Boxes {
-    labels: Option<Labelled>,
-    /// Found on the first item that has a box.
+pub struct DetectionScorer {
+    labels: Option<BoxLabels>,
+    /// The layout of the output, which is known from the first item that has a box.
     layout: Option<Layout>,
-    /// The model's class for each category, once the layout is known.
-    classes: Option<Vec<usize>>,
-    /// The labels of the items on which nothing was found before that.
-    waiting: Vec<Object>,
-    items: usize,
-    agreement: Precision,
-    ours: Precision,
-    theirs: Precision,
+    /// The model's class for each category of the labels. Finding these needs the layout.
+    category_classes: Option<Vec<usize>>,
+    /// The labelled objects of the items before the layout was known. None of them was detected.
+    missed_objects: Vec<Object>,
+    item_count: usize,
+    engine_on_reference: MapAccumulator,
+    engine_on_labels: MapAccumulator,
+    reference_on_labels: MapAccumulator,
 }
 
-impl Boxes {
-    pub fn new(labels: Option<Labelled>) -> Self {
+impl DetectionScorer {
+    pub fn new(labels: Option<BoxLabels>) -> Self {
         Self { labels, ..Self::default() }
+    }
+
+    /// Takes the labelled objects of the next item. With no labels, there are none.
+    fn next_ground_truth(&mut self) -> Vec<Object> {
+        let index = self.item_count;
+        self.item_count += 1;
+        let objects = self.labels.as_mut().and_then(|labels| labels.images.get_mut(index));
+        objects.map(std::mem::take).unwrap_or_default()
+    }
+
+    /// Scores the engine's and the reference's detections in one image against its labels.
+    fn add_labelled(&mut self, found: &[Object], expected: &[Object], mut truth: Vec<Object>) {
+        if let Some(classes) = &self.category_classes {
+            for object in &mut truth {
+                object.class = classes[object.class];
+            }
+        }
+        self.engine_on_labels.add(found, &truth);
+        self.reference_on_labels.add(expected, &truth);
     }
 }
 
-impl Scorer for Boxes {
+impl Scorer for DetectionScorer {
     fn add(&mut self, item: &Item) -> Result<()> {
-        let (found, expected) = (Grid::of(&item.found)?, Grid::of(&item.expected)?);
+        let found_output = DetectorOutput::new(&item.found)?;
+        let expected_output = DetectorOutput::new(&item.expected)?;
         if self.layout.is_none() {
-            self.layout = expected.layout()?.or(found.layout().ok().flatten());
+            self.layout = expected_output.layout()?.or(found_output.layout().ok().flatten());
         }
-        let labelled = self.labels.as_mut().and_then(|labels| labels.images.get_mut(self.items));
-        let mut truth = labelled.map(std::mem::take).unwrap_or_default();
-        self.items += 1;
+        let truth = self.next_ground_truth();
         let Some(layout) = self.layout else {
-            self.waiting.append(&mut truth);
+            self.missed_objects.extend(truth);
             return Ok(());
         };
-        let (classes, mut found, mut expected) =
-            (found.classes(layout), found.detections(layout), expected.detections(layout));
-        let confident: Vec<Object> =
-            counted(&expected).filter(|it| it.score >= CONFIDENT).cloned().collect();
-        self.agreement.add(&found, &confident);
-        let Some(labels) = &self.labels else { return Ok(()) };
-        let known = match &self.classes {
-            Some(known) => known,
-            None => self.classes.insert(labels.categories.classes(classes)?),
-        };
-        labels.scale_shares(&mut found, &mut expected);
-        for (mut objects, detections) in
-            [(std::mem::take(&mut self.waiting), [&[][..]; 2]), (truth, [&found, &expected])]
-        {
-            objects.iter_mut().for_each(|object| object.class = known[object.class]);
-            self.ours.add(detections[0], &objects);
-            self.theirs.add(detections[1], &objects);
+
+        let mut found = found_output.detections(layout);
+        let mut expected = expected_output.detections(layout);
+        let confident: Vec<Object> = counted_detections(&expected)
+            .into_iter()
+            .filter(|detection| detection.score >= CONFIDENT_SCORE)
+            .cloned()
+            .collect();
+        self.engine_on_reference.add(&found, &confident);
+
+        if let Some(labels) = &self.labels {
+            if self.category_classes.is_none() {
+                let class_count = found_output.class_count(layout);
+                self.category_classes = Some(labels.categories.classes(class_count)?);
+            }
+            labels.convert_to_pixels(&mut found, &mut expected);
+            self.add_labelled(&found, &expected, truth);
         }
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<(Metrics, Option<String>)> {
-        self.ours.add(&[], &self.waiting);
-        self.theirs.add(&[], &self.waiting);
+    fn finish(&mut self) -> TaskResult {
+        let missed_objects = std::mem::take(&mut self.missed_objects);
+        self.add_labelled(&[], &[], missed_objects);
+
         let mut metrics = Metrics::new();
-        for (prefix, suffix, precision) in [
-            ("", "", &mut self.ours),
-            ("reference_", "", &mut self.theirs),
-            ("", "_agreement", &mut self.agreement),
+        for (accumulator, name_at_50, overall_name) in [
+            (&mut self.engine_on_labels, "map50", "map"),
+            (&mut self.reference_on_labels, "reference_map50", "reference_map"),
+            (&mut self.engine_on_reference, "map50_agreement", "map_agreement"),
         ] {
-            if let Some((at_half, overall)) = precision.mean() {
-                metrics.extend([
-                    (format!("{prefix}map50{suffix}"), at_half),
-                    (format!("{prefix}map{suffix}"), overall),
-                ]);
+            if let Some(map) = accumulator.finish() {
+                metrics.insert(name_at_50.to_owned(), map.at_50);
+                metrics.insert(overall_name.to_owned(), map.overall);
             }
         }
-        let agreement = metrics.get("map50_agreement").filter(|&&it| it < COLLAPSE);
-        let lost =
-            agreement.map(|it| format!("map50 against the reference's own detections is {it:.4}"));
-        let collapsed = collapsed_on_labels(&metrics, "map50").or(lost);
-        Ok((metrics, collapsed))
+        let collapsed = collapse_on_labels(&metrics, "map50").or(collapse_on_reference(&metrics));
+        TaskResult { metrics, collapsed }
     }
+}
+
+/// Describes the collapse, if the engine misses most of the reference's confident detections.
+fn collapse_on_reference(metrics: &Metrics) -> Option<String> {
+    let agreement = *metrics.get("map50_agreement")?;
+    (agreement < COLLAPSE_SHARE)
+        .then(|| format!("map50 against the reference's own detections is {agreement:.4}"))
 }

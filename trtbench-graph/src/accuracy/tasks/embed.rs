@@ -1,103 +1,132 @@
-//! Embeddings: the cosine of the pooled vectors, and whether each keeps its nearest neighbour.
+//! Scores embeddings: by the cosine similarity of each pooled vector with the reference's, and by
+//! the share of items that keep their nearest neighbour.
 
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::Tensor;
 
-use super::{COLLAPSE, Item, Metrics, Scorer};
+use super::{COLLAPSE_SHARE, Item, Metrics, Scorer, TaskResult, long_axis_count};
 
-/// Neighbours are looked for among so many items, which bounds time and memory.
-const MOST_KEPT: usize = 1024;
-const FEWEST_TO_COLLAPSE: usize = 8;
+/// Nearest neighbours are searched among only the first items, to bound time and memory.
+const MAX_NEIGHBOUR_ITEMS: usize = 1024;
+/// With fewer items, changed neighbours do not count as a collapse.
+const MIN_ITEMS_FOR_COLLAPSE: usize = 8;
 
 #[derive(Default)]
-pub struct Vectors {
-    items: usize,
-    cosines: f64,
-    /// Of length 1: what was found, and what was expected.
-    kept: Vec<[Vec<f32>; 2]>,
+pub struct EmbeddingScorer {
+    item_count: usize,
+    cosine_sum: f64,
+    /// The engine's unit vectors for the first items.
+    found: Vec<Vec<f32>>,
+    /// The reference's unit vectors for the first items.
+    expected: Vec<Vec<f32>>,
 }
 
-/// The mean over an item's tokens that are not padding, or over a feature map's positions.
-fn pooled(tensor: &Tensor, mask: Option<&Tensor>) -> Result<Vec<f32>> {
-    let values = tensor.to_f64();
-    let sums: Vec<f64> = match tensor.shape[..] {
-        _ if values.is_empty() => bail!("it is empty"),
-        _ if tensor.shape.iter().filter(|&&size| size > 1).count() <= 1 => values,
-        [1, tokens, width] | [tokens, width] => {
-            let weights = mask
-                .map(Tensor::to_f64)
-                .filter(|it| it.len() == tokens)
-                .unwrap_or(vec![1.0; tokens]);
-            let used = || values.chunks(width).zip(&weights).filter(|(_, weight)| **weight != 0.0);
-            (0..width).map(|at| used().map(|(token, _)| token[at]).sum()).collect()
-        }
-        [1, _, height, width] => {
-            values.chunks(height * width).map(|plane| plane.iter().sum()).collect()
-        }
-        _ => bail!(
-            "an embedding is [batch, width], [batch, tokens, width] or [batch, channels, height, width], and an item of it is {}",
-            tensor.shape
-        ),
-    };
-    let length = sums.iter().map(|it| it * it).sum::<f64>().sqrt();
-    Ok(sums.iter().map(|it| if length.is_normal() { (it / length) as f32 } else { 0.0 }).collect())
-}
-
-/// Between vectors that nearly agree, it keeps more digits than their cosine does.
-fn squared_distance(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| (a - b) * (a - b)).sum()
-}
-
-impl Vectors {
-    /// Whether an item's nearest neighbour is also its nearest in the reference.
+impl EmbeddingScorer {
+    /// Whether an item's nearest neighbour in the engine's vectors is also nearest in the reference.
     fn keeps_neighbour(&self, item: usize) -> bool {
-        let apart = |side: usize, other: usize| {
-            squared_distance(&self.kept[item][side], &self.kept[other][side])
+        let Some((neighbour, _)) = nearest_neighbour(&self.found, item) else { return false };
+        let Some((_, least_distance)) = nearest_neighbour(&self.expected, item) else {
+            return false;
         };
-        let nearest = |side: usize| {
-            let others = (0..self.kept.len())
-                .filter(|&other| other != item)
-                .map(|other| (apart(side, other), other));
-            others.min_by(|a, b| a.0.total_cmp(&b.0))
-        };
-        // Items that are there twice are equally near.
-        nearest(0)
-            .zip(nearest(1))
-            .is_some_and(|((_, found), (least, _))| apart(1, found) <= least * (1.0 + 1e-5))
+        // Distances are compared, and not indices, because duplicate items are equally near.
+        let distance = squared_distance(&self.expected[item], &self.expected[neighbour]);
+        distance <= least_distance * (1.0 + 1e-5)
     }
 }
 
-impl Scorer for Vectors {
+impl Scorer for EmbeddingScorer {
     fn add(&mut self, item: &Item) -> Result<()> {
-        let (found, expected) =
-            (pooled(&item.found, item.mask.as_ref())?, pooled(&item.expected, item.mask.as_ref())?);
-        self.cosines += found
-            .iter()
-            .zip(&expected)
-            .map(|(a, b)| f64::from(*a) * f64::from(*b))
-            .sum::<f64>()
-            .clamp(-1.0, 1.0);
-        self.items += 1;
-        if self.kept.len() < MOST_KEPT {
-            self.kept.push([found, expected]);
+        let found = normalise(&pool(&item.found, item.mask.as_ref())?);
+        let expected = normalise(&pool(&item.expected, item.mask.as_ref())?);
+        self.cosine_sum += dot_product(&found, &expected).clamp(-1.0, 1.0);
+        self.item_count += 1;
+        if self.found.len() < MAX_NEIGHBOUR_ITEMS {
+            self.found.push(found);
+            self.expected.push(expected);
         }
         Ok(())
     }
 
-    fn finish(&mut self) -> Result<(Metrics, Option<String>)> {
-        let (cosine, count) = (self.cosines / self.items.max(1) as f64, self.kept.len());
+    fn finish(&mut self) -> TaskResult {
+        let cosine = self.cosine_sum / self.item_count.max(1) as f64;
         let mut metrics = Metrics::from([("cosine".to_owned(), cosine)]);
-        let mut collapsed = (cosine < COLLAPSE).then(|| format!("the cosine is {cosine:.4}"));
-        // Of two items, each is the other's neighbour whatever they are.
+        let mut collapsed = (cosine < COLLAPSE_SHARE).then(|| format!("the cosine is {cosine:.4}"));
+
+        // Two items are always each other's neighbour, so the metric needs at least three.
+        let count = self.found.len();
         if count > 2 {
             let kept = (0..count).filter(|&item| self.keeps_neighbour(item)).count();
             metrics.insert("neighbours_agreement".to_owned(), kept as f64 / count as f64);
-            if count >= FEWEST_TO_COLLAPSE && (kept as f64) < COLLAPSE * count as f64 {
-                collapsed.get_or_insert(format!(
-                    "only {kept} of {count} items keep their nearest neighbour"
-                ));
+            let most_changed = (kept as f64) < COLLAPSE_SHARE * count as f64;
+            if collapsed.is_none() && count >= MIN_ITEMS_FOR_COLLAPSE && most_changed {
+                collapsed =
+                    Some(format!("only {kept} of {count} items keep their nearest neighbour"));
             }
         }
-        Ok((metrics, collapsed))
+        TaskResult { metrics, collapsed }
     }
+}
+
+/// Reduces one item's output to a vector: the sum over its tokens, or over a feature map's
+/// positions. Once it is normalised, the sum equals the mean.
+fn pool(item: &Tensor, mask: Option<&Tensor>) -> Result<Vec<f64>> {
+    let values = item.to_f64();
+    if values.is_empty() {
+        bail!("the output is empty, so it holds no embedding");
+    }
+    if long_axis_count(item) <= 1 {
+        return Ok(values);
+    }
+    match item.shape[..] {
+        [1, _, width] | [_, width] => Ok(sum_tokens(&values, width, mask)),
+        [1, _, height, width] => {
+            Ok(values.chunks(height * width).map(|channel| channel.iter().sum()).collect())
+        }
+        _ => bail!(
+            "an embedding must be [batch, width], [batch, tokens, width] or [batch, channels, height, width], but one item of the output has the shape {}",
+            item.shape
+        ),
+    }
+}
+
+/// Adds up the vectors of all tokens. If the mask has one value for each token, padding is left out.
+fn sum_tokens(values: &[f64], width: usize, mask: Option<&Tensor>) -> Vec<f64> {
+    let token_count = values.len() / width;
+    let mask = mask.map(Tensor::to_f64).filter(|mask| mask.len() == token_count);
+    let mut sums = vec![0.0; width];
+    for (index, token) in values.chunks(width).enumerate() {
+        if mask.as_ref().is_some_and(|mask| mask[index] == 0.0) {
+            continue;
+        }
+        for (sum, value) in sums.iter_mut().zip(token) {
+            *sum += value;
+        }
+    }
+    sums
+}
+
+/// Scales a vector to length 1. A vector whose length is zero or not finite becomes all zeros.
+fn normalise(vector: &[f64]) -> Vec<f32> {
+    let length = vector.iter().map(|value| value * value).sum::<f64>().sqrt();
+    if !length.is_normal() {
+        return vec![0.0; vector.len()];
+    }
+    vector.iter().map(|value| (value / length) as f32).collect()
+}
+
+fn dot_product(first: &[f32], second: &[f32]) -> f64 {
+    first.iter().zip(second).map(|(&x, &y)| f64::from(x) * f64::from(y)).sum()
+}
+
+/// For unit vectors that nearly agree, the squared distance keeps more digits than the cosine does.
+fn squared_distance(first: &[f32], second: &[f32]) -> f32 {
+    first.iter().zip(second).map(|(x, y)| (x - y) * (x - y)).sum()
+}
+
+/// Returns the index of the vector that is nearest to `vectors[item]`, and its squared distance.
+fn nearest_neighbour(vectors: &[Vec<f32>], item: usize) -> Option<(usize, f32)> {
+    (0..vectors.len())
+        .filter(|&other| other != item)
+        .map(|other| (other, squared_distance(&vectors[item], &vectors[other])))
+        .min_by(|(_, first), (_, second)| first.total_cmp(second))
 }

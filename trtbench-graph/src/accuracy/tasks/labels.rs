@@ -1,65 +1,104 @@
-//! Reads label files, and lines them up with the items of the input sets.
+//! Reads class labels, and matches the labels of any task to the input items.
 
 use std::collections::HashMap;
 use std::path::Path;
 
-use trtbench_protocol::error::{Context, Result, bail, error};
+use trtbench_protocol::error::{Context, Error, Result, bail, error};
 use trtbench_protocol::files;
 use trtbench_protocol::job::Prepared;
 
 use super::table::{self, class_number};
-use crate::tensor_files::{Content, is_tensor_file, read};
+use crate::tensor_files::{self, Content};
 
-pub fn reading<T>(path: &Path, read: impl FnOnce() -> Result<T>) -> Result<T> {
-    read().context(format_args!("cannot use the labels `{}`", path.display()))
+/// A label, with the name of the file that it is for, if the label file gives one.
+type NamedLabel<T> = (Option<String>, T);
+
+/// The text that starts every error about a label file.
+pub fn label_file_context(path: &Path) -> String {
+    format!("cannot use the labels `{}`", path.display())
 }
 
-/// Puts labels in the order of the inputs: by file name where both have names, else as they stand.
-pub fn lined_up<T>(labels: Vec<(Option<String>, T)>, prepared: &Prepared) -> Result<Vec<T>> {
-    let files = &prepared.inputs.item_files;
-    if files.is_empty() || labels.iter().any(|(name, _)| name.is_none()) {
-        if labels.len() != prepared.inputs.items() {
-            bail!("there are {} of them, and {} input items", labels.len(), prepared.inputs.items(); "give one for each item");
-        }
-        return Ok(labels.into_iter().map(|(_, label)| label).collect());
-    }
-    // Without the extension, since `cat.jpg` labels the tensor `cat.npy` too.
-    let stem = |path: &str| {
-        let name = path.rsplit(['/', '\\']).next().unwrap_or_default();
-        name.rsplit_once('.').map_or(name, |(stem, _)| stem).to_owned()
+/// Reads the class of each input item, from a tensor file or from text.
+pub fn read_classes(path: &Path, prepared: &Prepared) -> Result<Vec<usize>> {
+    let labels = if tensor_files::is_tensor_file(path) {
+        classes_from_tensor(path)
+    } else {
+        files::read_text(path, "the file").and_then(|text| table::parse(&text))
     };
-    let twice = |name: &str| error!("the name `{name}` stands for two items"; "rename the files, or leave the names out and keep the files' order");
-    let mut by_name = HashMap::new();
-    for (name, label) in labels {
-        let name = stem(&name.unwrap_or_default());
-        if by_name.insert(name.clone(), Some(label)).is_some() {
-            return Err(twice(&name));
-        }
-    }
-    let take = |file: &String| match by_name.get_mut(&stem(file)) {
-        Some(label) => label.take().ok_or_else(|| twice(file)),
-        None => bail!("there is none for `{file}`"),
-    };
-    files.iter().map(take).collect()
+    labels.and_then(|labels| in_input_order(labels, prepared)).context(label_file_context(path))
 }
 
-/// Class numbers from a tensor file, or from text with one a line, alone or after a file name.
-pub fn classes(path: &Path, prepared: &Prepared) -> Result<Vec<usize>> {
-    reading(path, || {
-        if !is_tensor_file(path) {
-            return lined_up(table::parse(&files::read_text(path, "the file")?)?, prepared);
-        }
-        let Content::One(_, tensor) = read(path)? else {
-            bail!("it is not one typed tensor"; "save the labels as .npy")
+fn classes_from_tensor(path: &Path) -> Result<Vec<NamedLabel<usize>>> {
+    let Content::One(_, tensor) = tensor_files::read(path)? else {
+        bail!(
+            "the file does not hold a single tensor with a type and a shape";
+            "save the labels as .npy"
+        );
+    };
+    let mut labels = Vec::new();
+    for value in tensor.values() {
+        let Some(class) = class_number(value) else {
+            bail!(
+                "the value {value} is not a class number";
+                "use whole numbers, counting the classes from 0"
+            );
         };
-        let class = |value: f64| Some((None, class_number(value)?));
-        lined_up(
-            tensor
-                .values()
-                .map(class)
-                .collect::<Option<_>>()
-                .ok_or_else(|| error!("they are not all class numbers"))?,
-            prepared,
-        )
-    })
+        labels.push((None, class));
+    }
+    Ok(labels)
+}
+
+/// Returns one label for each input item. Labels are matched by file name if both they and the
+/// items have names, and are otherwise taken in order.
+pub fn in_input_order<T>(labels: Vec<NamedLabel<T>>, prepared: &Prepared) -> Result<Vec<T>> {
+    let inputs = &prepared.inputs;
+    if !inputs.item_files.is_empty() && labels.iter().all(|(name, _)| name.is_some()) {
+        return match_by_name(labels, &inputs.item_files);
+    }
+    if labels.len() != inputs.items() {
+        bail!(
+            "there are {} labels, but {} input items", labels.len(), inputs.items();
+            "give one label for each item"
+        );
+    }
+    Ok(labels.into_iter().map(|(_, label)| label).collect())
+}
+
+fn match_by_name<T>(labels: Vec<NamedLabel<T>>, input_files: &[String]) -> Result<Vec<T>> {
+    // A label becomes `None` once an input file has taken it.
+    let mut by_stem: HashMap<String, Option<T>> = HashMap::new();
+    for (name, label) in labels {
+        let name = name.unwrap_or_default();
+        let stem = file_stem(&name);
+        if by_stem.contains_key(stem) {
+            return Err(ambiguous_name(stem));
+        }
+        by_stem.insert(stem.to_owned(), Some(label));
+    }
+
+    let mut ordered = Vec::new();
+    for file in input_files {
+        let Some(label) = by_stem.get_mut(file_stem(file)) else {
+            bail!(
+                "there is no label for the input `{file}`";
+                "add a label for that file, or remove the file from the inputs"
+            );
+        };
+        ordered.push(label.take().ok_or_else(|| ambiguous_name(file))?);
+    }
+    Ok(ordered)
+}
+
+/// A file's name without its Unix or Windows folder. The extension is dropped too, so that the
+/// label of `cat.jpg` also applies to the tensor `cat.npy`.
+fn file_stem(path: &str) -> &str {
+    let name = path.rsplit(['/', '\\']).next().unwrap_or_default();
+    name.rsplit_once('.').map_or(name, |(stem, _)| stem)
+}
+
+fn ambiguous_name(name: &str) -> Error {
+    error!(
+        "the name `{name}` stands for two items";
+        "rename the files, or leave the names out and list the labels in the order of the files"
+    )
 }

@@ -1,162 +1,184 @@
-//! Tells how a detector lays out its boxes, and reads them.
+//! Works out how a detector's output lays out its boxes, and reads the detections from it.
 
-use trtbench_protocol::error::Result;
+use std::fmt::Display;
+
+use trtbench_protocol::error::{Error, Result, error};
 use trtbench_protocol::tensor::Tensor;
 
-use super::coco::Object;
+use super::argmax;
+use super::average_precision::Object;
+use crate::accuracy::judge::is_probability;
 
-/// The thresholds with which detectors are usually validated.
-const LOWEST_SCORE: f64 = 0.001;
-const OVERLAP: f64 = 0.7;
-const MOST: usize = 300;
-/// A detector has at least this many times as many anchors as values for each.
+// These three thresholds are the ones with which detectors are usually validated.
+const MIN_SCORE: f64 = 0.001;
+const NMS_IOU: f64 = 0.7;
+const MAX_DETECTIONS: usize = 300;
+
+/// A detector's number of anchors is at least this many times the number of values in each anchor.
 const ANCHORS_PER_VALUE: usize = 4;
 
+/// The arrangement of the boxes in one item of a detector's output.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
-    /// `[4 + classes, anchors]`: centre, size, and a score for each class.
+    /// `[4 + classes, anchors]`: each anchor has a centre, a size, and a score for each class.
     AnchorsLast,
-    /// Its transpose.
+    /// `[anchors, 4 + classes]`: the transpose of `AnchorsLast`.
     AnchorsFirst,
-    /// `[boxes, 6]`: two corners, score and class, with nothing left to suppress.
+    /// `[boxes, 6]`: each box has two corners, a score and a class, and NMS is not needed.
     EndToEnd,
 }
 
-/// One item's output.
-pub struct Grid {
+/// A detector's output for one image, as a matrix.
+pub struct DetectorOutput {
     values: Vec<f64>,
     rows: usize,
     columns: usize,
 }
 
-impl Grid {
-    pub fn of(item: &Tensor) -> Result<Self> {
+impl DetectorOutput {
+    pub fn new(item: &Tensor) -> Result<Self> {
         match item.shape[..] {
             [1, rows, columns] | [rows, columns] => {
                 Ok(Self { values: item.to_f64(), rows, columns })
             }
-            _ => Err(refusal(item.shape.to_string())),
+            _ => Err(unknown_layout(&item.shape)),
         }
     }
 
-    /// The number of boxes, and of values for each.
-    fn size(&self, layout: Layout) -> (usize, usize) {
+    fn box_count(&self, layout: Layout) -> usize {
+        if layout == Layout::AnchorsLast { self.columns } else { self.rows }
+    }
+
+    fn values_per_box(&self, layout: Layout) -> usize {
+        if layout == Layout::AnchorsLast { self.rows } else { self.columns }
+    }
+
+    fn box_values(&self, layout: Layout, index: usize) -> Vec<f64> {
         if layout == Layout::AnchorsLast {
-            (self.columns, self.rows)
+            (0..self.rows).map(|row| self.values[row * self.columns + index]).collect()
         } else {
-            (self.rows, self.columns)
+            self.values[index * self.columns..][..self.columns].to_vec()
         }
     }
 
+    /// Yields the values of each box.
     fn boxes(&self, layout: Layout) -> impl Iterator<Item = Vec<f64>> {
-        let (count, width) = self.size(layout);
-        let at = move |index, value| {
-            if layout == Layout::AnchorsLast {
-                value * count + index
-            } else {
-                index * width + value
-            }
-        };
-        (0..count).map(move |index| (0..width).map(|value| self.values[at(index, value)]).collect())
+        (0..self.box_count(layout)).map(move |index| self.box_values(layout, index))
     }
 
-    /// How many classes it has scores for, where the layout shows that.
-    pub fn classes(&self, layout: Layout) -> Option<usize> {
-        (layout != Layout::EndToEnd).then(|| self.size(layout).1.saturating_sub(4))
+    /// The boxes whose fifth value, which is a score, is above zero.
+    fn scored_boxes(&self, layout: Layout) -> Vec<Vec<f64>> {
+        self.boxes(layout).filter(|values| values[4] > 0.0).collect()
+    }
+
+    /// The number of classes that the model has, if the layout shows it.
+    pub fn class_count(&self, layout: Layout) -> Option<usize> {
+        (layout != Layout::EndToEnd).then(|| self.values_per_box(layout).saturating_sub(4))
     }
 
     /// Whether the values make sense in a layout.
     fn fits(&self, layout: Layout) -> bool {
-        let is_score = |value: &f64| (0.0..=1.0).contains(value);
-        match (layout, self.size(layout).1) {
-            (Layout::EndToEnd, 6) => {
-                let found = || self.boxes(layout).filter(|it| it[4] > 0.0);
-                // Padding may be all -1, and a box may be cut to nothing at the picture's edge.
-                self.boxes(layout).all(|it| it[4] <= 1.0 && it[5].fract() == 0.0)
-                    && 4 * found().filter(|it| it[2] <= it[0] || it[3] <= it[1]).count()
-                        <= found().count()
-            }
-            (Layout::EndToEnd, _) | (_, 0..=4) => false,
-            _ => {
-                self.boxes(layout).all(|it| it[4..].iter().all(is_score))
-                    && !self.is_other_table(layout)
-            }
+        if layout == Layout::EndToEnd {
+            return self.fits_end_to_end();
         }
+        self.values_per_box(layout) > 4
+            && self.boxes(layout).all(|values| values[4..].iter().all(is_probability))
+            && !(layout == Layout::AnchorsFirst && self.is_unsupported_table())
     }
 
-    /// Tables that would pass for a few classes' scores: two corners and a score, or a class and a
-    /// score before corners from 0 to 1.
-    fn is_other_table(&self, layout: Layout) -> bool {
-        let used: Vec<Vec<f64>> = match (layout, self.size(layout).1) {
-            (Layout::AnchorsFirst, 5..=7) => self.boxes(layout).filter(|it| it[4] > 0.0).collect(),
-            _ => return false,
-        };
-        let is_other = |it: &Vec<f64>| match it[..] {
+    fn fits_end_to_end(&self) -> bool {
+        if self.columns != 6 {
+            return false;
+        }
+        // Padding may be all -1, so the score has no lower bound.
+        let has_score_and_class = |values: Vec<f64>| values[4] <= 1.0 && values[5].fract() == 0.0;
+        if !self.boxes(Layout::EndToEnd).all(has_score_and_class) {
+            return false;
+        }
+        // A box may be clipped to nothing at the picture's edge, so a quarter of them may be empty.
+        let boxes = self.scored_boxes(Layout::EndToEnd);
+        let empty = boxes.iter().filter(|values| values[2] <= values[0] || values[3] <= values[1]);
+        4 * empty.count() <= boxes.len()
+    }
+
+    /// Recognises two kinds of table that would pass for anchors with a few classes. One has two
+    /// corners and a score. The other has a class and a score before corners from 0 to 1.
+    fn is_unsupported_table(&self) -> bool {
+        if !(5..=7).contains(&self.columns) {
+            return false;
+        }
+        let is_table_row = |values: &Vec<f64>| match values[..] {
             [left, top, right, bottom, _] => right > left && bottom > top,
-            _ => it[0].fract() == 0.0 && it[2..].iter().all(|&it| it <= 1.0),
+            _ => values[0].fract() == 0.0 && values[2..].iter().all(|&value| value <= 1.0),
         };
-        !used.is_empty() && used.iter().all(is_other)
+        let boxes = self.scored_boxes(Layout::AnchorsFirst);
+        !boxes.is_empty() && boxes.iter().all(is_table_row)
     }
 
-    /// `None` where several layouts fit, and there is no box in any of them.
+    /// Works out the layout. Returns `None` if the output holds no box from which to tell.
     pub fn layout(&self) -> Result<Option<Layout>> {
-        let fitting: Vec<Layout> = [Layout::EndToEnd, Layout::AnchorsLast, Layout::AnchorsFirst]
-            .into_iter()
-            .filter(|&it| self.fits(it))
-            .collect();
-        let has_box = |layout: &Layout| {
-            self.candidates(*layout).any(|it| it.area[2] > 0.0 && it.area[3] > 0.0)
+        let mut fitting = vec![Layout::EndToEnd, Layout::AnchorsLast, Layout::AnchorsFirst];
+        fitting.retain(|&layout| self.fits(layout));
+        let with_boxes: Vec<Layout> =
+            fitting.iter().copied().filter(|&layout| self.has_box(layout)).collect();
+        let layout = match with_boxes[..] {
+            [] if self.is_empty_result(&fitting) => return Ok(None),
+            [only] => Some(only),
+            [Layout::EndToEnd, ..] => Some(Layout::EndToEnd),
+            _ => with_boxes.into_iter().find(|&layout| self.has_many_anchors(layout)),
         };
-        let likely =
-            |layout: &Layout| self.size(*layout).0 >= ANCHORS_PER_VALUE * self.size(*layout).1;
-        // Rows of zeros under a few boxes fit anything.
-        let is_far_off = |layout: &Layout| {
-            let (count, width) = self.size(*layout);
-            count >= 5 && width >= ANCHORS_PER_VALUE * count
-        };
-        match fitting.iter().copied().filter(has_box).collect::<Vec<_>>()[..] {
-            [] if fitting.iter().any(|it| *it == Layout::EndToEnd || !is_far_off(it)) => Ok(None),
-            [] if !fitting.is_empty() && self.values.iter().all(|&it| it <= 0.0) => Ok(None),
-            [only] | [only @ Layout::EndToEnd, ..] => Ok(Some(only)),
-            ref several => match several.iter().copied().find(likely) {
-                Some(layout) => Ok(Some(layout)),
-                None => Err(refusal(format!("{}x{}", self.rows, self.columns))),
-            },
+        match layout {
+            Some(layout) => Ok(Some(layout)),
+            None => Err(unknown_layout(format_args!("{}x{}", self.rows, self.columns))),
         }
     }
 
-    fn candidates(&self, layout: Layout) -> impl Iterator<Item = Object> {
-        let object = move |it: Vec<f64>| match layout {
-            Layout::EndToEnd => Object {
-                class: it[5] as usize,
-                score: it[4],
-                area: [it[0], it[1], it[2] - it[0], it[3] - it[1]],
-                crowd: false,
-            },
-            _ => {
-                let best =
-                    (4..it.len()).fold(4, |best, at| if it[at] > it[best] { at } else { best });
-                let area = [it[0] - it[2] / 2.0, it[1] - it[3] / 2.0, it[2], it[3]];
-                Object { class: best - 4, score: it[best], area, crowd: false }
-            }
-        };
-        self.boxes(layout).map(object).filter(|object| object.score >= LOWEST_SCORE)
+    fn has_box(&self, layout: Layout) -> bool {
+        self.candidates(layout).any(|object| object.bbox[2] > 0.0 && object.bbox[3] > 0.0)
     }
 
-    /// By falling score: each anchor's best class, after non-maximum suppression within each class.
+    fn has_many_anchors(&self, layout: Layout) -> bool {
+        self.box_count(layout) >= ANCHORS_PER_VALUE * self.values_per_box(layout)
+    }
+
+    /// Whether an output with no box in any `fitting` layout means that nothing was detected.
+    fn is_empty_result(&self, fitting: &[Layout]) -> bool {
+        // A few boxes above many rows of zeros fit any layout once they are transposed. So a layout
+        // with far more values in each box than it has boxes is not believed.
+        let is_plausible = |&layout: &Layout| {
+            let box_count = self.box_count(layout);
+            layout == Layout::EndToEnd
+                || box_count < 5
+                || self.values_per_box(layout) < ANCHORS_PER_VALUE * box_count
+        };
+        let is_all_padding = self.values.iter().all(|&value| value <= 0.0);
+        fitting.iter().any(is_plausible) || (!fitting.is_empty() && is_all_padding)
+    }
+
+    /// Yields the boxes whose score is high enough to count, before NMS.
+    fn candidates(&self, layout: Layout) -> impl Iterator<Item = Object> {
+        let decode = if layout == Layout::EndToEnd { decode_corners } else { decode_anchor };
+        let objects = self.boxes(layout).map(move |values| decode(&values));
+        objects.filter(|object| object.score >= MIN_SCORE)
+    }
+
+    /// Returns the detections by descending score. Anchors go through non-maximum suppression (NMS)
+    /// within each class.
     pub fn detections(&self, layout: Layout) -> Vec<Object> {
         let mut candidates: Vec<Object> = self.candidates(layout).collect();
-        candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
+        candidates.sort_by(|first, second| second.score.total_cmp(&first.score));
         if layout == Layout::EndToEnd {
             return candidates;
         }
         let mut kept: Vec<Object> = Vec::new();
         for candidate in candidates {
-            if kept.len() < MOST
-                && !kept
-                    .iter()
-                    .any(|it| it.class == candidate.class && candidate.overlap(it) > OVERLAP)
-            {
+            if kept.len() == MAX_DETECTIONS {
+                break;
+            }
+            let is_suppressed = kept
+                .iter()
+                .any(|better| better.class == candidate.class && candidate.iou(better) > NMS_IOU);
+            if !is_suppressed {
                 kept.push(candidate);
             }
         }
@@ -164,8 +186,26 @@ impl Grid {
     }
 }
 
-fn refusal(shape: String) -> trtbench_protocol::error::Error {
-    trtbench_protocol::error::error!(
-        "the layout of its boxes cannot be told: an item is {shape}, and mAP takes [4 + classes, anchors] or its transpose, with scores from 0 to 1, or [boxes, 6] of two corners, score and class"
+/// Reads a box that is given as two corners, a score and a class.
+fn decode_corners(values: &[f64]) -> Object {
+    let [left, top, right, bottom, score, class] = std::array::from_fn(|index| values[index]);
+    let bbox = [left, top, right - left, bottom - top];
+    Object { class: class as usize, score, bbox, is_crowd: false }
+}
+
+/// Reads an anchor that is given as a centre, a size and class scores. Only its best class counts.
+fn decode_anchor(values: &[f64]) -> Object {
+    let [centre_x, centre_y, width, height] = std::array::from_fn(|index| values[index]);
+    let bbox = [centre_x - width / 2.0, centre_y - height / 2.0, width, height];
+    let scores = &values[4..];
+    let class = argmax(scores);
+    Object { class, score: scores[class], bbox, is_crowd: false }
+}
+
+fn unknown_layout(item_shape: impl Display) -> Error {
+    error!(
+        "the layout of the boxes is not recognised. One item has the shape {item_shape}, but mAP needs \
+         either [4 + classes, anchors] or its transpose, with scores from 0 to 1, or [boxes, 6] with \
+         two corners, a score and a class"
     )
 }

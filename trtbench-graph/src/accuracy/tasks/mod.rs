@@ -1,8 +1,9 @@
-//! Task metrics: what the errors of one output do to the model's answers.
+//! Computes task metrics, such as top-1 accuracy and mAP, which show what the errors in one output
+//! do to the model's answers.
 
+mod average_precision;
 mod categories;
 mod classify;
-mod coco;
 mod coco_file;
 mod detect;
 mod embed;
@@ -11,6 +12,7 @@ mod layout;
 mod table;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
@@ -18,126 +20,165 @@ use trtbench_protocol::job::{Inference, Job, Prepared};
 use trtbench_protocol::spec::Task;
 use trtbench_protocol::tensor::Tensor;
 
+use self::classify::ClassificationScorer;
+use self::detect::DetectionScorer;
+use self::embed::EmbeddingScorer;
+
+/// The value of each metric, by its name.
 pub type Metrics = BTreeMap<String, f64>;
 
-/// A metric has collapsed when less than this share of it is left.
-const COLLAPSE: f64 = 0.5;
-/// With fewer items, two near ties would do that.
-const FEWEST_TO_COLLAPSE: usize = 4;
+/// A metric has collapsed when it falls below this share of the reference's value.
+const COLLAPSE_SHARE: f64 = 0.5;
+const NAME_ANOTHER_OUTPUT: &str = "name another output with --task-output";
 
-/// One item of a batch.
-pub struct Item {
-    pub found: Tensor,
-    pub expected: Tensor,
-    /// The input that says which of its tokens are padding, if there is one.
-    pub mask: Option<Tensor>,
+/// The scored output for one item of a batch.
+struct Item {
+    found: Tensor,
+    expected: Tensor,
+    /// The input that says which of the item's tokens are padding, if the model has one.
+    mask: Option<Tensor>,
 }
 
-pub trait Scorer {
+/// The metrics of a task over all items.
+#[derive(Default)]
+pub struct TaskResult {
+    pub metrics: Metrics,
+    /// Describes the metric that has collapsed, if one has. A collapse fails the accuracy check.
+    pub collapsed: Option<String>,
+}
+
+/// Computes the metrics of one kind of task.
+trait Scorer {
     fn add(&mut self, item: &Item) -> Result<()>;
 
-    /// The metrics, and how one of them has collapsed, if it has.
-    fn finish(&mut self) -> Result<(Metrics, Option<String>)>;
+    fn finish(&mut self) -> TaskResult;
 }
 
-/// Scores one output, item by item.
-pub struct Scoring {
+/// Splits one output's batches into items, and hands them to the task's scorer.
+pub struct TaskScoring {
+    /// The name of the output that is scored.
     pub output: String,
     scorer: Box<dyn Scorer>,
     batch: usize,
-    mask: Option<String>,
-    /// The items still to come. Rows that only fill the last batch are not among them.
-    left: usize,
+    /// The name of the input that marks padding tokens.
+    mask_input: Option<String>,
+    /// The number of items still to be scored. Rows that only pad the last batch are not counted.
+    remaining_items: usize,
 }
 
-/// The task that a file of labels is for.
-pub fn implied_by(labels: &std::path::Path) -> Task {
+/// The task that a label file is for, judging by its extension.
+pub fn implied_by(labels: &Path) -> Task {
     if files::extension(labels) == "json" { Task::Detection } else { Task::Classification }
 }
 
-impl Scoring {
-    /// Reads the labels, if there are any, and so checks that they fit the inputs.
+impl TaskScoring {
+    /// Returns `None` if the job has no task to score. Reads the labels, if there are any, and
+    /// checks that they fit the inputs.
     pub fn new(job: &Job, prepared: &Prepared) -> Result<Option<Self>> {
-        let options = &job.spec.settings.accuracy;
-        let labels = options.labels.as_deref();
-        if labels.is_some() && job.spec.settings.inputs.files.is_empty() {
-            bail!("there are labels, but the inputs are generated"; "supply the labelled inputs with --input");
-        }
-        let implied = labels.map(implied_by);
-        let scorer: Box<dyn Scorer> = match options.task.or(implied) {
-            None if options.task_output.is_some() => {
-                bail!("an output is named for the task, but there is no task"; "set one with --task")
-            }
-            None | Some(Task::Generation) => return Ok(None),
-            Some(Task::Classification) => Box::new(classify::Classes::new(
-                labels.map(|path| labels::classes(path, prepared)).transpose()?,
-            )),
-            Some(Task::Detection) => Box::new(detect::Boxes::new(
-                labels.map(|path| coco_file::read(path, job, prepared)).transpose()?,
-            )),
-            Some(Task::Embedding) if labels.is_some() => {
-                bail!("the task `embedding` takes no labels"; "leave them out")
-            }
-            Some(Task::Embedding) => Box::<embed::Vectors>::default(),
-            Some(other) => bail!("the task {other:?} has no metrics"),
-        };
-        let (signature, inputs) = (&prepared.signature, &prepared.inputs);
-        let mut masks =
-            signature.inputs.iter().filter(|it| it.name.to_lowercase().contains("mask"));
+        let Some(scorer) = create_scorer(job, prepared)? else { return Ok(None) };
+        let signature = &prepared.signature;
+        let named_output = job.spec.settings.accuracy.task_output.as_ref();
+        let output = named_output.or(signature.outputs.first());
+        let mask = signature.inputs.iter().find(|input| input.name.to_lowercase().contains("mask"));
         Ok(Some(Self {
-            output: options
-                .task_output
-                .as_ref()
-                .or(signature.outputs.first())
-                .cloned()
-                .unwrap_or_default(),
+            output: output.cloned().unwrap_or_default(),
             scorer,
-            batch: inputs.shapes.batch.unwrap_or(1),
-            mask: masks.next().map(|input| input.name.clone()),
-            left: inputs.items(),
+            batch: prepared.inputs.shapes.batch.unwrap_or(1),
+            mask_input: mask.map(|input| input.name.clone()),
+            remaining_items: prepared.inputs.items(),
         }))
     }
 
-    /// Returns false for an output of another shape than the reference's, which has no metrics.
+    /// Scores one batch. Returns false if the output's shape differs from the reference's, in which
+    /// case the task has no metrics.
     pub fn add(&mut self, inference: &Inference) -> Result<bool> {
-        let name = &self.output;
-        let context = || format!("cannot score output `{name}`");
-        let found = inference.output(name)?;
-        let expected =
-            inference.reference(name).context(context()).or_help("supply a reference for it")?;
+        let context = format!("cannot score output `{}`", self.output);
+        let found = inference.output(&self.output)?;
+        let expected = inference
+            .reference(&self.output)
+            .context(&context)
+            .or_help("supply a reference for that output")?;
         if found.shape != expected.shape {
             return Ok(false);
         }
-        let mask = self.mask.as_ref().and_then(|name| inference.input(name).ok());
-        let batched = found.shape.len() > 1 && found.shape[0] == self.batch;
-        if !batched && self.batch > 1 {
-            bail!("{}: its shape {} does not start with the batch", context(), found.shape; "name another output with --task-output");
+        let has_batch_axis = found.shape.len() > 1 && found.shape[0] == self.batch;
+        if !has_batch_axis && self.batch > 1 {
+            bail!(
+                "{context}: its shape {} does not start with the batch size", found.shape;
+                "{NAME_ANOTHER_OUTPUT}"
+            );
         }
-        for row in 0..self.batch.min(self.left) {
-            let of =
-                |tensor: &Tensor| if batched { tensor.rows(row, 1) } else { Ok(tensor.clone()) };
-            let item = Item {
-                found: of(found)?,
-                expected: of(expected)?,
-                mask: mask.and_then(|it| it.rows(row, 1).ok()),
+
+        let mask = self.mask_input.as_ref().and_then(|name| inference.input(name).ok());
+        for row in 0..self.batch.min(self.remaining_items) {
+            let mask = mask.and_then(|mask| mask.rows(row, 1).ok());
+            let item = if has_batch_axis {
+                Item { found: found.rows(row, 1)?, expected: expected.rows(row, 1)?, mask }
+            } else {
+                Item { found: found.clone(), expected: expected.clone(), mask }
             };
-            self.scorer
-                .add(&item)
-                .context(context())
-                .or_help("name another output with --task-output")?;
-            self.left -= 1;
+            self.scorer.add(&item).context(&context).or_help(NAME_ANOTHER_OUTPUT)?;
+            self.remaining_items -= 1;
         }
         Ok(true)
     }
 
-    pub fn finish(mut self) -> Result<(Metrics, Option<String>)> {
+    pub fn finish(mut self) -> TaskResult {
         self.scorer.finish()
     }
 }
 
-/// How a labelled metric has collapsed beside the reference's, if it has.
-fn collapsed_on_labels(metrics: &Metrics, name: &str) -> Option<String> {
-    let (ours, theirs) = (metrics.get(name)?, metrics.get(&format!("reference_{name}"))?);
-    (*ours < COLLAPSE * theirs)
-        .then(|| format!("{name} is {ours:.4}, where the reference has {theirs:.4}"))
+fn create_scorer(job: &Job, prepared: &Prepared) -> Result<Option<Box<dyn Scorer>>> {
+    let options = &job.spec.settings.accuracy;
+    let label_file = options.labels.as_deref();
+    if label_file.is_some() && job.spec.settings.inputs.files.is_empty() {
+        bail!(
+            "there are labels, but the inputs are generated";
+            "supply the labelled inputs with --input"
+        );
+    }
+    let scorer: Box<dyn Scorer> = match options.task.or(label_file.map(implied_by)) {
+        None if options.task_output.is_some() => {
+            bail!("an output is named for the task, but there is no task"; "set a task with --task")
+        }
+        None | Some(Task::Generation) => return Ok(None),
+        Some(Task::Classification) => {
+            let labels = label_file.map(|path| labels::read_classes(path, prepared)).transpose()?;
+            Box::new(ClassificationScorer::new(labels))
+        }
+        Some(Task::Detection) => {
+            let labels = label_file.map(|path| coco_file::read(path, job, prepared)).transpose()?;
+            Box::new(DetectionScorer::new(labels))
+        }
+        Some(Task::Embedding) if label_file.is_some() => {
+            bail!("the task `embedding` takes no labels"; "remove --labels")
+        }
+        Some(Task::Embedding) => Box::new(EmbeddingScorer::default()),
+        Some(other) => bail!("the task {other:?} has no metrics"),
+    };
+    Ok(Some(scorer))
+}
+
+/// Describes the collapse of the metric `name`, if it is far below the reference's on the labels.
+fn collapse_on_labels(metrics: &Metrics, name: &str) -> Option<String> {
+    let engine = *metrics.get(name)?;
+    let reference = *metrics.get(&format!("reference_{name}"))?;
+    (engine < COLLAPSE_SHARE * reference)
+        .then(|| format!("{name} is {engine:.4}, where the reference has {reference:.4}"))
+}
+
+/// The index of the highest score. Of equal scores, the first wins.
+fn argmax(scores: &[f64]) -> usize {
+    let mut best = 0;
+    for (index, &score) in scores.iter().enumerate() {
+        if score > scores[best] {
+            best = index;
+        }
+    }
+    best
+}
+
+/// The number of axes that are longer than 1.
+fn long_axis_count(tensor: &Tensor) -> usize {
+    tensor.shape.iter().filter(|&&size| size > 1).count()
 }

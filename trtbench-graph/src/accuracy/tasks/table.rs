@@ -1,8 +1,12 @@
-//! Reads class numbers from text: one a line, or a table with file names and any further columns.
+//! Reads class labels from text. The text has one class number on each line, or is a table that may
+//! also have file names, headings and further columns.
 
-use trtbench_protocol::error::{Result, bail};
+use trtbench_protocol::error::{Error, Result, bail, error};
 use trtbench_protocol::files;
 
+/// At most this many lines, such as a title and headings, may stand above the first label.
+const MAX_HEADER_LINES: usize = 3;
+// Headings are compared in lower case, and without underscores, hyphens and spaces.
 const CLASS_HEADINGS: [&str; 8] =
     ["label", "class", "target", "category", "classid", "labelid", "categoryid", "y"];
 const NAME_HEADINGS: [&str; 10] = [
@@ -18,113 +22,193 @@ const NAME_HEADINGS: [&str; 10] = [
     "id",
 ];
 
+/// A line of the text, split into cells.
 struct Line {
+    /// The line's number in the file, counted from 1.
     number: usize,
     cells: Vec<String>,
 }
 
-pub fn class_number(value: f64) -> Option<usize> {
-    (value >= 0.0 && value.fract() == 0.0).then_some(value as usize)
+impl Line {
+    /// The cell in a column, or an empty text if the line is too short.
+    fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).map_or("", String::as_str)
+    }
+
+    /// The class number in a column. It is parsed as a float, since `numpy.savetxt` writes `7.0e+00`.
+    fn class(&self, column: usize) -> Option<usize> {
+        class_number(self.cell(column).parse().ok()?)
+    }
+
+    /// Whether the line is a row of data, and not a title or headings.
+    fn is_data(&self) -> bool {
+        // pandas gives its index an empty heading, and gives an unnamed column the heading `0`.
+        self.cells != ["", "0"] && self.cells.iter().any(|cell| is_number(cell))
+    }
 }
 
-/// `numpy.savetxt` writes 7 as 7.0e+00.
-fn class(cell: &str) -> Option<usize> {
-    cell.parse().ok().and_then(class_number)
+/// Converts a value to a class number, if it is whole and not negative.
+pub fn class_number(value: f64) -> Option<usize> {
+    (value >= 0.0 && value.fract() == 0.0).then_some(value as usize)
 }
 
 fn is_number(cell: &str) -> bool {
     cell.parse::<f64>().is_ok()
 }
 
-fn cells(line: &str) -> Result<Vec<String>> {
-    let unquoted: String = line.split('"').step_by(2).collect();
-    let Some(delimiter) =
-        [b'\t', b';', b','].into_iter().find(|&it| unquoted.contains(char::from(it)))
+/// Returns each row's class, with its file name if the table has a column of names.
+pub fn parse(text: &str) -> Result<Vec<(Option<String>, usize)>> {
+    let lines = read_lines(text)?;
+    let table = Table::new(&lines)?;
+    let class_column = table.class_column()?;
+    let name_column = table.name_column();
+    let mut labels = Vec::new();
+    for row in table.rows {
+        let class = row.class(class_column).ok_or_else(|| no_class_number(row.number))?;
+        let name = name_column.map(|column| row.cell(column).to_owned());
+        labels.push((name, class));
+    }
+    Ok(labels)
+}
+
+fn no_class_number(line: usize) -> Error {
+    error!(
+        "line {line} has no class number";
+        "write `7` or `cat.jpg,7`, counting the classes from 0"
+    )
+}
+
+fn read_lines(text: &str) -> Result<Vec<Line>> {
+    let mut lines = Vec::new();
+    for (number, line) in files::lines(text) {
+        let cells = split_cells(line)?;
+        // Spreadsheets pad a table with rows of empty cells.
+        if cells.iter().any(|cell| !cell.is_empty()) {
+            lines.push(Line { number, cells });
+        }
+    }
+    Ok(lines)
+}
+
+/// Splits a line at its tabs, semicolons or commas, or else at its spaces.
+fn split_cells(line: &str) -> Result<Vec<String>> {
+    let outside_quotes: String = line.split('"').step_by(2).collect();
+    let Some(delimiter) = ['\t', ';', ','].into_iter().find(|&mark| outside_quotes.contains(mark))
     else {
-        // A name may hold spaces, so the numbers before and after it are taken off.
-        let words: Vec<&str> = line.split_whitespace().collect();
-        let start = words.iter().position(|it| !is_number(it)).unwrap_or(0);
-        let end = words.iter().rposition(|it| !is_number(it)).map_or(0, |at| at + 1);
-        let name =
-            Some(words[start..end].join(" ")).filter(|_| end - start < words.len() && end > 0);
-        return Ok(match name {
-            Some(name) => [&words[..start], &[name.trim_matches('"')], &words[end..]]
-                .concat()
-                .iter()
-                .map(|&it| it.to_owned())
-                .collect(),
-            None => words.iter().map(|it| it.trim_matches('"').to_owned()).collect(),
-        });
+        return Ok(split_at_spaces(line));
     };
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
-        .delimiter(delimiter)
+        .delimiter(delimiter as u8)
         .trim(csv::Trim::All)
         .from_reader(line.as_bytes());
-    Ok(reader.records().next().transpose()?.iter().flatten().map(str::to_owned).collect())
+    let record = reader.records().next().transpose()?.unwrap_or_default();
+    Ok(record.iter().map(str::to_owned).collect())
 }
 
-/// Each class, with the name of its file if the table has names.
-pub fn parse(text: &str) -> Result<Vec<(Option<String>, usize)>> {
-    let mut lines = files::lines(text)
-        .map(|(number, line)| Ok(Line { number, cells: cells(line)? }))
-        .collect::<Result<Vec<_>>>()?;
-    // Spreadsheets pad a table with empty rows, and may put a title above its headings.
-    lines.retain(|line| line.cells.iter().any(|cell| !cell.is_empty()));
-    // pandas heads its index with nothing, and a column that has no name with `0`.
-    let has_class =
-        |line: &Line| line.cells != ["", "0"] && line.cells.iter().any(|it| is_number(it));
-    let first = lines.iter().position(has_class);
-    let Some((above, rows)) = first.filter(|&first| first <= 3).map(|first| lines.split_at(first))
-    else {
-        bail!("line {} has no class number", lines.get(1).or(lines.first()).map_or(1, |it| it.number); "write `7` or `cat.jpg,7`, counting the classes from 0");
-    };
-    let cell = |row: &'_ Line, column: usize| row.cells.get(column).cloned().unwrap_or_default();
-    let headed = |known: &[&str]| {
-        let plain = |heading: &String| heading.to_lowercase().replace(['_', '-', ' '], "");
-        let headings = above.last().into_iter().flat_map(|it| it.cells.iter().enumerate());
-        headings
-            .filter(|(_, it)| known.contains(&&*plain(it)))
-            .map(|(column, _)| column)
-            .collect::<Vec<_>>()
-    };
-    let (numeric, texts): (Vec<usize>, Vec<usize>) = (0..rows[0].cells.len())
-        .filter(|&it| !cell(&rows[0], it).is_empty())
-        .partition(|&it| is_number(&cell(&rows[0], it)));
-    let counts_rows = |column: usize| {
-        [0, 1].iter().any(|first| {
-            rows.iter().enumerate().all(|(at, row)| class(&cell(row, column)) == Some(at + first))
-        })
-    };
-    let mut candidates: Vec<usize> =
-        headed(&CLASS_HEADINGS).into_iter().filter(|it| numeric.contains(it)).collect();
-    if candidates.is_empty() {
-        if !headed(&CLASS_HEADINGS).is_empty() {
-            bail!("line {} has a name in place of a class number", rows[0].number; "give the column of class numbers the heading `label`");
-        }
-        candidates = numeric;
-        if candidates.len() > 1 {
-            // A table's own index comes first.
-            candidates.retain(|&it| {
-                rows.iter().all(|row| class(&cell(row, it)).is_some())
-                    && !(it == 0 && rows.len() > 2 && counts_rows(it))
-            });
-        }
+/// Splits a line that has no delimiter. `csv` cannot do this, because a file name may hold unquoted
+/// spaces: the words between the leading and the trailing numbers form one cell.
+fn split_at_spaces(line: &str) -> Vec<String> {
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let mut cells: Vec<String> = words.iter().map(|&word| word.to_owned()).collect();
+    if let Some(first) = words.iter().position(|word| !is_number(word))
+        && let Some(last) = words.iter().rposition(|word| !is_number(word))
+        && (first > 0 || last + 1 < words.len())
+    {
+        cells.drain(first + 1..=last);
+        cells[first] = words[first..=last].join(" ");
     }
-    let [class_column] = candidates[..] else {
-        bail!("line {} does not show which column is the class", rows[0].number; "give that column the heading `label`");
-    };
-    let has_files = |column: &usize| rows.iter().all(|row| cell(row, *column).contains('.'));
-    let name_column =
-        (texts.iter().copied().find(has_files).or(headed(&NAME_HEADINGS).first().copied()))
-            .or(texts.first().copied().filter(|it| !headed(&CLASS_HEADINGS).contains(it)));
-    let label = |row: &Line| match class(&cell(row, class_column)) {
-        Some(class) => Ok((name_column.map(|it| cell(row, it)), class)),
-        None => {
-            bail!("line {} has no class number", row.number; "write `7` or `cat.jpg,7`, counting the classes from 0")
+    cells.iter().map(|cell| cell.trim_matches('"').to_owned()).collect()
+}
+
+/// The lines of a label file, divided into headings and data.
+struct Table<'a> {
+    headings: &'a [String],
+    /// The rows of data. There is at least one.
+    rows: &'a [Line],
+}
+
+impl<'a> Table<'a> {
+    fn new(lines: &'a [Line]) -> Result<Self> {
+        let Some(first_row) = lines.iter().take(MAX_HEADER_LINES + 1).position(Line::is_data)
+        else {
+            // The first line may be headings, so the error names the second if there is one.
+            let line = lines.get(1).or(lines.first());
+            return Err(no_class_number(line.map_or(1, |line| line.number)));
+        };
+        let (header, rows) = lines.split_at(first_row);
+        let headings = header.last().map(|line| line.cells.as_slice()).unwrap_or_default();
+        Ok(Self { headings, rows })
+    }
+
+    /// The columns whose heading is one of `known`.
+    fn columns_headed(&self, known: &[&str]) -> Vec<usize> {
+        let is_known = |&column: &usize| {
+            let heading = self.headings[column].to_lowercase().replace(['_', '-', ' '], "");
+            known.contains(&heading.as_str())
+        };
+        (0..self.headings.len()).filter(is_known).collect()
+    }
+
+    /// The columns whose cell in the first row passes `test`.
+    fn columns_where(&self, test: fn(&str) -> bool) -> Vec<usize> {
+        let cells = &self.rows[0].cells;
+        (0..cells.len()).filter(|&column| test(&cells[column])).collect()
+    }
+
+    /// Finds the column of class numbers by its heading, or else by its values.
+    fn class_column(&self) -> Result<usize> {
+        let line = self.rows[0].number;
+        let headed = self.columns_headed(&CLASS_HEADINGS);
+        let mut candidates = self.columns_where(is_number);
+        if !headed.is_empty() {
+            candidates.retain(|column| headed.contains(column));
+            if candidates.is_empty() {
+                bail!(
+                    "line {line} has a name in place of a class number";
+                    "give the column of class numbers the heading `label`"
+                );
+            }
+        } else if candidates.len() > 1 {
+            candidates.retain(|&column| self.holds_classes(column) && !self.is_row_index(column));
         }
-    };
-    rows.iter().map(label).collect()
+        let [column] = candidates[..] else {
+            bail!(
+                "line {line} does not show which column is the class";
+                "give the column of class numbers the heading `label`"
+            );
+        };
+        Ok(column)
+    }
+
+    fn holds_classes(&self, column: usize) -> bool {
+        self.rows.iter().all(|row| row.class(column).is_some())
+    }
+
+    /// Whether a column is the table's own index, which comes first and counts up from 0 or 1.
+    fn is_row_index(&self, column: usize) -> bool {
+        let counts_from = |first: usize| {
+            self.rows.iter().zip(first..).all(|(row, index)| row.class(column) == Some(index))
+        };
+        column == 0 && self.rows.len() > 2 && (counts_from(0) || counts_from(1))
+    }
+
+    /// Finds the column of file names: by their extensions, by its heading, or else as the first
+    /// column of text.
+    fn name_column(&self) -> Option<usize> {
+        let text_columns = self.columns_where(|cell| !cell.is_empty() && !is_number(cell));
+        for &column in &text_columns {
+            if self.rows.iter().all(|row| row.cell(column).contains('.')) {
+                return Some(column);
+            }
+        }
+        if let Some(&column) = self.columns_headed(&NAME_HEADINGS).first() {
+            return Some(column);
+        }
+        let first = *text_columns.first()?;
+        let holds_class_names = self.columns_headed(&CLASS_HEADINGS).contains(&first);
+        (!holds_class_names).then_some(first)
+    }
 }
 
 #[cfg(test)]
@@ -150,10 +234,9 @@ mod tests {
         assert_eq!(parse("0,5\n1,3\n2,4"), Ok(vec![(None, 5), (None, 3), (None, 4)]));
         assert_eq!(parse("id,label\n4,1"), Ok(vec![(Some("4".to_owned()), 1)]));
         assert!(parse("1\ncat\n").unwrap_err().message().contains("line 2"));
-        assert!(
-            ["-1\n2\n", "1.5", "a.jpg,7,1", "a.jpg,cat", "", "file,label,fold\na.jpg,cat,1"]
-                .iter()
-                .all(|text| parse(text).is_err())
-        );
+        for text in ["-1\n2\n", "1.5", "a.jpg,7,1", "a.jpg,cat", "", "file,label,fold\na.jpg,cat,1"]
+        {
+            assert!(parse(text).is_err(), "{text}");
+        }
     }
 }

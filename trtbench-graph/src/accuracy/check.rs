@@ -1,0 +1,226 @@
+//! Runs the accuracy check of one benchmark: chooses each output's tolerance, compares the outputs
+//! with the reference, and computes the task's metrics.
+
+use std::ops::Range;
+use std::path::Path;
+
+use trtbench_protocol::error::Result;
+use trtbench_protocol::job::{Inference, Job, Prepared, PreparedJob};
+use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy};
+use trtbench_protocol::spec::{Judge, Precision};
+use trtbench_protocol::tensor::TensorSet;
+
+use super::judge::{Comparer, Criteria};
+use super::tasks::{self, TaskResult, TaskScoring};
+use super::{NamedTensor, RANDOM_MODEL, reference};
+
+/// The default tolerance for an output of a model that is already quantised. Two correct runs of
+/// such a model differ by much of what quantising costs it, since one value that rounds the other
+/// way changes all later values.
+const QUANTISED_TOLERANCE: f64 = 0.25;
+/// A default tolerance is at least this many times the output's rounding noise, because a single
+/// extra run measures that noise only roughly.
+const NOISE_MARGIN: f64 = 4.0;
+/// A wider tolerance would pass nearly anything, so an output that needs one counts as random.
+const MAX_DEFAULT_TOLERANCE: f64 = 0.5;
+
+/// The tolerance for a precision: the usual error of a sound conversion, with room to spare.
+pub fn default_tolerance(precision: Precision) -> f64 {
+    match precision {
+        Precision::Fp32 => 1e-4,
+        Precision::Native | Precision::Tf32 => 1e-2,
+        Precision::Fp16 => 2e-2,
+        Precision::Bf16 => 5e-2,
+        Precision::Int8 => 0.10,
+        Precision::Fp8 => 0.15,
+    }
+}
+
+/// The accuracy check of one benchmark. A large validation set is added in parts, in order.
+pub struct Check<'a> {
+    job: &'a Job,
+    prepared: &'a Prepared,
+    /// The comparer is created on the first input set, which shows which outputs have a reference.
+    comparer: Option<Comparer>,
+    scoring: Option<TaskScoring>,
+}
+
+impl<'a> Check<'a> {
+    pub fn new(job: &'a PreparedJob) -> Result<Self> {
+        let prepared = &job.prepared;
+        let scoring = TaskScoring::new(job, prepared)?;
+        Ok(Self { job, prepared, comparer: None, scoring })
+    }
+
+    /// The tolerance that the user set for this output, or else for all outputs.
+    fn user_tolerance(&self, output: &str) -> Option<f64> {
+        let tolerances = &self.job.spec.settings.accuracy.tolerances;
+        tolerances.get(output).or(tolerances.get("")).copied()
+    }
+
+    /// The output's rounding noise, if it is too large for the precision's default tolerance.
+    fn excess_noise(&self, output: &str) -> Option<f64> {
+        let noise = *self.prepared.reference.as_ref()?.noise.get(output)?;
+        (NOISE_MARGIN * noise > default_tolerance(self.job.precision())).then_some(noise)
+    }
+
+    fn criteria(&self, output: &str) -> Criteria {
+        let traits = self.prepared.signature.traits_of(output);
+        let tolerance = if let Some(tolerance) = self.user_tolerance(output) {
+            tolerance
+        } else if traits.quantised {
+            QUANTISED_TOLERANCE
+        } else if let Some(noise) = self.excess_noise(output) {
+            (NOISE_MARGIN * noise).min(MAX_DEFAULT_TOLERANCE)
+        } else {
+            default_tolerance(self.job.precision())
+        };
+        let judge = self.job.spec.settings.accuracy.judge_of(output);
+        Criteria { name: output.to_owned(), tolerance, judge, traits }
+    }
+
+    /// Adds one part of the validation set. `folder` holds the engine's outputs for that part.
+    pub fn add(&mut self, part: &Prepared, folder: &Path) -> Result<()> {
+        self.add_sets(part, folder, 0..part.inputs.count)
+    }
+
+    fn add_sets(&mut self, part: &Prepared, folder: &Path, sets: Range<usize>) -> Result<()> {
+        let inferences = Inference::all(part, folder)?.enumerate();
+        for (index, inference) in inferences.take(sets.end).skip(sets.start) {
+            let inference = inference?;
+            self.compare(part, index, &inference)?;
+            if let Some(scoring) = &mut self.scoring {
+                let has_metrics = scoring.add(&inference)?;
+                if !has_metrics {
+                    self.scoring = None;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares the outputs for the input set at `index` with their references.
+    fn compare(&mut self, part: &Prepared, index: usize, inference: &Inference) -> Result<()> {
+        let mut tensors = Vec::new();
+        for (name, expected) in &inference.references {
+            tensors.push((inference.output(name)?, expected));
+        }
+        let scores = reference::choice_scores(part, index)?;
+        let mut comparer = self.comparer.take().unwrap_or_else(|| {
+            let criteria = inference.references.iter().map(|(name, _)| self.criteria(name));
+            Comparer::new(criteria, part.inputs.shapes.batch)
+        });
+        comparer.add(&tensors, &scores);
+        self.comparer = Some(comparer);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Accuracy> {
+        let mut outputs = self.comparer.take().map(Comparer::finish).unwrap_or_default();
+        for output in &mut outputs {
+            self.explain_tolerance(output);
+        }
+
+        let mut not_meaningful = self.prepared.not_meaningful.clone();
+        let all_random = outputs
+            .iter()
+            .all(|output| output.random && output.noise.is_none() && !output.own_tolerance);
+        if not_meaningful.is_none() && all_random {
+            not_meaningful = Some(RANDOM_MODEL.to_owned());
+        }
+
+        let mut task = TaskResult::default();
+        if let Some(scoring) = self.scoring {
+            let is_random =
+                outputs.iter().any(|output| output.random && output.name == scoring.output);
+            task = scoring.finish();
+            if is_random || not_meaningful.is_some() {
+                task.collapsed = None;
+            }
+        }
+
+        let reference = self.prepared.reference.as_ref();
+        Ok(Accuracy {
+            reference: reference.map(|reference| reference.label.clone()).unwrap_or_default(),
+            collapsed: task.collapsed,
+            generated_inputs: self.prepared.inputs.generated.clone(),
+            not_meaningful,
+            metrics: task.metrics,
+            outputs,
+        })
+    }
+
+    /// Records what decided an output's tolerance, and whether the output is random.
+    fn explain_tolerance(&self, output: &mut OutputAccuracy) {
+        let traits = self.prepared.signature.traits_of(&output.name);
+        output.noise = self.excess_noise(&output.name);
+        let too_noisy =
+            output.noise.is_some_and(|noise| NOISE_MARGIN * noise > MAX_DEFAULT_TOLERANCE);
+        output.random = traits.random || too_noisy;
+        output.own_tolerance = self.user_tolerance(&output.name).is_some();
+        if traits.quantised
+            && let Some(judged_as) = &mut output.judged_as
+        {
+            judged_as.push_str(", of a quantised model");
+        }
+    }
+}
+
+/// Compares the output sets in `folder` with the job's reference.
+pub fn check(job: &PreparedJob, folder: &Path) -> Result<Accuracy> {
+    let mut check = Check::new(job)?;
+    check.add(&job.prepared, folder)?;
+    check.finish()
+}
+
+/// Compares a range of the output sets in `folder` with the job's reference.
+///
+/// Labels are matched from the first set on, so a range that starts later is scored without them.
+pub fn check_sets(job: &PreparedJob, folder: &Path, sets: Range<usize>) -> Result<Accuracy> {
+    let mut job = job.clone();
+    let options = &mut job.spec.settings.accuracy;
+    if sets.start > 0
+        && let Some(labels) = options.labels.take()
+    {
+        options.task.get_or_insert(tasks::implied_by(&labels));
+    }
+    let mut check = Check::new(&job)?;
+    check.add_sets(&job.prepared, folder, sets)?;
+    check.finish()
+}
+
+/// Returns the smallest tolerance at which the found tensors pass, or infinity if there is none.
+///
+/// `sets` holds the found and the expected tensors of each input set. An intermediate tensor is
+/// judged by its relative L2 error alone, and a random output is not judged.
+pub fn error_between(job: &PreparedJob, sets: &[(&[NamedTensor], &[NamedTensor])]) -> f64 {
+    let Some((_, first_expected)) = sets.first() else { return 0.0 };
+    let signature = &job.prepared.signature;
+    let check = Check { job, prepared: &job.prepared, comparer: None, scoring: None };
+    let criteria = first_expected.iter().map(|(name, _)| {
+        let mut criteria = check.criteria(name);
+        if !signature.outputs.contains(name) {
+            criteria.judge = Some(Judge::Whole);
+        }
+        criteria
+    });
+
+    let mut comparer = Comparer::new(criteria, job.prepared.inputs.shapes.batch);
+    for &(found, expected) in sets {
+        let named = found.iter().zip(expected);
+        let tensors: Vec<_> = named.map(|((_, found), (_, expected))| (found, expected)).collect();
+        comparer.add(&tensors, &TensorSet::new());
+    }
+    let outputs = comparer.finish();
+    let judged = outputs.iter().filter(|output| !signature.traits_of(&output.name).random);
+    judged.map(least_tolerance).fold(0.0, f64::max)
+}
+
+/// The smallest tolerance at which an output passes. No tolerance excuses a wrong type or shape.
+fn least_tolerance(output: &OutputAccuracy) -> f64 {
+    match output.error {
+        Some(error) => error,
+        None if output.outcome > Agreement::Unknown => f64::INFINITY,
+        None => 0.0,
+    }
+}
