@@ -41,7 +41,7 @@ pub fn read(path: &Path) -> Result<Content> {
 fn read_content(path: &Path, file: fs_err::File) -> Result<Content> {
     match extension(path).as_str() {
         "npy" => Ok(Content::One(String::new(), read_npy(&mut BufReader::new(file))?)),
-        "npz" => read_npz(file.into_file()).map(Content::Many),
+        "npz" => read_npz(file).map(Content::Many),
         "pb" => onnx::read_tensor(path).map(|(name, tensor)| Content::One(name, tensor)),
         _ if is_tensor_file(path) => read_raw(file).map(Content::Raw),
         _ => bail!(
