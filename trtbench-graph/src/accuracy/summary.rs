@@ -25,12 +25,12 @@ pub const ESTIMATE_RANGE: (f64, f64) = (0.81, 1.29);
 pub struct OutputSummary {
     /// A hash of the values of the inputs, whatever their names and order.
     pub inputs: String,
-    pub outputs: Vec<Summarised>,
+    pub outputs: Vec<SummaryEntry>,
 }
 
 /// The summary of one output over all input sets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summarised {
+pub struct SummaryEntry {
     pub name: String,
     pub dtype: DType,
     /// The output's shape for the first input set.
@@ -118,7 +118,7 @@ impl SketchSums {
 
 /// Builds the summary of one output from one input set after another.
 struct Summariser {
-    summary: Summarised,
+    summary: SummaryEntry,
     are_probabilities: bool,
     tiers: [SketchSums; Tier::ALL.len()],
 }
@@ -126,7 +126,7 @@ struct Summariser {
 impl Summariser {
     fn new(name: String, first: &Tensor, traits: &Traits, options: &AccuracyOptions) -> Self {
         let judge = options.judge_of(&name).unwrap_or_else(|| default_judge(first, traits));
-        let summary = Summarised {
+        let summary = SummaryEntry {
             name,
             dtype: first.dtype,
             shape: first.shape.clone(),
@@ -168,7 +168,7 @@ impl Summariser {
         }
     }
 
-    fn finish(self) -> Summarised {
+    fn finish(self) -> SummaryEntry {
         let mut summary = self.summary;
         for (tier, SketchSums { count, size, sums }) in Tier::ALL.into_iter().zip(self.tiers) {
             if count == 0 {
@@ -186,7 +186,7 @@ impl Summariser {
     }
 }
 
-impl Summarised {
+impl SummaryEntry {
     fn holds_labels(&self) -> bool {
         self.judge == Judge::Labels
     }
