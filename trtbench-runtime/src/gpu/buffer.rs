@@ -6,7 +6,9 @@ use cudarc::driver::sys;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::{DType, Shape, Tensor};
 
-use super::{PinnedMemory, Stream, check};
+use super::driver::check;
+use super::memory::PinnedMemory;
+use super::stream::Stream;
 
 /// The memory of one input or output of the engine, in row-major order.
 #[derive(Debug)]
@@ -20,10 +22,12 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// Creates a view of memory that something else owns.
+    ///
     /// # Safety
     ///
-    /// `address` must point to a tensor of this type and shape, on the GPU or not as stated, for
-    /// as long as the buffer is used.
+    /// `address` must point to a tensor of this type and shape, for as long as the buffer is used.
+    /// The tensor must be in GPU memory if `on_device` is true, and in host memory otherwise.
     #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
     pub(crate) unsafe fn new(
         name: &str,
@@ -41,7 +45,7 @@ impl Buffer {
         &self.name
     }
 
-    /// The type of its elements.
+    /// The type of the tensor's elements.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
@@ -51,7 +55,8 @@ impl Buffer {
         &self.shape
     }
 
-    /// A `CUdeviceptr` if [`is_on_device`](Self::is_on_device), otherwise a host pointer.
+    /// The tensor's address: a `CUdeviceptr` if [`is_on_device`](Self::is_on_device), otherwise a
+    /// host pointer.
     pub fn address(&self) -> u64 {
         self.address
     }
@@ -61,7 +66,8 @@ impl Buffer {
         self.bytes
     }
 
-    /// False on a CPU backend, and for an input that a GPU backend reads on the host.
+    /// Whether the tensor is in GPU memory. The answer is false on a CPU backend, and for an input
+    /// that a GPU backend reads on the host.
     pub fn is_on_device(&self) -> bool {
         self.on_device
     }
@@ -72,32 +78,30 @@ impl Buffer {
         self.when_idle(|| self.read_now())
     }
 
-    /// Copies a tensor of the same shape in, after the same wait as [`read`](Self::read).
-    /// Floats are converted to the buffer's type, and so are integers that fit it.
+    /// Copies a tensor of the same shape in. Like [`read`](Self::read), this first waits for all
+    /// queued work. Floats are converted to the buffer's type, and so are integers that fit it.
     pub fn write(&self, tensor: &Tensor) -> Result<()> {
         let converted =
-            (tensor.dtype != self.dtype).then(|| tensor.converted(self.dtype)).flatten();
-        let fitted = converted.as_ref().unwrap_or(tensor);
-        if (fitted.dtype, &fitted.shape) != (self.dtype, &self.shape) {
+            if tensor.dtype == self.dtype { None } else { tensor.converted(self.dtype) };
+        let source = converted.as_ref().unwrap_or(tensor);
+        if source.dtype != self.dtype || source.shape != self.shape {
             bail!(
                 "`{}` is {} {}, and cannot take {} {}",
-                self.name,
-                self.dtype,
-                self.shape,
-                tensor.dtype,
-                tensor.shape
+                self.name, self.dtype, self.shape, tensor.dtype, tensor.shape;
+                "write a tensor that has the buffer's type and shape"
             );
         }
-        self.when_idle(|| self.write_bytes(&fitted.data))
+        self.when_idle(|| self.write_bytes(&source.data))
     }
 
+    /// Runs `copy` once the GPU has finished its queued work and no other thread is copying.
     fn when_idle<T>(&self, copy: impl FnOnce() -> Result<T>) -> Result<T> {
-        // Threads can share a buffer. An inference needs it unshared, so only they can collide.
+        // Threads can share a buffer, so their copies can race with each other. A copy cannot race
+        // with an inference, which borrows the engine mutably.
         static COPYING: Mutex<()> = Mutex::new(());
-        let _alone = COPYING.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = COPYING.lock().unwrap_or_else(PoisonError::into_inner);
         if self.on_device {
-            // SAFETY: the driver is present, and answers a thread with no context with an error.
-            check(unsafe { sys::cuCtxSynchronize() }, "running queued work")?;
+            synchronize_context("running queued work")?;
         }
         copy()
     }
@@ -105,96 +109,106 @@ impl Buffer {
     /// Copies `bytes` in, and returns when they have arrived. No queued work may use the buffer.
     pub(crate) fn write_bytes(&self, bytes: &[u8]) -> Result<()> {
         self.check_size(bytes.len())?;
-        match (self.bytes, self.on_device) {
-            (0, _) => {}
-            // SAFETY: both sides hold `self.bytes`. A copy from pageable memory returns once it is
-            // staged, so the wait is needed too.
-            (_, true) => unsafe {
-                check(
-                    sys::cuMemcpyHtoD_v2(self.address, bytes.as_ptr().cast(), self.bytes),
-                    "copying an input",
-                )?;
-                check(sys::cuCtxSynchronize(), "copying an input")?;
-            },
-            // SAFETY: both sides hold `self.bytes`, and the engine's memory is not Rust's.
-            (_, false) => unsafe {
-                (self.address as *mut u8).copy_from(bytes.as_ptr(), self.bytes)
-            },
+        if self.bytes == 0 {
+            return Ok(());
         }
-        Ok(())
+        if !self.on_device {
+            // SAFETY: The source and the destination both hold `self.bytes` bytes, and no Rust
+            // reference points into the engine's memory.
+            unsafe { (self.address as *mut u8).copy_from(bytes.as_ptr(), self.bytes) };
+            return Ok(());
+        }
+        // SAFETY: The source and the destination both hold `self.bytes` bytes.
+        let status =
+            unsafe { sys::cuMemcpyHtoD_v2(self.address, bytes.as_ptr().cast(), self.bytes) };
+        check(status, "copying an input")?;
+        // A copy from pageable memory returns once the data is staged, before it reaches the GPU.
+        synchronize_context("copying an input")
     }
 
-    /// Copies the tensor out. The stream must have been synchronised.
+    /// Copies the tensor out without waiting. The stream must already have been synchronised.
     pub(crate) fn read_now(&self) -> Result<Tensor> {
         let mut data = vec![0_u8; self.bytes];
-        match (self.bytes, self.on_device) {
-            (0, _) => {}
-            (_, true) => {
-                // SAFETY: both sides hold `self.bytes`.
-                let status = unsafe {
-                    sys::cuMemcpyDtoH_v2(data.as_mut_ptr().cast(), self.address, self.bytes)
-                };
+        if self.bytes > 0 {
+            let destination = data.as_mut_ptr();
+            if self.on_device {
+                // SAFETY: The source and the destination both hold `self.bytes` bytes.
+                let status =
+                    unsafe { sys::cuMemcpyDtoH_v2(destination.cast(), self.address, self.bytes) };
                 check(status, "reading an output")?;
+            } else {
+                // SAFETY: The source and the destination both hold `self.bytes` bytes.
+                unsafe { destination.copy_from(self.address as *const u8, self.bytes) };
             }
-            // SAFETY: both sides hold `self.bytes`.
-            (_, false) => unsafe {
-                data.as_mut_ptr().copy_from(self.address as *const u8, self.bytes)
-            },
         }
         Tensor::from_bytes(self.dtype, self.shape.clone(), data)
     }
 
-    /// Copies a buffer of the same size in, and returns when it has arrived. No queued work may use either.
+    /// Copies a buffer of the same size in, and returns when the data has arrived. No queued work
+    /// may use either buffer.
     #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
-    pub(crate) fn copy_from(&self, from: &Self) -> Result<()> {
-        if !(self.on_device && from.on_device) {
-            return self.write_bytes(&from.read_now()?.data);
+    pub(crate) fn copy_from(&self, source: &Self) -> Result<()> {
+        if !(self.on_device && source.on_device) {
+            return self.write_bytes(&source.read_now()?.data);
         }
-        self.check_size(from.bytes)?;
-        // SAFETY: both sides hold `self.bytes`.
-        unsafe {
-            check(
-                sys::cuMemcpyDtoD_v2(self.address, from.address, self.bytes),
-                "copying a tensor",
-            )?;
-            check(sys::cuCtxSynchronize(), "copying a tensor")
-        }
+        self.check_size(source.bytes)?;
+        // SAFETY: Both buffers are on the GPU, and both hold `self.bytes` bytes.
+        let status = unsafe { sys::cuMemcpyDtoD_v2(self.address, source.address, self.bytes) };
+        check(status, "copying a tensor")?;
+        synchronize_context("copying a tensor")
     }
 
-    /// The `count` elements before the position `end`.
+    /// Copies out the `count` elements before the flat index `end`, without waiting.
     #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
     pub(crate) fn read_part(&self, end: usize, count: usize) -> Result<Tensor> {
-        let size = self.dtype.size();
-        if count > end || end * size > self.bytes {
-            bail!("`{}` has no elements up to {end}", self.name);
+        let element_size = self.dtype.size();
+        if count > end || end * element_size > self.bytes {
+            bail!(
+                "cannot read {count} elements before index {end} of `{}`, whose shape is {}",
+                self.name,
+                self.shape
+            );
         }
-        let (address, name) = (self.address + ((end - count) * size) as u64, String::new());
-        Self { name, shape: Shape(vec![count]), address, bytes: count * size, ..*self }.read_now()
+        let offset = (end - count) * element_size;
+        let part = Self {
+            name: String::new(),
+            shape: Shape(vec![count]),
+            address: self.address + offset as u64,
+            bytes: count * element_size,
+            ..*self
+        };
+        part.read_now()
     }
 
-    /// Queues a copy from the start of pinned memory. A host buffer is written at once.
-    pub(crate) fn queue_write(&self, from: &PinnedMemory, stream: &Stream) -> Result<()> {
-        self.check_size(from.length.min(self.bytes))?;
+    /// Queues a copy from the start of `source` into the buffer. A host buffer is written at once.
+    pub(crate) fn queue_write(&self, source: &PinnedMemory, stream: &Stream) -> Result<()> {
+        // The source may be longer than the buffer, but not shorter.
+        self.check_size(source.length.min(self.bytes))?;
         if !self.on_device || self.bytes == 0 {
-            // SAFETY: `from` holds at least so many initialised bytes.
-            return self.write_bytes(unsafe { std::slice::from_raw_parts(from.start, self.bytes) });
+            // SAFETY: The source holds at least `self.bytes` initialised bytes, as checked above.
+            let bytes = unsafe { std::slice::from_raw_parts(source.start, self.bytes) };
+            return self.write_bytes(bytes);
         }
-        // SAFETY: both sides hold `self.bytes`, and freeing either waits for the copy.
+        // SAFETY: The source and the destination both hold at least `self.bytes` bytes, and freeing
+        // either one waits for the copy.
         let status = unsafe {
-            sys::cuMemcpyHtoDAsync_v2(self.address, from.start.cast(), self.bytes, stream.0)
+            sys::cuMemcpyHtoDAsync_v2(self.address, source.start.cast(), self.bytes, stream.0)
         };
         check(status, "copying an input")
     }
 
-    /// Queues a copy of as much as `to` has room for, since an output's size can vary.
-    pub(crate) fn queue_read(&self, to: &PinnedMemory, stream: &Stream) -> Result<()> {
-        let bytes = self.bytes.min(to.length);
+    /// Queues a copy of a GPU buffer into `destination`. An output's size can vary, so only the
+    /// bytes that fit are copied.
+    pub(crate) fn queue_read(&self, destination: &PinnedMemory, stream: &Stream) -> Result<()> {
+        let bytes = self.bytes.min(destination.length);
         if !self.on_device || bytes == 0 {
             return Ok(());
         }
-        // SAFETY: both sides hold `bytes`, and freeing either waits for the copy.
-        let status =
-            unsafe { sys::cuMemcpyDtoHAsync_v2(to.start.cast(), self.address, bytes, stream.0) };
+        // SAFETY: The source and the destination both hold at least `bytes` bytes, and freeing
+        // either one waits for the copy.
+        let status = unsafe {
+            sys::cuMemcpyDtoHAsync_v2(destination.start.cast(), self.address, bytes, stream.0)
+        };
         check(status, "copying an output")
     }
 
@@ -210,4 +224,11 @@ impl Buffer {
         }
         Ok(())
     }
+}
+
+/// Waits for all work in the current context. `doing` describes that work for an error message.
+fn synchronize_context(doing: &str) -> Result<()> {
+    // SAFETY: A GPU buffer exists, so the driver is loaded. On a thread that has no context, the
+    // driver only returns an error.
+    check(unsafe { sys::cuCtxSynchronize() }, doing)
 }

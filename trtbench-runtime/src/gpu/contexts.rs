@@ -1,45 +1,44 @@
-//! The CUDA contexts that an application has made. Looking for them makes none.
+//! Finds the CUDA contexts that an application has created, without creating any itself.
 
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{self, CUcontext, CUresult};
 use trtbench_protocol::error::Result;
 
-use super::{check, device};
+use super::driver::{self, check};
 
-/// Each GPU's primary context, which nearly every library uses, and this thread's own.
+const SEARCHING: &str = "looking for the application's contexts";
+
+/// The active primary context of each GPU, which nearly every library uses, and the context that is
+/// current on this thread.
 #[derive(Default)]
 pub struct Contexts(Vec<CUcontext>);
 
 impl Contexts {
-    /// Finds those that there are now.
+    /// Updates the list to the contexts that exist at this moment.
     pub fn look(&mut self) -> Result<()> {
-        let (mut count, mut current) = (0, null_mut());
-        if !device::driver_is_present() {
+        if !driver::is_present() {
             return Ok(());
         }
-        // SAFETY: the driver is present. It answers with an error until somebody has started it.
-        if unsafe { sys::cuDeviceGetCount(&mut count) } != CUresult::CUDA_SUCCESS {
+        let mut gpu_count = 0;
+        // SAFETY: The driver's library is loaded, and the pointer is to a live local.
+        let status = unsafe { sys::cuDeviceGetCount(&mut gpu_count) };
+        if status != CUresult::CUDA_SUCCESS {
+            // The call fails until the application has started the driver.
             return Ok(());
         }
         self.0.clear();
-        let doing = "looking for the application's contexts";
-        for ordinal in 0..count {
-            let (mut device, mut flags, mut active, mut context) = (0, 0, 0, null_mut());
-            // SAFETY: the driver has started, and each pointer is to a live local. An active
-            // context is retained for good, so its handle stays valid.
-            unsafe {
-                check(sys::cuDeviceGet(&mut device, ordinal), doing)?;
-                check(sys::cuDevicePrimaryCtxGetState(device, &mut flags, &mut active), doing)?;
-                if active != 0 {
-                    check(sys::cuDevicePrimaryCtxRetain(&mut context, device), doing)?;
-                    self.0.push(context);
-                }
+        for ordinal in 0..gpu_count {
+            if let Some(context) = active_primary_context(ordinal)? {
+                self.0.push(context);
             }
         }
-        // SAFETY: the pointer is to a live local.
-        check(unsafe { sys::cuCtxGetCurrent(&mut current) }, doing)?;
-        self.0.extend(Some(current).filter(|it| !it.is_null() && !self.0.contains(it)));
+        let mut current = null_mut();
+        // SAFETY: The driver has started, and the pointer is to a live local.
+        check(unsafe { sys::cuCtxGetCurrent(&mut current) }, SEARCHING)?;
+        if !current.is_null() && !self.0.contains(&current) {
+            self.0.push(current);
+        }
         Ok(())
     }
 
@@ -47,11 +46,11 @@ impl Contexts {
         self.0.is_empty()
     }
 
-    /// Waits for the work on all their streams.
+    /// Waits for the work on every stream of every context.
     pub fn wait(&self) -> Result<()> {
         for &context in &self.0 {
-            // SAFETY: the driver answers a context that has been destroyed with an error. The pop
-            // gives the thread its own context back.
+            // SAFETY: The driver only returns an error for a context that has been destroyed. The
+            // pop matches the push, so the thread gets its own context back.
             unsafe {
                 check(sys::cuCtxPushCurrent_v2(context), "entering the application's context")?;
                 let status = sys::cuCtxSynchronize();
@@ -61,4 +60,25 @@ impl Contexts {
         }
         Ok(())
     }
+}
+
+/// The primary context of a GPU, if it is in use. The context is retained and never released, so
+/// its handle stays valid.
+fn active_primary_context(ordinal: i32) -> Result<Option<CUcontext>> {
+    let mut device = 0;
+    // SAFETY: The driver has started, and the pointer is to a live local.
+    check(unsafe { sys::cuDeviceGet(&mut device, ordinal) }, SEARCHING)?;
+
+    let mut flags = 0;
+    let mut active = 0;
+    // SAFETY: The driver has just returned the device, and both pointers are to live locals.
+    check(unsafe { sys::cuDevicePrimaryCtxGetState(device, &mut flags, &mut active) }, SEARCHING)?;
+    if active == 0 {
+        return Ok(None);
+    }
+
+    let mut context = null_mut();
+    // SAFETY: The driver has just returned the device, and the pointer is to a live local.
+    check(unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, device) }, SEARCHING)?;
+    Ok(Some(context))
 }

@@ -1,26 +1,18 @@
-//! Capturing work into a CUDA graph, replaying it, and taking it apart.
+//! Captures work into a CUDA graph, replays the graph, and inspects or shortens it.
 
 use std::mem::MaybeUninit;
-use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::ptr::null_mut;
 use std::time::SystemTime;
 
 use cudarc::driver::sys;
-use cudarc::driver::sys::{CUgraphNode, CUgraphNodeType as Kind};
+use cudarc::driver::sys::{CUgraphNode, CUgraphNodeType as NodeType};
 use trtbench_protocol::error::{Result, catching};
-use trtbench_protocol::system;
 
-use super::{Stream, check, driver_function};
+use super::capture_watcher::CaptureWatcher;
+use super::driver::check;
+use super::stream::Stream;
 
-type CaptureInfo = unsafe extern "C" fn(
-    sys::CUstream,
-    *mut u32,
-    *mut u64,
-    *mut sys::CUgraph,
-    *mut *const CUgraphNode,
-    *mut usize,
-) -> sys::CUresult;
-
+/// A captured CUDA graph, and the executable that replays it.
 pub struct Graph {
     graph: sys::CUgraph,
     executable: sys::CUgraphExec,
@@ -30,102 +22,74 @@ impl Graph {
     /// Records what `work` queues on `stream`, without running it.
     pub fn capture(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<Self> {
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the stream is alive.
-        check(unsafe { sys::cuStreamBeginCapture_v2(stream.0, mode) }, "starting a capture")?;
-        let worked = catching(work);
-        let mut this = Self { graph: null_mut(), executable: null_mut() };
-        // SAFETY: the stream is capturing. This must run even after a failure, to release it.
-        let ended = unsafe { sys::cuStreamEndCapture(stream.0, &mut this.graph) };
-        check(ended, "capturing a graph")?;
-        worked?;
-        this.instantiate().map(|()| this)
+        // SAFETY: The stream is borrowed, so its handle is valid.
+        let status = unsafe { sys::cuStreamBeginCapture_v2(stream.0, mode) };
+        check(status, "starting to capture a graph")?;
+        // The capture must end even if `work` fails or panics, or the stream would stay unusable.
+        let outcome = catching(work);
+        let mut captured = Self { graph: null_mut(), executable: null_mut() };
+        // SAFETY: The stream is capturing, and the pointer is to a field of a live local.
+        let status = unsafe { sys::cuStreamEndCapture(stream.0, &mut captured.graph) };
+        check(status, "capturing a graph")?;
+        outcome?;
+        captured.instantiate()?;
+        Ok(captured)
     }
 
-    /// Captures `work`, and gives for each node a time just after it was queued.
+    /// Captures `work`, and returns for each node a time just after the node was queued.
     ///
-    /// A thread watches the capture grow. It can be late, so take the earliest of a few tries.
+    /// The times come from a thread that polls the capture and can be late. So capture a few times,
+    /// and take the earliest result for each node.
     pub fn capture_times(
         stream: &Stream,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<Vec<SystemTime>> {
-        // SAFETY: the signature is the driver's.
-        let info: CaptureInfo = unsafe { driver_function("cuStreamGetCaptureInfo_v2")? };
-        let (handle, done, mut seen) = (stream.0 as usize, AtomicBool::new(false), Vec::new());
-        let (started, mut context) = (std::sync::Barrier::new(2), null_mut());
-        // SAFETY: the pointer is to a live local.
-        check(unsafe { sys::cuCtxGetCurrent(&mut context) }, "finding the context")?;
-        let (context, memory) = (context as usize, OwnMemory::open()?);
-        let mut watch = || {
-            // SAFETY: the context lives as long as the process.
-            unsafe { sys::cuCtxSetCurrent(context as sys::CUcontext) };
-            started.wait();
-            while !done.load(Ordering::SeqCst) {
-                let (mut status, mut list, mut count) = (0, null(), 0);
-                // SAFETY: the stream captures until this thread is joined, and the list is not read here.
-                unsafe {
-                    info(
-                        handle as sys::CUstream,
-                        &mut status,
-                        null_mut(),
-                        null_mut(),
-                        &mut list,
-                        &mut count,
-                    )
-                };
-                // The driver may move its list at any launch. A stale entry is only compared with the
-                // nodes of the finished graph.
-                let node = if count > 0 { memory.word_at(list as usize).unwrap_or(0) } else { 0 };
-                if seen.last().is_none_or(|&(known, _)| known != node) {
-                    seen.push((node, SystemTime::now()));
-                }
-                // The launching thread needs the driver's lock too.
-                std::thread::yield_now();
-            }
-        };
+        let watcher = CaptureWatcher::new(stream)?;
+        let mut seen_nodes = Vec::new();
         let graph = Self::capture(stream, || {
-            std::thread::scope(|scope| {
-                scope.spawn(&mut watch);
-                started.wait();
-                let worked = catching(work);
-                done.store(true, Ordering::SeqCst);
-                worked
-            })
+            seen_nodes = watcher.watch(work)?;
+            Ok(())
         })?;
-        // A node that went by unseen is no later than the next one.
-        let (mut times, mut latest) = (Vec::new(), SystemTime::now());
+        // A node that the watcher missed was queued no later than the next node, so go backwards.
+        let mut times = Vec::new();
+        let mut time = SystemTime::now();
         for node in graph.nodes()?.into_iter().rev() {
-            latest = seen
-                .iter()
-                .find(|(known, _)| *known == node as usize)
-                .map_or(latest, |it| it.1.min(latest));
-            times.push(latest);
+            if let Some(seen) = seen_nodes.iter().find(|seen| seen.handle == node as usize) {
+                time = time.min(seen.time);
+            }
+            times.push(time);
         }
-        Ok(times.into_iter().rev().collect())
+        times.reverse();
+        Ok(times)
     }
 
+    /// Replaces the executable with one that is made from the graph as it stands.
     fn instantiate(&mut self) -> Result<()> {
-        // SAFETY: `graph` is valid, and the driver answers a null executable with an error.
-        let status = unsafe {
-            sys::cuGraphExecDestroy(std::mem::replace(&mut self.executable, null_mut()));
-            sys::cuGraphInstantiateWithFlags(&mut self.executable, self.graph, 0)
-        };
+        let previous = std::mem::replace(&mut self.executable, null_mut());
+        // SAFETY: This value owned the previous executable, and the driver only returns an error
+        // for a null one.
+        unsafe { sys::cuGraphExecDestroy(previous) };
+        // SAFETY: The graph handle is valid, and the pointer is to a field of `self`.
+        let status =
+            unsafe { sys::cuGraphInstantiateWithFlags(&mut self.executable, self.graph, 0) };
         check(status, "instantiating a graph")
     }
 
+    /// Queues one replay of the graph on `stream`.
     pub fn launch(&self, stream: &Stream) -> Result<()> {
-        // SAFETY: both handles are alive.
+        // SAFETY: The graph and the stream are borrowed, so both handles are valid.
         check(unsafe { sys::cuGraphLaunch(self.executable, stream.0) }, "launching a graph")
     }
 
-    /// In the order in which they were queued.
+    /// The graph's nodes, in the order in which they were queued.
     fn nodes(&self) -> Result<Vec<CUgraphNode>> {
         let mut count = 0;
-        // SAFETY: a null list asks for the count alone.
+        // SAFETY: The graph handle is valid, and with a null list the driver writes only the count.
         let status = unsafe { sys::cuGraphGetNodes(self.graph, null_mut(), &mut count) };
         check(status, "reading a graph")?;
         let mut nodes = vec![null_mut(); count];
         if count > 0 {
-            // SAFETY: the list has room for `count` nodes.
+            // SAFETY: The graph handle is valid, and the list has room for `count` nodes.
             let status =
                 unsafe { sys::cuGraphGetNodes(self.graph, nodes.as_mut_ptr(), &mut count) };
             check(status, "reading a graph")?;
@@ -133,16 +97,22 @@ impl Graph {
         Ok(nodes)
     }
 
-    /// For each node, whether it is of this kind.
-    fn are(&self, wanted: Kind) -> Result<Vec<bool>> {
-        let is = |node| {
-            // Read as a number, since a newer driver has kinds that the enum lacks.
-            let mut kind = 0_u32;
-            // SAFETY: the node belongs to our graph, and the enum is 32 bits wide.
-            let status = unsafe { sys::cuGraphNodeGetType(node, (&raw mut kind).cast()) };
-            check(status, "reading a graph").map(|()| kind == wanted as u32)
-        };
-        self.nodes()?.into_iter().map(is).collect()
+    /// For each node in order, whether it has the type `wanted`.
+    fn node_type_mask(&self, wanted: NodeType) -> Result<Vec<bool>> {
+        let mut mask = Vec::new();
+        for node in self.nodes()? {
+            // The type is read as a number, because a newer driver has types that the enum lacks.
+            let mut node_type = 0_u32;
+            // SAFETY: The node belongs to this graph, and the driver's enum is 32 bits wide.
+            let status = unsafe { sys::cuGraphNodeGetType(node, (&raw mut node_type).cast()) };
+            check(status, "reading a graph")?;
+            mask.push(node_type == wanted as u32);
+        }
+        Ok(mask)
+    }
+
+    fn has_node_of_type(&self, wanted: NodeType) -> Result<bool> {
+        Ok(self.node_type_mask(wanted)?.contains(&true))
     }
 
     pub fn node_count(&self) -> Result<usize> {
@@ -151,84 +121,84 @@ impl Graph {
 
     /// Whether a replay would call back into host code.
     pub fn calls_host(&self) -> Result<bool> {
-        Ok(self.are(Kind::CU_GRAPH_NODE_TYPE_HOST)?.contains(&true))
+        self.has_node_of_type(NodeType::CU_GRAPH_NODE_TYPE_HOST)
     }
 
-    /// Whether it copies from ordinary host memory. A replay reads that address again, although the
-    /// library may have had a local variable there, as ONNX Runtime's `GatherND` does.
+    /// Whether the graph copies from pageable host memory.
+    ///
+    /// A replay reads the same address again, although the library may only have had a local
+    /// variable there. ONNX Runtime's `GatherND` is an example.
     pub fn reads_pageable_memory(&self) -> Result<bool> {
-        let copies = self.nodes()?.into_iter().zip(self.are(Kind::CU_GRAPH_NODE_TYPE_MEMCPY)?);
-        for (node, _) in copies.filter(|(_, is_copy)| *is_copy) {
-            let (mut copy, mut place) = (MaybeUninit::<sys::CUDA_MEMCPY3D>::zeroed(), 0_u32);
-            // SAFETY: the node is a copy of our graph, and only plain fields of the result are read.
-            // The driver answers an address that it does not know with an error.
-            let known = unsafe {
-                check(sys::cuGraphMemcpyNodeGetParams(node, copy.as_mut_ptr()), "reading a graph")?;
-                let source = match (*copy.as_ptr()).srcMemoryType {
-                    sys::CUmemorytype::CU_MEMORYTYPE_HOST => (*copy.as_ptr()).srcHost as u64,
-                    sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED => (*copy.as_ptr()).srcDevice,
-                    _ => continue,
-                };
-                let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
-                sys::cuPointerGetAttribute((&raw mut place).cast(), attribute, source)
-            };
-            if known != sys::CUresult::CUDA_SUCCESS || place == 0 {
+        let nodes = self.nodes()?;
+        let copy_mask = self.node_type_mask(NodeType::CU_GRAPH_NODE_TYPE_MEMCPY)?;
+        for (node, is_copy) in nodes.into_iter().zip(copy_mask) {
+            if is_copy
+                && let Some(source) = self.possible_host_source(node)?
+                && is_pageable(source)
+            {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// The number of other nodes up to the end of each pair of recorded events.
+    /// The address that a copy node of this graph reads, if that address may be in host memory.
+    fn possible_host_source(&self, copy_node: CUgraphNode) -> Result<Option<u64>> {
+        let mut parameters = MaybeUninit::<sys::CUDA_MEMCPY3D>::zeroed();
+        // SAFETY: The node is a copy node of this graph, and the pointer is to a live local.
+        let status = unsafe { sys::cuGraphMemcpyNodeGetParams(copy_node, parameters.as_mut_ptr()) };
+        check(status, "reading a graph")?;
+        let parameters = parameters.as_ptr();
+        // SAFETY: The driver has filled in the parameters, and only their source fields are read.
+        let source = unsafe {
+            match (*parameters).srcMemoryType {
+                sys::CUmemorytype::CU_MEMORYTYPE_HOST => Some((*parameters).srcHost as u64),
+                sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED => Some((*parameters).srcDevice),
+                _ => None,
+            }
+        };
+        Ok(source)
+    }
+
+    /// For each pair of event-record nodes, the number of other nodes between the end of the
+    /// previous pair and the end of this pair.
     pub fn nodes_per_event_pair(&self) -> Result<Vec<usize>> {
-        let events = self.are(Kind::CU_GRAPH_NODE_TYPE_EVENT_RECORD)?;
-        let runs: Vec<usize> = events.split(|&event| event).map(<[bool]>::len).collect();
-        Ok(runs.as_chunks().0.iter().map(|[before, inside]| before + inside).collect())
+        let event_mask = self.node_type_mask(NodeType::CU_GRAPH_NODE_TYPE_EVENT_RECORD)?;
+        let between_events = event_mask.split(|&is_event| is_event);
+        let counts: Vec<usize> = between_events.map(<[bool]>::len).collect();
+        let (pairs, _after_last_pair) = counts.as_chunks();
+        Ok(pairs.iter().map(|[before, inside]| before + inside).collect())
     }
 
-    /// Whether [`truncate`](Self::truncate) really removes nodes. CUDA lets none be removed from a
-    /// graph that allocates memory, so there they are only switched off.
+    /// Whether [`truncate`](Self::truncate) really removes nodes. CUDA does not allow removing nodes
+    /// from a graph that allocates memory, so in such a graph they are only disabled.
     pub fn can_be_cut(&self) -> Result<bool> {
-        Ok(!self.are(Kind::CU_GRAPH_NODE_TYPE_MEM_ALLOC)?.contains(&true))
+        Ok(!self.has_node_of_type(NodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC)?)
     }
 
-    /// Runs only the first `count` nodes from now on. No later one can be needed by them.
+    /// Makes later replays run only the first `count` nodes. A node never depends on a later node,
+    /// so the remaining graph is complete.
     pub fn truncate(&mut self, count: usize) -> Result<()> {
-        let later = self.nodes()?.into_iter().skip(count).rev();
+        let later_nodes = self.nodes()?.into_iter().skip(count).rev();
         if !self.can_be_cut()? {
-            for node in later {
-                // SAFETY: the node belongs to the executable's graph. One that does no work, and
-                // so cannot be switched off, is answered with an error.
+            for node in later_nodes {
+                // The status is ignored, because a node that does no work cannot be disabled.
+                // SAFETY: The node belongs to the graph from which the executable was made.
                 unsafe { sys::cuGraphNodeSetEnabled(self.executable, node, 0) };
             }
             return Ok(());
         }
-        for node in later {
-            // SAFETY: the node belongs to our graph, and an executable keeps its own copy.
-            check(unsafe { sys::cuGraphDestroyNode(node) }, "cutting a graph")?;
+        for node in later_nodes {
+            // SAFETY: The node belongs to this graph, and the executable keeps its own copy of it.
+            check(unsafe { sys::cuGraphDestroyNode(node) }, "removing a node from a graph")?;
         }
         self.instantiate()
     }
 }
 
-/// Reads this process's memory through the kernel, which answers a freed address with an error.
-struct OwnMemory(fs_err::File);
-
-impl OwnMemory {
-    fn open() -> Result<Self> {
-        Ok(Self(fs_err::File::open("/proc/self/mem")?))
-    }
-
-    fn word_at(&self, address: usize) -> Option<usize> {
-        let mut word = [0; size_of::<usize>()];
-        system::read_at(self.0.file(), &mut word, address as u64).ok()?;
-        Some(usize::from_ne_bytes(word))
-    }
-}
-
 impl Drop for Graph {
     fn drop(&mut self) {
-        // SAFETY: we own both handles, and the driver answers a null one with an error.
+        // SAFETY: This value owns both handles, and the driver only returns an error for a null one.
         unsafe {
             sys::cuGraphExecDestroy(self.executable);
             sys::cuGraphDestroy(self.graph);
@@ -236,12 +206,13 @@ impl Drop for Graph {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_address_is_read_or_refused_without_a_crash() {
-        let (memory, word) = (super::OwnMemory::open().unwrap(), Box::new(0x1234_5678_usize));
-        assert_eq!(memory.word_at((&raw const *word).expose_provenance()), Some(*word));
-        assert_eq!(memory.word_at(8), None);
-    }
+/// Whether `address` is in ordinary host memory, which the driver knows nothing about.
+fn is_pageable(address: u64) -> bool {
+    let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+    let mut memory_type = 0_u32;
+    // SAFETY: The attribute is 32 bits wide, and the driver only returns an error for an address
+    // that it does not know.
+    let status =
+        unsafe { sys::cuPointerGetAttribute((&raw mut memory_type).cast(), attribute, address) };
+    status != sys::CUresult::CUDA_SUCCESS || memory_type == 0
 }

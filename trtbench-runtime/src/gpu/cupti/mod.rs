@@ -1,7 +1,7 @@
 //! Records the kernels and copies of the whole process, through CUPTI's activity records.
 //!
-//! cudarc's `cupti` feature is not used. Cargo would turn it on in an application's own cudarc too,
-//! and one that links CUDA would then need CUPTI to build.
+//! cudarc's `cupti` feature is not used. Cargo would turn the feature on in an application's own
+//! cudarc too, and an application that links CUDA would then need CUPTI in order to build.
 
 #![allow(non_snake_case)]
 
@@ -11,32 +11,38 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::{Mutex, PoisonError};
 
-use records::Tally;
 use trtbench_protocol::backend::wheels::cuda_major;
 use trtbench_protocol::device::GpuInfo;
 use trtbench_protocol::error::{Error, Result, bail, error};
 use trtbench_protocol::record::Call;
 
+use self::records::{CallBuilder, CallTimes};
+use super::c_library::{SUCCESS, c_library};
+
+// These three constants are CUPTI's status codes.
 const NO_MORE_RECORDS: u32 = 12;
 const NOT_INITIALIZED: u32 = 15;
 const HAS_A_SUBSCRIBER: u32 = 39;
-/// Also hands over the records of work that has not finished, which are then refused.
+
+/// The flag that also flushes the records of unfinished work. Such a record has no times, and is
+/// reported as an error.
 const FLUSH_ALL: u32 = 1;
-/// Some 600 kernels. CUPTI asks for more as it needs them, and zeroes each inside the call.
+/// The 64-bit words in one record buffer, which is enough for some 600 kernels. Buffers are small
+/// because each is zeroed inside the recorded call, and CUPTI asks for more as it needs them.
 const BUFFER_WORDS: usize = 1 << 14;
-const INSTALL: &str = "run `cargo trtbench setup cupti`";
+const INSTALL_HELP: &str = "run `cargo trtbench setup cupti`";
 
-type Callback = extern "C" fn(*mut c_void, u32, u32, *const c_void);
-type Request = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
-type Complete = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
+type SubscriberCallback = extern "C" fn(*mut c_void, u32, u32, *const c_void);
+type BufferRequested = unsafe extern "C" fn(*mut *mut u8, *mut usize, *mut usize);
+type BufferCompleted = unsafe extern "C" fn(*mut c_void, u32, *mut u8, usize, usize);
 
-library! {
-    /// Each function returns 0 for success.
+c_library! {
+    /// The open CUPTI library.
     Cupti {
         cuptiGetResultString(status: u32, text: *mut *const c_char);
         cuptiGetTimestamp(nanos: *mut u64);
-        cuptiSubscribe(subscriber: *mut *mut c_void, callback: Callback, data: *mut c_void);
-        cuptiActivityRegisterCallbacks(request: Request, complete: Complete);
+        cuptiSubscribe(subscriber: *mut *mut c_void, callback: SubscriberCallback, data: *mut c_void);
+        cuptiActivityRegisterCallbacks(requested: BufferRequested, completed: BufferCompleted);
         cuptiActivityEnable(kind: u32);
         cuptiActivityFlushAll(flags: u32);
         cuptiActivityGetNextRecord(buffer: *mut u8, length: usize, record: *mut *const u8);
@@ -44,146 +50,203 @@ library! {
     }
 }
 
-/// The buffers that CUPTI has handed back, each with the bytes that it filled.
-static FILLED: Mutex<Vec<(Box<[u64]>, usize)>> = Mutex::new(Vec::new());
+/// A buffer of activity records that CUPTI has handed back.
+struct FilledBuffer {
+    /// The buffer is made of 64-bit words, because records must be aligned to eight bytes.
+    words: Box<[u64]>,
+    filled_bytes: usize,
+}
 
-extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const c_void) {}
+/// The buffers whose records have not been read yet.
+static FILLED_BUFFERS: Mutex<Vec<FilledBuffer>> = Mutex::new(Vec::new());
 
-unsafe extern "C" fn lend(buffer: *mut *mut u8, length: *mut usize, most_records: *mut usize) {
-    // Words, since records must be aligned to eight bytes.
+/// The callback that subscribing requires. No callback is enabled, so CUPTI never calls it.
+extern "C" fn unused_callback(_: *mut c_void, _: u32, _: u32, _: *const c_void) {}
+
+/// Gives CUPTI an empty buffer to write records into.
+unsafe extern "C" fn lend_buffer(
+    buffer: *mut *mut u8,
+    length: *mut usize,
+    max_records: *mut usize,
+) {
     let words = Box::into_raw(vec![0_u64; BUFFER_WORDS].into_boxed_slice());
-    // SAFETY: CUPTI passes three places to write to.
-    unsafe { (*buffer, *length, *most_records) = (words.cast(), BUFFER_WORDS * 8, 0) };
+    // SAFETY: CUPTI passes three pointers that are valid for writing.
+    unsafe {
+        *buffer = words.cast();
+        *length = BUFFER_WORDS * size_of::<u64>();
+        // Zero lets CUPTI write as many records as fit.
+        *max_records = 0;
+    }
 }
 
-unsafe extern "C" fn take_back(_: *mut c_void, _: u32, buffer: *mut u8, _: usize, filled: usize) {
-    // SAFETY: it is a buffer from `lend`, and CUPTI has no further use for it.
-    let words =
-        unsafe { Box::from_raw(std::ptr::slice_from_raw_parts_mut(buffer.cast(), BUFFER_WORDS)) };
-    FILLED.lock().unwrap_or_else(PoisonError::into_inner).push((words, filled));
+/// Takes back a buffer that CUPTI has finished with, and keeps it until its records are read.
+unsafe extern "C" fn take_buffer_back(
+    _context: *mut c_void,
+    _stream: u32,
+    buffer: *mut u8,
+    _length: usize,
+    filled_bytes: usize,
+) {
+    let words = std::ptr::slice_from_raw_parts_mut(buffer.cast(), BUFFER_WORDS);
+    // SAFETY: The buffer is a box of this length from `lend_buffer`, and CUPTI no longer uses it.
+    let words = unsafe { Box::from_raw(words) };
+    let mut buffers = FILLED_BUFFERS.lock().unwrap_or_else(PoisonError::into_inner);
+    buffers.push(FilledBuffer { words, filled_bytes });
 }
 
-/// Once it has started, it records until the process ends.
+fn take_filled_buffers() -> Vec<FilledBuffer> {
+    let mut buffers = FILLED_BUFFERS.lock().unwrap_or_else(PoisonError::into_inner);
+    std::mem::take(&mut *buffers)
+}
+
+/// Records the GPU work of an application's calls. Once started, CUPTI records until the process ends.
 pub struct Recorder {
     cupti: &'static Cupti,
-    /// The names of the kernels so far.
+    /// The names of all kernels recorded so far. A recorded kernel holds an index into this list.
     pub names: Vec<String>,
 }
 
 impl Recorder {
+    /// Loads CUPTI, and turns recording on.
     pub fn start(gpu: Option<&GpuInfo>) -> Result<Self> {
-        // The other one comes second: an older CUPTI works too, and a newer one can be named.
-        let majors = if cuda_major(gpu) == 12 { [12, 13] } else { [13, 12] };
-        let open = |major: u32| {
-            // SAFETY: its initialisers have no preconditions.
-            let library = unsafe { libloading::Library::new(format!("libcupti.so.{major}")) };
-            Some((major, library.ok()?))
-        };
-        let Some((major, library)) = majors.into_iter().find_map(open) else {
-            bail!("CUPTI (libcupti.so.{}) was not found", majors[0]; "{INSTALL}");
-        };
-        let cupti: &'static Cupti = Box::leak(Box::new(Cupti(library)));
+        let (cupti, major) = Cupti::open(gpu)?;
         let check = |status| match status {
-            0 => Ok(()),
-            _ => Err(refusal(status, &cupti.describe(status), major, gpu)),
+            SUCCESS => Ok(()),
+            _ => Err(start_error(status, &cupti.describe(status), major, gpu)),
         };
-        // SAFETY: the callbacks have CUPTI's signatures. Subscribing turns no callback on, and is
-        // how CUPTI's clients learn of one another.
-        unsafe {
-            check(cupti.cuptiSubscribe(&mut null_mut(), ignore, null_mut()))?;
-            check(cupti.cuptiActivityRegisterCallbacks(lend, take_back))?;
-            records::KINDS
-                .into_iter()
-                .try_for_each(|kind| check(cupti.cuptiActivityEnable(kind)))?;
+        // Subscribing turns no callback on, but it is how CUPTI's clients detect one another.
+        // SAFETY: The callback has CUPTI's signature, and the output pointer is to a live temporary.
+        check(unsafe { cupti.cuptiSubscribe(&mut null_mut(), unused_callback, null_mut()) })?;
+        // SAFETY: Both callbacks have CUPTI's signatures, and can run on any thread.
+        check(unsafe { cupti.cuptiActivityRegisterCallbacks(lend_buffer, take_buffer_back) })?;
+        for kind in records::KINDS {
+            // SAFETY: The kind is one of CUPTI's constants, and the buffer callbacks are registered.
+            check(unsafe { cupti.cuptiActivityEnable(kind) })?;
         }
         Ok(Self { cupti, names: Vec::new() })
     }
 
-    /// Records `call`, and the work that it has left queued, which `wait` waits for.
+    /// Runs `call`, and returns the GPU work that it did. `wait` must wait for the work that `call`
+    /// has left queued.
     pub fn record(
         &mut self,
         call: &mut dyn FnMut() -> Result<()>,
         wait: &dyn Fn() -> Result<()>,
     ) -> Result<Call> {
-        let (cupti, mut dropped) = (self.cupti, 0);
+        let cupti = self.cupti;
         let began = cupti.now()?;
         call()?;
         let returned = cupti.now()?;
         wait()?;
-        let mut tally = Tally::new(&mut self.names, [began, returned, cupti.now()?]);
-        // SAFETY: the callbacks are registered, and the pointer is to a live local.
-        unsafe {
-            cupti.check(cupti.cuptiActivityFlushAll(FLUSH_ALL))?;
-            cupti.check(cupti.cuptiActivityGetNumDroppedRecords(null_mut(), 0, &mut dropped))?;
+        let ended = cupti.now()?;
+
+        let mut builder = CallBuilder::new(&mut self.names, CallTimes { began, returned, ended });
+        cupti.flush()?;
+        for buffer in take_filled_buffers() {
+            cupti.read_records(buffer, &mut builder)?;
         }
-        if dropped > 0 {
-            bail!("CUPTI dropped {dropped} records of the GPU's work"; "free some memory, or time a smaller part of the application");
-        }
-        let filled = std::mem::take(&mut *FILLED.lock().unwrap_or_else(PoisonError::into_inner));
-        for (mut words, length) in filled {
-            let mut record = null();
-            loop {
-                // SAFETY: CUPTI has filled that much of the buffer, and points to a whole record.
-                unsafe {
-                    match cupti.cuptiActivityGetNextRecord(
-                        words.as_mut_ptr().cast(),
-                        length,
-                        &mut record,
-                    ) {
-                        NO_MORE_RECORDS => break,
-                        status => cupti.check(status)?,
-                    }
-                    tally.add(record)?;
-                }
-            }
-        }
-        Ok(tally.finish())
+        Ok(builder.finish())
     }
 }
 
 impl Cupti {
-    fn now(&self) -> Result<u64> {
-        let mut nanos = 0;
-        // SAFETY: the pointer is to a live local.
-        self.check(unsafe { self.cuptiGetTimestamp(&mut nanos) }).map(|()| nanos)
-    }
-
-    fn describe(&self, status: u32) -> String {
-        let mut text = null();
-        // SAFETY: on success, it points to a constant of the library.
-        unsafe {
-            match self.cuptiGetResultString(status, &mut text) {
-                0 => CStr::from_ptr(text).to_string_lossy().into_owned(),
-                _ => format!("status {status}"),
+    /// Opens CUPTI for the rest of the process, and returns it with its major CUDA version.
+    fn open(gpu: Option<&GpuInfo>) -> Result<(&'static Self, u32)> {
+        // The other major version is tried second. An older CUPTI works too, and if only a newer one
+        // is installed, the error can name it.
+        let majors = if cuda_major(gpu) == 12 { [12, 13] } else { [13, 12] };
+        for major in majors {
+            // SAFETY: CUPTI's initialisers have no preconditions.
+            let opened = unsafe { libloading::Library::new(format!("libcupti.so.{major}")) };
+            if let Ok(library) = opened {
+                return Ok((Box::leak(Box::new(Self(library))), major));
             }
         }
+        bail!("CUPTI (libcupti.so.{}) was not found", majors[0]; "{INSTALL_HELP}")
+    }
+
+    /// The current time in nanoseconds, on the clock that the records use.
+    fn now(&self) -> Result<u64> {
+        let mut nanos = 0;
+        // SAFETY: CUPTI writes only through the pointer, which is to a live local.
+        self.check(unsafe { self.cuptiGetTimestamp(&mut nanos) })?;
+        Ok(nanos)
+    }
+
+    /// Makes CUPTI hand back all its buffers. Fails if CUPTI has dropped any record.
+    fn flush(&self) -> Result<()> {
+        // SAFETY: The buffer callbacks were registered when the recorder started.
+        self.check(unsafe { self.cuptiActivityFlushAll(FLUSH_ALL) })?;
+        let mut dropped = 0;
+        // SAFETY: A null context selects the global queue, and the output pointer is to a live local.
+        self.check(unsafe { self.cuptiActivityGetNumDroppedRecords(null_mut(), 0, &mut dropped) })?;
+        if dropped > 0 {
+            bail!(
+                "CUPTI dropped {dropped} records of the GPU's work";
+                "free some memory, or time a smaller part of the application"
+            );
+        }
+        Ok(())
+    }
+
+    /// Adds every record in `buffer` to `builder`.
+    fn read_records(&self, mut buffer: FilledBuffer, builder: &mut CallBuilder) -> Result<()> {
+        let start = buffer.words.as_mut_ptr().cast();
+        let mut record = null();
+        loop {
+            // SAFETY: CUPTI has filled this many bytes of the buffer, and `record` is null or the
+            // previous record in the buffer.
+            let status =
+                unsafe { self.cuptiActivityGetNextRecord(start, buffer.filled_bytes, &mut record) };
+            if status == NO_MORE_RECORDS {
+                return Ok(());
+            }
+            self.check(status)?;
+            // SAFETY: The call succeeded, so `record` points to a whole record in the live buffer.
+            unsafe { builder.add(record) }?;
+        }
+    }
+
+    /// CUPTI's own name for a status code.
+    fn describe(&self, status: u32) -> String {
+        let mut text = null();
+        // SAFETY: CUPTI writes only through the pointer, which is to a live local.
+        if unsafe { self.cuptiGetResultString(status, &mut text) } != SUCCESS {
+            return format!("status {status}");
+        }
+        // SAFETY: The call succeeded, so `text` points to a constant C string in the library.
+        unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
     }
 
     fn check(&self, status: u32) -> Result<()> {
-        match status {
-            0 => Ok(()),
-            _ => bail!("CUPTI failed while it recorded the GPU's work: {}", self.describe(status)),
+        if status != SUCCESS {
+            bail!("CUPTI failed while it recorded the GPU's work: {}", self.describe(status));
         }
+        Ok(())
     }
 }
 
-/// Why the CUPTI for CUDA `major` does not start.
-fn refusal(status: u32, text: &str, major: u32, gpu: Option<&GpuInfo>) -> Error {
-    let driver = gpu.map(|gpu| gpu.cuda);
-    let supported = driver.map(|(major, minor)| format!(", which is for CUDA {major}.{minor}"));
-    match status {
-        HAS_A_SUBSCRIBER => error!(
+/// Explains why the CUPTI for CUDA `major` did not start. `text` is CUPTI's name for `status`.
+fn start_error(status: u32, text: &str, major: u32, gpu: Option<&GpuInfo>) -> Error {
+    if status == HAS_A_SUBSCRIBER {
+        return error!(
             "another profiler holds CUPTI, such as Nsight, cuda-gdb or one inside the application";
-            "run the benchmark without it"
-        ),
-        _ if status == NOT_INITIALIZED || driver.is_some_and(|it| it.0 < major) => error!(
-            "libcupti.so.{major} does not match the driver{} ({text})", supported.unwrap_or_default();
-            "{INSTALL}, and take other copies of it off LD_LIBRARY_PATH"
-        ),
-        _ => {
-            error!("CUPTI cannot record on this GPU ({text})"; "measure on a GPU that allows tracing")
-        }
+            "run the benchmark without the other profiler"
+        );
     }
+    let driver_cuda = gpu.map(|gpu| gpu.cuda);
+    let driver_is_older = driver_cuda.is_some_and(|(driver_major, _)| driver_major < major);
+    if status == NOT_INITIALIZED || driver_is_older {
+        let about_driver = match driver_cuda {
+            Some((major, minor)) => format!(", which is for CUDA {major}.{minor}"),
+            None => String::new(),
+        };
+        return error!(
+            "libcupti.so.{major} does not match the driver{about_driver} ({text})";
+            "{INSTALL_HELP}, and take other copies of CUPTI off LD_LIBRARY_PATH"
+        );
+    }
+    error!("CUPTI cannot record on this GPU ({text})"; "measure on a GPU that allows tracing")
 }
 
 #[cfg(test)]
@@ -192,7 +255,7 @@ mod tests {
 
     #[test]
     fn another_profiler_and_a_wrong_version_are_named() {
-        let cause = |status| refusal(status, "", 13, None).message().to_owned();
+        let cause = |status| start_error(status, "", 13, None).message().to_owned();
         assert!(cause(HAS_A_SUBSCRIBER).contains("another profiler"));
         assert!(cause(NOT_INITIALIZED).contains("libcupti.so.13 does not match the driver"));
     }
