@@ -1,90 +1,129 @@
-//! Reads an engine's layers from the JSON that TensorRT's inspector gives.
+//! Reads an engine's layers from the JSON that TensorRT's engine inspector writes.
 
 use serde_json::Value;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::record::Layer;
 
-/// Each layer with its count of nodes in a captured graph.
-pub fn layers(described: &str, counts: Vec<usize>) -> Result<Vec<(Layer, usize)>> {
-    let all: Value = serde_json::from_str(described)?;
-    let all = all["Layers"].as_array().into_iter().flatten();
-    let layers: Vec<Layer> =
-        all.map(layer).filter(|layer| !matches!(&*layer.kind, "signal" | "wait")).collect();
-    if counts.len() != layers.len() {
-        bail!("TensorRT lists {} layers, and marks {} in its graph", layers.len(), counts.len(); "build the plan with detailed profiling verbosity");
+/// Each text that can appear in TensorRT's name for a type, and the precision that it stands for.
+/// `bfloat16` contains `float`, so it must come first.
+const PRECISIONS: [(&str, &str); 8] = [
+    ("bfloat16", "bf16"),
+    ("bf16", "bf16"),
+    ("fp8", "fp8"),
+    ("int8", "int8"),
+    ("half", "fp16"),
+    ("fp16", "fp16"),
+    ("float", "fp32"),
+    ("fp32", "fp32"),
+];
+
+/// Reads the layers in the inspector's `json`, and pairs each with its entry in `node_counts`, which
+/// is the number of nodes that the layer adds to a captured CUDA graph.
+pub fn layers(json: &str, node_counts: Vec<usize>) -> Result<Vec<(Layer, usize)>> {
+    let engine: Value = serde_json::from_str(json)?;
+    let mut layers: Vec<Layer> = array(&engine, "Layers").iter().map(read_layer).collect();
+    layers.retain(|layer| !matches!(layer.kind.as_str(), "signal" | "wait"));
+    if node_counts.len() != layers.len() {
+        bail!(
+            "TensorRT's inspector lists {} layers, but its profiler marks {} in the captured graph",
+            layers.len(), node_counts.len();
+            "build the plan with detailed profiling verbosity"
+        );
     }
-    Ok(layers.into_iter().zip(counts).collect())
+    Ok(layers.into_iter().zip(node_counts).collect())
 }
 
-fn layer(described: &Value) -> Layer {
-    let text = |key: &str| described[key].as_str().unwrap_or_default();
-    let full = described.as_str().unwrap_or(text("Name"));
-    // The suffix numbers the layers, and would rename all that follow a new one.
-    let name =
-        full.rsplit_once("_myl").map_or(full, |(name, _)| if name.len() > 1 { name } else { full });
-    let sources: Vec<&str> = text("Metadata")
-        .split('\u{1f}')
-        .filter_map(|it| it.strip_prefix("[ONNX Layer: ")?.strip_suffix(']'))
-        .collect();
-    let tensors =
-        ["Inputs", "Outputs"].into_iter().filter_map(|side| described[side].as_array()).flatten();
-    let mut types = tensors
-        .filter_map(|tensor| tensor["Datatype"].as_str().or(tensor["Format/Datatype"].as_str()));
-    // A generated kernel is named after its operations, four letters each.
-    let fused = name.strip_prefix("__myl_");
-    let moves = |steps: &str| {
-        steps.as_bytes().chunks(4).all(|it| {
-            matches!(it, b"Move" | b"Cast" | b"Tran" | b"Resh" | b"Conc" | b"Slic" | b"Repl")
-        })
+fn read_layer(json: &Value) -> Layer {
+    // Without detailed profiling verbosity, a layer is just a string that holds its name.
+    let full_name = json.as_str().unwrap_or(text(json, "Name"));
+    let name = without_position(full_name);
+    // A generated kernel is named after the operations that it fuses.
+    let fused_operations = name.strip_prefix("__myl_");
+    let name = match (fused_operations, first_onnx_node(json)) {
+        (Some(operations), Some(node)) => format!("{node} ({operations})"),
+        (Some(operations), None) => operations.to_owned(),
+        (None, _) => name.to_owned(),
     };
+    let kind = text(json, "LayerType");
     Layer {
-        name: match (fused, &sources[..]) {
-            (Some(steps), [first, ..]) => format!("{first} ({steps})"),
-            _ => fused.unwrap_or(name).to_owned(),
-        },
-        kind: text("LayerType").to_owned(),
-        precision: types.find_map(precision).map(str::to_owned),
-        reformat: fused.is_some_and(moves) || matches!(text("LayerType"), "Reformat" | "Cast"),
+        name,
+        kind: kind.to_owned(),
+        precision: layer_precision(json).map(str::to_owned),
+        reformat: fused_operations.is_some_and(only_moves_data)
+            || matches!(kind, "Reformat" | "Cast"),
         ..Layer::default()
     }
 }
 
-fn precision(datatype: &str) -> Option<&'static str> {
-    let names = [
-        ("bfloat16", "bf16"),
-        ("bf16", "bf16"),
-        ("fp8", "fp8"),
-        ("int8", "int8"),
-        ("half", "fp16"),
-        ("fp16", "fp16"),
-        ("float", "fp32"),
-        ("fp32", "fp32"),
-    ];
-    names
-        .into_iter()
-        .find(|(theirs, _)| datatype.to_lowercase().contains(theirs))
-        .map(|(_, ours)| ours)
+/// The string under `key`, or an empty string if there is none.
+fn text<'a>(json: &'a Value, key: &str) -> &'a str {
+    json[key].as_str().unwrap_or_default()
+}
+
+/// The array under `key`, or an empty array if there is none.
+fn array<'a>(json: &'a Value, key: &str) -> &'a [Value] {
+    json[key].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Removes the suffix with which TensorRT numbers its layers, such as `_myl0_12`. With the suffix,
+/// one new layer would rename all the layers after it.
+fn without_position(name: &str) -> &str {
+    match name.rsplit_once("_myl") {
+        // A match at the very start is the `__myl_` prefix of a generated kernel.
+        Some((stem, _)) if stem.len() > 1 => stem,
+        _ => name,
+    }
+}
+
+/// The name of the first ONNX node that the layer was made from.
+fn first_onnx_node(layer: &Value) -> Option<&str> {
+    let mut entries = text(layer, "Metadata").split('\u{1f}');
+    entries.find_map(|entry| entry.strip_prefix("[ONNX Layer: ")?.strip_suffix(']'))
+}
+
+/// Whether a generated kernel only moves or converts data. Its name has four letters for each
+/// operation.
+fn only_moves_data(operations: &str) -> bool {
+    operations.as_bytes().chunks(4).all(|operation| {
+        matches!(operation, b"Move" | b"Cast" | b"Tran" | b"Resh" | b"Conc" | b"Slic" | b"Repl")
+    })
+}
+
+/// The precision of the layer's first input or output whose type is one of [`PRECISIONS`].
+fn layer_precision(layer: &Value) -> Option<&'static str> {
+    let mut tensors = array(layer, "Inputs").iter().chain(array(layer, "Outputs"));
+    tensors.find_map(tensor_precision)
+}
+
+fn tensor_precision(tensor: &Value) -> Option<&'static str> {
+    let datatype = tensor["Datatype"].as_str().or(tensor["Format/Datatype"].as_str())?;
+    let datatype = datatype.to_lowercase();
+    let (_, precision) = PRECISIONS.into_iter().find(|(pattern, _)| datatype.contains(pattern))?;
+    Some(precision)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn layer_named(name: &str) -> Layer {
+        read_layer(&serde_json::json!({
+            "Name": name,
+            "Inputs": [{"Datatype": "Int64"}, {"Datatype": "Half"}],
+            "Metadata": "[ONNX Layer: /a/Conv]\u{1f}[ONNX Layer: /b]",
+        }))
+    }
+
     #[test]
     fn a_layer_is_named_after_its_onnx_node_and_not_its_position() {
-        let read = |name: &str| {
-            let (inputs, sources) = (
-                serde_json::json!([{"Datatype": "Int64"}, {"Datatype": "Half"}]),
-                "[ONNX Layer: /a/Conv]\u{1f}[ONNX Layer: /b]",
-            );
-            let layer =
-                layer(&serde_json::json!({"Name": name, "Inputs": inputs, "Metadata": sources}));
-            (layer.name, layer.precision.unwrap(), layer.reformat)
-        };
-        assert_eq!(read("/a/Conv_myl0_12"), ("/a/Conv".into(), "fp16".into(), false));
-        assert_eq!(
-            read("__myl_MoveCast_myl0_0"),
-            ("/a/Conv (MoveCast)".into(), "fp16".into(), true)
-        );
+        let convolution = layer_named("/a/Conv_myl0_12");
+        assert_eq!(convolution.name, "/a/Conv");
+        assert_eq!(convolution.precision.as_deref(), Some("fp16"));
+        assert!(!convolution.reformat);
+
+        let generated = layer_named("__myl_MoveCast_myl0_0");
+        assert_eq!(generated.name, "/a/Conv (MoveCast)");
+        assert_eq!(generated.precision.as_deref(), Some("fp16"));
+        assert!(generated.reformat);
     }
 }

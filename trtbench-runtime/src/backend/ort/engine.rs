@@ -1,4 +1,4 @@
-//! A session with its inputs and outputs bound, so that a run copies and allocates nothing.
+//! Runs a session with its inputs and outputs bound, so that a run copies and allocates nothing.
 
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
@@ -6,161 +6,181 @@ use std::time::{Duration, Instant};
 
 use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::{IoBinding, RunOptions, Session};
-use ort::value::{DynTensor, DynTensorValueType, DynValue, TensorElementType};
-use trtbench_protocol::error::{Context, Result, error};
+use ort::value::{DynTensor, DynTensorValueType};
+use trtbench_protocol::error::{Context, Error, Result, error};
 use trtbench_protocol::job::PreparedJob;
 use trtbench_protocol::record::Layer;
 use trtbench_protocol::sets::Side;
-use trtbench_protocol::tensor::{DType, Shape, Tensor, TensorSet};
+use trtbench_protocol::tensor::{Shape, TensorSet};
 use trtbench_protocol::warning::WarningCode;
 
 use super::layers::Profile;
 use super::raw;
-use crate::backend::{Binding, Engine, Notes};
+use super::tensors::{allocate, allocate_copy, view};
+use crate::backend::interface::{Binding, Engine, Notes};
 use crate::gpu::{Buffer, Graph, Stream};
 
-const TYPES: [(DType, TensorElementType); 13] = [
-    (DType::Float32, TensorElementType::Float32),
-    (DType::Float16, TensorElementType::Float16),
-    (DType::Bfloat16, TensorElementType::Bfloat16),
-    (DType::Float64, TensorElementType::Float64),
-    (DType::Int8, TensorElementType::Int8),
-    (DType::Int16, TensorElementType::Int16),
-    (DType::Int32, TensorElementType::Int32),
-    (DType::Int64, TensorElementType::Int64),
-    (DType::Uint8, TensorElementType::Uint8),
-    (DType::Uint16, TensorElementType::Uint16),
-    (DType::Uint32, TensorElementType::Uint32),
-    (DType::Uint64, TensorElementType::Uint64),
-    (DType::Bool, TensorElementType::Bool),
-];
 const RUN_HELP: &str = "check the shapes, and give real values with --input or --range";
 
-/// The fields are dropped in order: views, then memory, then what it was allocated from.
+const MIN_PROFILED_RUNS: usize = 5;
+/// The number of profiled runs is capped, because a profile holds a limited number of events.
+const MAX_PROFILED_RUNS: usize = 25;
+/// How long profiling goes on once it has the minimum of runs, so that a slow model ends soon.
+const PROFILING_BUDGET: Duration = Duration::from_secs(1);
+
+/// A loaded ONNX Runtime session with its buffers.
+///
+/// The order of the fields matters. The buffers must be dropped before the tensors that they point
+/// into, and the tensors before their allocators.
 pub struct OrtEngine {
     inputs: Vec<Buffer>,
     outputs: Vec<Buffer>,
-    /// The last run's outputs, while the session allocates them.
-    loose: Vec<DynTensor>,
+    /// The outputs that the session allocated in the last run. The list is empty while the outputs
+    /// are fixed.
+    session_outputs: Vec<DynTensor>,
     binding: IoBinding,
-    /// The host's, then the GPU's.
-    allocators: Vec<Allocator>,
-    /// Each output's name, and whether it is on the GPU.
-    places: Vec<(String, bool)>,
+    allocators: Allocators,
+    output_locations: Vec<OutputLocation>,
     options: RunOptions,
-    /// It lives until the worker ends. Its CUDA stream's destructor queues a callback that may then
-    /// hold the last share of the pinned allocator, and freeing that in a callback aborts the process.
+    /// The session is never dropped, and lives until the worker ends. The destructor of its CUDA
+    /// stream queues a callback that may end up with the last reference to the pinned allocator, and
+    /// freeing that allocator inside a callback aborts the process.
     session: ManuallyDrop<Session>,
     notes: Notes,
     stream: Option<Rc<Stream>>,
 }
 
+/// The allocators of a session's inputs and outputs.
+struct Allocators {
+    host: Allocator,
+    /// The allocator of GPU memory. A session that runs on the CPU has none, and no tensor on a GPU.
+    gpu: Option<Allocator>,
+}
+
+impl Allocators {
+    fn get(&self, on_gpu: bool) -> &Allocator {
+        match &self.gpu {
+            Some(gpu) if on_gpu => gpu,
+            _ => &self.host,
+        }
+    }
+}
+
+/// Where the session writes one output.
+struct OutputLocation {
+    name: String,
+    on_gpu: bool,
+}
+
 impl OrtEngine {
+    /// Binds the job's first input set, and runs the session once to learn the outputs' shapes.
     pub fn new(
         session: Session,
         job: &PreparedJob,
         stream: Option<Rc<Stream>>,
         notes: Notes,
     ) -> Result<Self> {
-        let mut allocators = vec![Allocator::default()];
+        let mut allocators = Allocators { host: Allocator::default(), gpu: None };
         let mut options = RunOptions::new()?;
         if stream.is_some() {
-            let gpu = MemoryInfo::new(
-                AllocationDevice::CUDA,
-                0,
-                AllocatorType::Device,
-                MemoryType::Default,
-            )?;
-            allocators.push(Allocator::new(&session, gpu)?);
+            allocators.gpu = Some(gpu_allocator(&session)?);
             options.disable_device_sync()?;
         }
-        let names = session.outputs().iter().map(|output| output.name().to_owned());
-        let on_gpu =
-            raw::on_gpu(&session, Side::Output)?.into_iter().map(|gpu| gpu && stream.is_some());
-        let mut this = Self {
+        let output_locations = output_locations(&session, stream.is_some())?;
+        let mut engine = Self {
             inputs: Vec::new(),
             outputs: Vec::new(),
-            loose: Vec::new(),
+            session_outputs: Vec::new(),
             binding: session.create_binding()?,
             allocators,
-            places: names.zip(on_gpu).collect(),
+            output_locations,
             options,
             session: ManuallyDrop::new(session),
             notes,
             stream,
         };
         let prepared = &job.prepared;
-        this.bind_inputs(&prepared.inputs.read(0)?)?;
-        // Only a run tells the shapes of the outputs.
-        this.enqueue().context("the first run failed").map_err(|error| match error.message() {
-            text if text.contains("Failed to allocate") || text.contains("out of memory") => {
-                error!("the device ran out of memory: {text}"; "use a smaller batch, or stop what else uses it")
-            }
-            _ => error.with_help(RUN_HELP),
-        })?;
-        this.stream.iter().try_for_each(|stream| stream.synchronize())?;
-        match &prepared.signature.data_dependent {
-            None if prepared.inputs.varies => {}
-            None => this.fix_outputs()?,
-            Some(node) => {
-                let reason = format!("the output of {node} has a size that depends on the data");
-                this.notes.warnings.push(
-                    WarningCode::DataDependentSize
-                        .says(format!("{reason}, so the time holds for these inputs only")),
-                );
-                this.notes.no_graph = Some(reason);
-            }
+        engine.bind_inputs(&prepared.inputs.read(0)?)?;
+        engine.enqueue().context("the first run failed").map_err(explain_first_run)?;
+        engine.synchronize()?;
+        if let Some(node) = &prepared.signature.data_dependent {
+            engine.note_data_dependent_size(node);
+        } else if !prepared.inputs.varies {
+            engine.fix_outputs()?;
         }
-        Ok(this)
+        Ok(engine)
     }
 
-    fn bind_inputs(&mut self, set: &TensorSet) -> Result<()> {
-        let wanted = raw::on_gpu(&self.session, Side::Input)?;
-        for (name, tensor) in set {
-            // An input that is bound anywhere else is copied once, and later writes would be lost.
-            let index = self.session.inputs().iter().position(|input| input.name() == name);
-            let on_gpu = self.stream.is_some() && index.is_some_and(|index| wanted[index]);
-            let value = holding(&self.allocators[usize::from(on_gpu)], name, tensor, on_gpu)?;
-            self.binding.bind_input(name, &value)?;
-            // SAFETY: the binding holds the value from here on, and is dropped after `inputs`.
-            self.inputs.push(unsafe { view(name, &value, on_gpu) }?);
+    /// Waits for the queued work, if the session runs on a GPU.
+    fn synchronize(&self) -> Result<()> {
+        if let Some(stream) = &self.stream {
+            stream.synchronize()?;
         }
         Ok(())
     }
 
+    fn note_data_dependent_size(&mut self, node: &str) {
+        let reason = format!("the output of {node} has a size that depends on the data");
+        let warning = format!("{reason}, so the time holds for these inputs only");
+        self.notes.warnings.push(WarningCode::DataDependentSize.says(warning));
+        self.notes.no_graph = Some(reason);
+    }
+
+    fn bind_inputs(&mut self, set: &TensorSet) -> Result<()> {
+        // Each input must be allocated where the session wants it. Otherwise ONNX Runtime copies
+        // the input once when it is bound, and later writes to the buffer are lost.
+        let wanted_on_gpu = raw::on_gpu(&self.session, Side::Input)?;
+        for (name, tensor) in set {
+            let index = self.session.inputs().iter().position(|input| input.name() == name);
+            let on_gpu = self.stream.is_some() && index.is_some_and(|index| wanted_on_gpu[index]);
+            let value = allocate_copy(self.allocators.get(on_gpu), name, tensor, on_gpu)?;
+            self.binding.bind_input(name, &value)?;
+            // SAFETY: The binding keeps the value alive, and is dropped after `self.inputs`.
+            let buffer = unsafe { view(name, &value, on_gpu) }?;
+            self.inputs.push(buffer);
+        }
+        Ok(())
+    }
+
+    /// Binds each output to a tensor of the shape that it had in the last run, so that later runs
+    /// allocate nothing.
     fn fix_outputs(&mut self) -> Result<()> {
         self.binding.clear_outputs();
         for output in &mut self.outputs {
-            let allocator = &self.allocators[usize::from(output.is_on_device())];
-            let value = allocate(allocator, output.dtype(), &Shape(output.shape().to_vec()))?;
-            // SAFETY: the view is kept only once the binding holds the value, which it does until
-            // after `outputs` is dropped.
-            let fixed = unsafe { view(output.name(), &value, output.is_on_device()) }?;
+            let on_gpu = output.is_on_device();
+            let shape = Shape(output.shape().to_vec());
+            let value = allocate(self.allocators.get(on_gpu), output.dtype(), &shape)?;
+            // SAFETY: The view is stored only once the binding owns the value, and the binding
+            // keeps the value for as long as the view is in `self.outputs`.
+            let buffer = unsafe { view(output.name(), &value, on_gpu) }?;
             self.binding.bind_output(output.name(), value)?;
-            *output = fixed;
+            *output = buffer;
         }
-        self.loose.clear();
+        self.session_outputs.clear();
         self.notes.fixed_outputs = true;
         Ok(())
     }
 
-    /// Runs, and lets the session allocate the outputs.
-    fn run_loose(&mut self) -> Result<()> {
+    /// Runs the session, and lets it allocate the outputs.
+    fn run_allocating_outputs(&mut self) -> Result<()> {
         self.outputs.clear();
-        self.loose.clear();
+        self.session_outputs.clear();
         self.binding.clear_outputs();
-        for (name, on_gpu) in &self.places {
-            self.binding
-                .bind_output_to_device(name, self.allocators[usize::from(*on_gpu)].memory_info())?;
+        for OutputLocation { name, on_gpu } in &self.output_locations {
+            let memory_info = self.allocators.get(*on_gpu).memory_info();
+            self.binding.bind_output_to_device(name, memory_info)?;
         }
         let mut values = self.session.run_binding_with_options(&self.binding, &self.options)?;
-        for (name, on_gpu) in &self.places {
-            let value =
-                values.remove(name).ok_or_else(|| error!("the run gave no output `{name}`"))?;
+        for OutputLocation { name, on_gpu } in &self.output_locations {
+            let value = values
+                .remove(name)
+                .ok_or_else(|| error!("ONNX Runtime did not return the output `{name}`"))?;
             let value = value.downcast::<DynTensorValueType>()?;
-            // SAFETY: `loose` holds the value, and is always emptied after `outputs`.
-            self.outputs.push(unsafe { view(name, &value, *on_gpu) }?);
-            self.loose.push(value);
+            // SAFETY: `self.session_outputs` keeps the value alive, and is emptied only after the
+            // view has left `self.outputs`.
+            let buffer = unsafe { view(name, &value, *on_gpu) }?;
+            self.outputs.push(buffer);
+            self.session_outputs.push(value);
         }
         Ok(())
     }
@@ -176,53 +196,59 @@ impl Engine for OrtEngine {
     }
 
     fn enqueue(&mut self) -> Result<()> {
-        match self.notes.fixed_outputs {
-            true => raw::run(&mut self.session, &self.options, &self.binding),
-            false => self.run_loose(),
+        if self.notes.fixed_outputs {
+            raw::run(&mut self.session, &self.options, &self.binding)
+        } else {
+            self.run_allocating_outputs()
         }
     }
 
     fn rebind(&mut self, inputs: &[Binding]) -> Result<()> {
-        if std::mem::take(&mut self.notes.fixed_outputs)
-            && inputs.iter().any(|it| matches!(it, Binding::Output(_)))
-        {
-            // Only an output that the session has allocated can be handed on.
-            self.run_loose()?;
-            self.stream.iter().try_for_each(|stream| stream.synchronize())?;
+        let had_fixed_outputs = self.notes.fixed_outputs;
+        self.notes.fixed_outputs = false;
+        if had_fixed_outputs && inputs.iter().any(|binding| matches!(binding, Binding::Output(_))) {
+            // Only an output that the session has allocated can be bound as an input.
+            self.run_allocating_outputs()?;
+            self.synchronize()?;
         }
         for (input, binding) in self.inputs.iter_mut().zip(inputs) {
-            let fresh;
-            let (value, on_gpu) = match binding {
-                Binding::Empty(shape) if **shape != *input.shape() => {
-                    fresh = allocate(
-                        &self.allocators[usize::from(input.is_on_device())],
-                        input.dtype(),
-                        shape,
-                    )?;
-                    (&fresh, input.is_on_device())
+            match binding {
+                Binding::Same => {}
+                Binding::Empty(shape) if **shape == *input.shape() => {}
+                Binding::Empty(shape) => {
+                    let on_gpu = input.is_on_device();
+                    let value = allocate(self.allocators.get(on_gpu), input.dtype(), shape)?;
+                    replace_input(&mut self.binding, input, &value, on_gpu)?;
                 }
-                Binding::Output(at) => (&self.loose[*at], self.places[*at].1),
-                _ => continue,
-            };
-            // SAFETY: the view is kept only once the binding holds the value.
-            let moved = unsafe { view(input.name(), value, on_gpu) }?;
-            self.binding.bind_input(input.name(), value)?;
-            *input = moved;
+                Binding::Output(index) => {
+                    let value = &self.session_outputs[*index];
+                    let on_gpu = self.output_locations[*index].on_gpu;
+                    replace_input(&mut self.binding, input, value, on_gpu)?;
+                }
+            }
         }
         Ok(())
     }
 
     fn layers(&mut self) -> Result<Vec<(Layer, usize)>> {
-        let (began, mut queued) = (Instant::now(), Vec::new());
-        // Its profile holds a limited number of events, and a slow model should not take long.
-        while queued.len() < 5 || queued.len() < 25 && began.elapsed() < Duration::from_secs(1) {
-            queued.push(match self.stream.clone() {
-                Some(stream) => Graph::capture_times(&stream, || self.enqueue())?,
-                None => self.enqueue().map(|()| Vec::new())?,
-            });
+        let began = Instant::now();
+        let mut runs = 0;
+        let mut queue_times = Vec::new();
+        while runs < MIN_PROFILED_RUNS
+            || (runs < MAX_PROFILED_RUNS && began.elapsed() < PROFILING_BUDGET)
+        {
+            match self.stream.clone() {
+                Some(stream) => queue_times.push(Graph::capture_times(&stream, || self.enqueue())?),
+                None => self.enqueue()?,
+            }
+            runs += 1;
         }
-        let profile = Profile::take(&mut self.session, queued.len())?;
-        Ok(if self.stream.is_some() { profile.owning(&queued) } else { profile.timed() })
+        let profile = Profile::take(&mut self.session, runs)?;
+        if self.stream.is_some() {
+            Ok(profile.layers_with_node_counts(&queue_times))
+        } else {
+            Ok(profile.layers_with_times())
+        }
     }
 
     fn notes(&self) -> &Notes {
@@ -230,48 +256,62 @@ impl Engine for OrtEngine {
     }
 }
 
-/// Runs a CPU session once.
+fn gpu_allocator(session: &Session) -> Result<Allocator> {
+    let memory_info =
+        MemoryInfo::new(AllocationDevice::CUDA, 0, AllocatorType::Device, MemoryType::Default)?;
+    Ok(Allocator::new(session, memory_info)?)
+}
+
+fn output_locations(session: &Session, has_gpu: bool) -> Result<Vec<OutputLocation>> {
+    let wanted_on_gpu = raw::on_gpu(session, Side::Output)?;
+    let mut locations = Vec::new();
+    for (output, wanted) in session.outputs().iter().zip(wanted_on_gpu) {
+        locations
+            .push(OutputLocation { name: output.name().to_owned(), on_gpu: wanted && has_gpu });
+    }
+    Ok(locations)
+}
+
+/// Binds `value` in place of the engine's `input`, and points the input's buffer at the value.
+fn replace_input(
+    binding: &mut IoBinding,
+    input: &mut Buffer,
+    value: &DynTensor,
+    on_gpu: bool,
+) -> Result<()> {
+    // SAFETY: The view is stored only once the binding keeps the value alive, and the engine drops
+    // its binding after its inputs.
+    let buffer = unsafe { view(input.name(), value, on_gpu) }?;
+    binding.bind_input(input.name(), value)?;
+    *input = buffer;
+    Ok(())
+}
+
+/// Adds advice to the error of a session's first run.
+fn explain_first_run(error: Error) -> Error {
+    let message = error.message();
+    if message.contains("Failed to allocate") || message.contains("out of memory") {
+        return error!(
+            "the device ran out of memory: {message}";
+            "use a smaller batch, or stop other processes that use the device"
+        );
+    }
+    error.with_help(RUN_HELP)
+}
+
+/// Runs a CPU session once on `inputs`, and returns copies of its outputs.
 pub fn evaluate(session: &mut Session, inputs: &TensorSet) -> Result<TensorSet> {
     let allocator = Allocator::default();
-    let value = |(name, tensor): &(String, Tensor)| {
-        Ok((name.clone(), holding(&allocator, name, tensor, false)?))
-    };
-    let values: Vec<(String, DynTensor)> = inputs.iter().map(value).collect::<Result<_>>()?;
-    let outputs = session.run(values).or_help(RUN_HELP)?;
-    let read = |(name, value): (&str, DynValue)| {
+    let mut values: Vec<(String, DynTensor)> = Vec::new();
+    for (name, tensor) in inputs {
+        values.push((name.clone(), allocate_copy(&allocator, name, tensor, false)?));
+    }
+    let mut outputs = TensorSet::new();
+    for (name, value) in session.run(values).or_help(RUN_HELP)? {
         let value = value.downcast::<DynTensorValueType>()?;
-        // SAFETY: the view ends with this statement.
-        let tensor = unsafe { view(name, &value, false) }?.read_now()?;
-        Ok((name.to_owned(), tensor))
-    };
-    outputs.into_iter().map(read).collect()
-}
-
-fn allocate(allocator: &Allocator, dtype: DType, shape: &Shape) -> Result<DynTensor> {
-    let (_, element) = TYPES
-        .into_iter()
-        .find(|(ours, _)| *ours == dtype)
-        .ok_or_else(|| error!("{dtype} is not supported"))?;
-    Ok(DynTensor::new(allocator, element, shape.signed())?)
-}
-
-fn holding(allocator: &Allocator, name: &str, tensor: &Tensor, on_gpu: bool) -> Result<DynTensor> {
-    let value = allocate(allocator, tensor.dtype, &tensor.shape)?;
-    // SAFETY: the view ends with this statement.
-    unsafe { view(name, &value, on_gpu) }?.write_bytes(&tensor.data)?;
-    Ok(value)
-}
-
-/// # Safety
-///
-/// `value`'s memory must outlive the view.
-unsafe fn view(name: &str, value: &DynTensor, on_gpu: bool) -> Result<Buffer> {
-    let element = *value.data_type();
-    let dtype = TYPES.into_iter().find(|(_, theirs)| *theirs == element);
-    let (dtype, _) =
-        dtype.ok_or_else(|| error!("`{name}` has the type {element}, which is not supported"))?;
-    let shape = Shape::from_signed(value.shape())?;
-    let address = if shape.contains(&0) { 0 } else { value.data_ptr() as u64 };
-    // SAFETY: the type, shape and address are the tensor's own.
-    unsafe { Buffer::new(name, dtype, shape, address, on_gpu) }
+        // SAFETY: The view is used only in this iteration, while `value` is alive.
+        let buffer = unsafe { view(name, &value, false) }?;
+        outputs.push((name.to_owned(), buffer.read_now()?));
+    }
+    Ok(outputs)
 }

@@ -1,122 +1,173 @@
-//! Finds an ONNX Runtime that has a provider, and opens it once for the process.
+//! Finds an ONNX Runtime that has a given execution provider, and opens it once for the process.
 
+use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use libloading::Library;
 use ort::environment::Environment;
 use trtbench_protocol::backend::{Backend, Versions};
 use trtbench_protocol::device::GpuInfo;
 use trtbench_protocol::error::{Context, Result, bail, error};
 use trtbench_protocol::files::{self, folder_of};
 
-use super::providers::Provider;
-use crate::backend::engines::missing_library;
-use crate::backend::libraries::Search;
+use super::providers::{Facts, Provider};
+use crate::backend::libraries::{Search, missing_library};
 
 const FILE: &str = "libonnxruntime.so";
-/// The release that brought the API we are compiled for.
+/// The minor version of the release that introduced the C API which this crate is compiled for.
 const OLDEST_MINOR: u32 = 24;
 
+/// The outcome of opening ONNX Runtime, which is tried only once in a process.
 static ENVIRONMENT: OnceLock<Result<Environment>> = OnceLock::new();
 
-/// ONNX Runtime itself, then what its provider needs. Empty where the application links it.
+/// Finds ONNX Runtime itself, followed by the libraries that `provider` needs. The list is empty if
+/// the application links ONNX Runtime.
 pub fn locate(provider: &dyn Provider, gpu: Option<&GpuInfo>) -> Result<Vec<PathBuf>> {
     if !cfg!(feature = "load-dynamic") {
         return Ok(Vec::new());
     }
-    // Every build of ONNX Runtime has the CPU provider, so any that is installed may serve.
-    let likely =
-        [provider.facts().backend, Backend::OrtCpu, Backend::OrtCuda, Backend::OrtOpenVino];
-    let packages = likely.map(|backend| (backend.facts().wheels)(gpu));
+    let facts = provider.facts();
+    // Every build of ONNX Runtime has the CPU provider, so another backend's wheel may serve too.
+    let backends = [facts.backend, Backend::OrtCpu, Backend::OrtCuda, Backend::OrtOpenVino];
+    let packages = backends.map(|backend| (backend.facts().wheels)(gpu));
     let search = Search::new(&packages.concat());
-    let named =
-        std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
-    if let Some(path) = named.as_ref().filter(|path| !path.is_file()) {
-        bail!("ORT_DYLIB_PATH names `{}`, which is not a file", path.display(); "point it at {FILE}, or unset it");
-    }
-    let has_provider = |path: &PathBuf| {
-        provider.facts().library.is_none_or(|file| folder_of(path).join(file).is_file())
-    };
-    let mut candidates = named.into_iter().chain(search.all(FILE).filter(|path| !too_old(path)));
-    let main = candidates.find(has_provider).ok_or_else(|| {
-        let with = provider.facts().library.map(|file| format!(" with {file}")).unwrap_or_default();
-        missing_library(
-            provider.facts().backend,
-            &format!("ONNX Runtime 1.{OLDEST_MINOR} or later ({FILE}{with})"),
-        )
-    })?;
-    let mut libraries = vec![std::path::absolute(&main)?];
-    for file in provider.needs(&main) {
-        libraries.push(
-            search.first(file).ok_or_else(|| missing_library(provider.facts().backend, file))?,
-        );
+
+    let runtime = find_runtime(&search, &facts)?;
+    let mut libraries = vec![std::path::absolute(&runtime)?];
+    for file in provider.needs(&runtime) {
+        let library = search.first(file).ok_or_else(|| missing_library(facts.backend, file))?;
+        libraries.push(library);
     }
     Ok(libraries)
 }
 
-fn too_old(library: &Path) -> bool {
-    let real = library.canonicalize().unwrap_or_default();
-    let name = files::name(&real);
+/// Finds the first ONNX Runtime that has the provider. `ORT_DYLIB_PATH` is tried before `search`.
+fn find_runtime(search: &Search, provider: &Facts) -> Result<PathBuf> {
+    if let Some(runtime) = runtime_from_variable()?
+        && has_provider(&runtime, provider)
+    {
+        return Ok(runtime);
+    }
+    for runtime in search.all(FILE) {
+        if !is_too_old(&runtime) && has_provider(&runtime, provider) {
+            return Ok(runtime);
+        }
+    }
+    let files = match provider.library {
+        Some(provider_file) => format!("{FILE} with {provider_file}"),
+        None => FILE.to_owned(),
+    };
+    let needed = format!("ONNX Runtime 1.{OLDEST_MINOR} or later ({files})");
+    Err(missing_library(provider.backend, &needed))
+}
+
+/// The library that `ORT_DYLIB_PATH` names, if the variable is set.
+fn runtime_from_variable() -> Result<Option<PathBuf>> {
+    let value = std::env::var_os("ORT_DYLIB_PATH").unwrap_or_default();
+    if value.is_empty() {
+        return Ok(None);
+    }
+    let path = PathBuf::from(value);
+    if !path.is_file() {
+        bail!(
+            "ORT_DYLIB_PATH names `{}`, which is not a file", path.display();
+            "point it at {FILE}, or unset it"
+        );
+    }
+    Ok(Some(path))
+}
+
+fn has_provider(runtime: &Path, provider: &Facts) -> bool {
+    provider.library.is_none_or(|file| folder_of(runtime).join(file).is_file())
+}
+
+/// Whether the library's real file name, such as `libonnxruntime.so.1.22.0`, shows an old release.
+fn is_too_old(runtime: &Path) -> bool {
+    let real_path = runtime.canonicalize().unwrap_or_default();
+    let name = files::name(&real_path);
     let minor = name.split('.').nth(3).and_then(|minor| minor.parse::<u32>().ok());
     minor.is_some_and(|minor| minor < OLDEST_MINOR)
 }
 
+/// Opens the libraries that [`locate`] found, and returns their versions.
 pub fn open(libraries: &[PathBuf]) -> Result<Versions> {
-    ENVIRONMENT.get_or_init(|| start(libraries.first())).clone()?;
+    let runtime = libraries.first();
+    ENVIRONMENT.get_or_init(|| start(runtime)).clone()?;
     let mut versions = Versions::new();
     for path in libraries.iter().skip(1) {
-        // SAFETY: these are NVIDIA's libraries, which the provider is about to load by name.
-        let library = unsafe { libloading::Library::new(path) }
+        // SAFETY: The initialisers of NVIDIA's libraries have no preconditions.
+        let library = unsafe { Library::new(path) }
             .context(format_args!("cannot open `{}`", path.display()))?;
-        for (name, symbol) in [("cudnn", "cudnnGetVersion"), ("cublas", "cublasLtGetVersion")] {
-            // SAFETY: both functions take nothing and return a `size_t`.
-            let version =
-                unsafe { library.get::<unsafe extern "C" fn() -> usize>(symbol).map(|get| get()) };
-            versions.extend(version.map(|it| {
-                (name.to_owned(), format!("{}.{}.{}", it / 10_000, it / 100 % 100, it % 100))
-            }));
-        }
-        // SAFETY: it takes nothing and returns an `int32_t`.
-        let version = unsafe {
-            library.get::<unsafe extern "C" fn() -> i32>("getInferLibVersion").map(|get| get())
-        };
-        versions.extend(version.map(|it| {
-            ("tensorrt".to_owned(), format!("{}.{}.{}", it / 10_000, it / 100 % 100, it % 100))
-        }));
+        add_nvidia_versions(&library, &mut versions);
+        // The library stays loaded, so that the provider gets this copy when it loads it by name.
         std::mem::forget(library);
     }
-    versions.insert("onnxruntime".to_owned(), version(libraries.first())?);
+    versions.insert("onnxruntime".to_owned(), runtime_version(runtime)?);
     Ok(versions)
 }
 
-pub fn environment() -> Result<Environment> {
-    ENVIRONMENT.get().ok_or_else(|| error!("ONNX Runtime is not open"))?.clone()
+/// Adds the version of cuDNN, cuBLAS or TensorRT, for each of them that `library` exports.
+fn add_nvidia_versions(library: &Library, versions: &mut Versions) {
+    for (name, symbol) in [("cudnn", "cudnnGetVersion"), ("cublas", "cublasLtGetVersion")] {
+        // SAFETY: Both functions take no arguments and return a `size_t`.
+        unsafe {
+            if let Ok(get_version) = library.get::<unsafe extern "C" fn() -> usize>(symbol) {
+                versions.insert(name.to_owned(), format_version(get_version() as i64));
+            }
+        }
+    }
+    // SAFETY: The function takes no arguments and returns an `int32_t`.
+    unsafe {
+        if let Ok(get_version) = library.get::<unsafe extern "C" fn() -> i32>("getInferLibVersion")
+        {
+            versions.insert("tensorrt".to_owned(), format_version(get_version().into()));
+        }
+    }
 }
 
+/// Formats a version that NVIDIA encodes as 10000 × major + 100 × minor + patch.
+fn format_version(number: i64) -> String {
+    format!("{}.{}.{}", number / 10_000, number / 100 % 100, number % 100)
+}
+
+/// The environment of the ONNX Runtime that [`open`] has opened.
+pub fn environment() -> Result<Environment> {
+    let outcome =
+        ENVIRONMENT.get().ok_or_else(|| error!("ONNX Runtime was used before it was opened"))?;
+    outcome.clone()
+}
+
+/// Loads ONNX Runtime from the file `runtime`, and creates its environment.
 #[cfg(feature = "load-dynamic")]
-fn start(library: Option<&PathBuf>) -> Result<Environment> {
-    let library = library.ok_or_else(|| error!("ONNX Runtime was not found"))?;
-    let builder = ort::init_from(library)
-        .context(format_args!("cannot open ONNX Runtime at `{}`", library.display()))
-        .or_help(format!(
-            "use release 1.{OLDEST_MINOR} or later, which `cargo trtbench setup` installs"
-        ))?;
+fn start(runtime: Option<&PathBuf>) -> Result<Environment> {
+    let runtime = runtime.ok_or_else(|| error!("ONNX Runtime was not found"))?;
+    let help =
+        format!("use release 1.{OLDEST_MINOR} or later, which `cargo trtbench setup` installs");
+    let builder = ort::init_from(runtime)
+        .context(format_args!("cannot open ONNX Runtime at `{}`", runtime.display()))
+        .or_help(help)?;
     Ok(builder.with_telemetry(false).build()?)
 }
 
+/// Creates the environment of the ONNX Runtime that the application links.
 #[cfg(not(feature = "load-dynamic"))]
 fn start(_: Option<&PathBuf>) -> Result<Environment> {
     Ok(ort::init().with_telemetry(false).build()?)
 }
 
-fn version(library: Option<&PathBuf>) -> Result<String> {
-    let Some(library) = library else { return Ok(ort::info().to_owned()) };
-    // SAFETY: the library is open already, this is its entry point, and the text is static.
+/// The version of the ONNX Runtime in the file `runtime`, or the build information of a linked one.
+fn runtime_version(runtime: Option<&PathBuf>) -> Result<String> {
+    type GetApiBase = unsafe extern "system" fn() -> *const ort::sys::OrtApiBase;
+
+    let Some(runtime) = runtime else { return Ok(ort::info().to_owned()) };
+    // SAFETY: The library is already loaded, and `GetApiBase` is the signature of its entry point.
+    // The table and the version string that it returns are static.
     unsafe {
-        let library = libloading::Library::new(library)?;
-        let base = library
-            .get::<unsafe extern "system" fn() -> *const ort::sys::OrtApiBase>("OrtGetApiBase")?(
-        );
-        Ok(std::ffi::CStr::from_ptr(((*base).GetVersionString)()).to_string_lossy().into_owned())
+        let library = Library::new(runtime)?;
+        let get_api_base = library.get::<GetApiBase>("OrtGetApiBase")?;
+        let api_base = get_api_base();
+        let version = ((*api_base).GetVersionString)();
+        Ok(CStr::from_ptr(version).to_string_lossy().into_owned())
     }
 }

@@ -1,12 +1,14 @@
-//! The ONNX Runtime backends: one implementation, and a [`Provider`] for each.
+//! The ONNX Runtime backends, which share one implementation and differ in their [`Provider`].
 #![allow(unsafe_code)]
 
 mod engine;
 mod layers;
 mod library;
+mod placement;
 mod providers;
 mod raw;
 mod session;
+mod tensors;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -22,34 +24,33 @@ use trtbench_protocol::record::EngineInfo;
 
 use self::engine::OrtEngine;
 use self::providers::{Provider, Setup};
-use super::{Engine, Implementation, engines};
+use crate::backend::engines;
+use crate::backend::interface::{Engine, Implementation};
 use crate::gpu::Stream;
 
+/// ONNX Runtime with one execution provider.
 pub struct Ort(pub &'static dyn Provider);
 
 impl Ort {
-    fn key(&self, job: &PreparedJob) -> Result<Key> {
-        // The CUDA libraries are large, and decide nothing that is stored.
+    fn cache_key(&self, job: &PreparedJob) -> Result<Key> {
         let mut libraries = self.locate(job.gpu.as_ref())?;
-        let stored = |path: &PathBuf| {
-            ["libonnxruntime.", "libnvinfer."].iter().any(|it| path.to_string_lossy().contains(it))
-        };
-        libraries.retain(stored);
+        libraries.retain(|library| affects_cache_entry(library));
         engines::key(job, &libraries)
     }
 
-    /// Running once finds what the provider cannot do, and makes TensorRT write its engine.
-    fn entry(&self, job: &PreparedJob) -> Result<Entry<f64>> {
-        engines::cached(job, &self.key(job)?, |folder| {
-            let stream = (self.info().clock == Clock::CudaEvents)
-                .then(Stream::new)
-                .transpose()?
-                .map(Rc::new);
-            drop(self.start(job, stream, folder, false)?);
+    /// Returns the job's cache entry. On a miss, the model is loaded and run once, which shows
+    /// whether the provider can run it and makes TensorRT write its engine.
+    fn cache_entry(&self, job: &PreparedJob) -> Result<Entry<f64>> {
+        engines::cached(job, &self.cache_key(job)?, |folder| {
+            let runs_on_gpu = self.info().clock == Clock::CudaEvents;
+            let stream = if runs_on_gpu { Some(Rc::new(Stream::new()?)) } else { None };
+            let engine = self.start(job, stream, folder, false)?;
+            drop(engine);
             self.0.check_built(folder)
         })
     }
 
+    /// Creates a session and runs it once. `folder` is the folder of the job's cache entry.
     fn start(
         &self,
         job: &PreparedJob,
@@ -58,12 +59,19 @@ impl Ort {
         profiled: bool,
     ) -> Result<OrtEngine> {
         let versions = self.open(job.gpu.as_ref())?;
-        let session =
-            session::open(self.0, &Setup { job, stream: stream.as_deref(), folder, profiled })?;
-        let mut notes = session::placement(&self.0.facts(), &session)?;
+        let setup = Setup { job, stream: stream.as_deref(), folder, profiled };
+        let session = session::open(self.0, &setup)?;
+        let mut notes = placement::check(&self.0.facts(), &session)?;
         notes.versions = versions;
         OrtEngine::new(session, job, stream, notes)
     }
+}
+
+/// Whether a library belongs in the cache key. The CUDA libraries are left out, because they are
+/// slow to hash and affect nothing that is stored.
+fn affects_cache_entry(library: &Path) -> bool {
+    let path = library.to_string_lossy();
+    path.contains("libonnxruntime.") || path.contains("libnvinfer.")
 }
 
 impl Implementation for Ort {
@@ -82,7 +90,8 @@ impl Implementation for Ort {
     fn build(&self, job: &PreparedJob) -> Result<Built> {
         engines::check_gpu(job)?;
         let emulated = self.0.emulates(job.precision())?;
-        let (entry, graph) = (self.entry(job)?, &job.prepared.graph);
+        let entry = self.cache_entry(job)?;
+        let graph = &job.prepared.graph;
         let engine = EngineInfo {
             key: entry.key,
             cached: entry.cached,
@@ -102,7 +111,9 @@ impl Implementation for Ort {
     }
 
     fn load(&self, job: &BuiltJob, stream: Option<Rc<Stream>>) -> Result<Box<dyn Engine>> {
-        Ok(Box::new(self.start(job, stream, &self.entry(job)?.folder, false)?))
+        let entry = self.cache_entry(job)?;
+        let engine = self.start(job, stream, &entry.folder, false)?;
+        Ok(Box::new(engine))
     }
 
     fn load_to_profile(
@@ -110,13 +121,15 @@ impl Implementation for Ort {
         job: &BuiltJob,
         stream: Option<Rc<Stream>>,
     ) -> Result<Box<dyn Engine>> {
-        Ok(Box::new(self.start(job, stream, &self.entry(job)?.folder, true)?))
+        let entry = self.cache_entry(job)?;
+        let engine = self.start(job, stream, &entry.folder, true)?;
+        Ok(Box::new(engine))
     }
 }
 
-/// Loads a graph on the CPU, only to be asked for its outputs.
-pub fn evaluator(graph: &Path, job: &Job, how: Evaluation) -> Result<Evaluator> {
+/// Loads a graph on the CPU, and returns a function that computes its outputs from its inputs.
+pub fn evaluator(graph: &Path, job: &Job, evaluation: Evaluation) -> Result<Evaluator> {
     Ort(&Cpu).open(None)?;
-    let mut session = session::open_to_evaluate(graph, job, how)?;
+    let mut session = session::open_to_evaluate(graph, job, evaluation)?;
     Ok(Box::new(move |inputs| engine::evaluate(&mut session, inputs)))
 }

@@ -1,7 +1,6 @@
-//! What differs between ONNX Runtime's execution providers: libraries and options.
+//! Describes each of ONNX Runtime's execution providers: the libraries and options that it needs.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ort::session::builder::SessionBuilder;
 use trtbench_protocol::backend::Backend;
@@ -12,53 +11,76 @@ use trtbench_protocol::job::{PreparedJob, Range};
 use trtbench_protocol::spec::Precision;
 use trtbench_protocol::tensor::Shape;
 
-use super::raw;
+use super::raw::{self, Options};
+use crate::backend::libraries::links_to;
 use crate::gpu::Stream;
 
-pub type Options = BTreeMap<String, String>;
+/// The libraries that a CUDA provider which was built for CUDA 12 loads.
+const CUDA_12_LIBRARIES: &[&str] = &[
+    "libcudart.so.12",
+    "libcublasLt.so.12",
+    "libcublas.so.12",
+    "libcufft.so.11",
+    "libcurand.so.10",
+    "libcudnn.so.9",
+];
+/// The libraries that a CUDA provider which was built for CUDA 13 loads.
+const CUDA_13_LIBRARIES: &[&str] = &[
+    "libcudart.so.13",
+    "libcublasLt.so.13",
+    "libcublas.so.13",
+    "libcurand.so.10",
+    "libcudnn.so.9",
+];
 
+/// What a session is created for.
 pub struct Setup<'a> {
     pub job: &'a PreparedJob,
+    /// The stream that a GPU provider must queue its work on.
     pub stream: Option<&'a Stream>,
-    /// The engine's cache entry, which is named by the model's content.
+    /// The folder of the engine's cache entry, whose name depends on the model's content.
     pub folder: &'a Path,
     /// Whether the session records a profile.
     pub profiled: bool,
 }
 
+/// The fixed properties of an execution provider.
 pub struct Facts {
     pub backend: Backend,
-    /// ONNX Runtime's name for it.
+    /// ONNX Runtime's name for the provider.
     pub name: &'static str,
-
-    /// The file that lies beside an ONNX Runtime that has it.
+    /// The provider's own library, which lies beside any ONNX Runtime that has the provider.
     pub library: Option<&'static str>,
-
-    /// Whether it compiles the graph itself, and so takes the optimisation level and the plugins.
+    /// Whether the provider compiles the graph itself. If so, the optimisation level and the plugins
+    /// go to the provider instead of the session.
     pub compiles: bool,
-    /// Whether it runs our Q/DQ nodes as they stand, with floats between them.
+    /// Whether the provider runs trtbench's Q/DQ nodes as written, with floats between them.
     pub simulates_qdq: bool,
 }
 
+/// One of ONNX Runtime's execution providers.
 pub trait Provider: Sync {
     fn facts(&self) -> Facts;
 
-    /// The libraries that it loads, given the ONNX Runtime that it came with.
-    fn needs(&self, _: &Path) -> Vec<&'static str> {
+    /// The file names of the libraries that the provider loads, given the path of its ONNX Runtime.
+    fn needs(&self, _runtime: &Path) -> Vec<&'static str> {
         Vec::new()
     }
 
-    /// Whether it would compute `precision` in FP32. It is an error if it cannot run it at all.
+    /// Whether the provider only emulates `precision`, by computing in FP32. Fails if the provider
+    /// cannot run that precision at all.
     fn emulates(&self, precision: Precision) -> Result<bool>;
 
+    /// Adds the provider, with its options, to a session that is being built.
     fn register(&self, builder: &mut SessionBuilder, setup: &Setup) -> Result<()>;
 
-    /// Checks what a first run left in the engine's cache entry.
-    fn check_built(&self, _: &Path) -> Result<()> {
+    /// Checks the files that the first run left in the folder of the engine's cache entry.
+    fn check_built(&self, _folder: &Path) -> Result<()> {
         Ok(())
     }
 }
 
+/// The provider of `ort-cpu`, which is part of every session.
 pub struct Cpu;
 
 impl Provider for Cpu {
@@ -81,6 +103,7 @@ impl Provider for Cpu {
     }
 }
 
+/// The provider of `ort-openvino`.
 pub struct OpenVino;
 
 impl Provider for OpenVino {
@@ -96,21 +119,27 @@ impl Provider for OpenVino {
 
     fn emulates(&self, precision: Precision) -> Result<bool> {
         if matches!(precision, Precision::Bf16 | Precision::Fp8) {
-            bail!("`ort-openvino` does not run {precision} graphs"; "run {precision} on `tensorrt`");
+            bail!(
+                "`ort-openvino` does not run {precision} graphs";
+                "run {precision} on `tensorrt`"
+            );
         }
         Ok(matches!(precision, Precision::Tf32 | Precision::Fp16))
     }
 
     fn register(&self, builder: &mut SessionBuilder, setup: &Setup) -> Result<()> {
         let build = &setup.job.spec.settings.build;
-        // Left alone, OpenVINO computes in BF16 on processors that have it.
-        let mut options = options([("device_type", "CPU"), ("precision", "FP32")]);
-        options.extend(build.threads.map(|count| ("num_of_threads".to_owned(), count.to_string())));
+        // Unless it is told to use FP32, OpenVINO computes in BF16 on processors that have BF16.
+        let mut options = options_from([("device_type", "CPU"), ("precision", "FP32")]);
+        if let Some(threads) = build.threads {
+            options.insert("num_of_threads".to_owned(), threads.to_string());
+        }
         options.extend(build.provider_options.clone());
         raw::append_openvino(builder, &options)
     }
 }
 
+/// The provider of `ort-cuda`.
 pub struct Cuda;
 
 impl Provider for Cuda {
@@ -126,27 +155,15 @@ impl Provider for Cuda {
 
     fn needs(&self, runtime: &Path) -> Vec<&'static str> {
         let provider = runtime.with_file_name(self.facts().library.unwrap_or_default());
-        match crate::backend::libraries::links_to(&provider, "libcudart.so.12") {
-            true => vec![
-                "libcudart.so.12",
-                "libcublasLt.so.12",
-                "libcublas.so.12",
-                "libcufft.so.11",
-                "libcurand.so.10",
-                "libcudnn.so.9",
-            ],
-            false => vec![
-                "libcudart.so.13",
-                "libcublasLt.so.13",
-                "libcublas.so.13",
-                "libcurand.so.10",
-                "libcudnn.so.9",
-            ],
+        if links_to(&provider, "libcudart.so.12") {
+            CUDA_12_LIBRARIES.to_vec()
+        } else {
+            CUDA_13_LIBRARIES.to_vec()
         }
     }
 
     fn emulates(&self, precision: Precision) -> Result<bool> {
-        // It has no fused Q/DQ kernels: it dequantises, and then computes in floats.
+        // The CUDA provider has no fused Q/DQ kernels. It dequantises, and then computes in floats.
         Ok(precision.is_quantised())
     }
 
@@ -157,6 +174,7 @@ impl Provider for Cuda {
     }
 }
 
+/// The provider of `ort-tensorrt`.
 pub struct TensorRt;
 
 impl Provider for TensorRt {
@@ -171,7 +189,9 @@ impl Provider for TensorRt {
     }
 
     fn needs(&self, runtime: &Path) -> Vec<&'static str> {
-        [vec!["libnvinfer.so.10", "libnvonnxparser.so.10"], Cuda.needs(runtime)].concat()
+        let mut libraries = vec!["libnvinfer.so.10", "libnvonnxparser.so.10"];
+        libraries.extend(Cuda.needs(runtime));
+        libraries
     }
 
     fn emulates(&self, _: Precision) -> Result<bool> {
@@ -180,60 +200,63 @@ impl Provider for TensorRt {
 
     fn register(&self, builder: &mut SessionBuilder, setup: &Setup) -> Result<()> {
         raw::append_tensorrt(builder, &tensorrt_options(setup)?)?;
+        // The CUDA provider runs the nodes that TensorRT does not take.
         raw::append_cuda(builder, &cuda_options(setup))
     }
 
     fn check_built(&self, folder: &Path) -> Result<()> {
-        if !files::files_below(folder)?.iter().any(|file| files::extension(file) == "engine") {
+        let written = files::files_below(folder)?;
+        if !written.iter().any(|file| files::extension(file) == "engine") {
             bail!("TensorRT wrote no engine"; "see the log for its reason, or use `ort-cuda`");
         }
         Ok(())
     }
 }
 
-fn options<const N: usize>(pairs: [(&str, &str); N]) -> Options {
+fn options_from<const N: usize>(pairs: [(&str, &str); N]) -> Options {
     pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
+/// The options that make a GPU provider queue its work on the timed stream.
 fn stream_options(setup: &Setup) -> Options {
     let address = setup.stream.map_or(0, |stream| stream.raw() as usize).to_string();
-    options([("has_user_compute_stream", "1"), ("user_compute_stream", &address)])
+    options_from([("has_user_compute_stream", "1"), ("user_compute_stream", &address)])
 }
 
 fn cuda_options(setup: &Setup) -> Options {
+    let use_tf32 = if setup.job.precision() == Precision::Fp32 { "0" } else { "1" };
     let mut options = stream_options(setup);
-    options.insert(
-        "use_tf32".to_owned(),
-        u8::from(setup.job.precision() != Precision::Fp32).to_string(),
-    );
+    options.insert("use_tf32".to_owned(), use_tf32.to_owned());
     options
 }
 
-/// The user's options, none of which may change what is timed or what the precision's name says.
-fn user_options(setup: &Setup, ours: &[&str]) -> Result<Options> {
+/// The user's provider options. Fails on an option that would change what is timed or the precision
+/// that the benchmark names: the device, the stream, or one of `also_reserved`.
+fn user_options(setup: &Setup, also_reserved: &[&str]) -> Result<Options> {
     let given = &setup.job.spec.settings.build.provider_options;
-    let mut reserved =
-        ["device_id", "has_user_compute_stream", "user_compute_stream"].iter().chain(ours);
-    if let Some(key) = reserved.find(|&&key| given.contains_key(key)) {
-        bail!("the provider option `{key}` is set by trtbench"; "use --precision, --launch or --device instead");
+    let always_reserved = ["device_id", "has_user_compute_stream", "user_compute_stream"];
+    for &key in always_reserved.iter().chain(also_reserved) {
+        if given.contains_key(key) {
+            bail!(
+                "the provider option `{key}` is set by trtbench";
+                "use --precision, --launch or --device instead"
+            );
+        }
     }
     Ok(given.clone())
 }
 
 fn tensorrt_options(setup: &Setup) -> Result<Options> {
-    let (job, build) = (setup.job, &setup.job.spec.settings.build);
-    let gpu = job.gpu.as_ref().map(|gpu| &gpu.name);
-    let timings = cache::root()?
-        .join("timings")
-        .join(Key::new("timings").field("gpu", &gpu).digest().to_string());
-    fs_err::create_dir_all(&timings)?;
-    // No precision flag is set. With one, the provider makes a weakly typed network, in which
-    // TensorRT would ignore the graph's types.
-    let mut all = options([
+    let job = setup.job;
+    let build = &job.spec.settings.build;
+    let timing_cache = create_timing_cache_folder(job)?;
+    // No precision flag is set. A precision flag makes the provider build a weakly typed network, in
+    // which TensorRT ignores the graph's types.
+    let mut options = options_from([
         ("trt_engine_cache_enable", "1"),
         ("trt_engine_cache_path", &setup.folder.to_string_lossy()),
         ("trt_timing_cache_enable", "1"),
-        ("trt_timing_cache_path", &timings.to_string_lossy()),
+        ("trt_timing_cache_path", &timing_cache.to_string_lossy()),
     ]);
     let plugins: Vec<_> = build.plugins.iter().map(|path| path.to_string_lossy()).collect();
     let optional = [
@@ -241,13 +264,17 @@ fn tensorrt_options(setup: &Setup) -> Result<Options> {
         ("trt_builder_optimization_level", build.optimization_level.map(|level| level.to_string())),
         ("trt_auxiliary_streams", build.aux_streams.map(|count| count.to_string())),
         ("trt_extra_plugin_lib_paths", (!plugins.is_empty()).then(|| plugins.join(";"))),
-        ("trt_profile_min_shapes", profile(job, |range| &range.min)?),
-        ("trt_profile_opt_shapes", profile(job, |range| &range.opt)?),
-        ("trt_profile_max_shapes", profile(job, |range| &range.max)?),
+        ("trt_profile_min_shapes", profile_shapes(job, |range| &range.min)?),
+        ("trt_profile_opt_shapes", profile_shapes(job, |range| &range.opt)?),
+        ("trt_profile_max_shapes", profile_shapes(job, |range| &range.max)?),
     ];
-    all.extend(optional.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
-    all.extend(stream_options(setup));
-    let ours = [
+    for (key, value) in optional {
+        if let Some(value) = value {
+            options.insert(key.to_owned(), value);
+        }
+    }
+    options.extend(stream_options(setup));
+    let reserved = [
         "trt_engine_cache_enable",
         "trt_engine_cache_path",
         "trt_fp16_enable",
@@ -255,12 +282,22 @@ fn tensorrt_options(setup: &Setup) -> Result<Options> {
         "trt_int8_enable",
         "trt_cuda_graph_enable",
     ];
-    all.extend(user_options(setup, &ours)?);
-    Ok(all)
+    options.extend(user_options(setup, &reserved)?);
+    Ok(options)
 }
 
-/// One end of the profile as `name:1x3,other:1`, if any input has a range of shapes.
-fn profile(job: &PreparedJob, end: fn(&Range) -> &Shape) -> Result<Option<String>> {
+/// Creates the folder of TensorRT's timing cache, which all builds on one model of GPU share.
+fn create_timing_cache_folder(job: &PreparedJob) -> Result<PathBuf> {
+    let gpu_name = job.gpu.as_ref().map(|gpu| &gpu.name);
+    let key = Key::new("timings").field("gpu", &gpu_name);
+    let folder = cache::root()?.join("timings").join(key.digest().to_string());
+    fs_err::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+/// The shape that `select` picks from each input's range, in the form `name:1x3,other:1`. Returns
+/// `None` if no input has a range of shapes.
+fn profile_shapes(job: &PreparedJob, select: fn(&Range) -> &Shape) -> Result<Option<String>> {
     let prepared = &job.prepared;
     if prepared.inputs.shapes.is_static() {
         return Ok(None);
@@ -268,14 +305,14 @@ fn profile(job: &PreparedJob, end: fn(&Range) -> &Shape) -> Result<Option<String
     let inputs = prepared.signature.inputs.iter().zip(&prepared.inputs.shapes.ranges);
     let mut shapes = Vec::new();
     for (input, range) in inputs.filter(|(input, _)| !input.is_fixed()) {
-        // The provider splits its option at the first of these, and has no way to quote them.
+        // The provider splits its option at colons and commas, and has no way to quote them.
         if input.name.contains([':', ',']) {
             bail!(
                 "ONNX Runtime cannot give TensorRT a range of shapes for an input named `{}`", input.name;
-                "measure it without a range, or on `tensorrt`"
+                "measure the model without a range, or on `tensorrt`"
             );
         }
-        shapes.push(format!("{}:{}", input.name, end(range)));
+        shapes.push(format!("{}:{}", input.name, select(range)));
     }
     Ok(Some(shapes.join(",")))
 }

@@ -1,109 +1,92 @@
-//! Creates a session, and reports where its nodes were placed.
+//! Creates ONNX Runtime sessions from a job's options.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use ort::session::Session;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 use trtbench_graph::evaluator::Evaluation;
-use trtbench_protocol::error::{Context, Result, bail, quoted};
+use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::job::{Dim, Job, PreparedJob};
-use trtbench_protocol::warning::WarningCode;
 
-use super::providers::{Cpu, Facts, Provider, Setup};
-use super::{library, raw};
-use crate::backend::Notes;
+use super::library;
+use super::providers::{Provider, Setup};
 use crate::backend::engines::blame;
 
-/// What ONNX Runtime moves to the CPU on purpose when it only computes shapes.
-const SHAPE_ARITHMETIC: &[&str] = &[
-    "Shape",
-    "Size",
-    "Gather",
-    "Slice",
-    "Concat",
-    "Squeeze",
-    "Unsqueeze",
-    "Reshape",
-    "Cast",
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Equal",
-    "Where",
-    "ReduceProd",
-    "Transpose",
-    "Split",
-    "Identity",
-    "Sqrt",
-    "Floor",
-    "Ceil",
-];
-
+/// Creates the session that is measured, on `provider`.
 pub fn open(provider: &dyn Provider, setup: &Setup) -> Result<Session> {
-    let (prepared, options) = (&setup.job.prepared, &setup.job.spec.settings.build);
+    let job = setup.job;
+    let options = &job.spec.settings.build;
+    let facts = provider.facts();
     let mut builder = Session::builder(&library::environment()?)?
         .with_config_entry("session.record_ep_graph_assignment_info", "1")?;
     if setup.profiled {
-        builder = builder.with_profiling(
-            std::env::temp_dir().join(format!("trtbench-profile-{}", std::process::id())),
-        )?;
+        let file_prefix = format!("trtbench-profile-{}", std::process::id());
+        builder = builder.with_profiling(std::env::temp_dir().join(file_prefix))?;
     }
     if let Some(threads) = options.threads {
         builder = builder.with_intra_threads(threads)?;
     }
-    if !provider.facts().compiles {
-        if provider.facts().simulates_qdq && setup.job.precision().is_quantised() {
-            // Its fused kernels take no FP8, and on AVX2 they overflow with symmetric INT8 weights.
-            builder = builder.with_config_entry("session.disable_quant_qdq", "1")?;
-            // These drop a `Relu` or `Clip` before an FP8 `QuantizeLinear`, as if that were an integer.
-            builder = builder.with_config_entry(
-                "optimization.disable_specified_optimizers",
-                "ReluQuantRewrite;ClipQuantRewrite",
-            )?;
+    if !facts.compiles {
+        if facts.simulates_qdq && job.precision().is_quantised() {
+            builder = without_qdq_rewrites(builder)?;
         }
-        builder = with_plugins(builder, setup.job)?;
+        builder = with_plugins(builder, job)?;
         if let Some(level) = options.optimization_level {
             builder = builder.with_optimization_level(optimization_level(level)?)?;
         }
     }
-    // Known sizes let it fold the shape arithmetic away, as a static TensorRT engine does.
-    if prepared.inputs.shapes.is_static() {
-        for (name, size) in agreed_sizes(setup.job)? {
+    // Known sizes let ONNX Runtime fold the shape arithmetic away, as a static TensorRT engine does.
+    if job.prepared.inputs.shapes.is_static() {
+        for (name, size) in agreed_sizes(job) {
             builder = builder.with_dimension_override(name, size as i64)?;
         }
     }
     provider
         .register(&mut builder, setup)
-        .context(format_args!("cannot start {}", provider.facts().name))
+        .context(format_args!("cannot start {}", facts.name))
         .or_help("check the provider options, and run `cargo trtbench doctor`")?;
-    commit(builder, &prepared.graph.path)
+    commit(builder, &job.prepared.graph.path)
 }
 
-/// A CPU session that is only asked for outputs.
-pub fn open_to_evaluate(graph: &Path, job: &Job, how: Evaluation) -> Result<Session> {
-    let level = if how == Evaluation::Plain {
+/// Creates a CPU session that only computes outputs and is never timed.
+pub fn open_to_evaluate(graph: &Path, job: &Job, evaluation: Evaluation) -> Result<Session> {
+    let level = if evaluation == Evaluation::Plain {
         GraphOptimizationLevel::Disable
     } else {
         GraphOptimizationLevel::All
     };
-    let builder = Session::builder(&library::environment()?)?
+    let mut builder = Session::builder(&library::environment()?)?
         .with_optimization_level(level)?
         .with_memory_pattern(false)?;
-    let custom_operators =
-        job.spec.backend.is_some_and(|backend| backend.facts().has_custom_operators);
-    commit(if custom_operators { with_plugins(builder, job)? } else { builder }, graph)
+    if job.spec.backend.is_some_and(|backend| backend.facts().has_custom_operators) {
+        builder = with_plugins(builder, job)?;
+    }
+    commit(builder, graph)
 }
 
-fn with_plugins(builder: SessionBuilder, job: &Job) -> Result<SessionBuilder> {
-    job.spec.settings.build.plugins.iter().try_fold(builder, |builder, plugin| {
-        builder
+/// Makes ONNX Runtime run the graph's Q/DQ nodes as they are written.
+fn without_qdq_rewrites(builder: SessionBuilder) -> Result<SessionBuilder> {
+    // ONNX Runtime's fused quantised kernels take no FP8, and on AVX2 they overflow with symmetric
+    // INT8 weights.
+    let builder = builder.with_config_entry("session.disable_quant_qdq", "1")?;
+    // These two optimisers drop a `Relu` or `Clip` before an FP8 `QuantizeLinear`, as if FP8 were
+    // an integer type.
+    let optimizers = "ReluQuantRewrite;ClipQuantRewrite";
+    Ok(builder.with_config_entry("optimization.disable_specified_optimizers", optimizers)?)
+}
+
+/// Registers the job's plugins as libraries of custom operators.
+fn with_plugins(mut builder: SessionBuilder, job: &Job) -> Result<SessionBuilder> {
+    for plugin in &job.spec.settings.build.plugins {
+        builder = builder
             .with_operator_library(plugin)
-            .context(format_args!("cannot load the plugin `{}`", plugin.display()))
-    })
+            .context(format_args!("cannot load the plugin `{}`", plugin.display()))?;
+    }
+    Ok(builder)
 }
 
+/// Loads `graph` into a session. If ONNX Runtime refuses, the error names the node at fault.
 fn commit(mut builder: SessionBuilder, graph: &Path) -> Result<Session> {
     builder
         .commit_from_file(graph)
@@ -120,53 +103,25 @@ fn optimization_level(level: u8) -> Result<GraphOptimizationLevel> {
     })
 }
 
-/// The named dimensions that have the same size in every input.
-fn agreed_sizes(job: &PreparedJob) -> Result<Vec<(&str, usize)>> {
+/// The name and size of each named dimension that has the same size in every input.
+fn agreed_sizes(job: &PreparedJob) -> Vec<(&str, usize)> {
     let prepared = &job.prepared;
-    let inputs = prepared.signature.inputs.iter().zip(&prepared.inputs.shapes.run);
-    let axes = inputs.flat_map(|(input, shape)| input.dims.iter().flatten().zip(shape.iter()));
-    let named = axes.filter_map(|(dim, &size)| {
-        if let Dim::Named(name) = dim { Some((name.as_str(), size)) } else { None }
-    });
-    let sizes: BTreeSet<(&str, usize)> = named.collect();
-    let agreed =
-        |(name, _): &&(&str, usize)| sizes.iter().filter(|(other, _)| other == name).count() == 1;
-    Ok(sizes.iter().filter(agreed).copied().collect())
-}
-
-/// Refuses a session that the provider has no part in, and notes any work that runs elsewhere.
-pub fn placement(ours: &Facts, session: &Session) -> Result<Notes> {
-    let nodes = raw::assignments(session)?;
-    let mut notes = Notes::default();
-    nodes.iter().for_each(|node| *notes.providers.entry(node.provider.clone()).or_default() += 1);
-    if ours.name != Cpu.facts().name && !notes.providers.contains_key(ours.name) {
-        bail!(
-            "{} took no node of the model, so nothing would run on `{}`", ours.name, ours.backend;
-            "see the log for its reasons, or name the backend that you want"
-        );
-    }
-    for (provider, _) in notes.providers.iter().filter(|(provider, _)| *provider != ours.name) {
-        let on_cpu = provider == Cpu.facts().name;
-        let elsewhere = nodes.iter().filter(|node| node.provider == *provider);
-        let work: Vec<_> = elsewhere
-            .filter(|node| !on_cpu || !SHAPE_ARITHMETIC.contains(&node.op.as_str()))
-            .collect();
-        if !work.is_empty() {
-            let first = quoted(
-                work.iter()
-                    .take(3)
-                    .map(|node| format!("{} {}", node.op, node.name).trim().to_owned()),
-            );
-            let code =
-                if on_cpu { WarningCode::NodesOnCpu } else { WarningCode::NodesOnOtherProvider };
-            notes.warnings.push(code.says(format!(
-                "{} of {} nodes run on {provider}, such as {first}",
-                work.len(),
-                nodes.len()
-            )));
-            notes.no_graph =
-                notes.no_graph.take().or(on_cpu.then(|| "some nodes run on the CPU".to_owned()));
+    let mut sizes_by_name: BTreeMap<&str, BTreeSet<usize>> = BTreeMap::new();
+    for (input, shape) in prepared.signature.inputs.iter().zip(&prepared.inputs.shapes.run) {
+        let Some(dims) = &input.dims else { continue };
+        for (dim, &size) in dims.iter().zip(shape.iter()) {
+            if let Dim::Named(name) = dim {
+                sizes_by_name.entry(name).or_default().insert(size);
+            }
         }
     }
-    Ok(notes)
+    let mut agreed = Vec::new();
+    for (name, sizes) in sizes_by_name {
+        if sizes.len() == 1
+            && let Some(&size) = sizes.first()
+        {
+            agreed.push((name, size));
+        }
+    }
+    agreed
 }

@@ -8,6 +8,7 @@ mod engine;
 mod flavour;
 mod layers;
 mod library;
+mod log;
 mod plan;
 
 use std::path::{Path, PathBuf};
@@ -19,10 +20,12 @@ use trtbench_protocol::device::{Clock, GpuInfo};
 use trtbench_protocol::error::{Result, error};
 use trtbench_protocol::job::{Built, BuiltJob, Job, PreparedJob, Signature};
 
-use super::{Engine, Implementation, engines};
-use crate::backend::libraries::Search;
+use crate::backend::engines;
+use crate::backend::interface::{Engine, Implementation};
+use crate::backend::libraries::{Search, missing_library};
 use crate::gpu::Stream;
 
+/// Runs TensorRT directly, without ONNX Runtime.
 pub struct TensorRt;
 
 impl Implementation for TensorRt {
@@ -40,16 +43,15 @@ impl Implementation for TensorRt {
 
     fn locate(&self, gpu: Option<&GpuInfo>) -> Result<Vec<PathBuf>> {
         let search = Search::new(&self.packages(gpu));
-        let [core, parser] = flavour::LIBRARIES;
-        let missing = |file| engines::missing_library(flavour::SETUP, file);
-        let mut cores: Vec<PathBuf> = search.all(core).collect();
-        // Only opening one tells its version. A single one is refused later, if need be.
-        let is_recent =
-            |path: &PathBuf| library::version_of(path).is_ok_and(|it| it >= flavour::OLDEST);
-        let chosen = if cores.len() > 1 { cores.iter().position(is_recent) } else { None };
-        let core = cores.drain(..).nth(chosen.unwrap_or(0)).ok_or_else(|| missing(core))?;
-        let beside = search.all(parser).find(|it| it.parent() == core.parent());
-        Ok(vec![core, beside.or(search.first(parser)).ok_or_else(|| missing(parser))?])
+        let [core_name, parser_name] = flavour::LIBRARIES;
+        let core = choose_core(search.all(core_name).collect())
+            .ok_or_else(|| missing_library(flavour::SETUP, core_name))?;
+        let parser_beside_core =
+            search.all(parser_name).find(|parser| parser.parent() == core.parent());
+        let parser = parser_beside_core
+            .or_else(|| search.first(parser_name))
+            .ok_or_else(|| missing_library(flavour::SETUP, parser_name))?;
+        Ok(vec![core, parser])
     }
 
     fn open(&self, gpu: Option<&GpuInfo>) -> Result<Versions> {
@@ -58,14 +60,21 @@ impl Implementation for TensorRt {
     }
 
     fn build(&self, job: &PreparedJob) -> Result<Built> {
-        let libraries = || self.locate(job.gpu.as_ref());
-        let compile = |path: &Path| build::build(job, library::open(&libraries()?)?, path);
-        let built = engines::plan(job, || engines::key(job, &libraries()?), compile)?;
+        let key = || {
+            let libraries = self.locate(job.gpu.as_ref())?;
+            engines::key(job, &libraries)
+        };
+        let build_plan = |path: &Path| {
+            let libraries = self.locate(job.gpu.as_ref())?;
+            let version = library::open(&libraries)?;
+            build::build(job, version, path)
+        };
+        let built = engines::plan(job, key, build_plan)?;
         Ok(Built { warnings: flavour::warnings(job), ..built })
     }
 
     fn load(&self, job: &BuiltJob, stream: Option<Rc<Stream>>) -> Result<Box<dyn Engine>> {
-        let stream = stream.ok_or_else(|| error!("TensorRT needs a GPU"))?;
+        let stream = stream.ok_or_else(|| error!("TensorRT needs a GPU to run an engine"))?;
         let versions = self.open(job.gpu.as_ref())?;
         Ok(Box::new(engine::TrtEngine::new(job, stream, versions)?))
     }
@@ -78,8 +87,23 @@ impl Implementation for TensorRt {
             .field("gpu", &job.gpu.as_ref().map(|gpu| &gpu.name));
         let entry = key.get_or_create(&job.spec.settings.name, |_| {
             library::open(&libraries)?;
-            plan::signature(&plan::load(path, job)?)
+            let engine = plan::load(path, job)?;
+            plan::signature(&engine)
         })?;
         Ok(entry.meta)
     }
+}
+
+/// Chooses the first core library that is recent enough, or else the first of all.
+fn choose_core(cores: Vec<PathBuf>) -> Option<PathBuf> {
+    // A library must be loaded to learn its version, so that is done only if there is a choice. A
+    // library that is too old is refused later, when it is opened.
+    if cores.len() > 1 {
+        for core in &cores {
+            if library::version_of(core).is_ok_and(|version| version >= flavour::OLDEST) {
+                return Some(core.clone());
+            }
+        }
+    }
+    cores.into_iter().next()
 }
