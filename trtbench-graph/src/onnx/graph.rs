@@ -1,32 +1,43 @@
-//! Making, and asking small questions about, graphs, nodes and values.
+//! Constructors and accessors for ONNX graphs, nodes and values.
+
+use std::collections::HashSet;
 
 use trtbench_protocol::tensor::DType;
 
-use super::{Attribute, Dimension, Graph, Node, ShapeProto, TensorType, TypeProto, ValueInfo};
+use super::schema::{
+    Attribute, Dimension, Graph, Node, ShapeProto, TensorType, TypeProto, ValueInfo,
+};
+
+/// Returns whether `domain` names the standard ONNX operator set.
+pub fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
 
 impl Graph {
-    /// This graph and all that are nested in it.
+    /// Returns this graph and every graph that is nested in it.
     pub fn with_subgraphs(&self) -> Vec<&Self> {
         let nested = self.node.iter().flat_map(Node::subgraphs).flat_map(Self::with_subgraphs);
         [self].into_iter().chain(nested).collect()
     }
 
-    /// How many levels of subgraphs lie below this graph.
+    /// Returns how many levels of subgraphs lie below this graph.
     pub fn depth(&self) -> usize {
-        self.node.iter().flat_map(Node::subgraphs).map(|graph| graph.depth() + 1).max().unwrap_or(0)
+        let subgraphs = self.node.iter().flat_map(Node::subgraphs);
+        subgraphs.map(|subgraph| subgraph.depth() + 1).max().unwrap_or(0)
     }
 
-    /// The inputs that a caller must feed. One that has an initializer keeps its weights.
+    /// Returns the inputs that a caller must feed. An input that has an initializer is left out,
+    /// because it keeps the stored weights.
     pub fn fed_inputs(&self) -> Vec<&ValueInfo> {
         let sparse = self.sparse_initializer.iter().flat_map(|tensor| &tensor.values);
-        let weights: std::collections::HashSet<&str> =
+        let weights: HashSet<&str> =
             self.initializer.iter().chain(sparse).map(|tensor| tensor.name.as_str()).collect();
         self.input.iter().filter(|input| !weights.contains(input.name.as_str())).collect()
     }
 }
 
 impl Node {
-    /// A standard operator with one output, after which it is named.
+    /// Creates a node of a standard operator with one output. The node is named after its output.
     pub fn new(op: &str, inputs: &[&str], output: &str) -> Self {
         Self {
             op_type: op.to_owned(),
@@ -49,6 +60,7 @@ impl Node {
         self
     }
 
+    /// Sets an attribute that is a list of integers.
     #[must_use]
     pub fn with_ints(mut self, name: &str, values: &[i64]) -> Self {
         self.set_attr(Attribute {
@@ -60,6 +72,7 @@ impl Node {
         self
     }
 
+    /// Adds an attribute, replacing any attribute of the same name.
     pub fn set_attr(&mut self, attribute: Attribute) {
         self.attribute.retain(|old| old.name != attribute.name);
         self.attribute.push(attribute);
@@ -73,43 +86,52 @@ impl Node {
         self.attribute.iter_mut().flat_map(|attribute| &mut attribute.g)
     }
 
-    /// The operator, or nothing if it is not a standard one.
+    /// Returns the operator's name, or an empty string if the operator is not a standard one.
     pub fn op(&self) -> &str {
-        if super::is_standard(&self.domain) { &self.op_type } else { "" }
+        if is_standard(&self.domain) { &self.op_type } else { "" }
     }
 
-    /// Its operands, and every value that its subgraphs read or give.
+    /// Returns the node's inputs, and every value that its subgraphs read or return.
     pub fn reads(&self) -> Vec<&str> {
-        let inner = self.subgraphs().flat_map(|graph| {
-            let results = graph.output.iter().map(|output| output.name.as_str());
-            graph.node.iter().flat_map(Self::reads).chain(results)
-        });
-        self.input.iter().map(String::as_str).filter(|name| !name.is_empty()).chain(inner).collect()
+        let mut names: Vec<&str> =
+            self.input.iter().map(String::as_str).filter(|name| !name.is_empty()).collect();
+        for subgraph in self.subgraphs() {
+            names.extend(subgraph.node.iter().flat_map(Self::reads));
+            names.extend(subgraph.output.iter().map(|output| output.name.as_str()));
+        }
+        names
     }
 
+    /// Returns the value of a string attribute.
     pub fn text(&self, name: &str) -> Option<&str> {
         str::from_utf8(self.attr(name)?.s.as_ref()?).ok()
     }
 
+    /// Sets a string attribute.
     pub fn set_text(&mut self, name: &str, value: &str) {
-        let (s, kind) = (Some(value.into()), Some(Attribute::STRING));
-        self.set_attr(Attribute { name: name.to_owned(), s, kind, ..Attribute::default() });
+        self.set_attr(Attribute {
+            name: name.to_owned(),
+            s: Some(value.into()),
+            kind: Some(Attribute::STRING),
+            ..Attribute::default()
+        });
     }
 
     pub fn attr(&self, name: &str) -> Option<&Attribute> {
         self.attribute.iter().find(|attribute| attribute.name == name)
     }
 
+    /// Returns the value of an integer attribute.
     pub fn int(&self, name: &str) -> Option<i64> {
         self.attr(name).map(|attribute| attribute.i.unwrap_or(0))
     }
 
-    /// The input at `index`, unless it is left out.
+    /// Returns the name of the input at `index`, or `None` if the node omits that input.
     pub fn operand(&self, index: usize) -> Option<&str> {
         self.input.get(index).map(String::as_str).filter(|name| !name.is_empty())
     }
 
-    /// The node's name, or that of its first output where the exporter gave it none.
+    /// Returns the node's name, or the name of its first output if the exporter left it unnamed.
     pub fn label(&self) -> &str {
         match self.output.first() {
             Some(output) if self.name.is_empty() => output,
@@ -118,6 +140,7 @@ impl Node {
     }
 }
 
+/// These constants are ONNX's codes for the type of an attribute.
 impl Attribute {
     pub const FLOAT: i64 = 1;
     pub const INT: i64 = 2;
@@ -128,7 +151,7 @@ impl Attribute {
 }
 
 impl ValueInfo {
-    /// A tensor whose dimensions are each a number or a name.
+    /// Declares a tensor. Each item of `dims` is a number or the name of an open dimension.
     pub fn new(name: &str, dtype: DType, dims: &[&str]) -> Self {
         let dimension = |text: &&str| match text.parse() {
             Ok(size) => Dimension { value: Some(size), ..Dimension::default() },
@@ -148,14 +171,20 @@ impl ValueInfo {
         }
     }
 
+    /// Declares a tensor of unknown rank.
     pub fn of_any_shape(name: &str, dtype: DType) -> Self {
         let mut value = Self::new(name, dtype, &[]);
         value.forget_shape();
         value
     }
 
+    /// Removes the declared shape, and keeps the element type.
     pub fn forget_shape(&mut self) {
-        self.kind.iter_mut().flat_map(|it| &mut it.tensor).for_each(|it| it.shape = None);
+        if let Some(kind) = &mut self.kind
+            && let Some(tensor) = &mut kind.tensor
+        {
+            tensor.shape = None;
+        }
     }
 
     pub fn tensor_type(&self) -> Option<&TensorType> {

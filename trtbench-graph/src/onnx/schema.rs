@@ -1,4 +1,5 @@
-//! The parts of the ONNX schema that we read or change. Other fields pass through untouched.
+//! Declares the ONNX messages, with the fields that trtbench reads or changes. All other fields
+//! are kept as they were read. The number before each field is its protobuf tag.
 
 use bytes::{Buf, BufMut};
 use prost::encoding::{self, DecodeContext, WireType};

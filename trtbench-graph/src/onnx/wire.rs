@@ -1,11 +1,12 @@
 //! Protobuf messages that keep the fields they do not know, and leave large weights on disk.
 //!
-//! prost's derive does neither, so `message!` builds on prost's encoding functions instead.
+//! prost's derive macro can do neither, so `message!` builds on prost's encoding functions instead.
 
 use bytes::{Buf, BufMut};
 use prost::DecodeError;
 use prost::encoding::{self, DecodeContext, WireType};
 
+/// The result of decoding one field.
 pub type Decoded = Result<(), DecodeError>;
 
 /// A Rust type that stands for one protobuf field.
@@ -23,7 +24,9 @@ macro_rules! fields {
                 encoding::$module::merge(wire, self.get_or_insert_default(), buf, ctx)
             }
             fn encode(&self, tag: u32, buf: &mut impl BufMut) {
-                self.iter().for_each(|value| encoding::$module::encode(tag, value, buf));
+                if let Some(value) = self {
+                    encoding::$module::encode(tag, value, buf);
+                }
             }
             fn encoded_len(&self, tag: u32) -> usize {
                 self.as_ref().map_or(0, |value| encoding::$module::encoded_len(tag, value))
@@ -50,7 +53,7 @@ fields!(f64, double);
 fields!(String, string);
 fields!(Vec<u8>, bytes);
 
-/// A name. ONNX treats an absent one as empty.
+/// A plain `String` field holds a name. ONNX treats an absent name as an empty one.
 impl Field for String {
     fn merge(&mut self, wire: WireType, buf: &mut impl Buf, ctx: DecodeContext) -> Decoded {
         encoding::string::merge(wire, self, buf, ctx)
@@ -65,26 +68,27 @@ impl Field for String {
     }
 }
 
-/// The bytes of a tensor: `raw_data`, or packed `float_data`, which has the same layout.
+/// The bytes of a tensor. They come from the field `raw_data`, or from a packed `float_data`,
+/// which has the same layout.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Blob {
     #[default]
     Absent,
+    /// The bytes are in memory.
     Inline(Vec<u8>),
-    /// Still in the decoded file, starting `from_end` bytes before its end. It cannot be encoded.
-    InFile {
-        from_end: u64,
-        length: u64,
-    },
+    /// The bytes are still in the decoded file, and start `from_end` bytes before its end. Encoding
+    /// skips such a blob, so a writer must load or move the bytes first.
+    InFile { from_end: u64, length: u64 },
 }
 
 impl Blob {
-    /// Anything larger stays on disk until it is asked for.
+    /// A tensor of more bytes than this stays on disk until its values are needed.
     pub const INLINE_LIMIT: usize = 1024;
 }
 
 impl Field for Blob {
     fn merge(&mut self, wire: WireType, buf: &mut impl Buf, ctx: DecodeContext) -> Decoded {
+        // A `float_data` field that is not packed arrives one float at a time.
         if wire == WireType::ThirtyTwoBit {
             let mut value = 0;
             encoding::fixed32::merge(wire, &mut value, buf, ctx)?;
@@ -113,17 +117,21 @@ impl Field for Blob {
     }
 }
 
+/// Reads the length of a length-delimited field, and fails if fewer bytes than that remain.
 fn length_prefix(wire: WireType, buf: &mut impl Buf) -> Result<usize, DecodeError> {
     encoding::check_wire_type(WireType::LengthDelimited, wire)?;
     let length = encoding::decode_varint(buf)? as usize;
     if length > buf.remaining() {
-        // prost has no public constructor for this error, so let it run out of bytes itself.
-        encoding::fixed32::merge(WireType::ThirtyTwoBit, &mut 0, &mut &[][..], Default::default())?;
+        // prost has no public constructor for its "buffer underflow" error. Decoding from an empty
+        // buffer produces that error.
+        let mut empty: &[u8] = &[];
+        let ctx = DecodeContext::default();
+        encoding::fixed32::merge(WireType::ThirtyTwoBit, &mut 0, &mut empty, ctx)?;
     }
     Ok(length)
 }
 
-/// Copies one field, key included, to the end of `rest`.
+/// Copies one unknown field, with its key, from `buf` to the end of `rest`.
 pub fn keep_unknown(tag: u32, wire: WireType, buf: &mut impl Buf, rest: &mut Vec<u8>) -> Decoded {
     let ctx = DecodeContext::default();
     match wire {
@@ -148,14 +156,14 @@ pub fn keep_unknown(tag: u32, wire: WireType, buf: &mut impl Buf, rest: &mut Vec
     Ok(())
 }
 
-/// Declares a message from `tag name: Type` lines.
+/// Declares a protobuf message from lines of the form `tag name: Type`.
 macro_rules! message {
     ($(#[$doc:meta])* $name:ident { $($tag:literal $field:ident: $type:ty,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq)]
         pub struct $name {
             $(pub $field: $type,)*
-            /// The other fields, still encoded.
+            /// The fields that are not declared here, still encoded.
             pub rest: Vec<u8>,
         }
 

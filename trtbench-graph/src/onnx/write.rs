@@ -1,114 +1,160 @@
-//! Writes a model that has been changed.
+//! Writes a model to disk, with its weights either inside the file or in one side file.
 
-use std::io::{BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{BufWriter, Cursor, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use prost::Message;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::limits;
 
+use super::model::Model;
+use super::schema::{Entry, Graph, Node, TensorProto};
 use super::wire::Blob;
-use super::{Entry, Graph, Model, Node, TensorProto};
 
-/// Libraries map side files into memory, which needs aligned weights.
+/// The alignment of each tensor in a side file, in bytes. Inference libraries map side files into
+/// memory, which needs aligned weights.
 const ALIGNMENT: u64 = 64;
 
 impl Model {
-    /// Whether it fits one file, and its author kept it in one.
+    /// Returns whether the model should be written as a single file. It should if it has no side
+    /// files yet and its weights are well below protobuf's size limit.
     pub fn suits_one_file(&self) -> bool {
-        let size = |tensor: &TensorProto| match tensor.blob() {
-            Blob::InFile { length, .. } => *length,
-            _ => tensor.encoded_len() as u64,
-        };
-        self.side_files().is_empty()
-            && self.tensors().into_iter().map(size).sum::<u64>() < limits::PROTOBUF_FILE.0 * 3 / 4
+        if !self.side_files().is_empty() {
+            return false;
+        }
+        let weight_bytes: u64 = self.tensors().into_iter().map(stored_size).sum();
+        weight_bytes < limits::PROTOBUF_FILE.0 * 3 / 4
     }
 
-    /// Writes it into a folder that nothing else reads yet. With `one_file`, the weights go
-    /// inside it; otherwise they are streamed into `side_file` beside it.
+    /// Writes the model to `path`. The write is not atomic, so nothing may read that folder yet.
+    ///
+    /// If `side_file` is given, large weights are streamed into a file of that name beside the
+    /// model. Otherwise all weights go inside the model's file.
     pub fn write(mut self, path: &Path, side_file: Option<&str>) -> Result<()> {
-        let create = |name| {
-            fs_err::File::create(path.with_file_name(name)).map(|file| (name, BufWriter::new(file)))
-        };
-        let mut side = side_file.map(create).transpose()?;
+        let mut side_file = side_file.map(|name| SideFile::create(path, name)).transpose()?;
         let origin = self.path.clone();
-        let mut place = |tensor: &mut TensorProto| place(tensor, &origin, side.as_mut());
-        self.graph.each_tensor(&mut place)?;
-        let functions = self.header.functions.iter_mut().flat_map(|function| &mut function.node);
-        functions.into_iter().try_for_each(|node| node.each_tensor(&mut place))?;
-        side.iter_mut().try_for_each(|(_, file)| file.flush())?;
+        let mut store = |tensor: &mut TensorProto| store(tensor, &origin, side_file.as_mut());
+        self.graph.visit_tensors(&mut store)?;
+        for function in &mut self.header.functions {
+            for node in &mut function.node {
+                node.visit_tensors(&mut store)?;
+            }
+        }
+        if let Some(side_file) = &mut side_file {
+            side_file.writer.flush()?;
+        }
         self.header.graph = Some(self.graph);
-        Ok(fs_err::write(path, self.header.encode_to_vec())?)
+        fs_err::write(path, self.header.encode_to_vec())?;
+        Ok(())
     }
 }
 
-fn place(
-    tensor: &mut TensorProto,
-    origin: &Path,
-    side: Option<&mut (&str, BufWriter<fs_err::File>)>,
-) -> Result<()> {
-    let (mut bytes, length): (Box<dyn Read>, u64) =
-        match (tensor.extent(origin)?, &mut tensor.raw_data) {
-            (Some(extent), _) => {
-                let mut file = fs_err::File::open(&extent.file)?.into_file();
-                file.seek(SeekFrom::Start(extent.offset))?;
-                (Box::new(file.take(extent.length)), extent.length)
-            }
-            (None, Blob::Inline(bytes)) if side.is_some() && bytes.len() > Blob::INLINE_LIMIT => {
-                let length = bytes.len() as u64;
-                (Box::new(std::io::Cursor::new(std::mem::take(bytes))), length)
-            }
-            (None, _) => return Ok(()),
-        };
-    (tensor.raw_data, tensor.float_data) = (Blob::Absent, Blob::Absent);
-    (tensor.external_data, tensor.data_location) = (Vec::new(), None);
-    // Shape inference cannot read a side file, so small tensors stay inside.
-    match side.filter(|_| length > Blob::INLINE_LIMIT as u64) {
-        None => {
-            let mut inline = Vec::with_capacity(length as usize);
-            bytes.read_to_end(&mut inline)?;
-            tensor.raw_data = Blob::Inline(inline);
-        }
-        Some((name, file)) => {
-            let offset = file.stream_position()?.next_multiple_of(ALIGNMENT);
-            file.seek(SeekFrom::Start(offset))?;
-            std::io::copy(&mut bytes, file)?;
-            let entry = |(key, value): (&str, String)| Entry {
-                key: key.to_owned(),
-                value,
-                ..Entry::default()
-            };
-            let entries = [
-                ("location", (*name).to_owned()),
-                ("offset", offset.to_string()),
-                ("length", length.to_string()),
-            ];
-            (tensor.external_data, tensor.data_location) =
-                (entries.map(entry).into(), Some(TensorProto::EXTERNAL));
-        }
+/// Returns about how many bytes a tensor takes in a model's file.
+fn stored_size(tensor: &TensorProto) -> u64 {
+    match tensor.blob() {
+        Blob::InFile { length, .. } => *length,
+        _ => tensor.encoded_len() as u64,
+    }
+}
+
+/// A side file that is being written.
+struct SideFile<'a> {
+    name: &'a str,
+    writer: BufWriter<fs_err::File>,
+}
+
+impl<'a> SideFile<'a> {
+    fn create(model_path: &Path, name: &'a str) -> Result<Self> {
+        let file = fs_err::File::create(model_path.with_file_name(name))?;
+        Ok(Self { name, writer: BufWriter::new(file) })
+    }
+
+    /// Appends a tensor's bytes, and returns the `external_data` entries that point to them.
+    fn append(&mut self, bytes: &mut dyn Read, length: u64) -> Result<Vec<Entry>> {
+        let offset = self.writer.stream_position()?.next_multiple_of(ALIGNMENT);
+        self.writer.seek(SeekFrom::Start(offset))?;
+        std::io::copy(bytes, &mut self.writer)?;
+        let entry = |key: &str, value| Entry { key: key.to_owned(), value, ..Entry::default() };
+        Ok(vec![
+            entry("location", self.name.to_owned()),
+            entry("offset", offset.to_string()),
+            entry("length", length.to_string()),
+        ])
+    }
+}
+
+/// Moves a tensor's bytes to where the new model keeps them: in the side file or in the message.
+/// `origin` is the file that the tensor was decoded from.
+fn store(tensor: &mut TensorProto, origin: &Path, side_file: Option<&mut SideFile>) -> Result<()> {
+    let length;
+    let mut bytes: Box<dyn Read>;
+    if let Some(extent) = tensor.extent(origin)? {
+        let mut file = fs_err::File::open(&extent.file)?.into_file();
+        file.seek(SeekFrom::Start(extent.offset))?;
+        length = extent.length;
+        bytes = Box::new(file.take(length));
+    } else if let Blob::Inline(inline) = &mut tensor.raw_data
+        && side_file.is_some()
+        && inline.len() > Blob::INLINE_LIMIT
+    {
+        length = inline.len() as u64;
+        bytes = Box::new(Cursor::new(std::mem::take(inline)));
+    } else {
+        return Ok(());
+    }
+
+    tensor.float_data = Blob::Absent;
+    // ONNX's shape inference cannot read a side file, so small tensors stay inside the model.
+    if let Some(side_file) = side_file
+        && length > Blob::INLINE_LIMIT as u64
+    {
+        tensor.raw_data = Blob::Absent;
+        tensor.external_data = side_file.append(&mut bytes, length)?;
+        tensor.data_location = Some(TensorProto::EXTERNAL);
+    } else {
+        let mut inline = Vec::with_capacity(length as usize);
+        bytes.read_to_end(&mut inline)?;
+        tensor.raw_data = Blob::Inline(inline);
+        tensor.external_data = Vec::new();
+        tensor.data_location = None;
     }
     Ok(())
 }
 
-type Visit<'a> = &'a mut dyn FnMut(&mut TensorProto) -> Result<()>;
+type TensorVisitor<'a> = &'a mut dyn FnMut(&mut TensorProto) -> Result<()>;
 
 impl Graph {
-    fn each_tensor(&mut self, visit: Visit) -> Result<()> {
-        let sparse = self
-            .sparse_initializer
-            .iter_mut()
-            .flat_map(|it| it.values.iter_mut().chain(&mut it.indices));
-        self.initializer.iter_mut().chain(sparse).try_for_each(&mut *visit)?;
-        self.node.iter_mut().try_for_each(|node| node.each_tensor(visit))
+    /// Calls `visit` on every tensor of the graph, of its nodes and of their subgraphs.
+    fn visit_tensors(&mut self, visit: TensorVisitor) -> Result<()> {
+        for tensor in &mut self.initializer {
+            visit(tensor)?;
+        }
+        for sparse in &mut self.sparse_initializer {
+            if let Some(values) = &mut sparse.values {
+                visit(values)?;
+            }
+            if let Some(indices) = &mut sparse.indices {
+                visit(indices)?;
+            }
+        }
+        for node in &mut self.node {
+            node.visit_tensors(visit)?;
+        }
+        Ok(())
     }
 }
 
 impl Node {
-    fn each_tensor(&mut self, visit: Visit) -> Result<()> {
-        self.attribute
-            .iter_mut()
-            .flat_map(|attribute| &mut attribute.t)
-            .try_for_each(&mut *visit)?;
-        self.subgraphs_mut().try_for_each(|graph| graph.each_tensor(visit))
+    /// Calls `visit` on every tensor in the node's attributes and subgraphs.
+    fn visit_tensors(&mut self, visit: TensorVisitor) -> Result<()> {
+        for attribute in &mut self.attribute {
+            if let Some(tensor) = &mut attribute.t {
+                visit(tensor)?;
+            }
+        }
+        for subgraph in self.subgraphs_mut() {
+            subgraph.visit_tensors(visit)?;
+        }
+        Ok(())
     }
 }
