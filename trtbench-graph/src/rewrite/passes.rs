@@ -1,10 +1,11 @@
-//! The rewrites that a recipe names, each of which changes every place that it fits.
+//! Lists and runs the passes that a recipe can name. A pass changes every place where it applies.
 
 use trtbench_protocol::error::{Result, bail, quoted};
 use trtbench_protocol::spec::ConversionOptions;
 
-use super::edit::{Edit, Scope};
-use super::pictures::Pictures;
+use super::edit::Edit;
+use super::feature_maps::FeatureMaps;
+use super::scope::Scope;
 use super::{merge, products, trim, widen};
 use crate::onnx::Model;
 use crate::precision::opset;
@@ -13,50 +14,66 @@ use crate::precision::tidy::{self, Names};
 
 type Pass = fn(&Scope, &mut Edit) -> Result<()>;
 
-/// In the order in which they run.
+/// Every pass with its name in recipes, in the order in which the passes run.
 const PASSES: [(&str, Pass); 5] = [
-    ("trim-kernels", trim::trim),
-    ("merge-branches", merge::merge),
-    ("widen-to-8", widen::widen::<8>),
-    ("widen-to-64", widen::widen::<64>),
-    ("points-as-products", products::products),
+    ("trim-kernels", trim::trim_kernels),
+    ("merge-branches", merge::merge_branches),
+    ("widen-to-8", widen::widen_channels::<8>),
+    ("widen-to-64", widen::widen_channels::<64>),
+    ("points-as-products", products::points_as_products),
 ];
 
+/// Returns the names of all passes, in the order in which the passes run.
 pub fn names() -> [&'static str; PASSES.len()] {
-    PASSES.map(|it| it.0)
+    PASSES.map(|(name, _)| name)
 }
 
+/// Fails if any of the `given` names is not the name of a pass.
 pub fn check_names(given: &[String]) -> Result<()> {
     let known = names();
-    match given.iter().find(|name| !known.contains(&name.as_str())) {
-        Some(name) => bail!("`{name}` is none of the rewrites {}", quoted(known)),
-        None => Ok(()),
+    if let Some(name) = given.iter().find(|name| !known.contains(&name.as_str())) {
+        bail!("`{name}` is none of the rewrites {}", quoted(known));
     }
+    Ok(())
 }
 
-/// Runs the passes that are `wanted` on a tidy model, and returns those that changed it.
+/// Runs the wanted passes on a model that has been through `tidy`, and returns the names of the
+/// passes that changed the model.
 pub fn run(
     model: &mut Model,
     options: &ConversionOptions,
-    wanted: impl Fn(&str) -> bool,
+    is_wanted: impl Fn(&str) -> bool,
 ) -> Result<Vec<&'static str>> {
-    let (pins, mut changed) = ([&options.keep_fp32[..], &options.unquantised].concat(), Vec::new());
-    let is_supported = model.opset() >= opset::OLDEST;
-    for (name, pass) in PASSES.into_iter().filter(|it| is_supported && wanted(it.0)) {
+    if model.opset() < opset::OLDEST {
+        return Ok(Vec::new());
+    }
+    let pins = [&options.keep_fp32[..], &options.unquantised].concat();
+    let mut applied = Vec::new();
+    for (name, pass) in PASSES {
+        if !is_wanted(name) {
+            continue;
+        }
+        let scope =
+            Scope { maps: FeatureMaps::new(model), folded: &options.fold, pins: Pins(&pins) };
         let mut edit = Edit::new(Names::of(model));
-        let pictures = Pictures::new(model);
-        pass(&Scope { pictures, folded: &options.fold, pins: Pins(&pins) }, &mut edit)?;
-        changed.extend((!edit.is_empty()).then_some(name));
+        pass(&scope, &mut edit)?;
+        if !edit.is_empty() {
+            applied.push(name);
+        }
         edit.apply(&mut model.graph);
     }
-    Ok(changed)
+    Ok(applied)
 }
 
-/// Whether this rewrite would change the model further, beside those of `options`.
+/// Returns whether the pass `name` would change the model, if it were added to the passes that
+/// `options` already choose.
 pub fn fits(model: &Model, options: &ConversionOptions, name: &str) -> Result<bool> {
     let mut model = model.clone();
     tidy::tidy(&mut model)?;
-    let is_chosen = |name: &str| options.rewrites.iter().any(|it| it == name);
-    Ok(!is_chosen(name)
-        && run(&mut model, options, |it| it == name || is_chosen(it))?.contains(&name))
+    let is_chosen = |pass: &str| options.rewrites.iter().any(|chosen| chosen == pass);
+    if is_chosen(name) {
+        return Ok(false);
+    }
+    let applied = run(&mut model, options, |pass| pass == name || is_chosen(pass))?;
+    Ok(applied.contains(&name))
 }

@@ -1,11 +1,11 @@
-//! Moves an activation's outliers into the weights that it is multiplied by, after SmoothQuant
+//! Moves an activation's outliers into the weights that it is multiplied by, as SmoothQuant does
 //! (Xiao et al., 2023).
 //!
-//! A few large channels leave the others no steps of an 8-bit scale. So each channel is divided by a
-//! factor, and its row of the weights is multiplied by that. It needs a tidy graph.
+//! When a few channels are much larger than the rest, an 8-bit scale leaves almost no resolution
+//! for the other channels. So each channel is divided by a factor, and the matching row of the
+//! weights is multiplied by that factor. The model must have been through `tidy`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::tensor::Tensor;
@@ -15,88 +15,113 @@ use crate::precision::calibrate::Calibration;
 use crate::precision::tidy::Names;
 use crate::precision::view::{FLOAT, View};
 
-/// No channel is scaled by more, so that FP16 still holds it.
-const MOST_FACTOR: f32 = 256.0;
+/// The most that a channel is scaled up or down by, so that its values still fit in FP16.
+const MAX_FACTOR: f32 = 256.0;
 
-/// By activation, the largest size in each channel of its last axis.
-pub type Largest = BTreeMap<String, Vec<f32>>;
+/// Maps the name of an activation to the largest magnitude in each channel of its last axis.
+pub type ChannelMaxima = BTreeMap<String, Vec<f32>>;
 
-/// A product's constant matrix, and its axis that runs over the activation's channels.
-fn matrix<'a>(view: &View<'a>, node: &Node) -> Option<(&'a TensorProto, usize)> {
-    let is_set = |name| node.int(name).unwrap_or(0) != 0;
-    let is_product = matches!(node.op(), "MatMul" | "Gemm")
-        && !is_set("transA")
-        && view.constant(node.operand(0)?).is_none();
-    let weights = view.constant(node.operand(1)?).filter(|it| {
-        it.dims.len() == 2 && it.dims.iter().all(|&size| size > 0) && it.data_type == Some(FLOAT)
-    })?;
-    is_product.then_some((weights, usize::from(is_set("transB"))))
+/// A `MatMul` or `Gemm` that multiplies an activation by a constant FP32 matrix.
+struct Product<'a> {
+    activation: &'a str,
+    weights: &'a TensorProto,
+    /// The axis of the weights that runs over the activation's channels.
+    channel_axis: usize,
 }
 
-/// The activations that the main graph multiplies by a constant matrix, sorted.
+impl<'a> Product<'a> {
+    fn find(view: &View<'a>, node: &'a Node) -> Option<Self> {
+        let is_set = |attribute| node.int(attribute).unwrap_or(0) != 0;
+        if !matches!(node.op(), "MatMul" | "Gemm") || is_set("transA") {
+            return None;
+        }
+        let activation = node.operand(0)?;
+        let weights = view.constant(node.operand(1)?)?;
+        let is_matrix = weights.dims.len() == 2 && weights.dims.iter().all(|&size| size > 0);
+        if view.constant(activation).is_some() || !is_matrix || weights.data_type != Some(FLOAT) {
+            return None;
+        }
+        Some(Self { activation, weights, channel_axis: usize::from(is_set("transB")) })
+    }
+}
+
+/// Returns the sorted names of the activations that the main graph multiplies by a constant matrix.
 pub fn smoothable(model: &Model) -> Vec<String> {
     let view = View::new(model);
-    let read = model.graph.node.iter().filter(|node| matrix(&view, node).is_some());
-    Vec::from_iter(read.map(|node| node.input[0].clone()).collect::<BTreeSet<_>>())
+    let products = model.graph.node.iter().filter_map(|node| Product::find(&view, node));
+    let activations: BTreeSet<&str> = products.map(|product| product.activation).collect();
+    activations.into_iter().map(str::to_owned).collect()
 }
 
-pub fn largest_by_channel(calibration: &Calibration) -> Result<Largest> {
-    let find = |scratch: &Path| {
-        let mut all = vec![Vec::<f32>::new(); calibration.names.len()];
-        calibration.pass("channels", scratch, &mut |index, tensor| {
-            let (largest, channels) =
-                (&mut all[index], tensor.shape.last().copied().unwrap_or(1).max(1));
-            largest.resize(channels, 0.0);
-            for (value, channel) in
-                tensor.iter_floats().zip((0..channels).cycle()).filter(|it| it.0.is_finite())
-            {
-                largest[channel] = largest[channel].max(value.abs());
-            }
+/// Runs the calibration samples to find the channel maxima of each activation, and caches them.
+pub fn measure_channel_maxima(calibration: &Calibration) -> Result<ChannelMaxima> {
+    let key = calibration.key.clone().field("pass", &"channels");
+    let entry = key.get_or_create(calibration.label, |scratch| {
+        let mut maxima = vec![Vec::new(); calibration.names.len()];
+        calibration.pass("channels", scratch, &mut |index, activation| {
+            update_maxima(&mut maxima[index], activation);
         })?;
-        Ok(calibration.names.iter().cloned().zip(all).collect::<Largest>())
-    };
-    Ok(calibration
-        .key
-        .clone()
-        .field("pass", &"channels")
-        .get_or_create(calibration.label, find)?
-        .meta)
+        Ok(calibration.names.iter().cloned().zip(maxima).collect::<ChannelMaxima>())
+    })?;
+    Ok(entry.meta)
 }
 
-/// `share` is how much of the unevenness goes to the weights: at 1 all channels get the same range.
-pub fn smooth(model: &mut Model, largest: &Largest, share: f64) -> Result<()> {
-    let (view, mut names) = (View::new(model), Names::of(model));
-    let (mut nodes, mut constants, mut done) =
-        (Vec::new(), Vec::new(), BTreeMap::<&str, (String, Vec<f32>)>::new());
+/// Raises each channel's maximum to the largest finite magnitude in that channel of `activation`.
+fn update_maxima(maxima: &mut Vec<f32>, activation: &Tensor) {
+    let channels = activation.shape.last().copied().unwrap_or(1).max(1);
+    maxima.resize(channels, 0.0);
+    for (value, channel) in activation.iter_floats().zip((0..channels).cycle()) {
+        if value.is_finite() {
+            maxima[channel] = maxima[channel].max(value.abs());
+        }
+    }
+}
+
+/// An activation after each of its channels has been divided by a factor.
+struct SmoothedActivation {
+    name: String,
+    factors: Vec<f32>,
+}
+
+/// Smooths every activation that has an entry in `maxima`.
+///
+/// `strength` is SmoothQuant's migration strength: the share of the differences between channels
+/// that moves into the weights. At 1, all channels of an activation get the same range.
+pub fn smooth(model: &mut Model, maxima: &ChannelMaxima, strength: f64) -> Result<()> {
+    let view = View::new(model);
+    let mut names = Names::of(model);
+    let mut nodes = Vec::new();
+    let mut constants = Vec::new();
+    let mut smoothed = BTreeMap::<&str, SmoothedActivation>::new();
     for node in &model.graph.node {
-        let Some(((weights, axis), seen)) =
-            matrix(&view, node).zip(node.operand(0).and_then(|it| largest.get(it)))
+        let product = Product::find(&view, node);
+        let Some(product) = product.filter(|product| maxima.contains_key(product.activation))
         else {
             nodes.push(node.clone());
             continue;
         };
-        let activation = node.input[0].as_str();
-        if !done.contains_key(activation) {
-            let readers = model.graph.node.iter().filter(|it| it.operand(0) == Some(activation));
-            let factors = factors(&view, readers, seen, share as f32)?;
-            let (divisor, smoothed) =
-                (names.fresh(activation, "smoothing"), names.fresh(activation, "smoothed"));
-            let inverses: Vec<f32> = factors.iter().map(|it| it.recip()).collect();
-            constants.push(TensorProto::from_tensor(
-                &divisor,
-                Tensor::new(&[inverses.len()], &inverses)?,
-            ));
-            nodes.push(Node::new("Mul", &[activation, &divisor], &smoothed));
-            done.insert(activation, (smoothed, factors));
+
+        // All products that read one activation share one `Mul` node, which divides its channels.
+        let activation = product.activation;
+        if !smoothed.contains_key(activation) {
+            let weight_maxima = weight_maxima(&view, activation)?;
+            let factors = smoothing_factors(&maxima[activation], &weight_maxima, strength as f32);
+            let inverses: Vec<f32> = factors.iter().copied().map(f32::recip).collect();
+            let inverses = Tensor::new(&[inverses.len()], &inverses)?;
+            let inverses_name = names.fresh(activation, "smoothing");
+            let name = names.fresh(activation, "smoothed");
+            constants.push(TensorProto::from_tensor(&inverses_name, inverses));
+            nodes.push(Node::new("Mul", &[activation, &inverses_name], &name));
+            smoothed.insert(activation, SmoothedActivation { name, factors });
         }
-        let ((smoothed, factors), weights) = (&done[activation], view.load(weights)?);
-        let scaled: Vec<f32> =
-            by_channel(&weights, axis).map(|(value, channel)| value * factors[channel]).collect();
+
+        let SmoothedActivation { name, factors } = &smoothed[activation];
+        let weights = scale_weights(&view, &product, factors)?;
+        let weights_name = names.fresh(&node.input[1], "smoothed");
+        constants.push(TensorProto::from_tensor(&weights_name, weights));
         let mut node = node.clone();
-        (node.input[0], node.input[1]) =
-            (smoothed.clone(), names.fresh(&node.input[1], "smoothed"));
-        constants
-            .push(TensorProto::from_tensor(&node.input[1], Tensor::new(&weights.shape, &scaled)?));
+        node.input[0] = name.clone();
+        node.input[1] = weights_name;
         nodes.push(node);
     }
     model.graph.node = nodes;
@@ -104,38 +129,57 @@ pub fn smooth(model: &mut Model, largest: &Largest, share: f64) -> Result<()> {
     Ok(())
 }
 
-fn by_channel(weights: &Tensor, axis: usize) -> impl Iterator<Item = (f32, usize)> {
-    let columns = weights.shape[1];
-    weights
-        .iter_floats()
-        .enumerate()
-        .map(move |(at, value)| (value, if axis == 0 { at / columns } else { at % columns }))
+/// Returns a product's weights, with each weight multiplied by the factor of its channel.
+fn scale_weights(view: &View, product: &Product, factors: &[f32]) -> Result<Tensor> {
+    let weights = view.load(product.weights)?;
+    let scaled: Vec<f32> = values_with_channels(&weights, product.channel_axis)
+        .map(|(value, channel)| value * factors[channel])
+        .collect();
+    Tensor::new(&weights.shape, &scaled)
 }
 
-/// One for each channel, shared by all products that read the activation.
-fn factors<'a>(
-    view: &View,
-    readers: impl Iterator<Item = &'a Node>,
-    seen: &[f32],
-    share: f32,
-) -> Result<Vec<f32>> {
-    let mut in_weights = Vec::<f32>::new();
-    for (weights, axis) in readers.filter_map(|node| matrix(view, node)) {
-        in_weights.resize(in_weights.len().max(weights.dims[axis] as usize), 0.0);
-        by_channel(&view.load(weights)?, axis).for_each(|(value, channel)| {
-            in_weights[channel] = in_weights[channel].max(value.abs())
-        });
+/// Returns each value of a matrix together with its index along `channel_axis`.
+fn values_with_channels(
+    matrix: &Tensor,
+    channel_axis: usize,
+) -> impl Iterator<Item = (f32, usize)> {
+    let columns = matrix.shape[1];
+    matrix.iter_floats().enumerate().map(move |(index, value)| {
+        let channel = if channel_axis == 0 { index / columns } else { index % columns };
+        (value, channel)
+    })
+}
+
+/// Returns the largest weight magnitude for each channel, over all products that read `activation`.
+fn weight_maxima(view: &View, activation: &str) -> Result<Vec<f32>> {
+    let mut maxima = Vec::<f32>::new();
+    let readers = view.model.graph.node.iter().filter(|node| node.operand(0) == Some(activation));
+    for product in readers.filter_map(|node| Product::find(view, node)) {
+        let channels = product.weights.dims[product.channel_axis] as usize;
+        maxima.resize(maxima.len().max(channels), 0.0);
+        let weights = view.load(product.weights)?;
+        for (value, channel) in values_with_channels(&weights, product.channel_axis) {
+            maxima[channel] = maxima[channel].max(value.abs());
+        }
     }
-    let logarithm = |(channel, weight): (usize, &f32)| {
-        Some(share * seen.get(channel)?.ln() - (1.0 - share) * weight.ln())
-            .filter(|it| it.is_finite())
+    Ok(maxima)
+}
+
+/// Returns the factor of each channel: `activation^strength / weight^(1 - strength)`, scaled so
+/// that the geometric mean of the factors is 1.
+fn smoothing_factors(activation_maxima: &[f32], weight_maxima: &[f32], strength: f32) -> Vec<f32> {
+    let log_factor = |channel: usize| {
+        let activation = activation_maxima.get(channel)?;
+        let logarithm = strength * activation.ln() - (1.0 - strength) * weight_maxima[channel].ln();
+        logarithm.is_finite().then_some(logarithm)
     };
-    let logarithms: Vec<Option<f32>> = in_weights.iter().enumerate().map(logarithm).collect();
-    let mean =
-        logarithms.iter().flatten().sum::<f32>() / logarithms.iter().flatten().count() as f32;
-    // A channel of zeros is left alone.
-    Ok(logarithms
-        .iter()
-        .map(|it| it.map_or(1.0, |it| (it - mean).exp().clamp(MOST_FACTOR.recip(), MOST_FACTOR)))
-        .collect())
+    let logarithms: Vec<Option<f32>> = (0..weight_maxima.len()).map(log_factor).collect();
+    let finite = logarithms.iter().flatten();
+    let mean = finite.clone().sum::<f32>() / finite.count() as f32;
+    let factor = |logarithm: Option<f32>| match logarithm {
+        Some(logarithm) => (logarithm - mean).exp().clamp(MAX_FACTOR.recip(), MAX_FACTOR),
+        // A channel of zeros has no finite logarithm, and is not scaled.
+        None => 1.0,
+    };
+    logarithms.into_iter().map(factor).collect()
 }
