@@ -1,9 +1,9 @@
-//! Sorts the tensors in users' files by the input or output that they are for.
+//! Reads the user's data files, and works out which input or output each tensor in them is for.
 
 use std::path::{Path, PathBuf};
 
 use trtbench_protocol::cache::Digest;
-use trtbench_protocol::error::{Result, bail, error, quoted};
+use trtbench_protocol::error::{Error, Result, bail, error, quoted};
 use trtbench_protocol::files;
 use trtbench_protocol::sets::Side;
 use trtbench_protocol::spec::DataFile;
@@ -11,18 +11,22 @@ use trtbench_protocol::tensor::{DType, Shape, Tensor, TensorSet};
 
 use crate::tensor_files::{self, Content};
 
-/// One tensor of a file.
+/// One tensor from a user's file, before it is fitted to an input or output.
 pub struct Found {
+    /// The file that the tensor comes from.
     pub origin: PathBuf,
-    /// Raw bytes are held as `uint8`, and a picture is not read, until the input is known.
     pub tensor: Tensor,
     pub kind: Kind,
 }
 
+/// How much a file says about the tensor in it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
+    /// The file states the element type and the shape.
     Typed,
+    /// The file holds only bytes. They are kept as `uint8` until the input's type is known.
     Raw,
+    /// The file is an image. The tensor is empty, because decoding needs the input's shape.
     Image,
 }
 
@@ -30,112 +34,179 @@ fn is_image(path: &Path) -> bool {
     matches!(files::extension(path).as_str(), "png" | "jpg" | "jpeg")
 }
 
-/// What a cache key needs to know of `files`.
+/// Returns, for a cache key, the name that the user gave each of `files` and a hash of its
+/// contents.
 pub fn digests(files: &[DataFile]) -> Result<Vec<(Option<&str>, Digest)>> {
-    let digest = |path: &Path| {
-        // Labels find their items by these names.
-        let with = |so_far: Digest, unit: &PathBuf| {
-            let part = format!("{so_far} {} {}", files::name(unit), Digest::of_path(unit)?);
-            Ok::<_, trtbench_protocol::error::Error>(Digest::of_bytes(part.as_bytes()))
-        };
-        units(path)?.iter().try_fold(Digest::of_bytes(&[]), with)
-    };
-    files.iter().map(|it| Ok((it.name.as_deref(), digest(&it.path)?))).collect()
+    let mut digests = Vec::new();
+    for file in files {
+        digests.push((file.name.as_deref(), digest(&file.path)?));
+    }
+    Ok(digests)
 }
 
-/// The files and `test_data_set_N` folders that `path` stands for, each of which is read whole.
-pub fn units(path: &Path) -> Result<Vec<PathBuf>> {
+/// Hashes the files that `path` stands for. The hash covers the files' names too, because labels
+/// are matched to items by file name.
+fn digest(path: &Path) -> Result<Digest> {
+    let mut digest = Digest::of_bytes(&[]);
+    for file in list_files(path)? {
+        let text = format!("{digest} {} {}", files::name(&file), Digest::of_path(&file)?);
+        digest = Digest::of_bytes(text.as_bytes());
+    }
+    Ok(digest)
+}
+
+/// Lists the data files that `path` stands for: the file itself, or the files in the folder. A
+/// `test_data_set_N` folder is read as a whole, so it counts as one file.
+pub fn list_files(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let mut units = tensor_files::set_folders(path)?;
-    if units.is_empty() {
-        units = files::files_below(path)?;
-        // Labels and the like may lie beside pictures.
-        let wanted = if units.iter().any(|path| is_image(path)) {
-            is_image
-        } else {
-            tensor_files::is_tensor_file
-        };
-        units.retain(|path| wanted(path));
+    let set_folders = tensor_files::set_folders(path)?;
+    if !set_folders.is_empty() {
+        return Ok(set_folders);
     }
-    if units.is_empty() {
+    let mut paths = files::files_below(path)?;
+    // A folder of images may also hold labels or other tensors, which are not inputs.
+    if paths.iter().any(|path| is_image(path)) {
+        paths.retain(|path| is_image(path));
+    } else {
+        paths.retain(|path| tensor_files::is_tensor_file(path));
+    }
+    if paths.is_empty() {
         bail!(
             "`{}` holds no tensors or images", path.display();
             "put .npy, .npz, .pb, .bin, .png or .jpg files in it, or test_data_set_N folders"
         );
     }
-    Ok(units)
+    Ok(paths)
 }
 
-fn unknown(unit: &Path, name: &str, names: &[&str], side: Side) -> trtbench_protocol::error::Error {
+fn unknown_name_error(path: &Path, name: &str, names: &[&str], side: Side) -> Error {
     let kind = side.name();
-    error!("`{}` is for `{name}`, but the model has no such {kind}", unit.display(); "its {kind}s are {}", quoted(names))
+    error!(
+        "`{}` is for `{name}`, but the model has no such {kind}", path.display();
+        "its {kind}s are {}", quoted(names)
+    )
 }
 
-/// Which of `names` a file of one tensor is for. `stored` is the name in the file.
-pub fn name_for(
-    unit: &Path,
-    stored: &str,
-    wanted: Option<&str>,
+/// Decides which of the inputs or outputs in `names` a file with a single tensor is for.
+///
+/// The name that the user gave comes first, then the name that is stored in the file. If neither
+/// applies, the model must have only one candidate.
+pub fn name_of_single_tensor(
+    path: &Path,
+    stored_name: &str,
+    given_name: Option<&str>,
     names: &[&str],
     side: Side,
 ) -> Result<String> {
-    let (kind, only) = (side.name(), (names.len() == 1).then(|| names[0]));
-    match wanted.or(names.contains(&stored).then_some(stored)).or(only) {
-        Some(name) if names.contains(&name) => Ok(name.to_owned()),
-        Some(name) => Err(unknown(unit, name, names, side)),
-        None => {
-            bail!("`{}` does not say which {kind} it is for", unit.display(); "write NAME=FILE; the {kind}s are {}", quoted(names))
+    if let Some(name) = given_name {
+        if !names.contains(&name) {
+            return Err(unknown_name_error(path, name, names, side));
+        }
+        return Ok(name.to_owned());
+    }
+    if names.contains(&stored_name) {
+        return Ok(stored_name.to_owned());
+    }
+    if let [only_name] = *names {
+        return Ok(only_name.to_owned());
+    }
+    let kind = side.name();
+    bail!(
+        "`{}` does not say which {kind} it is for", path.display();
+        "write NAME=FILE; the {kind}s are {}", quoted(names)
+    )
+}
+
+/// Reads one path from [`list_files`], and returns each tensor with the name of its input or
+/// output. If the user gave a name, only the tensor for that name is returned.
+pub fn read_file(
+    path: &Path,
+    given_name: Option<&str>,
+    names: &[&str],
+    side: Side,
+) -> Result<Vec<(String, Found)>> {
+    if let Some(name) = given_name
+        && !names.contains(&name)
+    {
+        return Err(unknown_name_error(path, name, names, side));
+    }
+    let found = |tensor, kind| Found { origin: path.to_owned(), tensor, kind };
+    match read_content(path, given_name.is_some(), side)? {
+        FileContent::Single { stored_name, tensor, kind } => {
+            let name = name_of_single_tensor(path, &stored_name, given_name, names, side)?;
+            Ok(vec![(name, found(tensor, kind))])
+        }
+        FileContent::Set(set) => {
+            let set = select_tensors(set, path, given_name, names, side)?;
+            Ok(set.into_iter().map(|(name, tensor)| (name, found(tensor, Kind::Typed))).collect())
         }
     }
 }
 
-/// Reads one of [`units`]. With `wanted`, only that tensor is taken from it.
-pub fn read_unit(
-    unit: &Path,
-    wanted: Option<&str>,
+/// The tensors in a file, before they are matched to inputs or outputs.
+enum FileContent {
+    Single { stored_name: String, tensor: Tensor, kind: Kind },
+    Set(TensorSet),
+}
+
+impl FileContent {
+    fn untyped(bytes: Vec<u8>, kind: Kind) -> Result<Self> {
+        let tensor = Tensor::from_bytes(DType::Uint8, Shape(vec![bytes.len()]), bytes)?;
+        Ok(Self::Single { stored_name: String::new(), tensor, kind })
+    }
+}
+
+fn read_content(path: &Path, has_given_name: bool, side: Side) -> Result<FileContent> {
+    if path.is_dir() {
+        return Ok(FileContent::Set(tensor_files::read_user_set(path, side)?));
+    }
+    if is_image(path) {
+        return FileContent::untyped(Vec::new(), Kind::Image);
+    }
+    match tensor_files::read(path)? {
+        Content::One(stored_name, tensor) => {
+            Ok(FileContent::Single { stored_name, tensor, kind: Kind::Typed })
+        }
+        Content::Raw(bytes) => FileContent::untyped(bytes, Kind::Raw),
+        // The name of an archive's only array is ignored if the user gave another name, or if it is
+        // `arr_0`, which NumPy uses for an unnamed array.
+        Content::Many(mut set) if set.len() == 1 && (has_given_name || set[0].0 == "arr_0") => {
+            let (_, tensor) = set.remove(0);
+            Ok(FileContent::Single { stored_name: String::new(), tensor, kind: Kind::Typed })
+        }
+        Content::Many(set) => Ok(FileContent::Set(set)),
+    }
+}
+
+/// Keeps the tensors of `set` that the user asked for, and checks that the model has their names.
+fn select_tensors(
+    mut set: TensorSet,
+    path: &Path,
+    given_name: Option<&str>,
     names: &[&str],
     side: Side,
-) -> Result<Vec<(String, Found)>> {
-    let (kind, path) = (side.name(), unit.display());
-    let unknown = |name: &str| unknown(unit, name, names, side);
-    if let Some(name) = wanted.filter(|name| !names.contains(name)) {
-        return Err(unknown(name));
+) -> Result<TensorSet> {
+    // Unnamed tensors, which a `test_data_set_N` folder may hold, are matched by position.
+    for ((stored_name, _), &name) in set.iter_mut().zip(names) {
+        if stored_name.is_empty() {
+            *stored_name = name.to_owned();
+        }
     }
-    let found = |tensor, kind| Found { origin: unit.to_owned(), tensor, kind };
-    let untyped =
-        |bytes: Vec<u8>| Tensor::from_bytes(DType::Uint8, Shape(vec![bytes.len()]), bytes);
-    let single = |stored: &str, tensor, held| {
-        Ok(vec![(name_for(unit, stored, wanted, names, side)?, found(tensor, held))])
-    };
-    let mut set: TensorSet = match unit.is_dir() {
-        true => tensor_files::read_user_set(unit, side)?,
-        false if is_image(unit) => return single("", untyped(Vec::new())?, Kind::Image),
-        false => match tensor_files::read(unit)? {
-            Content::One(stored, tensor) => return single(&stored, tensor, Kind::Typed),
-            Content::Raw(bytes) => return single("", untyped(bytes)?, Kind::Raw),
-            Content::Many(mut set)
-                if set.len() == 1 && (wanted.is_some() || set[0].0 == "arr_0") =>
-            {
-                return single("", set.remove(0).1, Kind::Typed);
-            }
-            Content::Many(set) => set,
-        },
-    };
-    // The files of a `test_data_set_N` folder go by position where they carry no name.
-    for ((stored, _), name) in
-        set.iter_mut().zip(names).filter(|((stored, _), _)| stored.is_empty())
-    {
-        *stored = (*name).to_owned();
+    let stored_names = quoted(set.iter().map(|(name, _)| name));
+    if let Some(given_name) = given_name {
+        set.retain(|(name, _)| name == given_name);
     }
-    let held = quoted(set.iter().map(|(name, _)| name));
-    set.retain(|(name, _)| wanted.is_none_or(|wanted| wanted == name));
     if set.is_empty() {
-        bail!("`{path}` has no {kind} {}", quoted(wanted.as_ref().map_or(names, std::slice::from_ref)); "it holds {held}");
+        let wanted = match given_name {
+            Some(name) => quoted([name]),
+            None => quoted(names),
+        };
+        bail!("`{}` has no {} {wanted}", path.display(), side.name(); "it holds {stored_names}");
     }
     if let Some((name, _)) = set.iter().find(|(name, _)| !names.contains(&name.as_str())) {
-        return Err(unknown(name));
+        return Err(unknown_name_error(path, name, names, side));
     }
-    Ok(set.into_iter().map(|(name, tensor)| (name, found(tensor, Kind::Typed))).collect())
+    Ok(set)
 }

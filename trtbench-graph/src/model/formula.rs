@@ -1,78 +1,68 @@
-//! Dimensions that follow others: `--dim total=past+1`, and names such as `past_length + 1`.
+//! Computes dimensions from other dimensions.
+//!
+//! A formula comes from the user, as in `--dim total=past+1`, or is the name that the model gives a
+//! dimension, as in `past_length + 1`.
 
 use std::collections::BTreeMap;
 
-use trtbench_protocol::error::{Result, bail, error, quoted};
-use trtbench_protocol::job::{Dim, Signature};
+use trtbench_protocol::error::{Result, bail, quoted};
+use trtbench_protocol::job::Signature;
 
-/// Optimum gives this name to the mask's length, whatever the number of new tokens.
-const OPTIMUM_MASK: (&str, &str) =
-    ("past_sequence_length + 1", "past_sequence_length + sequence_length");
-const LONGEST: usize = 200;
+use super::dims::all_dim_names;
 
-enum Term {
+/// The name that Optimum gives to the length of the attention mask, whatever the number of new
+/// tokens is.
+const OPTIMUM_MASK_NAME: &str = "past_sequence_length + 1";
+/// The real length of Optimum's attention mask.
+const OPTIMUM_MASK_FORMULA: &str = "past_sequence_length + sequence_length";
+/// The longest formula that is parsed, in bytes. The limit bounds the parser's recursion.
+const MAX_LENGTH: usize = 200;
+
+/// Looks up the size of a dimension by its name.
+type SizeLookup<'a> = &'a dyn Fn(&str) -> Option<usize>;
+
+/// An arithmetic expression over whole numbers and the names of dimensions.
+enum Expression {
     Number(i64),
     Name(String),
-    Apply(char, Box<[Term; 2]>),
+    Binary { operator: char, left: Box<Self>, right: Box<Self> },
 }
 
-/// By the dimension that each gives a size.
-pub struct Formulas(BTreeMap<String, Term>);
-
-fn is_in_word(c: char) -> bool {
-    c.is_alphanumeric() || c == '_' || c == '.'
-}
-
-impl Term {
-    /// Whole numbers and names, with `+`, `-`, `*`, brackets, and `/` or `//`, which round down.
+impl Expression {
+    /// Parses numbers and names with `+`, `-`, `*`, `/` and brackets. Division rounds down, so
+    /// Python's `//` and `floor(...)` are accepted too.
     fn parse(text: &str) -> Option<Self> {
-        let plain = text.replace("//", "/").replace("floor(", "(");
-        let mut rest = Some(plain.as_str()).filter(|it| it.len() <= LONGEST)?;
-        Self::chain(&mut rest, ['+', '-']).filter(|_| rest.trim().is_empty())
-    }
-
-    fn chain(rest: &mut &str, signs: [char; 2]) -> Option<Self> {
-        let operand = |rest: &mut &str| {
-            if signs[0] == '+' { Self::chain(rest, ['*', '/']) } else { Self::atom(rest) }
-        };
-        let mut term = operand(rest)?;
-        while let Some(sign) = rest.trim_start().chars().next().filter(|it| signs.contains(it)) {
-            *rest = &rest.trim_start()[1..];
-            term = Self::Apply(sign, Box::new([term, operand(rest)?]));
+        let text = text.replace("//", "/").replace("floor(", "(");
+        if text.len() > MAX_LENGTH {
+            return None;
         }
-        Some(term)
+        let mut parser = Parser { rest: &text };
+        let expression = parser.sum()?;
+        parser.rest.trim().is_empty().then_some(expression)
     }
 
-    fn atom(rest: &mut &str) -> Option<Self> {
-        if let Some(inside) = rest.trim_start().strip_prefix('(') {
-            *rest = inside;
-            let term = Self::chain(rest, ['+', '-'])?;
-            *rest = rest.trim_start().strip_prefix(')')?;
-            return Some(term);
-        }
-        let start = rest.trim_start();
-        let word;
-        (word, *rest) = start.split_at(start.find(|c| !is_in_word(c)).unwrap_or(start.len()));
-        (!word.is_empty())
-            .then(|| word.parse().map_or_else(|_| Self::Name(word.to_owned()), Self::Number))
+    fn binary(operator: char, left: Self, right: Self) -> Self {
+        Self::Binary { operator, left: Box::new(left), right: Box::new(right) }
     }
 
+    /// Returns the names of the dimensions that the expression uses.
     fn names(&self) -> Vec<&str> {
         match self {
             Self::Number(_) => Vec::new(),
             Self::Name(name) => vec![name],
-            Self::Apply(_, operands) => operands.iter().flat_map(Self::names).collect(),
+            Self::Binary { left, right, .. } => [left.names(), right.names()].concat(),
         }
     }
 
-    /// `None` where it overflows or divides by zero.
-    fn value(&self, size: &dyn Fn(&str) -> Option<i64>) -> Option<i64> {
+    /// Returns the value, or `None` on an overflow, a division by zero or a name without a value.
+    fn evaluate(&self, value_of: &dyn Fn(&str) -> Option<i64>) -> Option<i64> {
         match self {
             Self::Number(number) => Some(*number),
-            Self::Name(name) => size(name),
-            Self::Apply(sign, operands) => {
-                let (left, right) = (operands[0].value(size)?, operands[1].value(size)?);
-                match sign {
+            Self::Name(name) => value_of(name),
+            Self::Binary { operator, left, right } => {
+                let left = left.evaluate(value_of)?;
+                let right = right.evaluate(value_of)?;
+                match operator {
                     '+' => left.checked_add(right),
                     '-' => left.checked_sub(right),
                     '*' => left.checked_mul(right),
@@ -83,90 +73,183 @@ impl Term {
     }
 }
 
-impl Formulas {
-    /// A name of the model's counts as a formula if all that it names are dimensions of its inputs.
-    pub fn new(signature: &Signature, given: &BTreeMap<String, String>) -> Result<Self> {
-        let known: Vec<&str> = signature
-            .inputs
-            .iter()
-            .flat_map(|it| it.dims.iter().flatten())
-            .filter_map(Dim::name)
-            .collect();
-        let mut all = BTreeMap::new();
-        for &name in &known {
-            let text = if name == OPTIMUM_MASK.0 && known.contains(&"sequence_length") {
-                OPTIMUM_MASK.1
-            } else {
-                name
-            };
-            let is_formula = |it: &Term| {
-                matches!(it, Term::Apply(..)) && it.names().iter().all(|it| known.contains(it))
-            };
-            all.extend(Term::parse(text).filter(is_formula).map(|term| (name.to_owned(), term)));
+/// A recursive descent parser for an [`Expression`].
+struct Parser<'a> {
+    /// The text that has not been parsed yet.
+    rest: &'a str,
+}
+
+impl Parser<'_> {
+    fn sum(&mut self) -> Option<Expression> {
+        let mut sum = self.product()?;
+        while let Some(operator) = self.take_symbol(&['+', '-']) {
+            sum = Expression::binary(operator, sum, self.product()?);
         }
-        for (name, text) in given {
-            let term = Term::parse(text).ok_or_else(|| error!("`{text}` is not a formula"; "write it like `total=past+1`, with + - * / and brackets"))?;
-            if let Some(unknown) =
-                [name.as_str()].into_iter().chain(term.names()).find(|it| !known.contains(it))
-            {
-                bail!("no input has a dimension `{unknown}`, which `{name}={text}` names"; "the inputs are {}", quoted(&signature.inputs));
-            }
-            all.insert(name.clone(), term);
-        }
-        let this = Self(all);
-        this.0.keys().try_for_each(|name| this.refuse_circle(&mut vec![name])).map(|()| this)
+        Some(sum)
     }
 
-    fn refuse_circle<'a>(&'a self, path: &mut Vec<&'a str>) -> Result<()> {
-        for next in self.0.get(path[path.len() - 1]).map(Term::names).unwrap_or_default() {
-            if path.contains(&next) {
-                bail!("the dimensions {} depend on one another in a circle", quoted(&*path); "give one of them a size");
-            }
-            path.push(next);
-            self.refuse_circle(path)?;
-            path.pop();
+    fn product(&mut self) -> Option<Expression> {
+        let mut product = self.operand()?;
+        while let Some(operator) = self.take_symbol(&['*', '/']) {
+            product = Expression::binary(operator, product, self.operand()?);
         }
+        Some(product)
+    }
+
+    /// Parses a number, a name, or an expression in brackets.
+    fn operand(&mut self) -> Option<Expression> {
+        if self.take_symbol(&['(']).is_some() {
+            let inner = self.sum()?;
+            self.take_symbol(&[')'])?;
+            return Some(inner);
+        }
+        let text = self.rest.trim_start();
+        self.rest = text.trim_start_matches(is_word_character);
+        let word = &text[..text.len() - self.rest.len()];
+        if word.is_empty() {
+            return None;
+        }
+        match word.parse() {
+            Ok(number) => Some(Expression::Number(number)),
+            Err(_) => Some(Expression::Name(word.to_owned())),
+        }
+    }
+
+    /// Consumes and returns the next character after any spaces, if it is one of `symbols`.
+    fn take_symbol(&mut self, symbols: &[char]) -> Option<char> {
+        let text = self.rest.trim_start();
+        self.rest = text.strip_prefix(symbols)?;
+        text.chars().next()
+    }
+}
+
+fn is_word_character(character: char) -> bool {
+    character.is_alphanumeric() || character == '_' || character == '.'
+}
+
+/// The formulas of a model's dimensions, keyed by the name of the dimension that each one computes.
+pub struct Formulas(BTreeMap<String, Expression>);
+
+impl Formulas {
+    /// Collects the formulas in the model's dimension names, and adds the user's `given` formulas.
+    pub fn new(signature: &Signature, given: &BTreeMap<String, String>) -> Result<Self> {
+        let known_dims = all_dim_names(signature);
+        let mut expressions = BTreeMap::new();
+        for &name in &known_dims {
+            if let Some(expression) = formula_in_name(name, &known_dims) {
+                expressions.insert(name.to_owned(), expression);
+            }
+        }
+        for (name, text) in given {
+            let Some(expression) = Expression::parse(text) else {
+                bail!(
+                    "`{text}` is not a formula";
+                    "write a formula like `total=past+1`, with + - * / and brackets"
+                );
+            };
+            let mut used_dims = std::iter::once(name.as_str()).chain(expression.names());
+            if let Some(unknown) = used_dims.find(|dim| !known_dims.contains(dim)) {
+                bail!(
+                    "no input has a dimension `{unknown}`, which the formula `{name}={text}` uses";
+                    "the inputs are {}", quoted(&signature.inputs)
+                );
+            }
+            expressions.insert(name.clone(), expression);
+        }
+
+        let formulas = Self(expressions);
+        for name in formulas.0.keys() {
+            formulas.check_no_cycle(name, &mut Vec::new())?;
+        }
+        Ok(formulas)
+    }
+
+    /// Fails if the formula of `name` leads to a cycle. `path` holds the dimensions whose formulas
+    /// led to `name`.
+    fn check_no_cycle<'a>(&'a self, name: &'a str, path: &mut Vec<&'a str>) -> Result<()> {
+        if path.contains(&name) {
+            bail!(
+                "the dimensions {} depend on one another in a circle", quoted(&*path);
+                "give one of these dimensions a size instead of a formula"
+            );
+        }
+        let Some(expression) = self.0.get(name) else { return Ok(()) };
+        path.push(name);
+        for used in expression.names() {
+            self.check_no_cycle(used, path)?;
+        }
+        path.pop();
         Ok(())
     }
 
+    /// Returns whether the dimension `name` has a formula.
     pub fn has(&self, name: &str) -> bool {
         self.0.contains_key(name)
     }
 
-    fn value(&self, name: &str, size: &dyn Fn(&str) -> Option<usize>) -> Option<i64> {
-        match self.0.get(name) {
-            Some(term) => term.value(&|name| self.value(name, size)),
-            None => size(name)?.try_into().ok(),
-        }
-    }
-
-    fn is_settled(&self, name: &str, size: &dyn Fn(&str) -> Option<usize>) -> bool {
-        self.0.get(name).map_or(size(name).is_some(), |term| {
-            term.names().iter().all(|it| self.is_settled(it, size))
-        })
-    }
-
-    /// The size of a dimension that has a formula; `None` while one that it follows has none.
-    pub fn size(&self, name: &str, size: &dyn Fn(&str) -> Option<usize>) -> Result<Option<usize>> {
-        if !self.has(name) || !self.is_settled(name, size) {
+    /// Computes the size of the dimension `name`. Returns `None` if the dimension has no formula,
+    /// or if its formula needs a size that `known_size` does not give.
+    pub fn size(&self, name: &str, known_size: SizeLookup) -> Result<Option<usize>> {
+        if !self.has(name) || !self.can_evaluate(name, known_size) {
             return Ok(None);
         }
-        let value = self.value(name, size).and_then(|value| usize::try_from(value).ok());
-        value.map(Some).ok_or_else(|| error!("the formula of `{name}` gives no size from 0 up"; "change the dimensions that it follows"))
+        let value = self.evaluate(name, known_size);
+        let Some(size) = value.and_then(|value| usize::try_from(value).ok()) else {
+            bail!(
+                "the formula of `{name}` gives no size, because its result is negative, overflows \
+                 or comes from a division by zero";
+                "change the sizes of the dimensions that the formula uses"
+            );
+        };
+        Ok(Some(size))
     }
+
+    fn can_evaluate(&self, name: &str, known_size: SizeLookup) -> bool {
+        let Some(expression) = self.0.get(name) else { return known_size(name).is_some() };
+        expression.names().iter().all(|used| self.can_evaluate(used, known_size))
+    }
+
+    fn evaluate(&self, name: &str, known_size: SizeLookup) -> Option<i64> {
+        match self.0.get(name) {
+            Some(expression) => expression.evaluate(&|used| self.evaluate(used, known_size)),
+            None => known_size(name)?.try_into().ok(),
+        }
+    }
+}
+
+/// Parses the name of a model's dimension as a formula. The name counts as a formula if it has an
+/// operator and uses only dimensions of the model's inputs.
+fn formula_in_name(name: &str, known_dims: &[&str]) -> Option<Expression> {
+    let is_optimum_mask = name == OPTIMUM_MASK_NAME && known_dims.contains(&"sequence_length");
+    let text = if is_optimum_mask { OPTIMUM_MASK_FORMULA } else { name };
+    let expression = Expression::parse(text)?;
+    let has_operator = matches!(expression, Expression::Binary { .. });
+    let uses_known_dims = expression.names().iter().all(|used| known_dims.contains(used));
+    (has_operator && uses_known_dims).then_some(expression)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// Evaluates a formula in which `n` is 10, and no other name has a value.
+    fn evaluate(text: &str) -> Option<i64> {
+        Expression::parse(text)?.evaluate(&|name| (name == "n").then_some(10))
+    }
+
     #[test]
     fn arithmetic_follows_the_usual_rules() {
-        let value = |text| Term::parse(text)?.value(&|name| (name == "n").then_some(10));
-        assert_eq!(
-            ["n + 2*3", "(n+2) * 3", "n - 3 - 2", "floor((n - 1)/2) + 1", "n//4"].map(value),
-            [16, 36, 5, 5, 2].map(Some)
-        );
-        assert_eq!(["n +", "(n", "n n", "n / 0", "m + 1", ""].map(value), [None; 6]);
+        assert_eq!(evaluate("n + 2*3"), Some(16));
+        assert_eq!(evaluate("(n+2) * 3"), Some(36));
+        assert_eq!(evaluate("n - 3 - 2"), Some(5));
+        assert_eq!(evaluate("floor((n - 1)/2) + 1"), Some(5));
+        assert_eq!(evaluate("n//4"), Some(2));
+    }
+
+    #[test]
+    fn invalid_formulas_have_no_value() {
+        for text in ["n +", "(n", "n n", "n / 0", "m + 1", ""] {
+            assert_eq!(evaluate(text), None, "{text}");
+        }
     }
 }

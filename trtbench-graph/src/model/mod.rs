@@ -1,18 +1,24 @@
-//! What a model takes, and the shapes and values that it is given.
+//! Works out which inputs a model takes, and chooses the shapes and values that it is fed.
 
+mod batches;
 pub mod columns;
 pub mod data;
 pub mod decoder;
+mod dims;
+mod false_batch;
 mod fit;
+mod flow;
 mod formula;
 mod generate;
 mod hints;
 pub mod images;
 pub mod inputs;
+mod ranges;
 mod reach;
 mod samples;
 mod shapes;
 pub mod signature;
+mod sources;
 mod suggest;
 mod traits;
 mod varying;

@@ -1,331 +1,329 @@
-//! Turns open dimensions into sizes, from what the user set. Nothing but the batch is guessed.
-
-use std::collections::BTreeMap;
+//! Gives every open dimension a size, from the user's settings and files.
+//!
+//! Only the batch size is ever guessed. Any other dimension that has no size is an error.
 
 use trtbench_protocol::error::{Context, Result, bail, quoted};
-use trtbench_protocol::job::{Dim, Input, Range, Shapes, Signature};
-use trtbench_protocol::spec::{Profile, Spec};
+use trtbench_protocol::job::{Dim, Input, Shapes, Signature};
+use trtbench_protocol::spec::Spec;
 use trtbench_protocol::tensor::Shape;
-use trtbench_protocol::warning::WarningCode;
+use trtbench_protocol::warning::{Warning, WarningCode};
 
+use super::dims::{
+    ShapesByInput, SizesByDim, all_dim_names, by_input_name, dim_name, sizes_of_named_dims,
+};
 use super::formula::Formulas;
+use super::ranges;
 
-/// A dimension that nothing gives a size, other than the first.
-pub struct Open<'a> {
+/// An open dimension, other than an input's first, that no setting or file gives a size.
+pub struct UnsizedDim<'a> {
     pub input: &'a Input,
-    /// `None` where it has no name, or where even the rank is unknown.
-    pub dim: Option<&'a str>,
+    /// The dimension's name. This is `None` if it has no name, or if the input's rank is unknown.
+    pub name: Option<&'a str>,
 }
 
-type Named = BTreeMap<String, Shape>;
-type Sizes<'a> = BTreeMap<&'a str, usize>;
-
-pub(super) fn open<'a>(
+/// Returns the dimensions that the user still has to give a size.
+pub(super) fn unsized_dims<'a>(
     signature: &'a Signature,
     spec: &Spec,
-    files: &Named,
-) -> Result<Vec<Open<'a>>> {
-    Ok(Resolver::run(signature, spec, files)?.0.missing)
+    file_shapes: &ShapesByInput,
+) -> Result<Vec<UnsizedDim<'a>>> {
+    let mut resolver = Resolver::new(signature, spec, file_shapes)?;
+    resolver.resolve_inputs()?;
+    Ok(resolver.unsized_dims)
 }
 
-/// `files` holds the shapes of the input files, whose first axis may count several batches.
-pub fn resolve(signature: &Signature, spec: &Spec, files: &Named) -> Result<Shapes> {
-    let (profile, (resolver, run)) =
-        (&spec.settings.profile, Resolver::run(signature, spec, files)?);
-    if !resolver.missing.is_empty() {
-        bail!(
-            "open dimensions have no size: {}",
-            quoted(resolver.missing.iter().map(|it| it.input))
-        );
+/// Returns the shapes to run at and the shape ranges to build for.
+///
+/// `file_shapes` holds the shapes of the input files. A file may hold several batches, so the size
+/// of its first axis is ignored.
+pub fn resolve(signature: &Signature, spec: &Spec, file_shapes: &ShapesByInput) -> Result<Shapes> {
+    let mut resolver = Resolver::new(signature, spec, file_shapes)?;
+    let run = resolver.resolve_inputs()?;
+    if !resolver.unsized_dims.is_empty() {
+        let inputs = resolver.unsized_dims.iter().map(|dim| dim.input);
+        bail!("open dimensions have no size: {}", quoted(inputs));
     }
     for (input, shape) in signature.inputs.iter().zip(&run) {
+        // This call fails if the tensor would exceed the size limit.
         shape.bytes(input.dtype).context(format_args!("input `{}`", input.name))?;
     }
-    let batch = resolver.batch(signature, &run)?;
-    let (profile_index, ranges) = ranges(signature, profile, &run, &resolver.formulas)?;
-    let guessed = (!resolver.guessed.is_empty()).then(|| {
-        format!(
-            "no batch is set, so {} is 1; set it with --batch or `batch = ...`",
-            resolver.guessed.join(" and ")
-        )
-    });
-    // In a shape, a 1 stands for whatever the batch is.
-    let replaced = signature.inputs.iter().zip(&run).filter_map(|(input, used)| {
-        let given = spec.shapes.get(&input.name)?;
-        (given != used && given.first() != Some(&1)).then(|| {
-            format!(
-                "`{}` runs as {used}, not as {given}, since the batch sets its first size",
-                input.name
-            )
-        })
-    });
-    let guessed = guessed.map(|text| WarningCode::GuessedBatch.says(text));
-    let warnings = guessed
-        .into_iter()
-        .chain(replaced.map(|text| WarningCode::ReplacedShape.says(text)))
-        .collect();
+    let batch = match resolver.batch {
+        Some(batch) => Some(batch),
+        None => fixed_batch(signature, spec, &run)?,
+    };
+    let profile = &spec.settings.profile;
+    let (profile_index, ranges) = ranges::select(signature, profile, &run, &resolver.formulas)?;
+    let warnings = resolver.warnings(&run);
     Ok(Shapes { run, ranges, profile_index, batch, warnings })
 }
 
-struct Resolver<'a, 's> {
+/// Resolves the shape of each input, and records which sizes it had to guess or could not find.
+struct Resolver<'a, 'model> {
+    signature: &'model Signature,
     spec: &'a Spec,
-    sizes: Sizes<'a>,
+    file_shapes: &'a ShapesByInput,
+    /// The shapes that the engine is tuned for. They apply where nothing else sets a size.
+    tuned_shapes: ShapesByInput,
+    /// The size of each named dimension that a setting or a file gives a size.
+    named_sizes: SizesByDim<'a>,
     formulas: Formulas,
-    files: &'a Named,
-    /// The shapes that the engine is tuned for, used where nothing else is said.
-    usual: Named,
-    missing: Vec<Open<'s>>,
-    guessed: Vec<String>,
-    /// The size of the first open first dimension that the batch can set.
-    batched: Option<usize>,
-    /// The names of the first dimensions, which are 1 unless they are set.
-    firsts: Vec<&'s str>,
+    unsized_dims: Vec<UnsizedDim<'model>>,
+    /// Descriptions of the first dimensions that had no size and were set to 1.
+    guessed_dims: Vec<String>,
+    /// The size of the earliest open first dimension that the batch size can set.
+    batch: Option<usize>,
 }
 
-impl<'a, 's: 'a> Resolver<'a, 's> {
-    /// The shape of each input, with 1 for each size that is missing.
-    fn run(
-        signature: &'s Signature,
+impl<'a, 'model: 'a> Resolver<'a, 'model> {
+    fn new(
+        signature: &'model Signature,
         spec: &'a Spec,
-        files: &'a Named,
-    ) -> Result<(Self, Vec<Shape>)> {
-        let profile = &spec.settings.profile;
-        let mut usual = profile.max.clone();
-        usual.extend(profile.opt.clone());
-        if let Some(first) = signature.profiles.first() {
-            usual = signature
-                .inputs
-                .iter()
-                .map(|i| i.name.clone())
-                .zip(first.iter().map(|r| r.opt.clone()))
-                .collect();
-        }
-        check_dim_names(signature, spec)?;
-        for (name, shape) in
-            [&spec.shapes, &profile.min, &profile.opt, &profile.max].into_iter().flatten()
-        {
-            check_fits(signature.input(name)?, shape)?;
-        }
+        file_shapes: &'a ShapesByInput,
+    ) -> Result<Self> {
+        check_settings(signature, spec)?;
+        let tuned_shapes = tuned_shapes(signature, spec);
 
-        // Later sources win.
-        let mut sizes = bound_by(signature, &usual, 0);
-        sizes.extend(bound_by(signature, files, 1));
-        sizes.extend(bound_by(signature, &spec.shapes, 0));
+        // Each source of sizes overrides the sources before it.
+        let mut named_sizes = sizes_of_named_dims(signature, &tuned_shapes, 0);
+        named_sizes.extend(sizes_of_named_dims(signature, file_shapes, 1));
+        named_sizes.extend(sizes_of_named_dims(signature, &spec.shapes, 0));
         if let Some(batch) = spec.batch {
-            let firsts = signature.inputs.iter().filter_map(|input| input.dims.as_ref()?.first());
-            sizes.extend(firsts.filter_map(Dim::name).map(|name| (name, batch)));
+            named_sizes.extend(first_dim_names(signature).map(|name| (name, batch)));
         }
-        sizes.extend(spec.dims.iter().map(|(name, &size)| (name.as_str(), size)));
+        named_sizes.extend(spec.dims.iter().map(|(name, &size)| (name.as_str(), size)));
 
-        let (missing, guessed) = Default::default();
-        let mut this = Self {
+        Ok(Self {
+            signature,
             spec,
-            sizes,
+            file_shapes,
+            tuned_shapes,
+            named_sizes,
             formulas: Formulas::new(signature, &spec.settings.inputs.formulas)?,
-            files,
-            usual,
-            missing,
-            guessed,
-            batched: None,
-            firsts: Vec::new(),
-        };
-        this.firsts = signature
-            .inputs
-            .iter()
-            .filter_map(|input| input.dims.as_ref()?.first()?.name())
-            .collect();
-        let run = signature.inputs.iter().map(|input| this.shape(input)).collect::<Result<_>>()?;
-        Ok((this, run))
+            unsized_dims: Vec::new(),
+            guessed_dims: Vec::new(),
+            batch: None,
+        })
     }
 
-    fn shape(&mut self, input: &'s Input) -> Result<Shape> {
-        let name = &input.name;
-        let (given, file, usual) =
-            (self.spec.shapes.get(name), self.files.get(name), self.usual.get(name));
-        let unknown = given.or(file).or(usual).map(|shape| vec![Dim::Open; shape.len()]);
-        let Some(dims) = input.dims.clone().or(unknown) else {
-            self.missing.push(Open { input, dim: None });
+    /// Returns the shape of each input. A dimension that has no size is 1 in the result.
+    fn resolve_inputs(&mut self) -> Result<Vec<Shape>> {
+        let mut shapes = Vec::new();
+        for input in &self.signature.inputs {
+            shapes.push(self.resolve_input(input)?);
+        }
+        Ok(shapes)
+    }
+
+    fn resolve_input(&mut self, input: &'model Input) -> Result<Shape> {
+        let Some(dims) = self.dims_of(input) else {
+            self.unsized_dims.push(UnsizedDim { input, name: None });
             return Ok(Shape::default());
         };
         let mut sizes = Vec::new();
         for (axis, dim) in dims.iter().enumerate() {
-            if let Dim::Fixed(size) = dim {
-                sizes.push(*size);
-                continue;
-            }
-            let at =
-                |shape: Option<&Shape>| shape.filter(|s| s.len() == dims.len()).map(|s| s[axis]);
-            let set = Dim::name(dim).and_then(|name| self.spec.dims.get(name)).copied();
-            if set.zip(at(given)).is_some_and(|(set, given)| set != given) {
-                bail!("`{dim}` of input `{name}` is set to two sizes"; "set the dimension or the shape, not both");
-            }
-            let batch = self.spec.batch.filter(|_| axis == 0);
-
-            let shared = Dim::name(dim).and_then(|name| self.sizes.get(name)).copied();
-            let from_file = at(file).filter(|_| axis > 0);
-            let own = set.or(batch).or(at(given)).or(from_file);
-            if let Some(name) = dim.name().filter(|name| self.formulas.has(name)) {
-                let known = |name: &str| {
-                    self.sizes.get(name).copied().or(self.firsts.contains(&name).then_some(1))
-                };
-                let derived = self.formulas.size(name, &known)?;
-                if let Some((own, derived)) =
-                    own.zip(derived).filter(|(own, derived)| own != derived)
-                {
-                    bail!("`{name}` of input `{}` is set to {own}, and the dimensions that it follows make it {derived}", input.name; "leave its size out, so that it follows them");
-                }
-                // While one of those lacks a size, that one is asked for.
-                sizes.push(own.or(derived).unwrap_or(1));
-                continue;
-            }
-            let size = own.or(shared).or(at(usual));
-            let own_name = input.dims.as_ref().and_then(|dims| dims[axis].name());
-            let label =
-                own_name.map_or(format!("axis {axis} of `{name}`"), |dim| format!("`{dim}`"));
-            match size {
-                None if axis > 0 => self.missing.push(Open { input, dim: own_name }),
-                None if !self.guessed.contains(&label) => self.guessed.push(label),
-                _ => {}
-            }
-            if axis == 0 && (set.is_none() || set == batch) {
-                self.batched.get_or_insert(size.unwrap_or(1));
-            }
-            sizes.push(size.unwrap_or(1));
+            let size = match dim {
+                Dim::Fixed(size) => *size,
+                _ => self.resolve_open_dim(input, axis, dims.len())?,
+            };
+            sizes.push(size);
         }
         Ok(Shape(sizes))
     }
 
-    fn batch(&self, signature: &Signature, run: &[Shape]) -> Result<Option<usize>> {
-        if self.batched.is_some() {
-            return Ok(self.batched);
+    /// Returns the dimensions of an input. If the model does not declare the input's rank, the rank
+    /// is taken from a shape that the user gave, and every dimension is open.
+    fn dims_of(&self, input: &Input) -> Option<Vec<Dim>> {
+        if input.dims.is_some() {
+            return input.dims.clone();
         }
-        let Some(batch) = self.spec.batch else {
-            let mut firsts = run.iter().filter(|shape| shape.len() > 1).map(|shape| shape[0]);
-            return Ok(firsts
-                .next()
-                .filter(|&first| first > 0 && firsts.all(|other| other == first)));
+        let sources = [&self.spec.shapes, self.file_shapes, &self.tuned_shapes];
+        let shape = sources.into_iter().find_map(|shapes| shapes.get(&input.name))?;
+        Some(vec![Dim::Open; shape.len()])
+    }
+
+    fn resolve_open_dim(
+        &mut self,
+        input: &'model Input,
+        axis: usize,
+        rank: usize,
+    ) -> Result<usize> {
+        let name = dim_name(input, axis);
+        let size_in = |shapes: &ShapesByInput| {
+            let shape = shapes.get(&input.name)?;
+            (shape.len() == rank).then(|| shape[axis])
         };
-        match signature.inputs.iter().zip(run).find(|(_, shape)| !shape.is_empty()) {
-            Some((input, shape)) if shape[0] != batch => bail!(
-                "batch {batch} does not fit `{input}`, whose first dimension is fixed at {}", shape[0];
-                "use batch {}, or export the model with an open first dimension", shape[0]
-            ),
-            None if batch != 1 => bail!("batch {batch} is set, but no input has a first dimension"),
-            _ => Ok(Some(batch)),
+        let from_dim = name.and_then(|name| self.spec.dims.get(name)).copied();
+        let from_shape = size_in(&self.spec.shapes);
+        if let (Some(name), Some(dim_size), Some(shape_size)) = (name, from_dim, from_shape)
+            && dim_size != shape_size
+        {
+            bail!(
+                "`{name}` of input `{}` is set to two sizes", input.name;
+                "set the dimension or the shape, not both"
+            );
         }
+        let explicit_size = if axis == 0 {
+            from_dim.or(self.spec.batch).or(from_shape)
+        } else {
+            from_dim.or(from_shape).or(size_in(self.file_shapes))
+        };
+        if let Some(name) = name
+            && self.formulas.has(name)
+        {
+            return self.resolve_formula(input, name, explicit_size);
+        }
+
+        let from_other_input = name.and_then(|name| self.named_sizes.get(name)).copied();
+        let size = explicit_size.or(from_other_input).or(size_in(&self.tuned_shapes));
+        if size.is_none() {
+            self.record_missing_size(input, axis);
+        }
+        let size = size.unwrap_or(1);
+        let is_batch = axis == 0 && (from_dim.is_none() || from_dim == self.spec.batch);
+        if is_batch && self.batch.is_none() {
+            self.batch = Some(size);
+        }
+        Ok(size)
+    }
+
+    /// Returns the size of a dimension that has a formula. Fails if the user set another size.
+    fn resolve_formula(
+        &self,
+        input: &Input,
+        name: &str,
+        explicit_size: Option<usize>,
+    ) -> Result<usize> {
+        let computed_size = self.formulas.size(name, &|name| self.size_in_formula(name))?;
+        if let (Some(explicit_size), Some(computed_size)) = (explicit_size, computed_size)
+            && explicit_size != computed_size
+        {
+            bail!(
+                "`{name}` of input `{}` is set to {explicit_size}, but the dimensions in its \
+                 formula make it {computed_size}", input.name;
+                "leave out the size of `{name}`, so that the formula sets it"
+            );
+        }
+        // If the formula uses a dimension that has no size, that other dimension is reported.
+        Ok(explicit_size.or(computed_size).unwrap_or(1))
+    }
+
+    /// Returns the size of a dimension that a formula uses. A first dimension is 1 unless it is
+    /// set.
+    fn size_in_formula(&self, name: &str) -> Option<usize> {
+        if let Some(&size) = self.named_sizes.get(name) {
+            return Some(size);
+        }
+        let is_first_dim = first_dim_names(self.signature).any(|first| first == name);
+        is_first_dim.then_some(1)
+    }
+
+    fn record_missing_size(&mut self, input: &'model Input, axis: usize) {
+        let name = dim_name(input, axis);
+        if axis > 0 {
+            self.unsized_dims.push(UnsizedDim { input, name });
+            return;
+        }
+        let description = match name {
+            Some(name) => format!("`{name}`"),
+            None => format!("axis {axis} of `{}`", input.name),
+        };
+        if !self.guessed_dims.contains(&description) {
+            self.guessed_dims.push(description);
+        }
+    }
+
+    /// Warns of a guessed batch size, and of each given shape that the batch size has overridden.
+    fn warnings(&self, run_shapes: &[Shape]) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        if !self.guessed_dims.is_empty() {
+            let dims = self.guessed_dims.join(" and ");
+            let text =
+                format!("no batch is set, so {dims} is 1; set it with --batch or `batch = ...`");
+            warnings.push(WarningCode::GuessedBatch.says(text));
+        }
+        for (input, used) in self.signature.inputs.iter().zip(run_shapes) {
+            let Some(given) = self.spec.shapes.get(&input.name) else { continue };
+            // A first size of 1 in a given shape stands for any batch size, so it needs no warning.
+            if given != used && given.first() != Some(&1) {
+                let text = format!(
+                    "`{}` runs as {used}, not as {given}, since the batch sets its first size",
+                    input.name
+                );
+                warnings.push(WarningCode::ReplacedShape.says(text));
+            }
+        }
+        warnings
     }
 }
 
-/// The named dimensions that `shapes` give a size, from the axis `from` on.
-fn bound_by<'a>(signature: &'a Signature, shapes: &Named, from: usize) -> Sizes<'a> {
-    let pairs =
-        signature.inputs.iter().filter_map(|it| Some((it.dims.as_ref()?, shapes.get(&it.name)?)));
-    pairs
-        .filter(|(dims, shape)| dims.len() == shape.len())
-        .flat_map(|(dims, shape)| dims.iter().zip(shape.iter()).skip(from))
-        .filter_map(|(dim, &size)| Some((Dim::name(dim)?, size)))
-        .collect()
+fn first_dim_names(signature: &Signature) -> impl Iterator<Item = &str> {
+    signature.inputs.iter().filter_map(|input| dim_name(input, 0))
 }
 
-fn check_dim_names(signature: &Signature, spec: &Spec) -> Result<()> {
-    let known = || {
-        signature.inputs.iter().flat_map(|input| input.dims.iter().flatten()).filter_map(Dim::name)
-    };
-    match spec.dims.keys().find(|name| known().all(|known| known != *name)) {
-        Some(name) => {
-            bail!("no input has a dimension `{name}`"; "the inputs are {}", quoted(&signature.inputs))
-        }
-        None => Ok(()),
+/// Returns the shapes that the engine is tuned for. They are the opt shapes of a prebuilt engine's
+/// first profile, or else the user's opt shapes, or else the user's max shapes.
+fn tuned_shapes(signature: &Signature, spec: &Spec) -> ShapesByInput {
+    if let Some(ranges) = signature.profiles.first() {
+        return by_input_name(signature, ranges.iter().map(|range| range.opt.clone()));
+    }
+    let mut shapes = spec.settings.profile.max.clone();
+    shapes.extend(spec.settings.profile.opt.clone());
+    shapes
+}
+
+/// Returns the batch size of a model that has no open first dimension for the batch size to set.
+/// Fails if the user asked for another batch size than the model has.
+fn fixed_batch(signature: &Signature, spec: &Spec, run_shapes: &[Shape]) -> Result<Option<usize>> {
+    let Some(batch) = spec.batch else { return Ok(common_first_size(run_shapes)) };
+    let first_non_scalar =
+        signature.inputs.iter().zip(run_shapes).find(|(_, shape)| !shape.is_empty());
+    match first_non_scalar {
+        Some((input, shape)) if shape[0] != batch => bail!(
+            "batch {batch} does not fit `{input}`, whose first dimension is fixed at {}", shape[0];
+            "use batch {}, or export the model with an open first dimension", shape[0]
+        ),
+        None if batch != 1 => bail!(
+            "batch {batch} is set, but no input has a first dimension";
+            "leave out the batch size"
+        ),
+        _ => Ok(Some(batch)),
     }
 }
 
-fn check_fits(input: &Input, shape: &Shape) -> Result<()> {
-    let Some(dims) = &input.dims else { return Ok(()) };
-    let differs = |(dim, size): (&Dim, &usize)| matches!(dim, Dim::Fixed(fixed) if fixed != size);
-    if dims.len() != shape.len() || dims.iter().zip(shape.iter()).any(differs) {
-        bail!("the shape {shape} does not fit `{input}`"; "keep its rank and its fixed sizes");
+/// Returns the first size of the shapes that have two or more dimensions, if they all agree on it.
+fn common_first_size(shapes: &[Shape]) -> Option<usize> {
+    let mut sizes = shapes.iter().filter(|shape| shape.len() > 1).map(|shape| shape[0]);
+    let first = sizes.next()?;
+    let all_agree = sizes.all(|size| size == first);
+    (all_agree && first > 0).then_some(first)
+}
+
+/// Fails if the user set a dimension that the model lacks, or a shape that does not fit its input.
+fn check_settings(signature: &Signature, spec: &Spec) -> Result<()> {
+    let known_dims = all_dim_names(signature);
+    if let Some(name) = spec.dims.keys().find(|name| !known_dims.contains(&name.as_str())) {
+        bail!("no input has a dimension `{name}`"; "the inputs are {}", quoted(&signature.inputs));
+    }
+    let profile = &spec.settings.profile;
+    for shapes in [&spec.shapes, &profile.min, &profile.opt, &profile.max] {
+        for (name, shape) in shapes {
+            check_shape_fits(signature.input(name)?, shape)?;
+        }
     }
     Ok(())
 }
 
-fn ranges(
-    signature: &Signature,
-    profile: &Profile,
-    run: &[Shape],
-    formulas: &Formulas,
-) -> Result<(usize, Vec<Range>)> {
-    let choices = match signature.profiles.is_empty() {
-        true => vec![ranges_to_build(signature, profile, run, formulas)?],
-        false
-            if [&profile.min, &profile.opt, &profile.max]
-                .iter()
-                .any(|shapes| !shapes.is_empty()) =>
-        {
-            bail!("a prebuilt engine has its shape ranges built in"; "leave out the min, opt and max shapes")
-        }
-        false => signature.profiles.clone(),
-    };
-    let outside =
-        |ranges: &[Range]| ranges.iter().zip(run).position(|(range, shape)| !range.holds(shape));
-    if let Some(index) = choices.iter().position(|ranges| outside(ranges).is_none()) {
-        return Ok((index, choices[index].clone()));
+fn check_shape_fits(input: &Input, shape: &Shape) -> Result<()> {
+    let Some(dims) = &input.dims else { return Ok(()) };
+    let changes_fixed_size = dims
+        .iter()
+        .zip(shape.iter())
+        .any(|(dim, size)| matches!(dim, Dim::Fixed(fixed) if fixed != size));
+    if dims.len() != shape.len() || changes_fixed_size {
+        bail!(
+            "the shape {shape} does not fit `{input}`";
+            "keep the input's rank and its fixed sizes"
+        );
     }
-    let at = outside(&choices[0]).unwrap_or(0);
-    let Range { min, max, .. } = &choices[0][at];
-    bail!(
-        "the shape {} of `{}` is outside the engine's range, {min} to {max}", run[at], signature.inputs[at].name;
-        "measure at a shape within the range, or build for a wider one"
-    )
-}
-
-fn ranges_to_build(
-    signature: &Signature,
-    profile: &Profile,
-    run: &[Shape],
-    formulas: &Formulas,
-) -> Result<Vec<Range>> {
-    let (min, max) = (&profile.min, &profile.max);
-    if let Some(name) =
-        min.keys().chain(max.keys()).find(|&n| !min.contains_key(n) || !max.contains_key(n))
-    {
-        bail!("the range of `{name}` has only one end"; "give both --min-shape and --max-shape");
-    }
-    // As in trtexec, an opt shape alone fixes the shape. Without one, tune for the largest.
-    let select = |first: &Named, second: &Named| -> Vec<Shape> {
-        let given: Named = second.clone().into_iter().chain(first.clone()).collect();
-        let sizes = bound_by(signature, &given, 0);
-        let running: Named =
-            signature.inputs.iter().map(|it| it.name.clone()).zip(run.iter().cloned()).collect();
-        let running = bound_by(signature, &running, 0);
-        let size = |name: &str| {
-            let derived =
-                formulas.size(name, &|name| sizes.get(name).or(running.get(name)).copied());
-            sizes.get(name).copied().or(derived.ok().flatten())
-        };
-        let follow = |input: &Input, shape: &Shape| {
-            let named = |axis: usize| size(Dim::name(input.dims.as_ref()?.get(axis)?)?);
-            Shape(
-                shape.iter().enumerate().map(|(axis, &size)| named(axis).unwrap_or(size)).collect(),
-            )
-        };
-        let pairs = signature.inputs.iter().zip(run);
-        pairs
-            .map(|(it, shape)| given.get(&it.name).cloned().unwrap_or_else(|| follow(it, shape)))
-            .collect()
-    };
-    let (mins, opts, maxs) =
-        (select(min, &profile.opt), select(&profile.opt, max), select(max, &profile.opt));
-    let mut ranges = Vec::new();
-    for (((min, opt), max), input) in mins.into_iter().zip(opts).zip(maxs).zip(&signature.inputs) {
-        let range = Range { min, opt, max };
-        range.max.bytes(input.dtype)?;
-        if !range.holds(&range.opt) {
-            bail!(
-                "the shapes of `{}` are out of order: min {}, opt {}, max {}", input.name, range.min, range.opt, range.max;
-                "each size must grow, or stay, from min to opt to max"
-            );
-        }
-        ranges.push(range);
-    }
-    Ok(ranges)
+    Ok(())
 }

@@ -1,82 +1,111 @@
-//! Reads a model's signature from its graph.
+//! Reads a model's signature from its graph: its inputs and outputs, and what the graph does with
+//! them.
 
 use std::collections::BTreeMap;
 
-use trtbench_protocol::error::{Result, bail, error, quoted};
-use trtbench_protocol::job::{Dim, Input, Signature, Usage};
+use trtbench_protocol::error::{Result, bail, quoted};
+use trtbench_protocol::job::{Dim, Input, Signature, Traits, Usage};
 use trtbench_protocol::tensor::DType;
 
-use super::hints::Flow;
+use super::flow::Flow;
 use super::reach::SIZED_BY_VALUES;
-use super::traits;
+use super::{hints, traits};
 use crate::onnx::{Dimension, Model, ValueInfo};
 
+/// Reads the signature of a model, assuming nothing about the values of its inputs.
 pub fn of(model: &Model) -> Result<Signature> {
     given(model, &BTreeMap::new())
 }
 
-/// `values` are those that the user has written out for some inputs.
+/// Reads the signature of a model, given the values that the user has listed for some inputs. An
+/// input that is set to 0 can turn off a `Dropout`, so that the outputs are not random.
 pub fn given(model: &Model, values: &BTreeMap<String, Vec<f64>>) -> Result<Signature> {
     let flow = Flow::new(model);
     let mut inputs = Vec::new();
+    let mut data_inputs = Vec::new();
     for value in model.graph.fed_inputs() {
-        let dtype = plain_type(value, "input")?;
-        let shape = value.tensor_type().and_then(|tensor| tensor.shape.as_ref());
-        let dims: Option<Vec<Dim>> = shape.map(|shape| shape.dim.iter().map(dim).collect());
-        let usage = flow.usage(&value.name, dtype, dims.as_deref());
-        let single = dims.iter().flatten().all(|dim| *dim == Dim::Fixed(1)) && dims.is_some();
-        let branch = single.then(|| flow.branch(&value.name)).flatten();
-        inputs.push(Input {
-            name: value.name.clone(),
-            dtype,
-            dims,
-            usage,
-            branch,
-            whole_files: false,
-        });
+        let input = read_input(&flow, value)?;
+        if input.usage != Usage::Shape {
+            data_inputs.push(value.name.as_str());
+        }
+        inputs.push(input);
     }
-    for output in model.graph.output.iter().filter(|output| output.kind.is_some()) {
-        plain_type(output, "output")?;
-    }
-    if model.graph.output.is_empty() {
-        bail!("the model has no outputs"; "export it again");
-    }
-    let fed = model.graph.fed_inputs().into_iter().zip(&inputs);
-    let data: Vec<&str> =
-        fed.filter(|(_, it)| it.usage != Usage::Shape).map(|(it, _)| it.name.as_str()).collect();
-    let zeros: Vec<&str> =
-        values.iter().filter(|it| it.1[..] == [0.0]).map(|it| it.0.as_str()).collect();
-    let traits = traits::of(model, &flow, &data, &zeros);
-    let always =
-        model.nodes().into_iter().find(|node| SIZED_BY_VALUES.contains(&node.op_type.as_str()));
-    let by_chance = traits.values().find(|it| it.randomly_sized).and_then(|it| it.sized_by.clone());
+    check_outputs(model)?;
+
+    let zero_inputs: Vec<&str> = values
+        .iter()
+        .filter(|(_, values)| values[..] == [0.0])
+        .map(|(name, _)| name.as_str())
+        .collect();
+    let traits = traits::of_outputs(model, &flow, &data_inputs, &zero_inputs);
     Ok(Signature {
         inputs,
         outputs: model.graph.output.iter().map(|output| output.name.clone()).collect(),
-        data_dependent: always.map(traits::describe).or(by_chance),
+        data_dependent: data_dependent_node(model, &traits),
         traits,
         int8_convolution: flow.has_int8_convolution(),
         profiles: Vec::new(),
     })
 }
 
-fn plain_type(value: &ValueInfo, side: &str) -> Result<DType> {
-    let code = value.tensor_type().and_then(|tensor| tensor.elem_type);
-    code.and_then(DType::from_onnx).ok_or_else(|| {
-        let found = code
-            .map_or("is not a tensor".to_owned(), |code| format!("has ONNX element type {code}"));
-        error!(
-            "{side} `{}` {found}", value.name;
-            "inputs and outputs must be tensors of {}; convert inside the model", quoted(DType::ALL)
-        )
-    })
+fn read_input<'a>(flow: &Flow<'a>, value: &'a ValueInfo) -> Result<Input> {
+    let dtype = element_type(value, "input")?;
+    let shape = value.tensor_type().and_then(|tensor| tensor.shape.as_ref());
+    let dims: Option<Vec<Dim>> = shape.map(|shape| shape.dim.iter().map(read_dim).collect());
+    let usage = hints::usage(flow, &value.name, dtype, dims.as_deref());
+    let has_one_element =
+        dims.as_ref().is_some_and(|dims| dims.iter().all(|dim| *dim == Dim::Fixed(1)));
+    let branch = if has_one_element { hints::branch_value(flow, &value.name) } else { None };
+    Ok(Input { name: value.name.clone(), dtype, dims, usage, branch, whole_files: false })
 }
 
-fn dim(dim: &Dimension) -> Dim {
+fn read_dim(dim: &Dimension) -> Dim {
     match dim.value.and_then(|size| usize::try_from(size).ok()) {
         Some(size) => Dim::Fixed(size),
-        // Some exporters write one placeholder for dimensions that are not related.
+        // Some exporters give the same placeholder name to dimensions that are not related.
         None if matches!(dim.param.as_str(), "" | "?" | "-1" | "None") => Dim::Open,
         None => Dim::Named(dim.param.clone()),
     }
+}
+
+/// Fails if the model has no outputs, or declares an output that is not a supported tensor.
+fn check_outputs(model: &Model) -> Result<()> {
+    if model.graph.output.is_empty() {
+        bail!("the model has no outputs"; "export the model again");
+    }
+    for output in &model.graph.output {
+        if output.kind.is_some() {
+            element_type(output, "output")?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns the element type of a value, or fails if the value is not a tensor of a supported type.
+/// `role` is "input" or "output", for the error message.
+fn element_type(value: &ValueInfo, role: &str) -> Result<DType> {
+    let code = value.tensor_type().and_then(|tensor| tensor.elem_type);
+    if let Some(dtype) = code.and_then(DType::from_onnx) {
+        return Ok(dtype);
+    }
+    let problem = match code {
+        Some(code) => format!("has ONNX element type {code}, which is not supported"),
+        None => "is not a tensor".to_owned(),
+    };
+    bail!(
+        "{role} `{}` {problem}", value.name;
+        "inputs and outputs must be tensors of {}; convert the {role} inside the model",
+        quoted(DType::ALL)
+    )
+}
+
+/// Describes a node whose output's size depends on the data or on random numbers, if there is one.
+fn data_dependent_node(model: &Model, traits: &BTreeMap<String, Traits>) -> Option<String> {
+    for node in model.nodes() {
+        if SIZED_BY_VALUES.contains(&node.op_type.as_str()) {
+            return Some(traits::describe_node(node));
+        }
+    }
+    let randomly_sized_output = traits.values().find(|output| output.randomly_sized)?;
+    randomly_sized_output.sized_by.clone()
 }

@@ -1,127 +1,178 @@
-//! What the graph says about each output: what it is made of, and so how it is to be judged.
+//! Finds out how the graph computes each output, which decides how the accuracy check judges it.
 
 use std::collections::{BTreeMap, HashSet};
 
 use trtbench_protocol::job::{Choice, Rule, Traits};
 
-use super::hints::Flow;
-use super::reach::Dependencies;
-use crate::onnx::{Model, Node};
+use super::flow::Flow;
+use super::reach::{Dependencies, Reached};
+use crate::onnx::{Function, Graph, Model, Node};
 
-/// Operators that keep the values of their first operand, and their order.
+/// Operators that keep the values of their first operand, in the same order.
 const KEEPS_ORDER: [&str; 6] = ["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"];
+/// The prefixes of the names of operators that round their first operand to 8 bits or fewer.
+const QUANTISING_PREFIXES: [&str; 5] =
+    ["QuantizeLinear", "DynamicQuantize", "QLinear", "QAttention", "QGemm"];
+/// The most nodes to step back through from an output. A limit is needed because a damaged graph
+/// can have a cycle.
+const MAX_STEPS: usize = 16;
 
-pub fn describe(node: &Node) -> String {
+type NodePredicate<'a> = &'a dyn Fn(&Node) -> bool;
+
+/// Names a node in a message, as in "NonZero node `where`".
+pub fn describe_node(node: &Node) -> String {
     format!("{} node `{}`", node.op_type, node.label())
 }
 
-/// `data` are the inputs whose values differ from one set to the next, and `zeros` are set to 0.
-pub fn of<'a>(
+/// Returns the traits of each output, keyed by the output's name.
+///
+/// `data_inputs` are the inputs whose values differ from one input set to the next, and
+/// `zero_inputs` are the inputs that the user has set to 0.
+pub fn of_outputs<'a>(
     model: &'a Model,
     flow: &Flow<'a>,
-    data: &[&'a str],
-    zeros: &[&str],
+    data_inputs: &[&'a str],
+    zero_inputs: &[&str],
 ) -> BTreeMap<String, Traits> {
     let dependencies = Dependencies::of(model);
-    let from_data = dependencies.reached_from(data.iter().copied());
-    let after = |is_source: &dyn Fn(&Node) -> bool| {
-        let sources = sources(model, is_source).into_iter();
-        dependencies.reached_from(sources.flat_map(|node| &node.output).map(String::as_str))
+    let from_data = dependencies.reached_from(data_inputs.iter().copied());
+    let downstream_of = |predicate: NodePredicate| {
+        let outputs = matching_nodes(model, predicate).into_iter().flat_map(|node| &node.output);
+        dependencies.reached_from(outputs.map(String::as_str))
     };
-    let random = after(&|node| is_random(node, flow, zeros));
-    let ranked = after(&|node| matches!(node.op(), "TopK" | "NonMaxSuppression"));
-    let quantised = after(&|node| {
-        let rounds = ["QuantizeLinear", "DynamicQuantize", "QLinear", "QAttention", "QGemm"];
-        rounds.iter().any(|it| node.op_type.starts_with(it))
-            && node.operand(0).is_some_and(|name| from_data.values.contains(name))
-    });
-    let traits = |name: &'a str| {
-        let maker = maker(flow, name);
-        Traits {
+    let random = downstream_of(&|node| is_random(node, flow, zero_inputs));
+    let ranked = downstream_of(&|node| matches!(node.op(), "TopK" | "NonMaxSuppression"));
+    let quantised = downstream_of(&|node| quantises_data(node, &from_data));
+
+    let mut traits_by_output = BTreeMap::new();
+    for output in &model.graph.output {
+        let name = output.name.as_str();
+        let origin = find_origin(flow, name);
+        let sizing_node = random.sizes.get(name).or(from_data.sizes.get(name));
+        let traits = Traits {
             random: random.values.contains(name),
             quantised: quantised.values.contains(name),
             ranked: ranked.values.contains(name),
-            probabilities: maker
-                .is_some_and(|(node, _)| matches!(node.op(), "Sigmoid" | "Softmax")),
-            choice: maker.and_then(|(node, value)| choice(model, flow, node, value)),
-            sized_by: random
-                .sizes
-                .get(name)
-                .or(from_data.sizes.get(name))
-                .map(|node| describe(node)),
+            probabilities: origin
+                .is_some_and(|origin| matches!(origin.node.op(), "Sigmoid" | "Softmax")),
+            choice: origin.and_then(|origin| find_choice(model, flow, origin)),
+            sized_by: sizing_node.copied().map(describe_node),
             randomly_sized: random.sizes.contains_key(name),
-        }
-    };
-    model.graph.output.iter().map(|output| (output.name.clone(), traits(&output.name))).collect()
+        };
+        traits_by_output.insert(output.name.clone(), traits);
+    }
+    traits_by_output
 }
 
-/// The nodes that are sources, or that call a function with one in it.
-fn sources<'a>(model: &'a Model, is_source: &dyn Fn(&Node) -> bool) -> Vec<&'a Node> {
-    let mut functions = HashSet::new();
-    let counts = |node: &Node, functions: &HashSet<(&str, &str)>| {
-        is_source(node) || functions.contains(&(node.domain.as_str(), node.op_type.as_str()))
+/// Returns the nodes that match `predicate`, and the nodes that call a function which contains such
+/// a node, directly or through other functions.
+fn matching_nodes<'a>(model: &'a Model, predicate: NodePredicate) -> Vec<&'a Node> {
+    let is_match = |node: &Node, matching_functions: &HashSet<(&str, &str)>| {
+        predicate(node)
+            || matching_functions.contains(&(node.domain.as_str(), node.op_type.as_str()))
     };
-    while let Some(found) = model.header.functions.iter().find(|function| {
-        let inner =
-            function.node.iter().flat_map(Node::subgraphs).flat_map(|it| it.with_subgraphs());
-        !functions.contains(&(function.domain.as_str(), function.name.as_str()))
-            && function
-                .node
-                .iter()
-                .chain(inner.flat_map(|it| &it.node))
-                .any(|it| counts(it, &functions))
-    }) {
-        functions.insert((found.domain.as_str(), found.name.as_str()));
+    // Functions may call each other in any order, so the search repeats until it finds no more.
+    let mut matching_functions = HashSet::new();
+    let mut found_more = true;
+    while found_more {
+        found_more = false;
+        for function in &model.header.functions {
+            if function_nodes(function).any(|node| is_match(node, &matching_functions)) {
+                let id = (function.domain.as_str(), function.name.as_str());
+                found_more |= matching_functions.insert(id);
+            }
+        }
     }
     let nodes = model.graph.with_subgraphs().into_iter().flat_map(|graph| &graph.node);
-    nodes.filter(|node| counts(node, &functions)).collect()
+    nodes.filter(|node| is_match(node, &matching_functions)).collect()
 }
 
-fn is_random(node: &Node, flow: &Flow, zeros: &[&str]) -> bool {
-    let is_zero = |slot| {
-        node.operand(slot)
-            .is_some_and(|name| zeros.contains(&name) || flow.scalar(name) == Some(0.0))
-    };
-    match node.op() {
-        "Dropout" => node.operand(2).is_some() && !is_zero(2) && !is_zero(1),
-        op => op.starts_with("Random") || matches!(op, "Bernoulli" | "Multinomial"),
+/// Returns the nodes of a function, including the nodes of their subgraphs.
+fn function_nodes(function: &Function) -> impl Iterator<Item = &Node> {
+    let subgraphs = function.node.iter().flat_map(Node::subgraphs).flat_map(Graph::with_subgraphs);
+    function.node.iter().chain(subgraphs.flat_map(|graph| &graph.node))
+}
+
+fn is_random(node: &Node, flow: &Flow, zero_inputs: &[&str]) -> bool {
+    let op = node.op();
+    if op != "Dropout" {
+        return op.starts_with("Random") || matches!(op, "Bernoulli" | "Multinomial");
     }
+    // `Dropout` is random only in training mode, and only if its ratio is not zero.
+    let is_zero = |name: &str| zero_inputs.contains(&name) || flow.scalar(name) == Some(0.0);
+    let Some(training_mode) = node.operand(2) else { return false };
+    let ratio_is_zero = node.operand(1).is_some_and(is_zero);
+    !is_zero(training_mode) && !ratio_is_zero
 }
 
-/// The node that computes a value, and its name there.
-fn maker<'a>(flow: &Flow<'a>, mut name: &'a str) -> Option<(&'a Node, &'a str)> {
-    // Bounded, since a damaged graph can have a cycle.
-    for _ in 0..16 {
-        let node = flow.producer(name)?;
+/// Returns whether a node quantises a value that depends on the input data, unlike a weight.
+fn quantises_data(node: &Node, from_data: &Reached) -> bool {
+    let quantises = QUANTISING_PREFIXES.iter().any(|prefix| node.op_type.starts_with(prefix));
+    quantises && node.operand(0).is_some_and(|operand| from_data.values.contains(operand))
+}
+
+/// The node that computes a value, and the output of that node which holds the value.
+#[derive(Clone, Copy)]
+struct Origin<'a> {
+    node: &'a Node,
+    output: &'a str,
+}
+
+/// Finds the node that computes a value, looking through nodes that only cast or reshape it.
+fn find_origin<'a>(flow: &Flow<'a>, value: &'a str) -> Option<Origin<'a>> {
+    let mut output = value;
+    for _ in 0..MAX_STEPS {
+        let node = flow.producer(output)?;
         if !KEEPS_ORDER.contains(&node.op()) {
-            return Some((node, name));
+            return Some(Origin { node, output });
         }
-        name = node.operand(0)?;
+        output = node.operand(0)?;
     }
     None
 }
 
-fn choice(model: &Model, flow: &Flow, node: &Node, value: &str) -> Option<Choice> {
-    let rule = match node.op() {
-        _ if matches!(&*node.op_type, "Gather" | "ArrayFeatureExtractor") => {
-            let (labels, (chooser, value)) =
-                (flow.list(node.operand(0)?)?, maker(flow, node.operand(1)?)?);
-            let chosen = chooser.op().starts_with("Arg") || chooser.op() == "TopK";
-            return Some(Choice {
-                labels,
-                ..chosen.then(|| choice(model, flow, chooser, value))??
-            });
-        }
-        "Round" if flow.producer(node.operand(0)?)?.op() == "Sigmoid" => Rule::Threshold(0.5),
-        "ArgMax" | "ArgMin" => Rule::Position(node.int("axis").unwrap_or(0)),
-        "TopK" if node.output.get(1)? == value => Rule::Position(node.int("axis").unwrap_or(-1)),
-        "Greater" | "Less" | "GreaterOrEqual" | "LessOrEqual" => {
-            Rule::Threshold(flow.scalar(node.operand(1)?).filter(|it| it.is_finite())?)
-        }
-        _ => return None,
-    };
-    // Only a value of the main graph can be made an output.
-    let in_main_graph = model.graph.node.iter().any(|it| std::ptr::eq(it, node));
+/// If a value is chosen by comparing scores, as a predicted class is, returns how it is chosen.
+fn find_choice(model: &Model, flow: &Flow, origin: Origin) -> Option<Choice> {
+    let node = origin.node;
+    if matches!(node.op_type.as_str(), "Gather" | "ArrayFeatureExtractor") {
+        return find_choice_of_label(model, flow, node);
+    }
+    let rule = choice_rule(flow, origin)?;
+    // The accuracy check exposes the scores as an output, which works only in the main graph.
+    let is_in_main_graph = model.graph.node.iter().any(|other| std::ptr::eq(other, node));
+    if !is_in_main_graph {
+        return None;
+    }
     Some(Choice { scores: node.operand(0)?.to_owned(), rule, labels: Vec::new() })
-        .filter(|_| in_main_graph)
+}
+
+/// Returns the choice of a node that looks up a chosen position in a constant list of labels.
+fn find_choice_of_label(model: &Model, flow: &Flow, lookup: &Node) -> Option<Choice> {
+    let labels = flow.list(lookup.operand(0)?)?;
+    let position = find_origin(flow, lookup.operand(1)?)?;
+    let op = position.node.op();
+    if !op.starts_with("Arg") && op != "TopK" {
+        return None;
+    }
+    let choice = find_choice(model, flow, position)?;
+    Some(Choice { labels, ..choice })
+}
+
+fn choice_rule(flow: &Flow, Origin { node, output }: Origin) -> Option<Rule> {
+    match node.op() {
+        "Round" => {
+            let rounds_probability = flow.producer(node.operand(0)?)?.op() == "Sigmoid";
+            rounds_probability.then_some(Rule::Threshold(0.5))
+        }
+        "ArgMax" | "ArgMin" => Some(Rule::Position(node.int("axis").unwrap_or(0))),
+        "TopK" => {
+            let is_indices = node.output.get(1)? == output;
+            is_indices.then_some(Rule::Position(node.int("axis").unwrap_or(-1)))
+        }
+        "Greater" | "Less" | "GreaterOrEqual" | "LessOrEqual" => {
+            let threshold = flow.scalar(node.operand(1)?)?;
+            threshold.is_finite().then_some(Rule::Threshold(threshold))
+        }
+        _ => None,
+    }
 }

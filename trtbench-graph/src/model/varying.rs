@@ -1,5 +1,5 @@
-//! One dynamic engine for shapes that change as it runs: with the length of each input file, or
-//! with the number of requests in a batch.
+//! Sets up one dynamic engine for shapes that change during a benchmark: with the length of each
+//! input file, or with the number of requests in a batch.
 
 use std::collections::BTreeMap;
 
@@ -9,94 +9,143 @@ use trtbench_protocol::spec::Spec;
 use trtbench_protocol::tensor::{Shape, TensorSet};
 
 use super::columns::Column;
+use super::dims::{dim_at, dim_name};
 use super::fit::with_batch_axis;
 
-/// Builds for the least to the greatest of the files' shapes, if they differ in an open dimension
-/// after the first that the user has not set. Returns whether they do.
-pub fn span_files(
+/// Sets the engine's range to cover every file of each input whose files differ in shape. Returns
+/// whether there is such an input.
+///
+/// The files may differ only in open dimensions that the user has not set. The first dimension
+/// counts rows, so it is not compared.
+pub fn extend_range_for_files(
     signature: &Signature,
-    files: &BTreeMap<String, Column>,
+    columns: &BTreeMap<String, Column>,
     spec: &mut Spec,
 ) -> Result<bool> {
-    let mut varies = false;
-    for input in signature
-        .inputs
-        .iter()
-        .filter(|it| it.usage != Usage::Shape && !spec.shapes.contains_key(&it.name))
-    {
-        let Some(ends) = files.get(&input.name).and_then(|it| it.extent.clone()) else { continue };
-        let [mut least, mut most] = ends.map(|shape| with_batch_axis(input, shape));
-        let is_free = |axis: usize| match input.dims.iter().flatten().nth(axis) {
-            Some(Dim::Fixed(_)) => false,
-            dim => dim.and_then(Dim::name).is_none_or(|name| !spec.dims.contains_key(name)),
-        };
-        let differing: Vec<usize> =
-            (1..least.len()).filter(|&axis| least[axis] != most[axis]).collect();
-        if differing.is_empty() || !differing.into_iter().all(is_free) {
-            continue;
-        }
+    let mut shapes_vary = false;
+    for input in &signature.inputs {
+        let Some(column) = columns.get(&input.name) else { continue };
+        let Some([mut min, mut max]) = varying_range(input, column, spec) else { continue };
         if spec.batch.is_some_and(|batch| batch > 1) || spec.settings.serving.largest_batch() > 1 {
-            bail!("the files of `{}` range from {least} to {most}, so they cannot share a batch", input.name; "pad them to one shape, or use batch 1");
+            bail!(
+                "the files of `{}` range from {min} to {max}, so they cannot share a batch",
+                input.name;
+                "pad them to one shape, or use batch 1"
+            );
         }
-        let rows =
-            if let Some(Dim::Fixed(rows)) = input.dims.iter().flatten().next() { *rows } else { 1 };
-        (least.0[0], most.0[0], varies) = (rows, rows, true);
+        shapes_vary = true;
+        let rows = match dim_at(input, 0) {
+            Some(&Dim::Fixed(rows)) => rows,
+            _ => 1,
+        };
+        min.0[0] = rows;
+        max.0[0] = rows;
         if signature.profiles.is_empty() {
-            spec.settings.profile.min.entry(input.name.clone()).or_insert(least);
-            spec.settings.profile.max.entry(input.name.clone()).or_insert(most);
+            spec.settings.profile.min.entry(input.name.clone()).or_insert(min);
+            spec.settings.profile.max.entry(input.name.clone()).or_insert(max);
         }
     }
-    Ok(varies)
+    Ok(shapes_vary)
 }
 
-/// The shape of a generated input beside these files' tensors, whose named dimensions it shares.
-pub fn beside(signature: &Signature, supplied: &TensorSet, input: &Input, usual: &Shape) -> Shape {
-    let size = |axis: usize| {
-        let name = input.dims.as_ref()?.get(axis)?.name()?;
-        supplied.iter().find_map(|(other, tensor)| {
-            let at = signature
-                .input(other)
-                .ok()?
-                .dims
-                .as_ref()?
-                .iter()
-                .position(|it| it.name() == Some(name))?;
-            tensor.shape.get(at).copied()
-        })
-    };
-    Shape((0..usual.len()).map(|axis| size(axis).unwrap_or(usual[axis])).collect())
+/// Returns the smallest and the largest shape of an input's files, if they differ and may do so.
+fn varying_range(input: &Input, column: &Column, spec: &Spec) -> Option<[Shape; 2]> {
+    if input.usage == Usage::Shape || spec.shapes.contains_key(&input.name) {
+        return None;
+    }
+    let [min, max] = column.shape_range.clone()?.map(|shape| with_batch_axis(input, shape));
+    let differing_axes: Vec<usize> =
+        (1..min.len()).filter(|&axis| min[axis] != max[axis]).collect();
+    if differing_axes.is_empty() {
+        return None;
+    }
+    let is_allowed = differing_axes.into_iter().all(|axis| may_vary(input, axis, spec));
+    is_allowed.then_some([min, max])
 }
 
-/// Makes room for so many requests in one batch, and tunes the engine for that many.
-pub fn span_batches(signature: &Signature, shapes: &mut Shapes, requests: usize) -> Result<()> {
-    if requests == 1 {
+/// Returns whether neither the model nor the user has fixed the size of one dimension.
+fn may_vary(input: &Input, axis: usize, spec: &Spec) -> bool {
+    match dim_at(input, axis) {
+        Some(Dim::Fixed(_)) => false,
+        Some(Dim::Named(name)) => !spec.dims.contains_key(name),
+        Some(Dim::Open) | None => true,
+    }
+}
+
+/// Returns the shape of a generated input in one input set. A named dimension that the input shares
+/// with a tensor in `from_files` takes that tensor's size. The other sizes come from `default`.
+pub fn matching_shape(
+    signature: &Signature,
+    from_files: &TensorSet,
+    input: &Input,
+    default: &Shape,
+) -> Shape {
+    let mut shape = default.clone();
+    for (axis, size) in shape.0.iter_mut().enumerate() {
+        if let Some(name) = dim_name(input, axis)
+            && let Some(file_size) = size_in_set(signature, from_files, name)
+        {
+            *size = file_size;
+        }
+    }
+    shape
+}
+
+/// Returns the size of the dimension `name` in the first tensor of `set` that has this dimension.
+fn size_in_set(signature: &Signature, set: &TensorSet, name: &str) -> Option<usize> {
+    set.iter().find_map(|(input_name, tensor)| {
+        let dims = signature.input(input_name).ok()?.dims.as_ref()?;
+        let axis = dims.iter().position(|dim| dim.name() == Some(name))?;
+        tensor.shape.get(axis).copied()
+    })
+}
+
+/// Extends the engine's range to batches of `max_requests` requests, and tunes it for that size.
+pub fn extend_range_for_batching(
+    signature: &Signature,
+    shapes: &mut Shapes,
+    max_requests: usize,
+) -> Result<()> {
+    if max_requests == 1 {
         return Ok(());
     }
-    let fixed = signature
-        .inputs
-        .iter()
-        .zip(&shapes.run)
-        .find(|(input, shape)| !input.has_rows() && shape.len() > 1)
-        .map(|it| it.0);
-    if let Some(input) =
-        fixed.or(signature.inputs.first().filter(|_| !signature.inputs.iter().any(Input::has_rows)))
-    {
-        bail!("requests cannot be batched, since the first dimension of `{input}` is fixed"; "export the model with an open first dimension, or leave --max-batch out");
+    if let Some(input) = input_preventing_batching(signature, &shapes.run) {
+        bail!(
+            "requests cannot be batched, since the first dimension of `{input}` is fixed";
+            "export the model with an open first dimension, or leave --max-batch out"
+        );
     }
-    for ((input, run), range) in signature
-        .inputs
-        .iter()
-        .zip(&shapes.run)
-        .zip(&mut shapes.ranges)
-        .filter(|it| it.0.0.has_rows() && !it.0.1.is_empty())
+    let is_prebuilt = !signature.profiles.is_empty();
+    for ((input, shape), range) in signature.inputs.iter().zip(&shapes.run).zip(&mut shapes.ranges)
     {
-        let rows = run[0] * requests;
-        if range.max[0] < rows && !signature.profiles.is_empty() {
-            bail!("the engine takes at most {} rows of `{}`, and the largest batch has {rows}", range.max[0], input.name; "lower --max-batch, or build it for more");
-        } else if range.max[0] < rows {
-            (range.opt.0[0], range.max.0[0]) = (rows, rows);
+        if !input.has_rows() || shape.is_empty() {
+            continue;
         }
+        let rows = shape[0] * max_requests;
+        if range.max[0] < rows {
+            if is_prebuilt {
+                bail!(
+                    "the engine takes at most {} rows of `{}`, but the largest batch has {rows}",
+                    range.max[0], input.name;
+                    "lower --max-batch, or build the engine for more rows"
+                );
+            }
+            range.opt.0[0] = rows;
+            range.max.0[0] = rows;
+        }
+        // This call fails if the largest tensor would exceed the size limit.
         range.max.bytes(input.dtype)?;
     }
     Ok(())
+}
+
+/// Returns an input whose fixed first dimension prevents dynamic batching. A fixed scalar or vector
+/// is shared by all requests, so it prevents batching only if no input at all has rows.
+fn input_preventing_batching<'a>(signature: &'a Signature, shapes: &[Shape]) -> Option<&'a Input> {
+    for (input, shape) in signature.inputs.iter().zip(shapes) {
+        if !input.has_rows() && shape.len() > 1 {
+            return Some(input);
+        }
+    }
+    if signature.inputs.iter().any(Input::has_rows) { None } else { signature.inputs.first() }
 }
