@@ -135,8 +135,8 @@ fn not_onnx_error(path: &Path, reason: &str) -> Error {
 /// Recognises, from its first bytes, a file that has the extension `.onnx` by mistake. Returns
 /// what the file is and what the user should do.
 fn recognise_other_format(start: &[u8]) -> Option<(&'static str, &'static str)> {
-    let text = String::from_utf8_lossy(start).to_lowercase();
-    let text = text.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == '\u{feff}');
+    let text = leading_text(start).to_lowercase();
+    let text = text.trim_ascii_start();
     let html_tags = ["<!doctype", "<html", "<head", "<?xml"];
     if start.is_empty() {
         Some(("an empty file", "export or download the model again"))
@@ -154,6 +154,17 @@ fn recognise_other_format(start: &[u8]) -> Option<(&'static str, &'static str)> 
     }
 }
 
+/// Decodes the longest prefix of `bytes` that is text. The first bytes of a text file may end in
+/// the middle of a character, so they cannot always be decoded as a whole.
+fn leading_text(bytes: &[u8]) -> String {
+    for length in (1..=bytes.len()).rev() {
+        if let Ok(text) = files::decode_text(&bytes[..length]) {
+            return text.into_owned();
+        }
+    }
+    String::new()
+}
+
 /// Reads a `.pb` file that holds one tensor, and returns the tensor with its stored name.
 pub fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
     let file = files::open(path, "the tensor file")?.into_file();
@@ -162,4 +173,22 @@ pub fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
     weights::check(&proto, path)?;
     let tensor = proto.load(path)?;
     Ok((proto.name, tensor))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_html_page_is_recognised_in_any_encoding() {
+        let page = "\u{feff}\r\n<!DOCTYPE html><title>Caf\u{e9}";
+        let utf8 = page.as_bytes();
+        let cut_within_a_character = &utf8[..utf8.len() - 1];
+        let utf16: Vec<u8> = page.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let latin1 = b"<html><title>Caf\xe9</title>";
+        for start in [utf8, cut_within_a_character, &utf16, latin1] {
+            let (kind, _) = recognise_other_format(start).unwrap();
+            assert_eq!(kind, "an HTML page");
+        }
+    }
 }
