@@ -1,25 +1,33 @@
-//! Hashes the converter's source for the keys of what it caches. The crate's version would not do,
-//! since many commits share one.
+//! Hashes the source code that changes graphs, for use in the cache keys of converted graphs. The
+//! crate's version would not do, since many commits share one version.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::io::Result;
 use std::path::Path;
 
-fn add(path: &Path, hasher: &mut DefaultHasher) -> Result<()> {
-    if !path.is_dir() {
-        return std::fs::read(path).map(|bytes| hasher.write(&bytes));
-    }
-    let mut inner = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    inner.sort();
-    inner.iter().try_for_each(|path| add(path, hasher))
-}
-
 fn main() -> Result<()> {
     let mut hasher = DefaultHasher::new();
     for folder in ["src/onnx", "src/precision", "src/rewrite", "src/study"] {
         println!("cargo::rerun-if-changed={folder}");
-        add(folder.as_ref(), &mut hasher)?;
+        hash_contents(Path::new(folder), &mut hasher)?;
     }
     println!("cargo::rustc-env=TRTBENCH_CONVERTER={:016x}", hasher.finish());
+    Ok(())
+}
+
+/// Hashes a file, or all the files below a folder in sorted order.
+fn hash_contents(path: &Path, hasher: &mut DefaultHasher) -> Result<()> {
+    if !path.is_dir() {
+        hasher.write(&std::fs::read(path)?);
+        return Ok(());
+    }
+    let mut children = Vec::new();
+    for entry in path.read_dir()? {
+        children.push(entry?.path());
+    }
+    children.sort();
+    for child in &children {
+        hash_contents(child, hasher)?;
+    }
     Ok(())
 }

@@ -1,7 +1,8 @@
-//! ONNX in, ONNX out: reading a model, settling its shapes and inputs, converting it, and judging
-//! its outputs. A step that must run a graph is handed an [`evaluator`].
+//! Everything that trtbench does with ONNX graphs: reading a model, settling its shapes and inputs,
+//! converting it to a lower precision, and checking its outputs. The crate has no backend, so a step
+//! that must run a graph takes an [`evaluator`] from its caller.
 //!
-//! Nothing here is stable. Depend on `trtbench-runtime`.
+//! This crate has no stable API. Depend on `trtbench-runtime` instead.
 
 pub mod accuracy;
 pub mod evaluator;

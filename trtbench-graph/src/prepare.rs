@@ -1,46 +1,78 @@
-//! The step before a build: read the model, settle its shapes and inputs, find its reference, and
-//! convert it.
+//! The step before a build: reads the model, settles its shapes and inputs, computes its reference
+//! outputs, and converts the model to the job's precision.
 
 use std::path::{Path, PathBuf};
 
 use trtbench_protocol::cache::Digest;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::{Artifact, Job, Prepared, Signature};
+use trtbench_protocol::job::{Artifact, InputSets, Job, Prepared, Signature};
 use trtbench_protocol::spec::Source;
 use trtbench_protocol::units::Bytes;
 
 use crate::evaluator::{Evaluation, LoadGraph};
-use crate::model::{inputs, signature};
+use crate::model::{decoder, inputs, signature};
 use crate::onnx::Model;
 use crate::{accuracy, precision, rewrite};
 
-/// `inspected` is what the backend read from a source that is no ONNX file.
+/// Prepares a job for its build. If the job's source is not an ONNX file, `inspected` must be the
+/// signature that the backend read from the source.
 pub fn prepare(job: &Job, inspected: Option<Signature>, cpu: LoadGraph) -> Result<Prepared> {
-    let (model, signature) = match (&job.spec.settings.source, inspected) {
-        (Some(Source::Model(path)), _) => {
-            let model = Model::read(path)?;
-            let signature = signature::given(&model, &job.spec.settings.inputs.values)?;
-            (Ok(model), signature)
-        }
+    match (&job.spec.settings.source, inspected) {
+        (Some(Source::Model(path)), _) => prepare_onnx(job, path, cpu),
         (Some(Source::Engine(path) | Source::Described(path)), Some(signature)) => {
-            (Err(path), signature)
+            let inputs = inputs::create(&signature, &job.spec, None)?;
+            let source = artifact(path, Vec::new(), Digest::of_file(path)?)?;
+            with_reference(job, source, signature, inputs, cpu)
         }
-        _ => bail!("`{}` has no model to prepare", job.spec.id),
-    };
-    let load = model.as_ref().ok().map(|model| || cpu(&model.path, Evaluation::Plain));
-    let inputs = inputs::create(&signature, &job.spec, load.as_ref().map(|load| load as _))?;
-    let graph = match &model {
-        Ok(model) => model_artifact(model)?,
-        Err(plan) => artifact(plan, Vec::new(), Digest::of_file(plan)?)?,
-    };
+        _ => bail!("the benchmark `{}` has no model to prepare", job.spec.id),
+    }
+}
+
+fn prepare_onnx(job: &Job, path: &Path, cpu: LoadGraph) -> Result<Prepared> {
+    let model = Model::read(path)?;
+    let signature = signature::given(&model, &job.spec.settings.inputs.values)?;
+    let load = || cpu(&model.path, Evaluation::Plain);
+    let inputs = inputs::create(&signature, &job.spec, Some(&load))?;
+    let mut prepared = with_reference(job, model_artifact(&model)?, signature, inputs, cpu)?;
+
+    let model = apply_rewrites(model, job, &mut prepared, cpu)?;
+    let converted = precision::convert(&model, job, &prepared, cpu)?;
+    if let Some(path) = converted.graph {
+        let converted_model = Model::read(&path)?;
+        prepared.signature.int8_convolution = signature::of(&converted_model)?.int8_convolution;
+        prepared.graph = model_artifact(&converted_model)?;
+    }
+    // A job that is timed by the wall clock runs on the CPU, where lower precisions are emulated.
+    if job.clock == Clock::Wall
+        && let Some(path) = precision::emulated(&prepared.graph, job.precision(), &job.spec.id.0)?
+    {
+        let emulation = model_artifact(&Model::read(&path)?)?;
+        prepared.emulates = Some(prepared.graph);
+        prepared.graph = emulation;
+    }
+    prepared.composition = Some(converted.composition);
+    prepared.calibration_cache = converted.calibration_cache;
+    prepared.not_meaningful = converted.not_meaningful;
+    prepared.warnings.extend(converted.warnings);
+    Ok(prepared)
+}
+
+/// Prepares a job to run `source` unchanged, and computes its reference outputs.
+fn with_reference(
+    job: &Job,
+    source: Artifact,
+    signature: Signature,
+    inputs: InputSets,
+    cpu: LoadGraph,
+) -> Result<Prepared> {
     let mut prepared = Prepared {
-        source: graph.clone(),
-        graph,
+        graph: source.clone(),
+        source,
         warnings: inputs.shapes.warnings.clone(),
         not_meaningful: None,
         emulates: None,
-        decoder: crate::model::decoder::recognise(&signature, &job.spec)?,
+        decoder: decoder::recognise(&signature, &job.spec)?,
         signature,
         inputs,
         reference: None,
@@ -49,32 +81,15 @@ pub fn prepare(job: &Job, inspected: Option<Signature>, cpu: LoadGraph) -> Resul
         calibration_cache: None,
     };
     prepared.reference = accuracy::reference(job, &prepared, cpu)?;
-    note_varying_sizes(&mut prepared);
-    if let Ok(model) = model {
-        let model = rewritten(model, job, &mut prepared, cpu)?;
-        let converted = precision::convert(&model, job, &prepared, cpu)?;
-        if let Some(path) = converted.graph {
-            let model = Model::read(&path)?;
-            prepared.signature.int8_convolution = signature::of(&model)?.int8_convolution;
-            prepared.graph = model_artifact(&model)?;
-        }
-        if job.clock == Clock::Wall
-            && let Some(path) =
-                precision::emulated(&prepared.graph, job.precision(), &job.spec.id.0)?
-        {
-            let emulation = model_artifact(&Model::read(&path)?)?;
-            prepared.emulates = Some(std::mem::replace(&mut prepared.graph, emulation));
-        }
-        prepared.composition = Some(converted.composition);
-        prepared.calibration_cache = converted.calibration_cache;
-        prepared.not_meaningful = converted.not_meaningful;
-        prepared.warnings.extend(converted.warnings);
+    if prepared.signature.data_dependent.is_none() {
+        prepared.signature.data_dependent = cause_of_varying_output_sizes(&prepared);
     }
     Ok(prepared)
 }
 
-/// The source after a recipe's rewrites, which becomes `prepared.graph`.
-pub(crate) fn rewritten(
+/// Applies a recipe's rewrites to the source model. Returns the resulting model, and makes it
+/// `prepared.graph`.
+pub(crate) fn apply_rewrites(
     source: Model,
     job: &Job,
     prepared: &mut Prepared,
@@ -89,28 +104,32 @@ pub(crate) fn rewritten(
     Ok(model)
 }
 
-/// An engine keeps its outputs in place, unless their sizes change with the input set. The reference
-/// shows that, whatever operator causes it. Without one, the graph shows where they may.
-fn note_varying_sizes(prepared: &mut Prepared) {
+/// Names what makes the sizes of the outputs differ between input sets, if they may differ. An engine
+/// reuses its output buffers unless they do.
+///
+/// The reference outputs show such a difference, whatever operator causes it. Without a reference,
+/// the graph shows only where the sizes might differ.
+fn cause_of_varying_output_sizes(prepared: &Prepared) -> Option<String> {
     let suspect = prepared.signature.may_size_outputs();
-    let varying = match prepared.reference.as_ref().filter(|it| it.scores.is_some()) {
+    match prepared.reference.as_ref().filter(|reference| reference.scores.is_some()) {
         Some(_) if prepared.inputs.varies => suspect,
-        Some(reference) => reference.sizes_vary.then(|| suspect.unwrap_or("a node".to_owned())),
-        None => suspect.filter(|_| prepared.inputs.count > 1),
-    };
-    prepared.signature.data_dependent = prepared.signature.data_dependent.take().or(varying);
+        Some(reference) if reference.sizes_vary => Some(suspect.unwrap_or("a node".to_owned())),
+        None if prepared.inputs.count > 1 => suspect,
+        _ => None,
+    }
 }
 
 fn artifact(path: &Path, side_files: Vec<PathBuf>, digest: Digest) -> Result<Artifact> {
-    let this = Artifact { path: path.to_owned(), side_files, digest, bytes: Bytes(0) };
-    let bytes = this.files().map(|file| Ok(fs_err::metadata(file)?.len())).sum::<Result<u64>>()?;
-    Ok(Artifact { bytes: Bytes(bytes), ..this })
+    let mut artifact = Artifact { path: path.to_owned(), side_files, digest, bytes: Bytes(0) };
+    let mut total_bytes = 0;
+    for file in artifact.files() {
+        total_bytes += fs_err::metadata(file)?.len();
+    }
+    artifact.bytes = Bytes(total_bytes);
+    Ok(artifact)
 }
 
 fn model_artifact(model: &Model) -> Result<Artifact> {
-    artifact(
-        &model.path,
-        model.side_files().into_iter().map(PathBuf::from).collect(),
-        model.digest()?,
-    )
+    let side_files = model.side_files().into_iter().map(PathBuf::from).collect();
+    artifact(&model.path, side_files, model.digest()?)
 }

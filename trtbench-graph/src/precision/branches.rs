@@ -1,4 +1,4 @@
-//! Lets the values inside the branches of an `If` out, so that they can be calibrated.
+//! Makes values inside the branches of an `If` visible outside it, so that they can be calibrated.
 
 use std::collections::HashMap;
 
@@ -8,41 +8,61 @@ use trtbench_protocol::tensor::{DType, Tensor};
 use super::tidy::Names;
 use crate::onnx::{Graph, Node, TensorProto, ValueInfo};
 
-/// Makes each of `wanted` that lies in a branch a further output of its `If`, which is empty when the
-/// other branch runs. Returns, for each of `wanted` in or below `graph`, its name in `graph`.
-pub fn let_out(
+/// Turns each wanted value that lies in a branch into an extra output of its `If`. The output is an
+/// empty tensor when the other branch runs. `wanted` must be sorted.
+///
+/// Returns a map from each wanted value in `graph` or its branches to the name that it has in `graph`.
+pub fn expose_branch_values(
     graph: &mut Graph,
     wanted: &[String],
     names: &mut Names,
 ) -> Result<HashMap<String, String>> {
-    let given = graph.input.iter().map(|it| &it.name);
-    let own = given.chain(graph.node.iter().flat_map(|node| &node.output));
-    // `wanted` is sorted.
-    let own = own.filter(|name| wanted.binary_search(name).is_ok());
-    let mut found: HashMap<_, _> = own.map(|name| (name.clone(), name.clone())).collect();
-    for node in graph.node.iter_mut().filter(|node| node.op() == "If") {
-        let inner = node.subgraphs_mut().map(|branch| let_out(branch, wanted, names));
-        let inner: Vec<_> = inner.collect::<Result<_>>()?;
-        for (home, (value, there)) in inner
-            .into_iter()
-            .enumerate()
-            .flat_map(|(at, all)| all.into_iter().map(move |it| (at, it)))
-        {
-            for (at, branch) in node.subgraphs_mut().enumerate() {
-                let mut source = there.clone();
-                if at != home {
-                    source = names.fresh(&value, "absent");
-                    branch
-                        .initializer
-                        .push(TensorProto::new(&source, &Tensor::new::<f32>(&[0], &[])?));
-                }
-                let output = names.fresh(&value, "branch");
-                branch.node.push(Node::new("Identity", &[&source], &output));
-                branch.output.push(ValueInfo::of_any_shape(&output, DType::Float32));
-            }
-            let outside = node.output.push_mut(names.fresh(&value, "outside"));
-            found.insert(value, outside.clone());
+    let mut visible_names = HashMap::new();
+    let inputs = graph.input.iter().map(|input| &input.name);
+    let computed = graph.node.iter().flat_map(|node| &node.output);
+    for name in inputs.chain(computed) {
+        if wanted.binary_search(name).is_ok() {
+            visible_names.insert(name.clone(), name.clone());
         }
     }
-    Ok(found)
+
+    for node in graph.node.iter_mut().filter(|node| node.op() == "If") {
+        let mut by_branch = Vec::new();
+        for branch in node.subgraphs_mut() {
+            by_branch.push(expose_branch_values(branch, wanted, names)?);
+        }
+        for (branch_index, values) in by_branch.into_iter().enumerate() {
+            for (value, name_in_branch) in values {
+                let output = add_if_output(node, branch_index, &value, &name_in_branch, names)?;
+                visible_names.insert(value, output);
+            }
+        }
+    }
+    Ok(visible_names)
+}
+
+/// Adds an output to an `If` node, and returns the output's name. The branch at `source_branch`
+/// gives `name_in_branch` for that output, and the other branch gives an empty tensor.
+fn add_if_output(
+    node: &mut Node,
+    source_branch: usize,
+    value: &str,
+    name_in_branch: &str,
+    names: &mut Names,
+) -> Result<String> {
+    for (branch_index, branch) in node.subgraphs_mut().enumerate() {
+        let source = if branch_index == source_branch {
+            name_in_branch.to_owned()
+        } else {
+            let empty = names.fresh(value, "absent");
+            branch.initializer.push(TensorProto::new(&empty, &Tensor::new::<f32>(&[0], &[])?));
+            empty
+        };
+        let branch_output = names.fresh(value, "branch");
+        branch.node.push(Node::new("Identity", &[&source], &branch_output));
+        branch.output.push(ValueInfo::of_any_shape(&branch_output, DType::Float32));
+    }
+    let output = names.fresh(value, "outside");
+    node.output.push(output.clone());
+    Ok(output)
 }

@@ -1,7 +1,8 @@
-//! All that decides a converted graph, including what the samples showed. Finding it is the slow
-//! part of a conversion, so each of its runs is cached by itself.
+//! Collects everything that determines a converted graph: the options, and what running the model on
+//! samples shows. Those runs are the slow part of a conversion, so each is cached separately.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use serde::Serialize;
 use trtbench_protocol::cache::{Digest, Key};
@@ -12,231 +13,334 @@ use trtbench_protocol::spec::{Calibrator, Precision};
 use trtbench_protocol::tensor::DType;
 use trtbench_protocol::warning::{Warning, WarningCode};
 
+use super::cached::CONVERTER;
 use super::calibrate::Calibration;
-use super::choose::Rules;
+use super::fp32_reasons::Constraints;
 use super::pins::Pins;
-use super::probe::{self, Seen};
+use super::probe::{self, Observations};
 use super::scales::{self, Ranges};
-use super::sites::{Site, activations, sites};
-use super::{CONVERTER, masks, tidy};
+use super::sites::{Site, activation_names, find_sites};
+use super::unsupported::without_operators;
+use super::{masks, tidy};
 use crate::evaluator::LoadGraph;
 use crate::model::Samples;
-use crate::onnx::{Graph, Model, Node};
+use crate::onnx::Model;
 
-/// Overflow shows early. A calibration uses every sample.
-const SAMPLES_FOR_RANGES: usize = 32;
+/// How many samples of each source are run to find values that do not fit FP16. Overflow shows
+/// within a few samples. Calibration is separate, and uses every sample.
+const SAMPLES_FOR_MAGNITUDES: usize = 32;
 
+/// Everything that determines a converted graph. The serialized form is part of its cache key.
 #[derive(Serialize)]
 pub struct Conversion {
     pub precision: Precision,
-    /// The 16-bit type of the graph, or of what the Q/DQ nodes leave of it.
+    /// The 16-bit type that nodes are converted to. In a quantised graph, this is the type of the
+    /// nodes without Q/DQ. `None` leaves those nodes in FP32.
     pub half: Option<DType>,
-    /// The operators that the backend lacks in that type.
+    /// The operators that the backend does not support in the type `half`.
     pub lacking: &'static [&'static str],
+    /// Pins for the nodes that stay in FP32.
     pub keep_fp32: Vec<String>,
-    /// These get no Q/DQ nodes, and may compute in `half`.
+    /// Pins for the nodes that get no Q/DQ, but may compute in the type `half`.
     pub unquantised: Vec<String>,
+    /// Whether products of two activations are quantised too.
     pub attention: bool,
-    pub seen: Seen,
+    /// What running the FP32 model on samples showed.
+    pub seen: Observations,
+    /// For a quantised precision, the range of each activation and the method that chose the ranges.
     pub calibrated: Option<(Ranges, Calibrator)>,
+    /// Why the accuracy of the converted graph says nothing about a properly calibrated model.
     #[serde(skip)]
     pub not_meaningful: Option<String>,
     #[serde(skip)]
     pub warning: Option<Warning>,
 }
 
-/// The passes that come before any look at the values. Returns the values that carry masks.
-pub fn ready(model: &mut Model, half: Option<DType>) -> Result<HashSet<String>> {
-    tidy::tidy(model)?;
-    if half.is_some() { masks::limit(model) } else { Ok(HashSet::new()) }
-}
-
-/// As a transformer is, and a convolutional network is not.
-pub fn is_mostly_products(model: &Model) -> bool {
-    let count =
-        |ops: [&str; 2]| model.nodes().iter().filter(|node| ops.contains(&node.op())).count();
-    count(["MatMul", "Gemm"]) > count(["Conv", "ConvTranspose"])
-}
-
-/// The samples that a calibration runs on. `None` where the benchmark's own inputs stand in.
-pub fn given_samples(job: &Job, prepared: &Prepared) -> Result<Option<Samples>> {
-    let options = &job.spec.settings.conversion;
-    let files = &options.calibration;
-    let is_data = !files.is_empty() && scales::given_table(options).is_none();
-    is_data
-        .then(|| Samples::of_files(files, &prepared.signature, &prepared.inputs, &job.spec))
-        .transpose()
-}
-
 impl Conversion {
-    pub fn sites(&self, model: &Model) -> Vec<Site> {
-        sites(model, Pins(&[&self.keep_fp32[..], &self.unquantised].concat()), self.attention)
-    }
-
-    /// `masks` are what [`ready`] returned.
-    pub(super) fn rules<'a>(&'a self, half: DType, masks: &'a HashSet<String>) -> Rules<'a> {
-        Rules { half, lacking: self.lacking, pins: Pins(&self.keep_fp32), seen: &self.seen, masks }
-    }
-
-    /// A node that the CPU cannot run, such as one of a TensorRT plugin, stays in FP32 with all that
-    /// follows it, since their values cannot be seen.
+    /// Works out how to convert `model` for a job, by running the model on the CPU.
+    ///
+    /// The CPU cannot run some nodes, such as those of a TensorRT plugin. Such a node and all that
+    /// depends on it stay in FP32, since their values cannot be observed.
     pub fn find(model: &Model, job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Self> {
         Pins(&job.spec.settings.conversion.keep_fp32).check(model)?;
-        let mut unknown = Vec::<String>::new();
+        let mut unsupported_ops = Vec::<String>::new();
         loop {
-            let (runnable, unseen) = without(model, &unknown)?;
-            match Self::of(runnable.as_ref().unwrap_or(model), &unknown, job, prepared, cpu) {
-                Ok(mut conversion) => {
-                    conversion.warning = (!unseen.is_empty()).then(|| WarningCode::KeptInFp32.says(format!(
-                    "the CPU cannot run {}, so that and all that follows it stay in FP32: {} nodes", quoted(&unknown), unseen.len())));
-                    conversion.keep_fp32.extend(unseen);
-                    return Ok(conversion);
+            let error = match Self::find_without(&unsupported_ops, model, job, prepared, cpu) {
+                Ok(conversion) => return Ok(conversion),
+                Err(error) => error,
+            };
+            match error.culprit() {
+                Some(culprit) if !unsupported_ops.contains(&culprit.op) => {
+                    unsupported_ops.push(culprit.op.clone());
                 }
-                Err(error) => match error.culprit().filter(|it| !unknown.contains(&it.op)) {
-                    Some(culprit) => unknown.push(culprit.op.clone()),
-                    None => return Err(error),
-                },
+                _ => return Err(error),
             }
         }
     }
 
-    /// `model` lacks the `unknown` operators.
-    fn of(
+    /// Works out the conversion from the part of `model` that does not need `unsupported_ops`.
+    fn find_without(
+        unsupported_ops: &[String],
         model: &Model,
-        unknown: &[String],
         job: &Job,
         prepared: &Prepared,
         cpu: LoadGraph,
     ) -> Result<Self> {
-        let (precision, options, label) =
-            (job.precision(), &job.spec.settings.conversion, &job.spec.settings.name);
-
-        let half = match precision {
-            Precision::Bf16 => Some(DType::Bfloat16),
-            Precision::Fp16 => Some(DType::Float16),
-            // Only a GPU gains from FP16 between the quantised nodes. In a convolutional network,
-            // what lies between them is fused into them, and casts would be in the way.
-            _ => (job.clock == Clock::CudaEvents
-                && (is_mostly_products(model) || !options.unquantised.is_empty()))
-            .then_some(DType::Float16),
-        };
-        let readied = || {
-            let mut model = model.clone();
-            ready(&mut model, half).map(|_| model)
-        };
-        let cache = scales::given_table(options);
-        if cache.is_some() && options.calibration.len() > 1 {
-            bail!("a calibration cache cannot be combined with other calibration data"; "give one of them");
+        if unsupported_ops.is_empty() {
+            return Sampler::new(model, &[], job, prepared, cpu)?.conversion();
         }
-        let own = Samples::of_inputs(&prepared.signature, &prepared.inputs, &job.spec)?;
-        let given = given_samples(job, prepared)?;
-        let model_key = |kind| {
-            Key::new(kind)
-                .field("model", &prepared.graph.digest)
-                .field("converter", &CONVERTER)
-                .field("without", &unknown)
-        };
+        let part = without_operators(model, unsupported_ops)?;
+        let sampler = Sampler::new(&part.model, unsupported_ops, job, prepared, cpu)?;
+        let mut conversion = sampler.conversion()?;
+        if !part.removed.is_empty() {
+            conversion.warning = Some(WarningCode::KeptInFp32.says(format!(
+                "the CPU cannot run {}, so those nodes and all that depend on them stay in FP32: {} nodes",
+                quoted(unsupported_ops),
+                part.removed.len()
+            )));
+        }
+        conversion.keep_fp32.extend(part.removed);
+        Ok(conversion)
+    }
 
-        let backend = job.spec.backend.filter(|_| precision == Precision::Bf16);
-        let mut conversion = Self {
-            precision,
+    /// Runs the passes that come before the conversion itself. Returns the names of the values that
+    /// carry an attention mask which was clamped.
+    pub(super) fn preprocess(&self, model: &mut Model) -> Result<HashSet<String>> {
+        preprocess(model, self.half.is_some() && !self.seen.blank_rows)
+    }
+
+    /// The nodes of `model` that this conversion quantises.
+    pub fn sites(&self, model: &Model) -> Vec<Site> {
+        let pins = [self.keep_fp32.as_slice(), &self.unquantised].concat();
+        find_sites(model, Pins(&pins), self.attention)
+    }
+
+    /// What limits the choice of 16-bit nodes. `masks` is the result of [`Self::preprocess`].
+    pub(super) fn constraints<'a>(
+        &'a self,
+        half: DType,
+        masks: &'a HashSet<String>,
+    ) -> Constraints<'a> {
+        Constraints {
             half,
-            lacking: backend.map_or(&[], |it| it.facts().lacks_in_bf16),
+            backend_lacks: self.lacking,
+            pins: Pins(&self.keep_fp32),
+            observations: &self.seen,
+            masks,
+        }
+    }
+}
+
+/// Whether a model has more matrix products than convolutions, as a transformer does.
+pub fn is_mostly_products(model: &Model) -> bool {
+    let nodes = model.nodes();
+    let count = |ops: [&str; 2]| nodes.iter().filter(|node| ops.contains(&node.op())).count();
+    count(["MatMul", "Gemm"]) > count(["Conv", "ConvTranspose"])
+}
+
+/// The calibration samples that the user gave. Returns `None` if the user gave no calibration data,
+/// or gave a table of ranges.
+pub fn given_samples(job: &Job, prepared: &Prepared) -> Result<Option<Samples>> {
+    let options = &job.spec.settings.conversion;
+    let files = &options.calibration;
+    if files.is_empty() || scales::given_table(options).is_some() {
+        return Ok(None);
+    }
+    Samples::of_files(files, &prepared.signature, &prepared.inputs, &job.spec).map(Some)
+}
+
+/// Runs a model on samples for one conversion, and caches the result of each kind of run.
+struct Sampler<'a> {
+    /// The model, with the nodes of `unsupported_ops` removed.
+    model: &'a Model,
+    unsupported_ops: &'a [String],
+    job: &'a Job,
+    prepared: &'a Prepared,
+    cpu: LoadGraph<'a>,
+    half: Option<DType>,
+    /// The calibration table that the user gave.
+    table: Option<&'a Path>,
+    benchmark_inputs: Samples,
+    calibration_samples: Option<Samples>,
+}
+
+impl<'a> Sampler<'a> {
+    fn new(
+        model: &'a Model,
+        unsupported_ops: &'a [String],
+        job: &'a Job,
+        prepared: &'a Prepared,
+        cpu: LoadGraph<'a>,
+    ) -> Result<Self> {
+        let options = &job.spec.settings.conversion;
+        let table = scales::given_table(options);
+        if table.is_some() && options.calibration.len() > 1 {
+            bail!(
+                "a calibration cache cannot be combined with other calibration data";
+                "give either the cache or the data"
+            );
+        }
+        Ok(Self {
+            model,
+            unsupported_ops,
+            job,
+            prepared,
+            cpu,
+            half: half_type(model, job),
+            table,
+            benchmark_inputs: Samples::of_inputs(&prepared.signature, &prepared.inputs, &job.spec)?,
+            calibration_samples: given_samples(job, prepared)?,
+        })
+    }
+
+    fn conversion(&self) -> Result<Conversion> {
+        let precision = self.job.precision();
+        let options = &self.job.spec.settings.conversion;
+        let lacking = match self.job.spec.backend {
+            Some(backend) if precision == Precision::Bf16 => backend.facts().lacks_in_bf16,
+            _ => &[],
+        };
+        let mut conversion = Conversion {
+            precision,
+            half: self.half,
+            lacking,
             keep_fp32: options.keep_fp32.clone(),
             unquantised: options.unquantised.clone(),
             attention: options.attention,
-            seen: Seen::default(),
+            seen: Observations::default(),
             calibrated: None,
             not_meaningful: None,
             warning: None,
         };
         if precision.is_quantised() {
-            // FP8 has no even steps, which the entropy method assumes.
-            let usual =
-                if precision == Precision::Fp8 { Calibrator::Max } else { Calibrator::Entropy };
-            let (method, samples) =
-                (options.calibrator.unwrap_or(usual), given.as_ref().unwrap_or(&own));
-            let source = cache.map_or(Ok(samples.digest.clone()), Digest::of_file)?;
-            let key = model_key("calibrations")
-                .field("data", &source)
-                .field("graph", &(half, options.attention));
-            let calibrate = |_: &_| {
-                let model = readied()?;
-                let free = conversion.sites(&model);
-                let names = activations(&free);
-                if names.is_empty() {
-                    return Err(nothing_to_quantise(precision));
-                }
-                if let Some(path) = cache {
-                    let required = activations(free.iter().filter(|it| !it.optional));
-                    return scales::read(path, &model, &required, &names);
-                }
-                let all = activations(&sites(&model, Pins(&[]), options.attention));
-                Calibration { model: &model, names: all, samples, key: key.clone(), label, cpu }
-                    .ranges(&names, method)
-            };
-            let entry = key
-                .clone()
-                .field("options", &(method, &options.keep_fp32, &options.unquantised))
-                .get_or_create(label, calibrate)?;
-            conversion.calibrated = Some((entry.meta, method));
-            let on = if job.spec.settings.inputs.files.is_empty() {
-                "generated inputs"
-            } else {
-                "the inputs that it is checked on"
-            };
-            conversion.not_meaningful = options
-                .calibration
-                .is_empty()
-                .then(|| format!("it was calibrated on {on}; supply --calibration"));
+            let method = options.calibrator.unwrap_or(default_calibrator(precision));
+            let ranges = self.calibrate(&conversion, method)?;
+            conversion.calibrated = Some((ranges, method));
+            conversion.not_meaningful = missing_calibration_note(self.job);
         }
-        let sources = || [&own].into_iter().chain(&given);
-        let key = model_key("ranges")
-            .field("half", &half)
-            .field("data", &sources().map(|it| &it.digest).collect::<Vec<_>>());
-        // With no 16-bit type, only the ranks matter.
-        let count = if half.is_some() { SAMPLES_FOR_RANGES } else { 1 };
-        let observe = |scratch: &_| {
-            probe::observe(
-                &readied()?,
-                sources().flat_map(|it| it.iter().take(count)),
-                scratch,
-                cpu,
-            )
-        };
-        conversion.seen = key.get_or_create(label, observe)?.meta;
+        conversion.seen = self.observe()?;
         Ok(conversion)
     }
+
+    /// The range of each activation that `conversion` quantises.
+    fn calibrate(&self, conversion: &Conversion, method: Calibrator) -> Result<Ranges> {
+        let options = &self.job.spec.settings.conversion;
+        let label = &self.job.spec.settings.name;
+        let samples = self.calibration_samples.as_ref().unwrap_or(&self.benchmark_inputs);
+        let data_digest = match self.table {
+            Some(path) => Digest::of_file(path)?,
+            None => samples.digest.clone(),
+        };
+        let samples_key = self
+            .model_key("calibrations")
+            .field("data", &data_digest)
+            .field("graph", &(self.half, options.attention));
+        let ranges_key = samples_key
+            .clone()
+            .field("options", &(method, &options.keep_fp32, &options.unquantised));
+
+        let entry = ranges_key.get_or_create(label, |_| {
+            let model = self.preprocessed_model()?;
+            let sites = conversion.sites(&model);
+            let wanted = activation_names(&sites);
+            if wanted.is_empty() {
+                return Err(nothing_to_quantise(conversion.precision));
+            }
+            if let Some(path) = self.table {
+                let required = activation_names(sites.iter().filter(|site| !site.optional));
+                return scales::read(path, &model, &required, &wanted);
+            }
+            // Pinned nodes are calibrated too, so that other pins can reuse the cached passes.
+            let all_sites = find_sites(&model, Pins(&[]), options.attention);
+            let calibration = Calibration {
+                model: &model,
+                names: activation_names(&all_sites),
+                samples,
+                key: samples_key,
+                label,
+                cpu: self.cpu,
+            };
+            calibration.ranges(&wanted, method)
+        })?;
+        Ok(entry.meta)
+    }
+
+    /// Observes the model's values on the benchmark's inputs and on the calibration samples.
+    fn observe(&self) -> Result<Observations> {
+        let mut sources = vec![&self.benchmark_inputs];
+        sources.extend(&self.calibration_samples);
+        let digests: Vec<&Digest> = sources.iter().map(|source| &source.digest).collect();
+        let key = self.model_key("ranges").field("half", &self.half).field("data", &digests);
+        // Without a 16-bit type only the ranks of tensors matter, and one sample shows them.
+        let count = if self.half.is_some() { SAMPLES_FOR_MAGNITUDES } else { 1 };
+        let entry = key.get_or_create(&self.job.spec.settings.name, |scratch| {
+            let model = self.preprocessed_model()?;
+            let samples = sources.iter().flat_map(|source| source.iter().take(count));
+            probe::observe(&model, samples, scratch, self.cpu)
+        })?;
+        Ok(entry.meta)
+    }
+
+    fn model_key(&self, kind: &'static str) -> Key {
+        Key::new(kind)
+            .field("model", &self.prepared.graph.digest)
+            .field("converter", &CONVERTER)
+            .field("without", &self.unsupported_ops)
+    }
+
+    fn preprocessed_model(&self) -> Result<Model> {
+        let mut model = self.model.clone();
+        preprocess(&mut model, self.half.is_some())?;
+        Ok(model)
+    }
+}
+
+/// Tidies a model and, on request, clamps its attention masks. Returns the names of the values that
+/// carry a clamped mask.
+fn preprocess(model: &mut Model, clamp_masks: bool) -> Result<HashSet<String>> {
+    tidy::tidy(model)?;
+    if clamp_masks { masks::clamp(model) } else { Ok(HashSet::new()) }
+}
+
+/// The 16-bit type that a job converts nodes to, if any.
+fn half_type(model: &Model, job: &Job) -> Option<DType> {
+    match job.precision() {
+        Precision::Bf16 => Some(DType::Bfloat16),
+        Precision::Fp16 => Some(DType::Float16),
+        _ => {
+            // Only a GPU gains from FP16 between the quantised nodes. In a convolutional network, the
+            // backend fuses the nodes in between into the convolutions, and casts would prevent that.
+            let is_on_gpu = job.clock == Clock::CudaEvents;
+            let has_unquantised_nodes = !job.spec.settings.conversion.unquantised.is_empty();
+            let gains = is_on_gpu && (is_mostly_products(model) || has_unquantised_nodes);
+            gains.then_some(DType::Float16)
+        }
+    }
+}
+
+fn default_calibrator(precision: Precision) -> Calibrator {
+    // The entropy method assumes evenly spaced steps, which FP8 does not have.
+    if precision == Precision::Fp8 { Calibrator::Max } else { Calibrator::Entropy }
+}
+
+/// Says why the accuracy is not meaningful, if a quantised job has no calibration data.
+fn missing_calibration_note(job: &Job) -> Option<String> {
+    let settings = &job.spec.settings;
+    if !settings.conversion.calibration.is_empty() {
+        return None;
+    }
+    let data = if settings.inputs.files.is_empty() {
+        "generated inputs"
+    } else {
+        "the inputs that it is checked on"
+    };
+    Some(format!("the model was calibrated on {data}; supply --calibration"))
 }
 
 fn nothing_to_quantise(precision: Precision) -> Error {
     error!(
-        "nothing in the graph can be converted to {precision}: outside loops, no Conv, MatMul or Gemm that is free to change has FP32 weights as a constant matrix or kernel";
-        "measure it as `fp16` or `fp32`"
+        "nothing in the graph can be converted to {precision}: it has no Conv, MatMul or Gemm that has constant FP32 weights, is not pinned and lies outside loops";
+        "measure the model as `fp16` or `fp32`"
     )
     .with_code(ErrorCode::NothingToConvert)
-}
-
-/// The model without these operators and all that depends on them, and a pin for each node that is
-/// gone. `None` where there are no such operators.
-fn without(model: &Model, ops: &[String]) -> Result<(Option<Model>, Vec<String>)> {
-    if ops.is_empty() {
-        return Ok((None, Vec::new()));
-    }
-    let (mut model, mut lost, mut pins) = (model.clone(), HashSet::<String>::new(), Vec::new());
-    tidy::tidy(&mut model)?;
-    model.graph.node.retain(|node| {
-        let inner = node.subgraphs().flat_map(Graph::with_subgraphs).flat_map(|graph| &graph.node);
-        let all: Vec<&Node> = inner.chain([node]).collect();
-        let is_lost = all.iter().any(|it| ops.contains(&it.op_type))
-            || node.reads().iter().any(|&it| lost.contains(it));
-        if is_lost {
-            lost.extend(node.output.iter().cloned());
-            pins.extend(
-                all.iter().filter_map(|it| it.output.iter().find(|name| !name.is_empty()).cloned()),
-            );
-        }
-        !is_lost
-    });
-    Ok((Some(model), pins))
 }

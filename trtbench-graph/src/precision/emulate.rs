@@ -1,6 +1,7 @@
-//! Makes a graph that computes in FP32 and rounds wherever a lower precision does, for the CPU.
+//! Builds a graph for the CPU that computes in FP32, and rounds wherever a lower precision would.
 //!
-//! Left alone, ONNX Runtime runs a chain of FP16 nodes wholly in FP32, which hides their error.
+//! Without this rewrite, ONNX Runtime runs a chain of FP16 nodes wholly in FP32, which hides their
+//! rounding error.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -11,13 +12,14 @@ use trtbench_protocol::job::Artifact;
 use trtbench_protocol::spec::Precision;
 use trtbench_protocol::tensor::{DType, Tensor};
 
+use super::cached::{CONVERTER, GRAPH_FILE, side_file_for};
 use super::tidy::{self, Names};
-use super::view::{Code, FLOAT, View};
-use super::{CONVERTER, GRAPH_FILE};
+use super::view::{FLOAT, TypeCode, View};
 use crate::onnx::{Graph, Model, Node, TensorProto};
 
-/// They compute nothing in their operands' type, or their attributes or bodies fix that type.
-const LEFT_ALONE: [&str; 13] = [
+/// The operators that keep their 16-bit operands. Each either computes nothing in the type of its
+/// operands, or has attributes or subgraphs that fix that type.
+const NEVER_WIDENED: [&str; 13] = [
     "Cast",
     "CastLike",
     "Shape",
@@ -33,16 +35,11 @@ const LEFT_ALONE: [&str; 13] = [
     "Bernoulli",
 ];
 
-/// How many of an operator's first operands a tensor core reads as TF32.
-fn tf32_operands(op: &str) -> usize {
-    match op {
-        "MatMul" | "Gemm" | "Conv" | "ConvTranspose" | "Einsum" => 2,
-        "LSTM" | "GRU" | "RNN" => 3,
-        _ => 0,
-    }
-}
+/// The first opset that has `IsNaN` and `Where`.
+const OPSET_WITH_WHERE: i64 = 9;
 
-/// The file that stands in for `graph`; `None` for a precision that needs none.
+/// The path of a cached ONNX file that emulates `graph` on the CPU. Returns `None` for a precision
+/// that needs no such file.
 pub fn emulated(graph: &Artifact, precision: Precision, label: &str) -> Result<Option<PathBuf>> {
     if !matches!(precision, Precision::Tf32 | Precision::Fp16 | Precision::Bf16) {
         return Ok(None);
@@ -51,116 +48,167 @@ pub fn emulated(graph: &Artifact, precision: Precision, label: &str) -> Result<O
         Key::new("emulations").field("graph", &graph.digest).field("how", &(precision, CONVERTER));
     let entry = key.get_or_create(label, |folder| {
         let mut model = Model::read(&graph.path)?;
-        let side_file = (!model.suits_one_file()).then_some("model.data");
+        let side_file = side_file_for(&model);
         tidy::tidy(&mut model)?;
-        let view = View::new(&model);
-        let values = view.nodes.iter().flat_map(|node| node.input.iter().chain(&node.output));
-        let types = values.filter_map(|name| Some((name.clone(), view.code(name)?))).collect();
-        Emulator {
-            types,
-            names: Names::of(&model),
-            tf32: precision == Precision::Tf32,
-            opset: model.opset(),
-        }
-        .rewrite(&mut model.graph)?;
+        Emulator::new(&model, precision).emulate_graph(&mut model.graph)?;
         model.write(&folder.join(GRAPH_FILE), side_file)
     })?;
     Ok(Some(entry.folder.join(GRAPH_FILE)))
 }
 
 struct Emulator {
-    types: HashMap<String, Code>,
+    /// The type of each value of the original graph, where the type is known.
+    types: HashMap<String, TypeCode>,
     names: Names,
-    tf32: bool,
+    precision: Precision,
     opset: i64,
 }
 
+/// For each value of one graph, the name of the widened or rounded copy that its readers share.
+type Copies = HashMap<String, String>;
+
 impl Emulator {
-    fn rewrite(&mut self, graph: &mut Graph) -> Result<()> {
-        // Each value's FP32 or rounded twin, made once in a graph.
-        let mut twins = HashMap::<String, String>::new();
+    fn new(model: &Model, precision: Precision) -> Self {
+        let view = View::new(model);
+        let mut types = HashMap::new();
+        for name in view.nodes.iter().flat_map(|node| node.input.iter().chain(&node.output)) {
+            if let Some(code) = view.type_of(name) {
+                types.insert(name.clone(), code);
+            }
+        }
+        Self { types, names: Names::of(model), precision, opset: model.opset() }
+    }
+
+    fn emulate_graph(&mut self, graph: &mut Graph) -> Result<()> {
+        let mut copies = Copies::new();
         for mut node in std::mem::take(&mut graph.node) {
-            node.subgraphs_mut().try_for_each(|inner| self.rewrite(inner))?;
-            let typed =
-                node.output.iter().all(|name| name.is_empty() || self.types.contains_key(name));
-            let widened =
-                !self.tf32 && typed && !node.input.is_empty() && !LEFT_ALONE.contains(&node.op());
-            let rounded = if self.tf32 { tf32_operands(node.op()) } else { 0 };
-            let mut any = false;
-            for (slot, name) in node.input.iter_mut().enumerate() {
-                let widen = widened && self.half(name).is_some();
-                let round = slot < rounded && self.types.get(name) == Some(&FLOAT);
-                if !widen && !round {
-                    continue;
-                }
-                if !twins.contains_key(name) {
-                    let twin =
-                        if widen { self.widen(name, graph) } else { self.round(name, graph)? };
-                    twins.insert(name.clone(), twin);
-                }
-                (*name, any) = (twins[name].clone(), any || widen);
+            for subgraph in node.subgraphs_mut() {
+                self.emulate_graph(subgraph)?;
             }
-            let mut casts = Vec::new();
-            for name in node.output.iter_mut().filter(|_| any) {
-                let Some(half) = self.half(name) else { continue };
-                let narrow = std::mem::replace(name, self.names.fresh(name, "unrounded"));
-                casts.push(Node {
-                    name: self.names.fresh(&narrow, "round"),
-                    ..Node::new("Cast", &[name], &narrow).with_int("to", half)
-                });
+            if self.precision == Precision::Tf32 {
+                self.add_tf32_node(node, graph, &mut copies)?;
+            } else {
+                self.add_half_node(node, graph, &mut copies);
             }
-            graph.node.push(node);
-            graph.node.append(&mut casts);
         }
         Ok(())
     }
 
-    fn half(&self, value: &str) -> Option<Code> {
-        self.types
-            .get(value)
-            .copied()
-            .filter(|code| [DType::Float16.onnx(), DType::Bfloat16.onnx()].contains(code))
+    /// Adds a node to `graph`. A 16-bit node is changed to compute in FP32 and to round its results.
+    fn add_half_node(&mut self, mut node: Node, graph: &mut Graph, copies: &mut Copies) {
+        let has_typed_outputs =
+            node.output.iter().all(|name| name.is_empty() || self.types.contains_key(name));
+        let reads_half = node.input.iter().any(|name| self.half_type(name).is_some());
+        if !has_typed_outputs || !reads_half || NEVER_WIDENED.contains(&node.op()) {
+            graph.node.push(node);
+            return;
+        }
+
+        for name in &mut node.input {
+            if self.half_type(name).is_none() {
+                continue;
+            }
+            if !copies.contains_key(name) {
+                let wide = self.names.fresh(name, "wide");
+                graph.node.push(Node::new("Cast", &[name], &wide).with_int("to", FLOAT));
+                copies.insert(name.clone(), wide);
+            }
+            *name = copies[name].clone();
+        }
+
+        let mut output_casts = Vec::new();
+        for name in &mut node.output {
+            let Some(half) = self.half_type(name) else { continue };
+            let unrounded = self.names.fresh(name, "unrounded");
+            let mut cast = Node::new("Cast", &[&unrounded], name).with_int("to", half);
+            cast.name = self.names.fresh(name, "round");
+            output_casts.push(cast);
+            *name = unrounded;
+        }
+        graph.node.push(node);
+        graph.node.extend(output_casts);
     }
 
-    fn widen(&mut self, value: &str, graph: &mut Graph) -> String {
-        let wide = self.names.fresh(value, "wide");
-        graph.node.push(Node::new("Cast", &[value], &wide).with_int("to", FLOAT));
-        wide
+    /// The type of a value, if the type is FP16 or BF16.
+    fn half_type(&self, value: &str) -> Option<TypeCode> {
+        let code = *self.types.get(value)?;
+        let is_half = code == DType::Float16.onnx() || code == DType::Bfloat16.onnx();
+        is_half.then_some(code)
     }
 
-    /// Keeps 11 significant bits, by Veltkamp's split. It is scaled down meanwhile, so that the
-    /// largest values do not overflow.
-    fn round(&mut self, value: &str, graph: &mut Graph) -> Result<String> {
-        const SCALE: f32 = 16_384.0;
-        let mut apply = |op: &str, left: &str, right: Result<&str, f32>| -> Result<String> {
-            let (result, right) = (
-                self.names.fresh(value, "tf32"),
-                match right {
-                    Ok(name) => name.to_owned(),
-                    Err(factor) => {
-                        let name = self.names.fresh(value, "factor");
-                        graph
-                            .initializer
-                            .push(TensorProto::new(&name, &Tensor::new(&[], &[factor])?));
-                        name
-                    }
-                },
-            );
-            graph.node.push(Node::new(op, &[left, &right], &result));
-            Ok(result)
-        };
-        let small = apply("Mul", value, Err(1.0 / SCALE))?;
-        let spread = apply("Mul", &small, Err(8193.0))?;
-        let low = apply("Sub", &spread, Ok(&small))?;
-        let high = apply("Sub", &spread, Ok(&low))?;
-        let rounded = apply("Mul", &high, Err(SCALE))?;
-        if self.opset < 9 {
+    /// Adds a node to `graph`, and rounds the operands that a tensor core would read as TF32.
+    fn add_tf32_node(
+        &mut self,
+        mut node: Node,
+        graph: &mut Graph,
+        copies: &mut Copies,
+    ) -> Result<()> {
+        let operands = tf32_operand_count(node.op());
+        for name in node.input.iter_mut().take(operands) {
+            if self.types.get(name) != Some(&FLOAT) {
+                continue;
+            }
+            if !copies.contains_key(name) {
+                let rounded = self.round_to_tf32(name, graph)?;
+                copies.insert(name.clone(), rounded);
+            }
+            *name = copies[name].clone();
+        }
+        graph.node.push(node);
+        Ok(())
+    }
+
+    /// Adds nodes that round a value to TF32's 11 significant bits, by Veltkamp's splitting. Returns
+    /// the name of the rounded value.
+    fn round_to_tf32(&mut self, value: &str, graph: &mut Graph) -> Result<String> {
+        /// The value is divided by this number during the splitting, so that it cannot overflow.
+        const HEADROOM: f32 = 16_384.0;
+        /// Splitting with the factor 2^13 + 1 removes 13 of FP32's 24 significant bits.
+        const SPLIT_FACTOR: f32 = 8193.0;
+
+        let mut steps = RoundingSteps { base: value, names: &mut self.names, graph };
+        let scaled = steps.multiply(value, 1.0 / HEADROOM)?;
+        let spread = steps.multiply(&scaled, SPLIT_FACTOR)?;
+        let difference = steps.add_node("Sub", &[&spread, &scaled]);
+        let high_bits = steps.add_node("Sub", &[&spread, &difference]);
+        let rounded = steps.multiply(&high_bits, HEADROOM)?;
+        if self.opset < OPSET_WITH_WHERE {
             return Ok(rounded);
         }
-        // The split turns an infinity into NaN.
-        let (lost, result) = (self.names.fresh(value, "lost"), self.names.fresh(value, "tf32"));
-        graph.node.push(Node::new("IsNaN", &[&rounded], &lost));
-        graph.node.push(Node::new("Where", &[&lost, value, &rounded], &result));
-        Ok(result)
+        // The splitting turns an infinity into NaN, so the original value is used in that case.
+        let is_nan = steps.names.fresh(value, "lost");
+        steps.graph.node.push(Node::new("IsNaN", &[&rounded], &is_nan));
+        Ok(steps.add_node("Where", &[&is_nan, value, &rounded]))
+    }
+}
+
+/// How many of an operator's first operands a tensor core reads as TF32.
+fn tf32_operand_count(op: &str) -> usize {
+    match op {
+        "MatMul" | "Gemm" | "Conv" | "ConvTranspose" | "Einsum" => 2,
+        "LSTM" | "GRU" | "RNN" => 3,
+        _ => 0,
+    }
+}
+
+/// Adds the nodes that round one value to TF32. Each method returns the name of the new node's output.
+struct RoundingSteps<'a> {
+    /// The name of the value that is rounded. All new names start with it.
+    base: &'a str,
+    names: &'a mut Names,
+    graph: &'a mut Graph,
+}
+
+impl RoundingSteps<'_> {
+    fn add_node(&mut self, op: &str, inputs: &[&str]) -> String {
+        let output = self.names.fresh(self.base, "tf32");
+        self.graph.node.push(Node::new(op, inputs, &output));
+        output
+    }
+
+    fn multiply(&mut self, input: &str, factor: f32) -> Result<String> {
+        let constant = self.names.fresh(self.base, "factor");
+        self.graph.initializer.push(TensorProto::new(&constant, &Tensor::new(&[], &[factor])?));
+        Ok(self.add_node("Mul", &[input, &constant]))
     }
 }

@@ -1,87 +1,115 @@
-//! Attention masks: huge constants whose only effect is to switch inputs of a `Softmax` off.
+//! Clamps attention masks: huge constants whose only effect is to switch off inputs of a `Softmax`.
 //!
-//! In FP16 they become infinite, and a row that is all masked turns into NaN. Even -65504
-//! overflows once a score is added. Keeping them in FP32 would stop TensorRT from fusing the
-//! attention, so they are replaced by a size that masks just as well and leaves room. Where the
-//! samples hide a whole row, no other size gives the same result, and the mask stays in FP32.
+//! In FP16 such a constant becomes infinite, and a fully masked row turns into NaN. Even -65504
+//! overflows once a score is added. Keeping the mask in FP32 would stop TensorRT from fusing the
+//! attention, so the constant is replaced by a smaller one that masks just as well.
+//!
+//! If a sample masks a whole row, the result depends on the exact size of the constant. The caller
+//! then skips this pass, and the mask stays in FP32.
 
 use std::collections::{HashMap, HashSet};
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::tensor::Tensor;
 
-use super::operators::passes_magnitude;
+use super::operators::{passes_magnitude, reads_only_shape};
 use super::view::{FLOAT, View};
 use crate::onnx::{Graph, Model, Node, TensorProto};
 
-/// Two such masks and a score still add up to a finite FP16 value.
-const MASK: f32 = 30_000.0;
-/// The smallest size that models use as a mask.
-pub const SMALLEST: f32 = 10_000.0;
+/// The size that masks are clamped to. Two such masks and a score still have a finite sum in FP16.
+const CLAMPED_MASK: f32 = 30_000.0;
+/// The smallest absolute value that models use as a mask.
+pub const SMALLEST_MASK: f32 = 10_000.0;
 
-/// Limits the masks, and returns the values that carry them to their `Softmax`.
-pub fn limit(model: &mut Model) -> Result<HashSet<String>> {
+/// Clamps a model's masks. Returns the names of the values that carry a mask to its `Softmax`.
+pub fn clamp(model: &mut Model) -> Result<HashSet<String>> {
     let view = View::new(model);
-    let fills =
-        view.nodes.iter().filter_map(|node| Some((node.output.first()?.as_str(), fill(node)?)));
-    let (mut carriers, mut limited) = (HashSet::new(), HashMap::new());
-    for (name, constant) in
-        view.constants.iter().map(|(&name, &tensor)| (name, tensor)).chain(fills)
-    {
-        let Some(path) = path_to_softmax(&view, name).filter(|_| constant.data_type == Some(FLOAT))
-        else {
+    let initializers = view.constants.iter().map(|(&name, &tensor)| (name, tensor));
+    let fill_values = view.nodes.iter().filter_map(|node| fill_value(node));
+    let mut carriers = HashSet::new();
+    let mut replacements = HashMap::new();
+    for (name, constant) in initializers.chain(fill_values) {
+        if constant.data_type != Some(FLOAT) {
             continue;
-        };
+        }
+        let Some(path) = values_leading_to_softmax(&view, name) else { continue };
         let values = view.load(constant)?.floats();
-        let huge = |value: &f32| value.abs() >= SMALLEST;
-        if values.iter().any(huge) && values.iter().all(|value| huge(value) || *value == 0.0) {
-            let values: Vec<f32> = values.iter().map(|value| value.clamp(-MASK, MASK)).collect();
-            let shape: Vec<usize> = constant.dims.iter().map(|&size| size as usize).collect();
-            limited.insert(
-                name.to_owned(),
-                TensorProto::new(&constant.name, &Tensor::new(&shape, &values)?),
-            );
+        if looks_like_mask(&values) {
+            replacements.insert(name.to_owned(), clamped(constant, &values)?);
             carriers.extend(path.into_iter().map(str::to_owned));
         }
     }
-    replace(&mut model.graph, &mut limited);
+    replace_constants(&mut model.graph, &mut replacements);
     Ok(carriers)
 }
 
-fn fill(node: &Node) -> Option<&TensorProto> {
-    node.attr("value").filter(|_| node.op() == "ConstantOfShape")?.t.as_ref()
+/// For a `ConstantOfShape` node, the name of its output and the value that fills the output.
+fn fill_value(node: &Node) -> Option<(&str, &TensorProto)> {
+    if node.op() != "ConstantOfShape" {
+        return None;
+    }
+    let output = node.output.first()?;
+    let value = node.attr("value")?.t.as_ref()?;
+    Some((output, value))
 }
 
-/// Every value that `start` flows into, if all its ways end in a `Softmax`.
-fn path_to_softmax<'a>(view: &View<'a>, start: &'a str) -> Option<HashSet<&'a str>> {
-    let (mut pending, mut path, mut ends) = (vec![start], HashSet::from([start]), false);
+/// Whether some of the values are huge, and all the others are zero.
+fn looks_like_mask(values: &[f32]) -> bool {
+    let is_huge = |value: &f32| value.abs() >= SMALLEST_MASK;
+    values.iter().any(is_huge) && values.iter().all(|value| is_huge(value) || *value == 0.0)
+}
+
+fn clamped(constant: &TensorProto, values: &[f32]) -> Result<TensorProto> {
+    let values: Vec<f32> =
+        values.iter().map(|value| value.clamp(-CLAMPED_MASK, CLAMPED_MASK)).collect();
+    let shape: Vec<usize> = constant.dims.iter().map(|&size| size as usize).collect();
+    Ok(TensorProto::new(&constant.name, &Tensor::new(&shape, &values)?))
+}
+
+/// The value `start` and every value that it flows into, if all those paths end in a `Softmax`.
+fn values_leading_to_softmax<'a>(view: &View<'a>, start: &'a str) -> Option<HashSet<&'a str>> {
+    let mut pending = vec![start];
+    let mut visited = HashSet::from([start]);
+    let mut reaches_softmax = false;
     while let Some(name) = pending.pop() {
         if view.results.contains(name) || !view.is_float(name) {
             return None;
         }
-        for node in view.readers(name).iter().map(|&(index, _)| view.nodes[index]) {
-            match node.op() {
-                "Softmax" => ends = true,
-                "Shape" | "Size" => {}
-                _ if passes_magnitude(node) => pending
-                    .extend(node.output.iter().map(String::as_str).filter(|it| path.insert(it))),
-                _ => return None,
+        for &(position, _) in view.readers(name) {
+            let reader = view.nodes[position];
+            if reader.op() == "Softmax" {
+                reaches_softmax = true;
+            } else if passes_magnitude(reader) {
+                for output in &reader.output {
+                    if visited.insert(output) {
+                        pending.push(output);
+                    }
+                }
+            } else if !reads_only_shape(reader) {
+                return None;
             }
         }
     }
-    ends.then_some(path)
+    reaches_softmax.then_some(visited)
 }
 
-fn replace(graph: &mut Graph, limited: &mut HashMap<String, TensorProto>) {
+/// Replaces the initializers and `ConstantOfShape` values that are named in `replacements`.
+fn replace_constants(graph: &mut Graph, replacements: &mut HashMap<String, TensorProto>) {
     for tensor in &mut graph.initializer {
-        if let Some(new) = limited.remove(&tensor.name) {
-            *tensor = new;
+        if let Some(replacement) = replacements.remove(&tensor.name) {
+            *tensor = replacement;
         }
     }
     for node in &mut graph.node {
-        if let Some(new) = node.output.first().and_then(|name| limited.remove(name)) {
-            node.attribute.iter_mut().for_each(|value| value.t = Some(new.clone()));
+        if let Some(output) = node.output.first()
+            && let Some(replacement) = replacements.remove(output)
+        {
+            for attribute in &mut node.attribute {
+                attribute.t = Some(replacement.clone());
+            }
         }
-        node.subgraphs_mut().for_each(|inner| replace(inner, limited));
+        for subgraph in node.subgraphs_mut() {
+            replace_constants(subgraph, replacements);
+        }
     }
 }

@@ -1,11 +1,12 @@
-//! What the standard operators mean for precision. One that is not listed here keeps its types.
+//! Classifies the standard ONNX operators for conversion to a lower precision. An operator that is
+//! not listed here keeps its types.
 
 use trtbench_protocol::tensor::DType;
 
 use crate::onnx::Node;
 
-/// They rearrange values and compute nothing.
-const MOVES: &[&str] = &[
+/// The operators that rearrange or cast values, and compute nothing.
+const DATA_MOVEMENT: &[&str] = &[
     "Identity",
     "Reshape",
     "Flatten",
@@ -33,8 +34,8 @@ const MOVES: &[&str] = &[
     "DequantizeLinear",
 ];
 
-/// They compute, and TensorRT and ONNX Runtime have them in FP16.
-const COMPUTES: &[&str] = &[
+/// The computing operators that both TensorRT and ONNX Runtime support in FP16.
+const COMPUTE_IN_HALF: &[&str] = &[
     "Conv",
     "ConvTranspose",
     "MatMul",
@@ -88,36 +89,63 @@ const COMPUTES: &[&str] = &[
     "LRN",
 ];
 
-/// They read one tensor of any float type, and give no floats.
-const INSPECTS: &[&str] = &["Shape", "Size", "IsNaN", "ArgMax", "ArgMin"];
+/// The operators that read one tensor of any float type, and produce no floats.
+const INSPECTING: &[&str] = &["Shape", "Size", "IsNaN", "ArgMax", "ArgMin"];
 
-pub fn moves(node: &Node) -> bool {
-    MOVES.contains(&node.op())
+/// Whether a node only rearranges or casts values.
+pub fn only_moves_data(node: &Node) -> bool {
+    DATA_MOVEMENT.contains(&node.op())
 }
 
-/// Of the operators above, ONNX defines only `Einsum` without BF16.
+/// Whether a node's result depends on the shape of its operand, and not on the values.
+pub fn reads_only_shape(node: &Node) -> bool {
+    matches!(node.op(), "Shape" | "Size")
+}
+
+/// Whether a node has a subgraph, as `If` and `Loop` do.
+pub fn has_subgraph(node: &Node) -> bool {
+    node.subgraphs().next().is_some()
+}
+
+/// Whether a node quantises or dequantises, as `QuantizeLinear` and `DequantizeLinear` do.
+pub fn is_qdq(node: &Node) -> bool {
+    node.op().ends_with("QuantizeLinear") || node.op().ends_with("DequantizeLinear")
+}
+
+/// Whether a node squares its operand. Any `Pow` is assumed to.
+pub fn is_square(node: &Node) -> bool {
+    node.op() == "Pow" || (node.op() == "Mul" && node.operand(0) == node.operand(1))
+}
+
+/// Whether ONNX does not define a node's operator for the 16-bit type `half`. Among the convertible
+/// operators, the only such case is `Einsum` in BF16.
 pub fn onnx_lacks(node: &Node, half: DType) -> bool {
     half == DType::Bfloat16 && node.op() == "Einsum"
 }
 
-pub fn is_converted(node: &Node) -> bool {
-    // Further outputs are statistics or masks, whose types do not follow the input's.
-    let statistics =
+/// Whether a node's operator can be converted to 16 bits.
+pub fn is_convertible(node: &Node) -> bool {
+    // The extra outputs of these operators are statistics or masks, whose types do not follow the
+    // type of the input.
+    let has_extra_outputs =
         node.output.len() > 1 && (node.op().ends_with("Normalization") || node.op() == "Dropout");
-    (moves(node) || COMPUTES.contains(&node.op())) && !statistics
+    (only_moves_data(node) || COMPUTE_IN_HALF.contains(&node.op())) && !has_extra_outputs
 }
 
+/// Whether a node accepts any float type as its operand, and produces no FP32 value.
 pub fn takes_any_float(node: &Node) -> bool {
-    INSPECTS.contains(&node.op())
-        || node.op() == "Cast" && node.int("to") != Some(DType::Float32.onnx())
+    let casts_to_other_type = node.op() == "Cast" && node.int("to") != Some(DType::Float32.onnx());
+    INSPECTING.contains(&node.op()) || casts_to_other_type
 }
 
-/// Whether a float operand has the node's own type. The scales of a `Resize` are always FP32.
-pub fn follows_type(node: &Node, slot: usize) -> bool {
+/// Whether the float operand in `slot` must have the type that the node computes in. The scales of
+/// a `Resize`, for example, are always FP32.
+pub fn operand_follows_type(node: &Node, slot: usize) -> bool {
     slot == 0 || !matches!(node.op(), "Resize" | "Upsample" | "Dropout")
 }
 
-/// Whether a huge operand can come out as huge as it went in.
+/// Whether a huge operand can make the node's result equally huge.
 pub fn passes_magnitude(node: &Node) -> bool {
-    moves(node) || matches!(node.op(), "Add" | "Sub" | "Mul" | "Sum" | "Neg" | "Min" | "Max")
+    only_moves_data(node)
+        || matches!(node.op(), "Add" | "Sub" | "Mul" | "Sum" | "Neg" | "Min" | "Max")
 }

@@ -1,46 +1,52 @@
-//! The nodes that the user keeps in FP32.
+//! Matches nodes against pins: the patterns with which a user keeps nodes out of a lower precision.
 
 use trtbench_protocol::error::{Result, bail};
 
 use crate::onnx::{Model, Node};
 
-/// Each is an operator, or the name of a node or its output, in which `*` stands for any text.
+/// A list of pins, as given to `--keep-fp32`. A pin is an operator type, or the name of a node or of
+/// one of its outputs. In a name, `*` stands for any text.
 #[derive(Clone, Copy)]
 pub struct Pins<'a>(pub &'a [String]);
 
 impl<'a> Pins<'a> {
+    /// Whether any pin matches a node.
     pub fn hold(self, node: &Node) -> bool {
-        self.0.iter().any(|pin| holds(pin, node))
+        self.0.iter().any(|pin| matches_node(pin, node))
     }
 
-    /// A mistyped pin would otherwise change nothing, and say nothing.
+    /// Fails if a pin matches no node. A mistyped pin would otherwise be ignored silently.
     pub fn check(self, model: &Model) -> Result<()> {
-        match self.unmatched(model).first() {
-            Some(pin) => {
-                bail!("the model has no node or operator `{pin}` to keep in FP32"; "give its exact name; `*` stands for any text")
-            }
-            None => Ok(()),
+        if let Some(pin) = self.unmatched(model).first() {
+            bail!(
+                "the model has no node or operator `{pin}` to keep in FP32";
+                "give the exact name of a node or an operator; `*` stands for any text"
+            );
         }
+        Ok(())
     }
 
+    /// The pins that match no node of a model.
     pub fn unmatched(self, model: &Model) -> Vec<&'a String> {
         let nodes = model.nodes();
-        self.0.iter().filter(|pin| !nodes.iter().any(|node| holds(pin, node))).collect()
+        self.0.iter().filter(|pin| !nodes.iter().any(|node| matches_node(pin, node))).collect()
     }
 }
 
-fn holds(pin: &str, node: &Node) -> bool {
+fn matches_node(pin: &str, node: &Node) -> bool {
     node.op_type == pin
-        || [&node.name].into_iter().chain(&node.output).any(|name| matches(pin, name))
+        || matches_name(pin, &node.name)
+        || node.output.iter().any(|output| matches_name(pin, output))
 }
 
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = name.strip_prefix(first).and_then(|name| name.strip_suffix(last));
-    inner
-        .and_then(|inner| {
-            middle.split('*').try_fold(inner, |text, part| Some(text.split_once(part)?.1))
-        })
-        .is_some()
+fn matches_name(pattern: &str, name: &str) -> bool {
+    let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let Some(after_prefix) = name.strip_prefix(prefix) else { return false };
+    let Some(mut remaining) = after_prefix.strip_suffix(suffix) else { return false };
+    for part in middle.split('*') {
+        let Some((_, after_part)) = remaining.split_once(part) else { return false };
+        remaining = after_part;
+    }
+    true
 }

@@ -1,4 +1,4 @@
-//! Runs the FP32 model on samples, to see the values inside it.
+//! Runs the FP32 model on samples, to learn the sizes and ranks of its intermediate values.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -7,139 +7,168 @@ use serde::{Deserialize, Serialize};
 use trtbench_protocol::error::Result;
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
-use super::expose::exposing;
-use super::masks;
+use super::expose::load_exposing;
+use super::magnitude::Magnitude;
+use super::masks::SMALLEST_MASK;
 use super::tidy::Names;
 use super::view::View;
 use crate::evaluator::LoadGraph;
-use crate::onnx::{Attribute, Model, Node, TensorProto};
+use crate::onnx::{Model, Node, TensorProto};
 
-/// The smallest FP16 value with full precision.
-pub const SMALLEST_HALF: f32 = 6.103_515_6e-5;
-pub const LARGEST_HALF: f32 = 65_504.0;
-/// Past this, FP16's steps are coarser than 0.5, and other inputs may well overflow.
-pub const ROOMY_HALF: f32 = 512.0;
-
-/// How the largest value of a tensor suits FP16. It is coarse, so that other samples mostly lead
-/// to the same graph.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Size {
-    Tiny,
-    Fine,
-    Large,
-    Huge,
-}
-
-impl Size {
-    pub fn of(largest: f32) -> Self {
-        match largest {
-            0.0 => Self::Fine,
-            ..SMALLEST_HALF => Self::Tiny,
-            ..=ROOMY_HALF => Self::Fine,
-            ..=LARGEST_HALF => Self::Large,
-            _ => Self::Huge,
-        }
-    }
-}
-
+/// What the samples showed about the values of a model's main graph.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Seen {
-    /// The tensors of the main graph whose size is not `Fine`.
-    pub sizes: BTreeMap<String, Size>,
-    /// The rank of each `Softmax`'s input, whose axis changed its meaning in opset 13.
+pub struct Observations {
+    /// The magnitude of each FP32 value whose magnitude is not [`Magnitude::Fine`].
+    pub sizes: BTreeMap<String, Magnitude>,
+    /// The rank of each `Softmax` input. The rank is needed to raise a model to opset 13, in which
+    /// the `axis` of a `Softmax` changed its meaning.
     pub ranks: BTreeMap<String, usize>,
-    /// Whether a mask hid a whole row of a `Softmax`, whose result then depends on the mask's size.
+    /// Whether a mask hid a whole row of a `Softmax`. The result then depends on the mask's size.
     pub blank_rows: bool,
 }
 
+/// Runs a tidy model on `samples`.
 pub fn observe(
     model: &Model,
     samples: impl Iterator<Item = Result<TensorSet>>,
     scratch: &Path,
     cpu: LoadGraph,
-) -> Result<Seen> {
-    let (view, mut names, mut probe) = (View::new(model), Names::of(model), model.clone());
-    let made = model.graph.node.iter().flat_map(|node| &node.output);
-    let floats: Vec<&String> = model
-        .graph
-        .input
-        .iter()
-        .map(|input| &input.name)
-        .chain(made)
-        .filter(|name| view.is_float(name))
-        .collect();
-    let softmaxes = model
-        .graph
-        .node
-        .iter()
-        .filter(|node| node.op().ends_with("Softmax") || node.op() == "Hardmax");
-    let ranked: Vec<&str> = softmaxes.filter_map(|node| node.operand(0)).collect();
-    let mut outputs = Vec::new();
-    // Each added node comes right after the value that it reads.
-    let mut added = vec![Vec::new(); model.graph.node.len() + 1];
-    let places = model
-        .graph
-        .node
-        .iter()
-        .zip(1..)
-        .flat_map(|(node, at)| node.output.iter().map(move |it| (&**it, at)));
-    let places: HashMap<&str, usize> = places.collect();
-    let after = |name: &str| places.get(name).copied().unwrap_or(0);
-    // Reducing inside the graph keeps the activations from piling up as outputs.
-    for name in &floats {
-        let (magnitude, largest) = (names.fresh(name, "abs"), names.fresh(name, "max"));
-        added[after(name)].extend([
-            Node::new("Abs", &[name], &magnitude),
-            Node::new("ReduceMax", &[&magnitude], &largest).with_int("keepdims", 0),
-        ]);
-        outputs.push(largest);
+) -> Result<Observations> {
+    let fp32_values = fp32_values(model);
+    let softmax_inputs = softmax_inputs(model);
+    let mut probes = Probes::new(model);
+    for value in &fp32_values {
+        probes.add_largest_absolute(value);
     }
-    for name in &ranked {
-        added[after(name)].push(Node::new(
-            "Shape",
-            &[name],
-            outputs.push_mut(names.fresh(name, "shape")),
-        ));
+    for value in &softmax_inputs {
+        probes.add_shape(value);
     }
-    for name in &ranked {
-        let mut best = Node::new("ReduceMax", &[name], outputs.push_mut(names.fresh(name, "best")));
-        if model.opset() >= 18 {
-            let axes = best.input.push_mut(names.fresh(name, "axes"));
-            probe.graph.initializer.push(TensorProto::new(axes, &Tensor::new(&[1], &[-1_i64])?));
-        } else {
-            best.set_attr(Attribute {
-                name: "axes".to_owned(),
-                ints: vec![-1],
-                kind: Some(Attribute::INTS),
-                ..Attribute::default()
-            });
-        }
-        added[after(name)].push(best);
+    for value in &softmax_inputs {
+        probes.add_row_maxima(value)?;
     }
-    let mut own = std::mem::take(&mut probe.graph.node).into_iter();
-    probe.graph.node =
-        added.into_iter().flat_map(|nodes| nodes.into_iter().chain(own.next())).collect();
-    let (mut seen, mut largest) = (Seen::default(), vec![0.0_f32; floats.len()]);
-    if outputs.is_empty() {
-        return Ok(seen);
+    let mut observations = Observations::default();
+    if probes.outputs.is_empty() {
+        return Ok(observations);
     }
-    let mut evaluate = exposing(probe, &outputs, scratch, cpu)?;
+    let outputs = probes.outputs.clone();
+    let mut evaluate = load_exposing(probes.into_model(), &outputs, scratch, cpu)?;
+
+    let mut largest_so_far = vec![0.0_f32; fp32_values.len()];
     for sample in samples {
-        let found = evaluate(&sample?)?;
-        for (largest, (_, value)) in largest.iter_mut().zip(&found) {
-            *largest = value.floats().into_iter().fold(*largest, f32::max);
+        let results = evaluate(&sample?)?;
+        let (largest_in_sample, rest) = results.split_at(fp32_values.len());
+        let (shapes, row_maxima) = rest.split_at(softmax_inputs.len());
+        for (largest, (_, tensor)) in largest_so_far.iter_mut().zip(largest_in_sample) {
+            *largest = tensor.iter_floats().fold(*largest, f32::max);
         }
-        let mut best =
-            found[floats.len() + ranked.len()..].iter().flat_map(|(_, rows)| rows.values());
-        seen.blank_rows |= best.any(|score| score < f64::from(-masks::SMALLEST));
-        seen.ranks.extend(
-            ranked
-                .iter()
-                .zip(&found[floats.len()..])
-                .map(|(&name, (_, shape))| (name.to_owned(), shape.values().len())),
-        );
+        for (&name, (_, shape)) in softmax_inputs.iter().zip(shapes) {
+            observations.ranks.insert(name.to_owned(), shape.values().len());
+        }
+        let mut best_scores = row_maxima.iter().flat_map(|(_, tensor)| tensor.values());
+        observations.blank_rows |= best_scores.any(|score| score < f64::from(-SMALLEST_MASK));
     }
-    let sizes = floats.into_iter().cloned().zip(largest.into_iter().map(Size::of));
-    seen.sizes = sizes.filter(|(_, size)| *size != Size::Fine).collect();
-    Ok(seen)
+
+    for (name, largest) in fp32_values.into_iter().zip(largest_so_far) {
+        let magnitude = Magnitude::of(largest);
+        if magnitude != Magnitude::Fine {
+            observations.sizes.insert(name.to_owned(), magnitude);
+        }
+    }
+    Ok(observations)
+}
+
+/// The FP32 inputs of the main graph, and the FP32 values that its nodes produce.
+fn fp32_values(model: &Model) -> Vec<&str> {
+    let view = View::new(model);
+    let inputs = model.graph.input.iter().map(|input| &input.name);
+    let computed = model.graph.node.iter().flat_map(|node| &node.output);
+    inputs.chain(computed).map(String::as_str).filter(|name| view.is_float(name)).collect()
+}
+
+/// The input of each `Softmax`, `LogSoftmax` and `Hardmax` of the main graph.
+fn softmax_inputs(model: &Model) -> Vec<&str> {
+    let is_softmax = |node: &&Node| node.op().ends_with("Softmax") || node.op() == "Hardmax";
+    model.graph.node.iter().filter(is_softmax).filter_map(|node| node.operand(0)).collect()
+}
+
+/// Extra nodes that summarise values inside the graph. Returning the values themselves would keep
+/// all activations in memory at once.
+struct Probes<'a> {
+    model: &'a Model,
+    names: Names,
+    /// For each computed value, how many of the model's nodes must have run before it exists.
+    available_after: HashMap<&'a str, usize>,
+    /// The element at index `n` holds the extra nodes that run after `n` of the model's nodes.
+    nodes: Vec<Vec<Node>>,
+    initializers: Vec<TensorProto>,
+    /// The names of the summaries, in the order in which they were added.
+    outputs: Vec<String>,
+}
+
+impl<'a> Probes<'a> {
+    fn new(model: &'a Model) -> Self {
+        let mut available_after = HashMap::new();
+        for (position, node) in model.graph.node.iter().enumerate() {
+            for name in &node.output {
+                available_after.insert(name.as_str(), position + 1);
+            }
+        }
+        Self {
+            model,
+            names: Names::of(model),
+            available_after,
+            nodes: vec![Vec::new(); model.graph.node.len() + 1],
+            initializers: Vec::new(),
+            outputs: Vec::new(),
+        }
+    }
+
+    /// Adds a node right after the producer of `value`.
+    fn add_after(&mut self, value: &str, node: Node) {
+        let position = self.available_after.get(value).copied().unwrap_or(0);
+        self.nodes[position].push(node);
+    }
+
+    fn add_largest_absolute(&mut self, value: &str) {
+        let absolute = self.names.fresh(value, "abs");
+        let output = self.names.fresh(value, "max");
+        let reduce = Node::new("ReduceMax", &[&absolute], &output).with_int("keepdims", 0);
+        self.add_after(value, Node::new("Abs", &[value], &absolute));
+        self.add_after(value, reduce);
+        self.outputs.push(output);
+    }
+
+    fn add_shape(&mut self, value: &str) {
+        let output = self.names.fresh(value, "shape");
+        self.add_after(value, Node::new("Shape", &[value], &output));
+        self.outputs.push(output);
+    }
+
+    /// Adds an output with the maximum of a value along its last axis.
+    fn add_row_maxima(&mut self, value: &str) -> Result<()> {
+        let output = self.names.fresh(value, "best");
+        // The axes of a `ReduceMax` are an attribute before opset 18, and an operand from then on.
+        let reduce = if self.model.opset() >= 18 {
+            let axes = self.names.fresh(value, "axes");
+            self.initializers.push(TensorProto::new(&axes, &Tensor::new(&[1], &[-1_i64])?));
+            Node::new("ReduceMax", &[value, &axes], &output)
+        } else {
+            Node::new("ReduceMax", &[value], &output).with_ints("axes", &[-1])
+        };
+        self.add_after(value, reduce);
+        self.outputs.push(output);
+        Ok(())
+    }
+
+    /// A copy of the model with the extra nodes in their places.
+    fn into_model(self) -> Model {
+        let mut model = self.model.clone();
+        model.graph.initializer.extend(self.initializers);
+        let mut original_nodes = std::mem::take(&mut model.graph.node).into_iter();
+        for extra_nodes in self.nodes {
+            model.graph.node.extend(extra_nodes);
+            model.graph.node.extend(original_nodes.next());
+        }
+        model
+    }
 }

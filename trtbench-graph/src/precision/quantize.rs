@@ -1,96 +1,192 @@
-//! Inserts Q/DQ nodes by TensorRT's rules: symmetric, activations per tensor, weights per output
-//! channel, and the bias left floating.
+//! Inserts Q/DQ nodes by TensorRT's rules. Quantisation is symmetric, activations have one scale for
+//! each tensor, weights have one scale for each output channel, and the bias stays in floats.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::spec::Precision;
-use trtbench_protocol::tensor::{DType, Tensor};
+use trtbench_protocol::tensor::{DType, Shape, Tensor};
 
 use super::scales::Ranges;
-use super::sites::Site;
+use super::sites::{Site, Weights};
 use super::tidy::{self, Names};
 use super::view::{FLOAT8, View};
 use crate::onnx::{Graph, Model, Node, TensorProto};
 
-struct Quantizer<'a> {
-    precision: Precision,
-    names: Names,
-    sites: HashMap<&'a str, &'a Site>,
-    ranges: &'a Ranges,
-    constants: HashMap<String, TensorProto>,
-    origin: PathBuf,
-    /// Those of the graph that is being rewritten.
-    nodes: Vec<Node>,
-    /// They go into the main graph, where every branch sees them.
-    initializers: Vec<TensorProto>,
-}
+const LARGEST_INT8: f32 = 127.0;
+const LARGEST_FP8: f32 = 448.0;
 
+/// Quantises the operands of `sites` to INT8 or FP8. An optional site with no range is skipped.
 pub fn quantize(
     model: &mut Model,
     sites: &[Site],
     ranges: &Ranges,
     precision: Precision,
 ) -> Result<()> {
-    let sites = sites.iter().filter(|site| !site.optional || site.is_calibrated(ranges));
-    let sites: HashMap<_, _> = sites.map(|site| (site.node.as_str(), site)).collect();
+    let sites: HashMap<&str, &Site> = sites
+        .iter()
+        .filter(|site| !site.optional || site.is_calibrated(ranges))
+        .map(|site| (site.output.as_str(), site))
+        .collect();
     let view = View::new(model);
-    let used =
-        sites.values().filter_map(|site| view.constants.get(site.weights.as_ref()?.1.as_str()));
-    let mut this = Quantizer {
+    let mut original_weights = HashMap::new();
+    for weights in sites.values().filter_map(|site| site.weights.as_ref()) {
+        if let Some(&tensor) = view.constants.get(weights.name.as_str()) {
+            original_weights.insert(tensor.name.clone(), tensor.clone());
+        }
+    }
+    let mut quantizer = Quantizer {
         precision,
         names: Names::of(model),
-        constants: used.map(|&it| (it.name.clone(), it.clone())).collect(),
         sites,
         ranges,
-        origin: model.path.clone(),
-        nodes: Vec::new(),
-        initializers: Vec::new(),
+        original_weights,
+        model_path: model.path.clone(),
+        new_initializers: Vec::new(),
     };
-    this.rewrite(&mut model.graph)?;
-    model.graph.initializer.extend(this.initializers);
+    quantizer.quantize_graph(&mut model.graph)?;
+    model.graph.initializer.extend(quantizer.new_initializers);
     Ok(())
 }
 
+struct Quantizer<'a> {
+    precision: Precision,
+    names: Names,
+    /// The sites, by the name of the node's first output.
+    sites: HashMap<&'a str, &'a Site>,
+    ranges: &'a Ranges,
+    /// The FP32 weights of the sites, by name.
+    original_weights: HashMap<String, TensorProto>,
+    model_path: PathBuf,
+    /// The scales, zero points and quantised weights. All go into the main graph, where every branch
+    /// can read them.
+    new_initializers: Vec<TensorProto>,
+}
+
+/// The names of the initializers that hold the parameters of a Q or DQ node.
+struct QdqParameters {
+    scale: String,
+    zero_point: String,
+}
+
 impl Quantizer<'_> {
-    fn rewrite(&mut self, graph: &mut Graph) -> Result<()> {
-        let (outer, mut done) = (std::mem::take(&mut self.nodes), HashMap::new());
+    fn quantize_graph(&mut self, graph: &mut Graph) -> Result<()> {
+        // The nodes of one graph share a DQ node if they read the same value with the same channel
+        // axis. An activation has no channel axis.
+        let mut dequantised = HashMap::<(&str, Option<usize>), String>::new();
         for mut node in std::mem::take(&mut graph.node) {
-            node.subgraphs_mut().try_for_each(|inner| self.rewrite(inner))?;
-            let site = node.output.first().and_then(|name| self.sites.get(name.as_str())).copied();
-            let activations =
-                site.iter().flat_map(|it| &it.activations).map(|it| (it.0, &it.1, None));
-            let weights =
-                site.and_then(|it| it.weights.as_ref()).map(|it| (it.0, &it.1, Some(it.2)));
-            for (slot, value, axis) in activations.chain(weights) {
-                if let Entry::Vacant(vacant) = done.entry((value, axis)) {
-                    vacant.insert(match (axis, self.ranges.get(value)) {
-                        (Some(axis), _) => {
-                            self.weights(value, &self.constants[value].load(&self.origin)?, axis)?
-                        }
-                        (None, Some(&range)) => self.activation(value, range)?,
-                        (None, None) => bail!("`{value}` has no calibrated range"),
-                    });
-                }
-                node.input[slot].clone_from(&done[&(value, axis)]);
+            for subgraph in node.subgraphs_mut() {
+                self.quantize_graph(subgraph)?;
             }
-            self.nodes.push(node);
+            let site = node.output.first().and_then(|name| self.sites.get(name.as_str())).copied();
+            let Some(site) = site else {
+                graph.node.push(node);
+                continue;
+            };
+            for activation in &site.activations {
+                let key = (activation.name.as_str(), None);
+                let operand = match dequantised.get(&key) {
+                    Some(existing) => existing.clone(),
+                    None => self.quantize_activation(&activation.name, graph)?,
+                };
+                dequantised.insert(key, operand.clone());
+                node.input[activation.slot] = operand;
+            }
+            if let Some(weights) = &site.weights {
+                let key = (weights.name.as_str(), Some(weights.axis));
+                let operand = match dequantised.get(&key) {
+                    Some(existing) => existing.clone(),
+                    None => self.quantize_weights(weights, graph)?,
+                };
+                dequantised.insert(key, operand.clone());
+                node.input[weights.slot] = operand;
+            }
+            graph.node.push(node);
         }
-        graph.node = std::mem::replace(&mut self.nodes, outer);
         tidy::drop_unread_identities(graph);
         Ok(())
     }
 
-    fn scale(&self, range: f32) -> f32 {
-        let steps = if self.precision == Precision::Fp8 { 448.0 } else { 127.0 };
-        // A channel of zeros still needs a positive scale.
-        if range > 0.0 { (range / steps).max(f32::MIN_POSITIVE) } else { 1.0 / steps }
+    /// Adds a Q and a DQ node for an activation. Returns the name of the DQ node's output.
+    fn quantize_activation(&mut self, value: &str, graph: &mut Graph) -> Result<String> {
+        let Some(&range) = self.ranges.get(value) else {
+            bail!(
+                "the activation `{value}` has no calibrated range";
+                "keep the node that reads it in floats with --keep-fp32"
+            );
+        };
+        let QdqParameters { scale, zero_point } =
+            self.add_parameters(value, &[], &[self.scale_for(range)])?;
+        let quantised = self.names.fresh(value, "q");
+        let dequantised = self.names.fresh(value, "dq");
+        graph.node.extend([
+            Node::new("QuantizeLinear", &[value, &scale, &zero_point], &quantised),
+            Node::new("DequantizeLinear", &[&quantised, &scale, &zero_point], &dequantised),
+        ]);
+        Ok(dequantised)
     }
 
-    /// Adds a tensor of the 8-bit type.
-    fn add_narrow(
+    /// Adds quantised weights and their DQ node. Returns the name of the DQ node's output.
+    fn quantize_weights(&mut self, weights: &Weights, graph: &mut Graph) -> Result<String> {
+        let name = &weights.name;
+        let tensor = self.original_weights[name].load(&self.model_path)?;
+        let values = tensor.floats();
+        if values.is_empty() || !values.iter().all(|value| value.is_finite()) {
+            bail!(
+                "the weights `{name}` are empty or not finite, so they cannot be quantised";
+                "keep their node in floats with --keep-fp32"
+            );
+        }
+
+        // In memory, blocks of values belong to the channels in turn.
+        let channels = tensor.shape[weights.axis];
+        let block_length = tensor.shape[weights.axis + 1..].iter().product();
+        let blocks = values.chunks(block_length).zip((0..channels).cycle());
+        let mut ranges = vec![0.0_f32; channels];
+        for (block, channel) in blocks.clone() {
+            for value in block {
+                ranges[channel] = ranges[channel].max(value.abs());
+            }
+        }
+        let scales: Vec<f32> = ranges.iter().map(|&range| self.scale_for(range)).collect();
+        let encode = if self.precision == Precision::Fp8 { to_e4m3 } else { to_int8 };
+        let mut bytes = Vec::with_capacity(values.len());
+        for (block, channel) in blocks {
+            bytes.extend(block.iter().map(|value| encode(value / scales[channel])));
+        }
+
+        let quantised = self.add_8_bit_initializer(name, "q", &tensor.shape, bytes)?;
+        let QdqParameters { scale, zero_point } =
+            self.add_parameters(name, &[channels], &scales)?;
+        let dequantised = self.names.fresh(name, "dq");
+        let node = Node::new("DequantizeLinear", &[&quantised, &scale, &zero_point], &dequantised);
+        graph.node.push(node.with_int("axis", weights.axis as i64));
+        Ok(dequantised)
+    }
+
+    /// The scale that maps `range` to the largest value of the 8-bit type.
+    fn scale_for(&self, range: f32) -> f32 {
+        let largest = if self.precision == Precision::Fp8 { LARGEST_FP8 } else { LARGEST_INT8 };
+        // A channel of zeros still needs a positive scale.
+        if range > 0.0 { (range / largest).max(f32::MIN_POSITIVE) } else { 1.0 / largest }
+    }
+
+    /// Adds initializers for some scales and for their zero points, which are all zero.
+    fn add_parameters(
+        &mut self,
+        base: &str,
+        shape: &[usize],
+        scales: &[f32],
+    ) -> Result<QdqParameters> {
+        let scale = self.names.fresh(base, "scale");
+        self.new_initializers.push(TensorProto::from_tensor(&scale, Tensor::new(shape, scales)?));
+        let zero_point = self.add_8_bit_initializer(base, "zero", shape, vec![0; scales.len()])?;
+        Ok(QdqParameters { scale, zero_point })
+    }
+
+    /// Adds an INT8 or FP8 initializer, and returns its name.
+    fn add_8_bit_initializer(
         &mut self,
         base: &str,
         suffix: &str,
@@ -98,80 +194,34 @@ impl Quantizer<'_> {
         bytes: Vec<u8>,
     ) -> Result<String> {
         let name = self.names.fresh(base, suffix);
-        let tensor = TensorProto::from_tensor(
-            &name,
-            Tensor::from_bytes(
-                DType::Int8,
-                trtbench_protocol::tensor::Shape(shape.to_vec()),
-                bytes,
-            )?,
-        );
-        let data_type =
-            if self.precision == Precision::Fp8 { Some(FLOAT8) } else { tensor.data_type };
-        self.initializers.push(TensorProto { data_type, ..tensor });
+        let tensor = Tensor::from_bytes(DType::Int8, Shape(shape.to_vec()), bytes)?;
+        let mut initializer = TensorProto::from_tensor(&name, tensor);
+        if self.precision == Precision::Fp8 {
+            initializer.data_type = Some(FLOAT8);
+        }
+        self.new_initializers.push(initializer);
         Ok(name)
     }
-
-    /// Adds the scales and their zero points.
-    fn parameters(
-        &mut self,
-        base: &str,
-        shape: &[usize],
-        scales: &[f32],
-    ) -> Result<(String, String)> {
-        let name = self.names.fresh(base, "scale");
-        self.initializers.push(TensorProto::from_tensor(&name, Tensor::new(shape, scales)?));
-        Ok((name, self.add_narrow(base, "zero", shape, vec![0; scales.len()])?))
-    }
-
-    fn activation(&mut self, value: &str, range: f32) -> Result<String> {
-        let (scale, zero) = self.parameters(value, &[], &[self.scale(range)])?;
-        let (narrow, restored) = (self.names.fresh(value, "q"), self.names.fresh(value, "dq"));
-        self.nodes.push(Node::new("QuantizeLinear", &[value, &scale, &zero], &narrow));
-        self.nodes.push(Node::new("DequantizeLinear", &[&narrow, &scale, &zero], &restored));
-        Ok(restored)
-    }
-
-    fn weights(&mut self, name: &str, weights: &Tensor, axis: usize) -> Result<String> {
-        let (values, channels) = (weights.floats(), weights.shape[axis]);
-        if !values.iter().all(|value| value.is_finite()) || values.is_empty() {
-            bail!("the weights `{name}` are empty or not finite"; "keep their node in floats with --keep-fp32");
-        }
-        let runs =
-            || values.chunks(weights.shape[axis + 1..].iter().product()).zip((0..channels).cycle());
-        let mut ranges = vec![0.0_f32; channels];
-        runs().for_each(|(run, channel)| {
-            ranges[channel] =
-                run.iter().fold(ranges[channel], |range, value| range.max(value.abs()))
-        });
-        let scales: Vec<f32> = ranges.iter().map(|&range| self.scale(range)).collect();
-        let encode = if self.precision == Precision::Fp8 { to_e4m3 } else { to_int8 };
-        let bytes = runs()
-            .flat_map(|(run, channel)| run.iter().zip(std::iter::repeat(scales[channel])))
-            .map(|(value, scale)| encode(value / scale));
-        let narrow = self.add_narrow(name, "q", &weights.shape, bytes.collect())?;
-        let ((scale, zero), restored) =
-            (self.parameters(name, &[channels], &scales)?, self.names.fresh(name, "dq"));
-        self.nodes.push(
-            Node::new("DequantizeLinear", &[&narrow, &scale, &zero], &restored)
-                .with_int("axis", axis as i64),
-        );
-        Ok(restored)
-    }
 }
 
+/// Encodes a value as symmetric INT8, saturating at 127 and -127.
 fn to_int8(value: f32) -> u8 {
-    value.round_ties_even().clamp(-127.0, 127.0) as i8 as u8
+    value.round_ties_even().clamp(-LARGEST_INT8, LARGEST_INT8) as i8 as u8
 }
 
-/// FP8 with four bits of exponent and three of mantissa, saturating at 448.
+/// Encodes a value as FP8 with four bits of exponent and three of mantissa, saturating at 448.
 fn to_e4m3(value: f32) -> u8 {
-    let size = value.abs().min(448.0);
-    let exponent = ((size.to_bits() >> 23) as i32 - 127).max(-6);
-    // From 8 to 16 steps, or fewer for a subnormal. Sixteen carry into the exponent by themselves.
-    let steps =
-        (size * f32::from_bits(((127 + 3 - exponent) as u32) << 23)).round_ties_even() as i32;
-    u8::from(value.is_sign_negative()) << 7 | ((exponent + 6) * 8 + steps) as u8
+    const FP32_BIAS: i32 = 127;
+    const SMALLEST_EXPONENT: i32 = -6;
+    let size = value.abs().min(LARGEST_FP8);
+    let exponent = ((size.to_bits() >> 23) as i32 - FP32_BIAS).max(SMALLEST_EXPONENT);
+    // One step of the mantissa is 2 to the power of `exponent - 3`.
+    let steps_per_unit = f32::from_bits(((FP32_BIAS + 3 - exponent) as u32) << 23);
+    // A normal value has 8 to 16 steps, and a subnormal has fewer. The addition below carries
+    // 16 steps into the exponent.
+    let steps = (size * steps_per_unit).round_ties_even() as i32;
+    let sign_bit = u8::from(value.is_sign_negative()) << 7;
+    sign_bit | ((exponent - SMALLEST_EXPONENT) * 8 + steps) as u8
 }
 
 #[cfg(test)]
@@ -190,13 +240,15 @@ mod tests {
     #[test]
     fn every_fp8_value_encodes_to_itself() {
         for code in 0..0x7f_u8 {
-            let (exponent, mantissa) = (i32::from(code >> 3), f32::from(code & 7));
+            let exponent = i32::from(code >> 3);
+            let mantissa = f32::from(code & 7);
             let value = if exponent == 0 {
                 mantissa / 512.0
             } else {
                 (1.0 + mantissa / 8.0) * 2_f32.powi(exponent - 7)
             };
-            assert_eq!((to_e4m3(value), to_e4m3(-value)), (code, code | 0x80));
+            assert_eq!(to_e4m3(value), code);
+            assert_eq!(to_e4m3(-value), code | 0x80);
         }
         assert_eq!(to_e4m3(1e9), 0x7e);
     }

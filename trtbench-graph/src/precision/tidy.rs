@@ -1,168 +1,203 @@
-//! Brings a graph into the form that the other passes rely on: nodes in running order, every
-//! constant an initializer, and every value's name unique across all subgraphs.
+//! Brings a graph into the form that the other passes rely on, and cleans up after those passes.
+//!
+//! In a tidy graph, the nodes are in running order, constants are initializers, and the name of each
+//! value is unique across all subgraphs.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet};
 
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::Tensor;
 
 use crate::onnx::{Graph, Model, Node, TensorProto, ValueInfo};
 
-/// The first version in which an initializer need not be an input.
+/// The first IR version in which an initializer need not be listed as an input.
 const OLDEST_IR: i64 = 4;
 
-/// Hands out names that the model does not use yet.
+/// Hands out names that a model does not use yet, for new values and nodes.
 pub struct Names(HashSet<String>);
 
 impl Names {
     pub fn of(model: &Model) -> Self {
-        let graphs = model.graph.with_subgraphs();
-        let nodes = graphs.iter().flat_map(|graph| &graph.node).map(|node| &node.name);
-        Self(graphs.iter().flat_map(|graph| defined(graph)).chain(nodes).cloned().collect())
+        let mut used = HashSet::new();
+        for graph in model.graph.with_subgraphs() {
+            used.extend(defined_values(graph).cloned());
+            used.extend(graph.node.iter().map(|node| node.name.clone()));
+        }
+        Self(used)
     }
 
+    /// Reserves and returns the name `base_suffix`, with underscores appended if that name is taken.
     pub fn fresh(&mut self, base: &str, suffix: &str) -> String {
         let mut name = format!("{base}_{suffix}");
-        while !self.0.insert(name.clone()) {
+        while self.0.contains(&name) {
             name.push('_');
         }
+        self.0.insert(name.clone());
         name
     }
 }
 
-fn defined(graph: &Graph) -> impl Iterator<Item = &String> {
-    let outputs = graph.node.iter().flat_map(|node| &node.output);
-    let weights = graph.initializer.iter().map(|tensor| &tensor.name);
-    graph
-        .input
-        .iter()
-        .map(|input| &input.name)
-        .chain(weights)
-        .chain(outputs)
-        .filter(|name| !name.is_empty())
+/// The names of a graph's inputs, its initializers and the outputs of its nodes.
+fn defined_values(graph: &Graph) -> impl Iterator<Item = &String> {
+    let inputs = graph.input.iter().map(|input| &input.name);
+    let initializers = graph.initializer.iter().map(|tensor| &tensor.name);
+    let computed = graph.node.iter().flat_map(|node| &node.output);
+    inputs.chain(initializers).chain(computed).filter(|name| !name.is_empty())
 }
 
+/// Sorts a model's nodes, turns its constants into initializers, and makes its names unique.
 pub fn tidy(model: &mut Model) -> Result<()> {
     model.header.ir_version = model.header.ir_version.max(Some(OLDEST_IR));
     model.graph.input = model.graph.fed_inputs().into_iter().cloned().collect();
-    let taken: HashSet<String> = model.nodes().into_iter().map(|node| node.name.clone()).collect();
-    // Conversion renames outputs. A backend's message must still lead to the user's node.
-    for node in model.graph.node.iter_mut().filter(|node| node.name.is_empty()) {
-        if !taken.contains(node.label()) {
-            node.name = node.label().to_owned();
-        }
-    }
+    name_unnamed_nodes(model);
     let mut names = Names::of(model);
     tidy_graph(&mut model.graph, &mut names, &mut HashSet::new(), HashMap::new())
 }
 
+/// Names each unnamed node of the main graph after its first output. Conversion renames outputs, and
+/// a backend's error message must still lead the user to the original node.
+fn name_unnamed_nodes(model: &mut Model) {
+    let taken: HashSet<String> = model.nodes().into_iter().map(|node| node.name.clone()).collect();
+    for node in &mut model.graph.node {
+        if node.name.is_empty() && !taken.contains(node.label()) {
+            node.name = node.label().to_owned();
+        }
+    }
+}
+
+/// Tidies a graph and its subgraphs. `defined` holds the values of all graphs that were visited
+/// before. `renamed` holds the new names of values in the enclosing graphs.
 fn tidy_graph(
     graph: &mut Graph,
     names: &mut Names,
-    seen: &mut HashSet<String>,
+    defined: &mut HashSet<String>,
     mut renamed: HashMap<String, String>,
 ) -> Result<()> {
-    // The two branches of an `If` may each define the same name.
-    for name in defined(graph).cloned().collect::<std::collections::BTreeSet<_>>() {
-        if !seen.insert(name.clone()) {
-            renamed.insert(name.clone(), names.fresh(&name, "inner"));
+    // ONNX lets the two branches of an `If` define the same name.
+    let own_values: BTreeSet<&String> = defined_values(graph).collect();
+    for name in own_values {
+        let is_new = defined.insert(name.clone());
+        if !is_new {
+            renamed.insert(name.clone(), names.fresh(name, "inner"));
         }
     }
-    let values = graph
-        .input
-        .iter_mut()
-        .chain(&mut graph.output)
-        .chain(&mut graph.value_info)
-        .map(|value| &mut value.name);
-    let in_nodes =
-        graph.node.iter_mut().flat_map(|node| node.input.iter_mut().chain(&mut node.output));
-    for name in
-        values.chain(in_nodes).chain(graph.initializer.iter_mut().map(|tensor| &mut tensor.name))
-    {
-        if let Some(new) = renamed.get(name) {
-            name.clone_from(new);
-        }
-    }
+    rename_values(graph, &renamed);
+
     for mut node in std::mem::take(&mut graph.node) {
-        node.subgraphs_mut()
-            .try_for_each(|inner| tidy_graph(inner, names, seen, renamed.clone()))?;
-        match constant(&node)?
-            .filter(|tensor| graph.output.iter().all(|output| output.name != tensor.name))
-        {
-            Some(tensor) => graph.initializer.push(tensor),
-            None => graph.node.push(node),
+        for subgraph in node.subgraphs_mut() {
+            tidy_graph(subgraph, names, defined, renamed.clone())?;
+        }
+        let is_output = |name: &str| graph.output.iter().any(|output| output.name == name);
+        match as_initializer(&node)? {
+            Some(tensor) if !is_output(&tensor.name) => graph.initializer.push(tensor),
+            _ => graph.node.push(node),
         }
     }
-    sort(graph)
+    sort_nodes(graph)
 }
 
-fn constant(node: &Node) -> Result<Option<TensorProto>> {
+/// Renames values in one graph, but not in its subgraphs.
+fn rename_values(graph: &mut Graph, renamed: &HashMap<String, String>) {
+    let rename = |name: &mut String| {
+        if let Some(new_name) = renamed.get(name) {
+            name.clone_from(new_name);
+        }
+    };
+    for value in graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info) {
+        rename(&mut value.name);
+    }
+    for node in &mut graph.node {
+        for name in node.input.iter_mut().chain(&mut node.output) {
+            rename(name);
+        }
+    }
+    for tensor in &mut graph.initializer {
+        rename(&mut tensor.name);
+    }
+}
+
+/// The initializer that can replace a node, if the node is a `Constant` of a tensor or of floats.
+fn as_initializer(node: &Node) -> Result<Option<TensorProto>> {
     let ("Constant", [value], [name]) = (node.op(), &node.attribute[..], &node.output[..]) else {
         return Ok(None);
     };
-    Ok(match value.name.as_str() {
-        "value" => value.t.clone().map(|tensor| TensorProto { name: name.clone(), ..tensor }),
-        "value_float" => {
-            Some(TensorProto::new(name, &Tensor::new(&[], &[value.f.unwrap_or(0.0)])?))
+    let tensor = match value.name.as_str() {
+        "value" => {
+            return Ok(value.t.clone().map(|tensor| TensorProto { name: name.clone(), ..tensor }));
         }
-        "value_floats" => {
-            Some(TensorProto::new(name, &Tensor::new(&[value.floats.len()], &value.floats)?))
-        }
-        _ => None,
-    })
+        "value_float" => Tensor::new(&[], &[value.f.unwrap_or(0.0)])?,
+        "value_floats" => Tensor::new(&[value.floats.len()], &value.floats)?,
+        _ => return Ok(None),
+    };
+    Ok(Some(TensorProto::from_tensor(name, tensor)))
 }
 
-/// Keeps the order wherever it is valid already.
-fn sort(graph: &mut Graph) -> Result<()> {
-    let nodes = &graph.node;
-    let outputs = nodes
-        .iter()
-        .enumerate()
-        .flat_map(|(index, node)| node.output.iter().map(move |name| (name.as_str(), index)));
-    let producers: HashMap<&str, usize> = outputs.filter(|(name, _)| !name.is_empty()).collect();
-    let (mut waiting, mut readers) = (vec![0; nodes.len()], vec![Vec::new(); nodes.len()]);
-    for (index, node) in nodes.iter().enumerate() {
-        for &producer in node.reads().into_iter().filter_map(|name| producers.get(name)) {
-            waiting[index] += 1;
-            readers[producer].push(index);
-        }
-    }
-    let mut free: BinaryHeap<_> =
-        (0..nodes.len()).filter(|&index| waiting[index] == 0).map(Reverse).collect();
-    let mut order = Vec::new();
-    while let Some(Reverse(index)) = free.pop() {
-        order.push(index);
-        for &reader in &readers[index] {
-            waiting[reader] -= 1;
-            free.extend((waiting[reader] == 0).then_some(Reverse(reader)));
-        }
-    }
-    if let Some(index) = waiting.iter().position(|&count| count > 0) {
-        bail!("the graph has a cycle before node `{}`", nodes[index].label(); "export the model again");
-    }
+fn sort_nodes(graph: &mut Graph) -> Result<()> {
+    let order = running_order(&graph.node)?;
     let mut nodes = std::mem::take(&mut graph.node);
-    graph.node = order.into_iter().map(|index| std::mem::take(&mut nodes[index])).collect();
+    graph.node = order.into_iter().map(|position| std::mem::take(&mut nodes[position])).collect();
     Ok(())
 }
 
-/// The names that the nodes read, or that leave the graph.
-fn used<'a>(nodes: &'a [Node], outputs: &'a [ValueInfo]) -> impl Iterator<Item = &'a str> {
+/// The positions of the nodes in topological order. The given order is kept wherever it is valid.
+fn running_order(nodes: &[Node]) -> Result<Vec<usize>> {
+    let mut producers = HashMap::new();
+    for (position, node) in nodes.iter().enumerate() {
+        for name in node.output.iter().filter(|name| !name.is_empty()) {
+            producers.insert(name.as_str(), position);
+        }
+    }
+    let mut missing_operands = vec![0; nodes.len()];
+    let mut readers = vec![Vec::new(); nodes.len()];
+    for (position, node) in nodes.iter().enumerate() {
+        for &producer in node.reads().into_iter().filter_map(|name| producers.get(name)) {
+            missing_operands[position] += 1;
+            readers[producer].push(position);
+        }
+    }
+
+    let mut ready: BinaryHeap<Reverse<usize>> =
+        (0..nodes.len()).filter(|&position| missing_operands[position] == 0).map(Reverse).collect();
+    let mut order = Vec::new();
+    while let Some(Reverse(position)) = ready.pop() {
+        order.push(position);
+        for &reader in &readers[position] {
+            missing_operands[reader] -= 1;
+            if missing_operands[reader] == 0 {
+                ready.push(Reverse(reader));
+            }
+        }
+    }
+    if let Some(position) = missing_operands.iter().position(|&count| count > 0) {
+        bail!(
+            "the graph has a cycle before node `{}`", nodes[position].label();
+            "export the model again"
+        );
+    }
+    Ok(order)
+}
+
+/// The names of the values that the nodes read, or that are outputs of the graph.
+fn used_values<'a>(nodes: &'a [Node], outputs: &'a [ValueInfo]) -> impl Iterator<Item = &'a str> {
     nodes.iter().flat_map(Node::reads).chain(outputs.iter().map(|output| output.name.as_str()))
 }
 
-/// An `Identity` that only passed weights on would keep them in the file once a pass has replaced them.
+/// Removes the `Identity` nodes whose results are not used. After a pass has replaced some weights,
+/// an `Identity` that passed on the old weights would keep them in the file.
 pub fn drop_unread_identities(graph: &mut Graph) {
-    let read: HashSet<String> = used(&graph.node, &graph.output).map(str::to_owned).collect();
-    graph
-        .node
-        .retain(|it| it.op() != "Identity" || it.output.iter().any(|name| read.contains(name)));
+    let used: HashSet<String> =
+        used_values(&graph.node, &graph.output).map(str::to_owned).collect();
+    let is_used = |node: &Node| node.output.iter().any(|name| used.contains(name));
+    graph.node.retain(|node| node.op() != "Identity" || is_used(node));
 }
 
-/// Removes the initializers and the declared types that a pass has left without a use.
+/// Removes the unused initializers and type declarations from a graph and its subgraphs.
 pub fn sweep(graph: &mut Graph) {
-    graph.node.iter_mut().flat_map(Node::subgraphs_mut).for_each(sweep);
-    let used: HashSet<&str> = used(&graph.node, &graph.output).collect();
+    for subgraph in graph.node.iter_mut().flat_map(Node::subgraphs_mut) {
+        sweep(subgraph);
+    }
+    let used: HashSet<&str> = used_values(&graph.node, &graph.output).collect();
     graph.initializer.retain(|tensor| used.contains(tensor.name.as_str()));
     graph.value_info.retain(|value| used.contains(value.name.as_str()));
 }

@@ -1,4 +1,5 @@
-//! A tidy model laid flat: its nodes in running order, and the type, maker and readers of each value.
+//! An index over a model: all its nodes in running order, and each value's type, producer and
+//! readers. The model should have been through `tidy`, which sorts nodes and makes names unique.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,28 +8,34 @@ use trtbench_protocol::tensor::{DType, Tensor};
 
 use crate::onnx::{Graph, Model, Node, TensorProto};
 
-/// ONNX's code for an element type. Inside a graph there are more of them than [`DType`] has.
-pub type Code = i64;
-pub const FLOAT: Code = DType::Float32.onnx();
-pub const FLOAT8: Code = 17;
+/// ONNX's number for an element type. A graph may use more types than [`DType`] has.
+pub type TypeCode = i64;
+pub const FLOAT: TypeCode = DType::Float32.onnx();
+/// The code of FP8 E4M3, which is the first of ONNX's four FP8 types.
+pub const FLOAT8: TypeCode = 17;
+
+/// The search for a constant looks at no more values than this, since a graph that has not been
+/// through `tidy` can have a cycle.
+const LONGEST_IDENTITY_CHAIN: usize = 8;
 
 pub struct View<'a> {
     pub model: &'a Model,
-    /// A subgraph's nodes come just before the node that holds them.
+    /// All nodes in running order. A subgraph's nodes come just before the node that holds them.
     pub nodes: Vec<&'a Node>,
-    /// For each node, the node of the main graph that it is nested in.
+    /// For each of `nodes` that lies in a subgraph, the node of the main graph that contains it.
     pub holders: Vec<Option<&'a Node>>,
+    /// The initializers of all graphs, by name.
     pub constants: HashMap<&'a str, &'a TensorProto>,
-    /// The outputs of the model and of its subgraphs.
+    /// The names of the outputs of the model and of its subgraphs.
     pub results: HashSet<&'a str>,
-    types: HashMap<&'a str, Code>,
+    types: HashMap<&'a str, TypeCode>,
     producers: HashMap<&'a str, usize>,
     readers: HashMap<&'a str, Vec<(usize, usize)>>,
 }
 
 impl<'a> View<'a> {
     pub fn new(model: &'a Model) -> Self {
-        let mut this = Self {
+        let mut view = Self {
             model,
             nodes: Vec::new(),
             holders: Vec::new(),
@@ -38,123 +45,154 @@ impl<'a> View<'a> {
             producers: HashMap::new(),
             readers: HashMap::new(),
         };
-        this.add(&model.graph, None);
-        this
+        view.add_graph(&model.graph, None);
+        view
     }
 
-    fn add(&mut self, graph: &'a Graph, holder: Option<&'a Node>) {
-        self.constants
-            .extend(graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)));
+    fn add_graph(&mut self, graph: &'a Graph, holder: Option<&'a Node>) {
         self.results.extend(graph.output.iter().map(|output| output.name.as_str()));
-        let declared = graph.input.iter().chain(&graph.output).chain(&graph.value_info);
-        self.types.extend(
-            declared
-                .filter_map(|value| Some((value.name.as_str(), value.tensor_type()?.elem_type?))),
-        );
-        self.types.extend(
-            graph
-                .initializer
-                .iter()
-                .filter_map(|tensor| Some((tensor.name.as_str(), tensor.data_type?))),
-        );
-        for node in &graph.node {
-            node.subgraphs().for_each(|inner| self.add(inner, holder.or(Some(node))));
-            let index = self.nodes.len();
-            self.nodes.push(node);
-            self.holders.push(holder);
-            for (slot, name) in node.input.iter().enumerate() {
-                self.readers.entry(name).or_default().push((index, slot));
+        for value in graph.input.iter().chain(&graph.output).chain(&graph.value_info) {
+            if let Some(code) = value.tensor_type().and_then(|tensor| tensor.elem_type) {
+                self.types.insert(&value.name, code);
             }
-            for (slot, name) in node.output.iter().enumerate().filter(|(_, name)| !name.is_empty())
-            {
-                self.producers.insert(name, index);
-                if let Some(code) = self.infer(node, slot) {
-                    self.types.entry(name).or_insert(code);
-                }
+        }
+        for tensor in &graph.initializer {
+            self.constants.insert(&tensor.name, tensor);
+            if let Some(code) = tensor.data_type {
+                self.types.insert(&tensor.name, code);
+            }
+        }
+        for node in &graph.node {
+            for subgraph in node.subgraphs() {
+                self.add_graph(subgraph, holder.or(Some(node)));
+            }
+            self.add_node(node, holder);
+        }
+    }
+
+    fn add_node(&mut self, node: &'a Node, holder: Option<&'a Node>) {
+        let position = self.nodes.len();
+        self.nodes.push(node);
+        self.holders.push(holder);
+        for (slot, name) in node.input.iter().enumerate() {
+            self.readers.entry(name).or_default().push((position, slot));
+        }
+        for (slot, name) in node.output.iter().enumerate() {
+            if name.is_empty() {
+                continue;
+            }
+            self.producers.insert(name, position);
+            if let Some(code) = self.infer_output_type(node, slot) {
+                self.types.entry(name).or_insert(code);
             }
         }
     }
 
-    /// The type of one output by the rules of the standard operators; `None` where it is not known.
-    fn infer(&self, node: &Node, slot: usize) -> Option<Code> {
-        let like = |operand: usize| self.code(node.operand(operand)?);
-        let result =
-            |body: &str, at: usize| self.code(&node.attr(body)?.g.as_ref()?.output.get(at)?.name);
-        let value = || node.attr("value").and_then(|value| value.t.as_ref()?.data_type);
-        let fixed = |dtype: DType| Some(dtype.onnx());
+    /// The type of one output of a node, by the rules of the standard operators. Returns `None` if
+    /// the type cannot be inferred.
+    fn infer_output_type(&self, node: &Node, slot: usize) -> Option<TypeCode> {
+        const BOOL: Option<TypeCode> = Some(DType::Bool.onnx());
+        const UINT8: Option<TypeCode> = Some(DType::Uint8.onnx());
+        const INT32: Option<TypeCode> = Some(DType::Int32.onnx());
+        const INT64: Option<TypeCode> = Some(DType::Int64.onnx());
+
+        let operand_type = |operand: usize| self.type_of(node.operand(operand)?);
         match (node.op(), slot) {
             ("Cast", _) => node.int("to"),
-            ("Constant", _) => value()
-                .or(node.attr("value_int").or(node.attr("value_ints")).and(fixed(DType::Int64))),
-            ("ConstantOfShape", _) => value().or(Some(FLOAT)),
-            ("CastLike" | "Where", _) => like(1),
-            ("OneHot", _) => like(2),
-            ("Shape" | "Size" | "ArgMax" | "ArgMin" | "NonZero" | "NonMaxSuppression", _) => {
-                fixed(DType::Int64)
+            ("Constant", _) => {
+                let integers = node.attr("value_int").or(node.attr("value_ints"));
+                value_attribute_type(node).or(integers.and(INT64))
             }
-            ("TopK" | "MaxPool" | "Unique", 1..) => fixed(DType::Int64),
-            (
-                "Equal" | "Less" | "Greater" | "LessOrEqual" | "GreaterOrEqual" | "IsNaN" | "IsInf",
-                _,
-            ) => fixed(DType::Bool),
-            ("MatMulInteger" | "ConvInteger", _) => fixed(DType::Int32),
-            ("QLinearConv" | "QLinearMatMul", _) => like(7),
-            ("QuantizeLinear", _) => like(2).or(node.int("output_dtype")).or(fixed(DType::Uint8)),
-            ("DequantizeLinear", _) => node.int("output_dtype").or(like(1)),
-            ("DynamicQuantizeLinear", _) => {
-                fixed(if slot == 1 { DType::Float32 } else { DType::Uint8 })
-            }
+            ("ConstantOfShape", _) => value_attribute_type(node).or(Some(FLOAT)),
+            ("CastLike" | "Where", _) => operand_type(1),
+            ("OneHot", _) => operand_type(2),
+            ("Shape" | "Size" | "ArgMax" | "ArgMin" | "NonZero" | "NonMaxSuppression", _) => INT64,
+            ("TopK" | "MaxPool" | "Unique", 1..) => INT64,
+            ("Equal" | "Less" | "Greater" | "LessOrEqual" | "GreaterOrEqual", _) => BOOL,
+            ("IsNaN" | "IsInf", _) => BOOL,
+            ("MatMulInteger" | "ConvInteger", _) => INT32,
+            ("QLinearConv" | "QLinearMatMul", _) => operand_type(7),
+            ("QuantizeLinear", _) => operand_type(2).or(node.int("output_dtype")).or(UINT8),
+            ("DequantizeLinear", _) => node.int("output_dtype").or(operand_type(1)),
+            ("DynamicQuantizeLinear", 1) => Some(FLOAT),
+            ("DynamicQuantizeLinear", _) => UINT8,
             ("RandomNormal" | "RandomUniform", _) => node.int("dtype").or(Some(FLOAT)),
-            ("Multinomial", _) => node.int("dtype").or(fixed(DType::Int32)),
+            ("Multinomial", _) => node.int("dtype").or(INT32),
             ("RandomNormalLike" | "RandomUniformLike" | "EyeLike" | "Bernoulli", _) => {
-                node.int("dtype").or(like(0))
+                node.int("dtype").or(operand_type(0))
             }
             ("HannWindow" | "HammingWindow" | "BlackmanWindow" | "MelWeightMatrix", _) => {
                 node.int("output_datatype").or(Some(FLOAT))
             }
-            ("If", _) => result("then_branch", slot),
-            ("Loop", _) => result("body", slot + 1),
-            ("Scan", _) => result("body", slot),
+            ("If", _) => self.subgraph_output_type(node, "then_branch", slot),
+            // The first output of a loop's body is its condition.
+            ("Loop", _) => self.subgraph_output_type(node, "body", slot + 1),
+            ("Scan", _) => self.subgraph_output_type(node, "body", slot),
             ("" | "TfIdfVectorizer" | "SplitToSequence" | "BitCast", _)
             | ("Dropout" | "LayerNormalization", 1..) => None,
             (op, _) if op.starts_with("Sequence") || op.starts_with("Optional") => None,
-            _ => like(0),
+            _ => operand_type(0),
         }
     }
 
-    pub fn code(&self, value: &str) -> Option<Code> {
+    fn subgraph_output_type(&self, node: &Node, attribute: &str, slot: usize) -> Option<TypeCode> {
+        let subgraph = node.attr(attribute)?.g.as_ref()?;
+        self.type_of(&subgraph.output.get(slot)?.name)
+    }
+
+    /// The element type of a value, if it is declared or can be inferred.
+    pub fn type_of(&self, value: &str) -> Option<TypeCode> {
         self.types.get(value).copied()
     }
 
+    /// Whether a value is known to be FP32.
     pub fn is_float(&self, value: &str) -> bool {
-        self.code(value) == Some(FLOAT)
+        self.type_of(value) == Some(FLOAT)
     }
 
-    /// The position in `nodes` of the node that makes a value.
+    /// The position in `nodes` of the node that produces a value.
     pub fn position(&self, value: &str) -> Option<usize> {
         self.producers.get(value).copied()
     }
 
+    /// The node that produces a value.
     pub fn producer(&self, value: &str) -> Option<&'a Node> {
-        self.position(value).map(|index| self.nodes[index])
+        self.position(value).map(|position| self.nodes[position])
     }
 
-    /// Each node that reads a value: its position, and the operand.
+    /// The node that produces a value, if that node has the operator `op`.
+    pub fn producer_with_op(&self, value: &str, op: &str) -> Option<&'a Node> {
+        self.producer(value).filter(|node| node.op() == op)
+    }
+
+    /// The nodes that read a value. Each is given as its position in `nodes` and its input slot.
     pub fn readers(&self, value: &str) -> &[(usize, usize)] {
-        self.readers.get(value).filter(|_| !value.is_empty()).map_or(&[], Vec::as_slice)
+        if value.is_empty() {
+            return &[];
+        }
+        self.readers.get(value).map_or(&[], Vec::as_slice)
     }
 
-    /// The constant behind a value. PyTorch shares equal weights through `Identity`.
+    /// The initializer that a value comes from. The search follows `Identity` nodes, through which
+    /// PyTorch shares equal weights.
     pub fn constant(&self, value: &str) -> Option<&'a TensorProto> {
-        let through =
-            |name: &&str| self.producer(name).filter(|node| node.op() == "Identity")?.operand(0);
-        // Bounded, since an untidy graph can have a cycle.
-        std::iter::successors(Some(value), through)
-            .take(8)
-            .find_map(|name| self.constants.get(name).copied())
+        let mut name = value;
+        for _ in 0..LONGEST_IDENTITY_CHAIN {
+            if let Some(tensor) = self.constants.get(name) {
+                return Some(tensor);
+            }
+            name = self.producer_with_op(name, "Identity")?.operand(0)?;
+        }
+        None
     }
 
+    /// Reads the values of one of the model's tensors.
     pub fn load(&self, tensor: &TensorProto) -> Result<Tensor> {
         tensor.load(&self.model.path)
     }
+}
+
+/// The element type of the tensor in a node's `value` attribute.
+fn value_attribute_type(node: &Node) -> Option<TypeCode> {
+    node.attr("value")?.t.as_ref()?.data_type
 }

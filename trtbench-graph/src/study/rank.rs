@@ -1,7 +1,8 @@
-//! Finds the harm that each node does by itself, with few runs where most do none.
+//! Measures the error that each node causes when it alone is in the lower precision. Few runs are
+//! needed if most nodes cause almost no error.
 //!
-//! It measures runs of neighbours together, and splits the most harmful run first. So when the time
-//! is up, what is left in groups matters least.
+//! Neighbouring nodes are measured together in groups, and the group with the largest error is split
+//! first. So when the time is up, the nodes that are still in groups matter least.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -9,56 +10,83 @@ use std::time::{Duration, Instant};
 use trtbench_protocol::error::Result;
 use trtbench_protocol::progress;
 
-/// So many nodes are measured one by one from the start.
+/// The nodes start in at most this many groups. A model with no more nodes is measured node by node.
 const FIRST_GROUPS: usize = 48;
+/// A group is split into at most this many parts.
 const PARTS: usize = 8;
-/// A group with less than this share of the worst one's harm is not split.
+/// A group is not split unless its error is above this share of the largest error of any group.
 const NEGLIGIBLE: f64 = 0.02;
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 
+/// The error that one node causes in the model's outputs.
 #[derive(Clone, Copy)]
-pub struct Harm {
+pub struct NodeError {
     pub error: f64,
-    /// How many nodes it was measured with, itself included.
-    pub among: usize,
+    /// How many nodes were measured together. If more than one, `error` is an even share of theirs.
+    pub group_size: usize,
 }
 
-/// `measure` gives the error with these nodes alone lowered.
-pub fn harms(
+/// Consecutive nodes that were measured together.
+struct Group {
+    nodes: Range<usize>,
+    error: f64,
+}
+
+/// Measures the error of each of `count` nodes, in about `time`. `measure` must give the error with
+/// only the given nodes lowered.
+pub fn node_errors(
     count: usize,
     time: Duration,
     measure: &mut dyn FnMut(&[usize]) -> Result<f64>,
-) -> Result<Vec<Harm>> {
-    let (began, mut reported, mut groups) =
-        (Instant::now(), Instant::now(), Vec::<(Range<usize>, f64)>::new());
-    let mut next = Some((0..count, FIRST_GROUPS));
-    while let Some((whole, parts)) = next {
-        let length = whole.len().div_ceil(parts).max(1);
-        for start in whole.clone().step_by(length) {
-            let part = start..whole.end.min(start + length);
-            groups.push((part.clone(), measure(&Vec::from_iter(part))?));
-        }
-        let worst = groups.iter().map(|it| it.1).filter(|it| it.is_finite()).fold(0.0, f64::max);
-        let open =
-            groups.iter().enumerate().filter(|(_, it)| it.0.len() > 1 && it.1 > NEGLIGIBLE * worst);
-        let chosen = open
-            .max_by(|a, b| a.1.1.total_cmp(&b.1.1))
-            .map(|it| it.0)
-            .filter(|_| began.elapsed() < time);
-        next = chosen.map(|at| (groups.swap_remove(at).0, PARTS));
-        if reported.elapsed() > REPORT_EVERY {
-            let alone = groups.iter().filter(|it| it.0.len() == 1).count();
+) -> Result<Vec<NodeError>> {
+    let started = Instant::now();
+    let mut last_report = started;
+    let mut groups = measure_in_parts(0..count, FIRST_GROUPS, measure)?;
+    while let Some(index) = next_group_to_split(&groups)
+        && started.elapsed() < time
+    {
+        let group = groups.swap_remove(index);
+        if last_report.elapsed() > REPORT_EVERY {
+            let alone = groups.iter().filter(|group| group.nodes.len() == 1).count();
             progress::report(format!("ranking: {alone} of {count} nodes measured alone"));
-            reported = Instant::now();
+            last_report = Instant::now();
         }
+        groups.extend(measure_in_parts(group.nodes, PARTS, measure)?);
     }
-    let mut harms = vec![Harm { error: 0.0, among: 1 }; count];
-    for (nodes, error) in groups {
+
+    let mut errors = vec![NodeError { error: 0.0, group_size: 1 }; count];
+    for group in groups {
+        let group_size = group.nodes.len();
         // Independent errors add up as squares.
-        harms[nodes.clone()]
-            .fill(Harm { error: error / (nodes.len() as f64).sqrt(), among: nodes.len() });
+        let error = group.error / (group_size as f64).sqrt();
+        errors[group.nodes].fill(NodeError { error, group_size });
     }
-    Ok(harms)
+    Ok(errors)
+}
+
+/// Splits `nodes` into at most `parts` groups, and measures each group.
+fn measure_in_parts(
+    nodes: Range<usize>,
+    parts: usize,
+    measure: &mut dyn FnMut(&[usize]) -> Result<f64>,
+) -> Result<Vec<Group>> {
+    let length = nodes.len().div_ceil(parts).max(1);
+    let mut groups = Vec::new();
+    for start in nodes.clone().step_by(length) {
+        let part = start..nodes.end.min(start + length);
+        let error = measure(&Vec::from_iter(part.clone()))?;
+        groups.push(Group { nodes: part, error });
+    }
+    Ok(groups)
+}
+
+/// The index of the group of several nodes that has the largest error, unless that error is negligible.
+fn next_group_to_split(groups: &[Group]) -> Option<usize> {
+    let finite_errors = groups.iter().map(|group| group.error).filter(|error| error.is_finite());
+    let threshold = NEGLIGIBLE * finite_errors.fold(0.0, f64::max);
+    (0..groups.len())
+        .filter(|&index| groups[index].nodes.len() > 1 && groups[index].error > threshold)
+        .max_by(|&left, &right| groups[left].error.total_cmp(&groups[right].error))
 }
 
 #[cfg(test)]
@@ -67,7 +95,7 @@ mod tests {
 
     #[test]
     fn two_faults_among_thousands_take_few_runs() {
-        let own = |at: usize| match at {
+        let error_of = |node: usize| match node {
             1234 => f64::INFINITY,
             77 => 0.3,
             _ => 1e-4,
@@ -75,10 +103,13 @@ mod tests {
         let mut runs = 0;
         let mut measure = |nodes: &[usize]| {
             runs += 1;
-            Ok(nodes.iter().map(|&at| own(at).powi(2)).sum::<f64>().sqrt())
+            Ok(nodes.iter().map(|&node| error_of(node).powi(2)).sum::<f64>().sqrt())
         };
-        let found = harms(5000, Duration::MAX, &mut measure).unwrap();
-        assert!(found[1234].error.is_infinite() && found[77].error == 0.3 && found[77].among == 1);
-        assert!(runs < 100 && (found[4000].error - 1e-4).abs() < 1e-9, "{runs}");
+        let found = node_errors(5000, Duration::MAX, &mut measure).unwrap();
+        assert!(found[1234].error.is_infinite());
+        assert_eq!(found[77].error, 0.3);
+        assert_eq!(found[77].group_size, 1);
+        assert!((found[4000].error - 1e-4).abs() < 1e-9);
+        assert!(runs < 100, "the ranking took {runs} runs");
     }
 }
