@@ -34,7 +34,7 @@ CLASSES = {
     "tensor": "ITensor",
     "timing_cache": "ITimingCache",
 }
-ONLY_ON_RTX = {"target_rtx", "create_on_rtx", "save_kernels"}
+ONLY_ON_RTX = {"rtx_compute_capability", "set_rtx_targets", "create_rtx_context", "save_kernels"}
 # The lean runtime has no builder, and the worker does without these too.
 NOT_ON_LEAN = {
     "init_libnvinfer_plugins",
@@ -70,13 +70,17 @@ def rtx():
     return f"{wheel('tensorrt-rtx-cu13-bindings', RTX)}:{wheel('tensorrt-rtx-cu13-libs', RTX)}"
 
 
+def nodes_of_type(tree, node_type):
+    return [node for node in ast.walk(tree) if isinstance(node, node_type)]
+
+
 def used_names():
     """Each name of TensorRT's in the worker, with the file and the function that it is used in."""
     for file in WORKER.glob("tensorrt_*.py"):
         tree = ast.parse(file.read_text())
-        for function in (it for it in ast.walk(tree) if isinstance(it, ast.FunctionDef)):
-            for node in (it for it in ast.walk(function) if isinstance(it, ast.Attribute)):
-                owner, _, rest = ast.unparse(node).partition(".")
+        for function in nodes_of_type(tree, ast.FunctionDef):
+            for attribute in nodes_of_type(function, ast.Attribute):
+                owner, _, rest = ast.unparse(attribute).removeprefix("self.").partition(".")
                 if owner in CLASSES and re.fullmatch(r"[\w.]+", rest):
                     yield f"{CLASSES[owner]}.{rest}".lstrip("."), file.stem, function.name
 
@@ -87,7 +91,7 @@ def lacking(module, names, **env):
 
 
 def test_every_name_is_in_the_rtx_binding():
-    names = {name for name, _, function in used_names() if function != "attach_timings"}
+    names = {name for name, _, function in used_names() if function != "attach_timing_cache"}
     assert len(names) > 70
     assert lacking("tensorrt_rtx_bindings", names, PYTHONPATH=rtx()) == []
 

@@ -1,1 +1,4 @@
-"""Runs PyTorch and Paddle models for cargo-trtbench. It computes no statistics of its own."""
+"""Runs PyTorch, Paddle and `tensorrt-py` benchmarks for the cargo-trtbench plugin.
+
+The worker returns single times, and the plugin computes the statistics. It must run on Python 3.10.
+"""

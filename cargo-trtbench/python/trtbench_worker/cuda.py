@@ -1,119 +1,164 @@
-"""Memory, streams and graphs, through the CUDA driver alone."""
+"""Streams, buffers and graphs, through the CUDA driver alone.
+
+Nothing here is ever freed. Every handle lasts until the worker ends.
+"""
 
 import ctypes
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_ubyte, c_uint64, c_void_p
 
-from .clock import Driver
+from .errors import WorkerError
 
-NON_BLOCKING = 1
-RELAXED_CAPTURE = 2
-# The kinds of a graph's nodes.
-HOST_NODE, EVENT_RECORD_NODE, ALLOCATION_NODE = 3, 7, 10
+CUDA_SUCCESS = 0
+CU_STREAM_NON_BLOCKING = 1
+CU_STREAM_CAPTURE_MODE_RELAXED = 2
+CU_GRAPH_NODE_TYPE_HOST = 3
+CU_GRAPH_NODE_TYPE_EVENT_RECORD = 7
+CU_GRAPH_NODE_TYPE_MEM_ALLOC = 10
+
+
+class Driver:
+    """The CUDA driver, in the first visible GPU's primary context, which the frameworks share."""
+
+    def __init__(self) -> None:
+        self.library = ctypes.CDLL("libcuda.so.1")
+        context = c_void_p()
+        self.call("cuInit", 0)
+        self.call("cuDevicePrimaryCtxRetain", byref(context), 0)
+        self.call("cuCtxSetCurrent", context)
+
+    def call(self, name: str, *arguments: object, allowed_error: int | None = None) -> int:
+        """Calls a driver function and returns its status. It raises on any error not allowed."""
+        status: int = getattr(self.library, name)(*arguments)
+        if status not in (CUDA_SUCCESS, allowed_error):
+            raise WorkerError(
+                f"CUDA failed in {name} with error {status}",
+                "check the state of the GPU with `nvidia-smi`",
+            )
+        return status
+
+    def memory_in_use(self) -> int:
+        """The bytes in use on the whole card, by this process and all others."""
+        free = c_size_t()
+        total = c_size_t()
+        self.call("cuMemGetInfo_v2", byref(free), byref(total))
+        return total.value - free.value
 
 
 class Stream:
-    """Like all that is made here, it lasts until the worker ends."""
+    """A CUDA stream that does not wait for the default stream."""
 
     def __init__(self) -> None:
-        self.driver, self.handle = Driver(), c_void_p()
-        self.driver.call("cuStreamCreate", byref(self.handle), NON_BLOCKING)
+        self.driver = Driver()
+        self.handle = c_void_p()
+        self.driver.call("cuStreamCreate", byref(self.handle), CU_STREAM_NON_BLOCKING)
         self.address = self.handle.value or 0
 
-    def queue(self, name: str, *arguments: object) -> None:
+    def call(self, name: str, *arguments: object) -> None:
+        """Calls a driver function whose last argument is the stream."""
         self.driver.call(name, *arguments, self.handle)
 
-    def wait(self) -> None:
-        self.queue("cuStreamSynchronize")
+    def synchronize(self) -> None:
+        self.call("cuStreamSynchronize")
 
 
-class Memory:
-    """So many bytes on the GPU, or else pinned on the host."""
+class Buffer:
+    """A block of GPU memory, or of pinned host memory."""
 
     def __init__(self, stream: Stream, size: int, on_device: bool) -> None:
-        self.stream, self.size, self.on_device, address = stream, size, on_device, c_uint64()
-        # An empty tensor still needs an address.
+        self.stream = stream
+        self.size = size
+        self.on_device = on_device
+        address = c_uint64()
         allocate = "cuMemAlloc_v2" if on_device else "cuMemAllocHost_v2"
+        # An empty tensor still needs an address, so at least one byte is allocated.
         stream.driver.call(allocate, byref(address), c_size_t(max(size, 1)))
         self.address = address.value
 
     @classmethod
-    def holding(cls, stream: Stream, data: bytes) -> "Memory":
-        memory = cls(stream, len(data), on_device=False)
-        ctypes.memmove(memory.address, data, len(data))
-        return memory
+    def from_bytes(cls, stream: Stream, data: bytes) -> "Buffer":
+        """Copies `data` into a new host buffer."""
+        buffer = cls(stream, len(data), on_device=False)
+        ctypes.memmove(buffer.address, data, len(data))
+        return buffer
 
-    def copy_from(self, source: "Memory") -> None:
-        """Queues the copy, unless both are on the host."""
-        ends = c_uint64(self.address), c_uint64(source.address), c_size_t(self.size)
+    def copy_from(self, source: "Buffer") -> None:
+        """Queues a copy to or from the GPU. A copy between two host buffers is done at once."""
+        arguments = (c_uint64(self.address), c_uint64(source.address), c_size_t(self.size))
         if self.on_device:
-            self.stream.queue("cuMemcpyHtoDAsync_v2", *ends)
+            self.stream.call("cuMemcpyHtoDAsync_v2", *arguments)
         elif source.on_device:
-            self.stream.queue("cuMemcpyDtoHAsync_v2", *ends)
+            self.stream.call("cuMemcpyDtoHAsync_v2", *arguments)
         else:
             ctypes.memmove(self.address, source.address, self.size)
 
     def fill(self, byte: int) -> None:
         if self.on_device:
-            where = c_uint64(self.address), c_ubyte(byte), c_size_t(self.size)
-            self.stream.queue("cuMemsetD8Async", *where)
+            self.stream.call(
+                "cuMemsetD8Async", c_uint64(self.address), c_ubyte(byte), c_size_t(self.size)
+            )
         else:
             ctypes.memset(self.address, byte, self.size)
 
     def read(self) -> bytes:
-        """Of memory on the host."""
+        """Returns the contents of a host buffer."""
         return bytes((c_ubyte * self.size).from_address(self.address))
 
 
 class Graph:
-    """What `work` queues on a stream, recorded and not run."""
+    """A CUDA graph of the calls that `work` queues on a stream. Capturing does not run them."""
 
     def __init__(self, stream: Stream, work: Callable[[], object]) -> None:
-        self.stream, self.call = stream, stream.driver.call
-        self.graph, self.executable = c_void_p(), c_void_p()
-        self.call("cuStreamBeginCapture_v2", stream.handle, RELAXED_CAPTURE)
+        self.stream = stream
+        self.driver = stream.driver
+        self.handle = c_void_p()
+        self.executable = c_void_p()
+        self.driver.call("cuStreamBeginCapture_v2", stream.handle, CU_STREAM_CAPTURE_MODE_RELAXED)
         try:
             work()
         finally:
-            self.call("cuStreamEndCapture", stream.handle, byref(self.graph))
+            self.driver.call("cuStreamEndCapture", stream.handle, byref(self.handle))
         self.instantiate()
 
     def instantiate(self) -> None:
         if self.executable:
-            self.call("cuGraphExecDestroy", self.executable)
-        self.call("cuGraphInstantiateWithFlags", byref(self.executable), self.graph, c_uint64(0))
+            self.driver.call("cuGraphExecDestroy", self.executable)
+        self.driver.call(
+            "cuGraphInstantiateWithFlags", byref(self.executable), self.handle, c_uint64(0)
+        )
 
     def launch(self) -> None:
-        self.stream.queue("cuGraphLaunch", self.executable)
+        self.stream.call("cuGraphLaunch", self.executable)
 
     def nodes(self) -> list[c_void_p]:
-        """In the order in which they were queued."""
+        """The graph's nodes, in the order in which they were queued."""
         count = c_size_t()
-        self.call("cuGraphGetNodes", self.graph, None, byref(count))
+        self.driver.call("cuGraphGetNodes", self.handle, None, byref(count))
         nodes = (c_void_p * count.value)()
         if count.value:
-            self.call("cuGraphGetNodes", self.graph, nodes, byref(count))
+            self.driver.call("cuGraphGetNodes", self.handle, nodes, byref(count))
         return [c_void_p(node) for node in nodes]
 
-    def kinds(self) -> list[int]:
-        found, kind = [], c_int()
+    def node_types(self) -> list[int]:
+        types = []
         for node in self.nodes():
-            self.call("cuGraphNodeGetType", node, byref(kind))
-            found.append(kind.value)
-        return found
+            node_type = c_int()
+            self.driver.call("cuGraphNodeGetType", node, byref(node_type))
+            types.append(node_type.value)
+        return types
 
-    def can_be_cut(self) -> bool:
+    def can_remove_nodes(self) -> bool:
         """CUDA lets no node be removed from a graph that allocates memory."""
-        return ALLOCATION_NODE not in self.kinds()
+        return CU_GRAPH_NODE_TYPE_MEM_ALLOC not in self.node_types()
 
     def truncate(self, count: int) -> None:
-        """Runs only the first `count` nodes from now on."""
-        later = self.nodes()[count:][::-1]
-        if self.can_be_cut():
-            for node in later:
-                self.call("cuGraphDestroyNode", node)
+        """Removes or disables every node after the first `count`."""
+        later_nodes = self.nodes()[count:]
+        if self.can_remove_nodes():
+            for node in reversed(later_nodes):
+                self.driver.call("cuGraphDestroyNode", node)
             self.instantiate()
             return
-        for node in later:
-            # One that does no work cannot be switched off, and is answered with an error.
-            self.stream.driver.library.cuGraphNodeSetEnabled(self.executable, node, 0)
+        for node in reversed(later_nodes):
+            # CUDA refuses to disable a node that does no work, so the status is ignored.
+            self.driver.library.cuGraphNodeSetEnabled(self.executable, node, 0)

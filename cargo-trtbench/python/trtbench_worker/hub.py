@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .channel import RefusalError, need
+from .errors import WorkerError, require
+
+MAX_MESSAGE_LENGTH = 400
 
 
 def is_installed() -> bool:
@@ -13,23 +15,30 @@ def is_installed() -> bool:
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def explain_errors() -> Iterator[None]:
+    """Turns an error of the hub's client into a one-line message with advice."""
     try:
         yield
     except (OSError, ValueError) as error:
-        fix = "check the name and the network; a private or gated repository needs HF_TOKEN"
-        raise RefusalError(" ".join(str(error).split())[:400], fix) from None
+        one_line = " ".join(str(error).split())
+        raise WorkerError(
+            one_line[:MAX_MESSAGE_LENGTH],
+            "check the name and the network; a private or gated repository needs HF_TOKEN",
+        ) from None
 
 
-def files(repository: str) -> list[str]:
-    hub = need("huggingface_hub")
-    with explained():
-        if not need("huggingface_hub.constants").HF_HUB_OFFLINE:
+def list_files(repository: str) -> list[str]:
+    """Lists a repository's files. Offline, it lists the files that are in the hub's cache."""
+    hub = require("huggingface_hub")
+    is_offline = require("huggingface_hub.constants").HF_HUB_OFFLINE
+    with explain_errors():
+        if not is_offline:
             return list(hub.list_repo_files(repository))
         folder = Path(hub.snapshot_download(repository, allow_patterns="*.onnx"))
         return [str(file.relative_to(folder)) for file in folder.rglob("*")]
 
 
 def download(repository: str, file: str) -> str:
-    with explained():
-        return str(need("huggingface_hub").hf_hub_download(repository, file))
+    """Downloads a file into the hub's cache, and returns its path there."""
+    with explain_errors():
+        return str(require("huggingface_hub").hf_hub_download(repository, file))

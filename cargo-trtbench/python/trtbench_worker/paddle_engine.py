@@ -1,84 +1,118 @@
-"""The backend `paddle`: Paddle Inference on the CPU, the GPU or its TensorRT engine."""
+"""The backend `paddle`: Paddle Inference on the CPU, on the GPU, or with its TensorRT engine."""
 
-from typing import Any
+from __future__ import annotations
 
 import paddle
 from paddle import inference
 
-from . import paddle_model, tensors
-from .channel import Json, RefusalError
+from . import paddle_model, tensors, warning
+from .answer import Built, EngineInfo, StoredDescription
+from .errors import WorkerError
+from .job import Job, PreparedJob, build_options, framework_options, runs_on_gpu
+from .warning import ResultWarning, WarningCode
 
-POOL_MEGABYTES = 256
-WORKSPACE_BYTES = 1 << 30
+CPU_PRECISIONS = ("native", "fp32")
+GPU_PRECISIONS = (*CPU_PRECISIONS, "tf32", "fp16")
+MEMORY_POOL_MEGABYTES = 256
+DEFAULT_WORKSPACE_BYTES = 1 << 30
+DEFAULT_MIN_BLOCK_SIZE = 3
 
 
-def build(job: Json, described: Json) -> Json:
-    spec, on_gpu = job["spec"], job["clock"] == "cuda-events"
-    if spec["precision"] not in ("native", "fp32", *(("tf32", "fp16") if on_gpu else ())):
-        fix = "convert it, by running it on `tensorrt` or `ort-cpu`"
-        raise RefusalError(f"`paddle` does not run {spec['precision']} on this device", fix)
-    if spec["settings"]["launch"] == "graph":
-        raise RefusalError("`paddle` cannot replay a graph", "use stream launch")
+def build(job: PreparedJob, description: StoredDescription) -> Built:
+    """Checks that Paddle can run the job. Paddle stores no engine, so nothing is built."""
+    precision = job["spec"]["precision"]
+    supported = GPU_PRECISIONS if runs_on_gpu(job) else CPU_PRECISIONS
+    if precision not in supported:
+        raise WorkerError(
+            f"the backend `paddle` does not run {precision} on this device",
+            "use the backend `tensorrt` or `ort-cpu`, which converts the model",
+        )
+    if job["spec"]["settings"]["launch"] == "graph":
+        raise WorkerError("the backend `paddle` cannot replay a graph", "pass `--launch stream`")
     source = job["prepared"]["source"]
     return {
-        "engine": {"key": source["digest"], "cached": True, "bytes": described["weight_bytes"]},
+        "engine": EngineInfo(key=source["digest"], cached=True, bytes=description["weight_bytes"]),
         "path": source["path"],
         "side_files": [],
         "emulated": False,
-        "warnings": [],
+        **warning.to_lists([]),
     }
 
 
-class Engine:
-    stream, queues_copies, replays = 0, False, False
+def load(job: PreparedJob, description: StoredDescription) -> PaddleEngine:
+    return PaddleEngine(job, description)
 
-    def __init__(self, job: Json, described: Json) -> None:
-        settings, sets = job["spec"]["settings"], job["prepared"]["inputs"]
-        self.warnings: list[str] = []
-        self.sets = [tensors.read(sets["folder"], index) for index in range(sets["count"])]
-        config = paddle_model.configuration(described["origin"])
-        if threads := settings["build"].get("threads"):
+
+def paddle_precision(job: Job) -> inference.PrecisionType:
+    if job["spec"]["precision"] == "fp16":
+        return inference.PrecisionType.Half
+    return inference.PrecisionType.Float32
+
+
+class PaddleEngine:
+    """A Paddle predictor with the job's input sets."""
+
+    stream_address = 0
+    queues_copies = False
+    replays_graph = False
+
+    def __init__(self, job: PreparedJob, description: StoredDescription) -> None:
+        self.warnings: list[ResultWarning] = []
+        sets = job["prepared"]["inputs"]
+        self.input_sets = [
+            tensors.read_inputs(sets["folder"], index) for index in range(sets["count"])
+        ]
+        options = framework_options(job)
+        config = paddle_model.cpu_config(description["origin"])
+        if threads := build_options(job).get("threads"):
             config.set_cpu_math_library_num_threads(threads)
-        if job["clock"] == "cuda-events":
-            self.use_gpu(config, job["spec"])
-        elif settings["framework"].get("options", {}).get("onednn") == "true":
+        if runs_on_gpu(job):
+            self.enable_gpu(config, job)
+            if options.get("tensorrt") == "true":
+                self.enable_tensorrt(config, job)
+        elif options.get("onednn") == "true":
             config.enable_mkldnn()
         self.predictor = inference.create_predictor(config)
-        self.put(0)
+        self.upload(0)
         self.launch()
 
-    def use_gpu(self, config: Any, spec: Json) -> None:
+    def enable_gpu(self, config: inference.Config, job: Job) -> None:
         if not paddle.is_compiled_with_cuda():
-            fix = "install paddlepaddle-gpu, or pass `--framework-option device=cpu`"
-            raise RefusalError("this Paddle cannot use the GPU", fix)
-        types, options = inference.PrecisionType, spec["settings"]["framework"].get("options", {})
-        precision = types.Half if spec["precision"] == "fp16" else types.Float32
-        config.enable_use_gpu(POOL_MEGABYTES, 0, precision)
-        self.queue = paddle.device.cuda.Stream()
-        self.stream = self.queue.cuda_stream
-        config.set_exec_stream(self.queue)
-        if options.get("tensorrt") != "true":
-            return
+            raise WorkerError(
+                "the installed Paddle was built without GPU support",
+                "install paddlepaddle-gpu, or pass `--framework-option device=cpu`",
+            )
+        config.enable_use_gpu(MEMORY_POOL_MEGABYTES, 0, paddle_precision(job))
+        self.stream = paddle.device.cuda.Stream()
+        self.stream_address = self.stream.cuda_stream
+        config.set_exec_stream(self.stream)
+
+    def enable_tensorrt(self, config: inference.Config, job: Job) -> None:
+        min_block_size = framework_options(job).get("min-block-size", DEFAULT_MIN_BLOCK_SIZE)
         config.enable_tensorrt_engine(
-            workspace_size=spec["settings"]["build"].get("workspace") or WORKSPACE_BYTES,
-            min_subgraph_size=int(options.get("min-block-size", 3)),
-            precision_mode=precision,
+            workspace_size=build_options(job).get("workspace") or DEFAULT_WORKSPACE_BYTES,
+            min_subgraph_size=int(min_block_size),
+            precision_mode=paddle_precision(job),
         )
-        shapes = {name: list(array.shape) for name, array in self.sets[0].items()}
+        shapes = {name: list(array.shape) for name, array in self.input_sets[0].items()}
+        # The smallest, the largest and the optimal shapes are all the same.
         config.set_trt_dynamic_shape_info(shapes, shapes, shapes)
         if not config.tensorrt_engine_enabled():
-            raise RefusalError("this Paddle was built without TensorRT", "use `tensorrt`")
-        self.warnings.append("Paddle does not say which nodes its TensorRT engine took")
+            raise WorkerError(
+                "the installed Paddle was built without TensorRT", "use the backend `tensorrt`"
+            )
+        text = "some nodes may run outside TensorRT, and Paddle does not report which"
+        self.warnings.append(ResultWarning(WarningCode.NODES_ON_OTHER_PROVIDER, text))
 
-    def put(self, index: int) -> None:
-        paddle_model.feed(self.predictor, self.sets[index])
+    def upload(self, index: int) -> None:
+        paddle_model.set_inputs(self.predictor, self.input_sets[index])
 
     def launch(self) -> None:
         self.predictor.run()
 
     def download(self) -> None:
-        paddle_model.results(self.predictor)
+        paddle_model.get_outputs(self.predictor)
 
     def save_outputs(self, folder: str, index: int) -> None:
         self.launch()
-        tensors.write(folder, index, paddle_model.results(self.predictor))
+        tensors.write_outputs(folder, index, paddle_model.get_outputs(self.predictor))

@@ -1,143 +1,209 @@
-"""Times every inference singly, by the rules of the Rust runtime's sampler."""
+"""Times each inference of a loaded engine separately, as the Rust runtime's sampler does."""
 
 import time
 from collections.abc import Callable
 from typing import Protocol
 
-from .channel import Json, RefusalError
-from .clock import Driver, Timer, Timing
+from . import warning
+from .answer import Loaded, Memory, Overheads, Samples, TensorInfo, Versions
+from .clock import Timer, Timing
+from .cuda import Driver
+from .errors import WorkerError
+from .job import Launch, PreparedJob, runs_on_gpu
 
+# A run counts as delayed if the host waited this much longer than the work itself took.
 DELAYED_NS = 250_000
 
 
 class Engine(Protocol):
-    # The CUDA stream that it launches on.
-    stream: int
-    # Whether its copies are queued, and so can be timed behind the gate.
-    queues_copies: bool
-    replays: bool
-    warnings: list[str]
+    """A loaded model of any backend that runs in Python."""
 
-    def put(self, index: int) -> None: ...
-    def launch(self) -> None: ...
-    def download(self) -> None: ...
+    # The address of the CUDA stream that the engine launches on, or 0 on the CPU.
+    stream_address: int
+    # Whether copies are queued on the stream, so that they can be timed behind the gate.
+    queues_copies: bool
+    # Whether `launch` replays a CUDA graph.
+    replays_graph: bool
+    warnings: list[warning.ResultWarning]
+
+    def upload(self, index: int) -> None:
+        """Copies the input set with this index into the engine's inputs."""
+
+    def launch(self) -> None:
+        """Starts one inference on the inputs that were uploaded last."""
+
+    def download(self) -> None:
+        """Copies the outputs to the host."""
+
     def save_outputs(self, folder: str, index: int) -> None:
-        """Runs on the inputs that are in place, and writes what it gives."""
+        """Runs one inference, and writes its outputs as the output set with this index."""
+
+
+def check_supported(job: PreparedJob) -> None:
+    if job["spec"]["settings"]["conditions"].get("cold_l2"):
+        raise WorkerError(
+            "a backend that runs in Python cannot empty the L2 cache between runs",
+            "leave --cold-l2 out",
+        )
+    if job["prepared"]["inputs"].get("varies"):
+        raise WorkerError(
+            "a backend that runs in Python cannot take input sets of different shapes",
+            "pad the inputs to one shape, or use the backend `tensorrt` or `ort-cuda`",
+        )
+
+
+def repeat(measure: Callable[[], int], count: int, limit_seconds: float) -> list[int]:
+    """Collects up to `count` times, and at least one, after a warm-up run that is discarded."""
+    measure()
+    times = [measure()]
+    start = time.monotonic()
+    while len(times) < count and time.monotonic() - start < limit_seconds:
+        times.append(measure())
+    return times
 
 
 class Sampler:
-    def __init__(self, job: Json, load: Callable[[], Engine]) -> None:
-        conditions, prepared = job["spec"]["settings"]["conditions"], job["prepared"]
-        if conditions.get("cold_l2"):
-            raise RefusalError(
-                "a backend that runs in Python has no cold cache", "leave --cold-l2 out"
-            )
-        if prepared["inputs"].get("varies"):
-            fix = "pad them to one shape, or use `tensorrt` or `ort-cuda`"
-            raise RefusalError("a backend that runs in Python takes no inputs that vary", fix)
-        self.driver = Driver() if job["clock"] == "cuda-events" else None
-        self.context = self.driver.memory_in_use() if self.driver else 0
-        began = time.perf_counter()
-        self.engine = engine = load()
-        self.timer = Timer(self.driver, engine.stream) if self.driver else None
-        self.held = self.peak = self.driver.memory_in_use() if self.driver else 0
-        self.sets, self.next_set, self.ungated = prepared["inputs"]["count"], 0, False
-        self.gap = conditions.get("idle_gap_ns", 0) / 1e9
-        shapes = zip(prepared["signature"]["inputs"], prepared["inputs"]["shapes"]["run"])
-        self.loaded = {
-            "clock": job["clock"],
-            "launch": ("graph" if engine.replays else "stream") if self.timer else None,
-            "load_ms": (time.perf_counter() - began) * 1e3,
-            "first_result_at": time.time_ns(),
-            "whole_card_memory": bool(self.driver),
-            "inputs": [it | {"shape": shape} for it, shape in shapes],
+    """Loads an engine and measures it. On the CPU it has no driver and no timer."""
+
+    def __init__(self, job: PreparedJob, load_engine: Callable[[], Engine]) -> None:
+        check_supported(job)
+        self.job = job
+        self.set_count = job["prepared"]["inputs"]["count"]
+        self.next_set = 0
+        self.ungated = False
+        self.idle_gap_seconds = job["spec"]["settings"]["conditions"].get("idle_gap_ns", 0) / 1e9
+
+        self.driver = Driver() if runs_on_gpu(job) else None
+        self.bytes_before_load = self.memory_in_use()
+        start = time.perf_counter()
+        self.engine = load_engine()
+        self.timer = Timer(self.driver, self.engine.stream_address) if self.driver else None
+        self.bytes_after_load = self.memory_in_use()
+        self.peak_bytes = self.bytes_after_load
+        self.load_ms = (time.perf_counter() - start) * 1e3
+        # Every engine runs its first inference while it loads.
+        self.first_result_at = time.time_ns()
+
+    def describe_load(self, libraries: Versions) -> Loaded:
+        prepared = self.job["prepared"]
+        inputs: list[TensorInfo] = []
+        for declared, shape in zip(
+            prepared["signature"]["inputs"], prepared["inputs"]["shapes"]["run"]
+        ):
+            inputs.append({**declared, "shape": shape})
+        return {
+            "clock": self.job["clock"],
+            "launch": self.launch_mode(),
+            "load_ms": self.load_ms,
+            "first_result_at": self.first_result_at,
+            "whole_card_memory": self.driver is not None,
+            "inputs": inputs,
             "providers": {},
-            "warnings": engine.warnings,
+            "libraries": libraries,
+            **warning.to_lists(self.engine.warnings),
         }
 
-    def wait(self) -> None:
-        if self.timer:
-            self.timer.wait()
+    def launch_mode(self) -> Launch | None:
+        if not self.timer:
+            return None
+        return "graph" if self.engine.replays_graph else "stream"
 
-    def once(self) -> Timing:
-        if self.sets > 1:
-            self.engine.put(self.next_set)
-            self.wait()
-            self.next_set = (self.next_set + 1) % self.sets
-        if self.gap:
-            time.sleep(self.gap)
+    def memory_in_use(self) -> int:
+        return self.driver.memory_in_use() if self.driver else 0
+
+    def synchronize(self) -> None:
         if self.timer:
-            return self.timer.time(self.engine.launch, gated=not self.ungated)
-        began = time.perf_counter_ns()
+            self.timer.synchronize()
+
+    def wait_idle_gap(self) -> None:
+        if self.idle_gap_seconds:
+            time.sleep(self.idle_gap_seconds)
+
+    def time_launch(self, gated: bool) -> Timing:
+        """Times one inference, with the GPU clock if there is one, or else the wall clock."""
+        if self.timer:
+            return self.timer.time(self.engine.launch, gated)
+        start = time.perf_counter_ns()
         self.engine.launch()
-        return Timing(time.perf_counter_ns() - began)
+        return Timing(time.perf_counter_ns() - start)
 
-    def sample(self, count: int, limit: float) -> Json:
+    def time_next_set(self) -> Timing:
+        if self.set_count > 1:
+            self.engine.upload(self.next_set)
+            self.synchronize()
+            self.next_set = (self.next_set + 1) % self.set_count
+        self.wait_idle_gap()
+        return self.time_launch(gated=not self.ungated)
+
+    def sample(self, count: int, limit_seconds: float) -> Samples:
+        """Times `count` inferences. It stops early at the time limit, but not before the first."""
         runs: list[Timing] = []
-        began = time.monotonic()
-        while len(runs) < count and (not runs or time.monotonic() - began < limit):
-            runs.append(self.once())
-            if not runs[-1].gated and not self.ungated:
-                # Gated and ungated times are different things, and this one was neither.
-                self.ungated, runs, began = True, [], time.monotonic()
-        return {
-            "times": [run.gpu for run in runs],
-            "enqueue": [run.enqueue for run in runs if self.timer],
-            "delayed": sum(run.delay > DELAYED_NS for run in runs),
-            "ungated": self.ungated,
-        }
+        start = time.monotonic()
+        while len(runs) < count:
+            if runs and time.monotonic() - start >= limit_seconds:
+                break
+            run = self.time_next_set()
+            if run.gated or self.ungated:
+                runs.append(run)
+            else:
+                # The gate failed. Gated and ungated times cannot be mixed, so sampling restarts.
+                self.ungated = True
+                runs.clear()
+                start = time.monotonic()
+        return Samples(
+            times=[run.elapsed_ns for run in runs],
+            enqueue=[run.enqueue_ns for run in runs] if self.timer else [],
+            delayed=sum(run.delay_ns > DELAYED_NS for run in runs),
+            ungated=self.ungated,
+        )
 
-    def end_to_end(self) -> int:
-        if self.gap:
-            time.sleep(self.gap)
-        began = time.perf_counter_ns()
-        self.engine.put(0)
+    def time_end_to_end(self) -> int:
+        """The wall time of one inference with its copies, in nanoseconds."""
+        self.wait_idle_gap()
+        start = time.perf_counter_ns()
+        self.engine.upload(0)
         self.engine.launch()
         self.engine.download()
-        self.wait()
-        return time.perf_counter_ns() - began
+        self.synchronize()
+        return time.perf_counter_ns() - start
 
-    def serve(self, request: int) -> int:
-        """Returns the nanoseconds of the inference itself."""
-        self.engine.put(request % self.sets)
-        began = time.perf_counter_ns()
-        on_gpu = self.timer.time(self.engine.launch, gated=False) if self.timer else None
-        if not on_gpu:
-            self.engine.launch()
-        compute = on_gpu.gpu if on_gpu else time.perf_counter_ns() - began
+    def serve_one(self, request_index: int) -> int:
+        """Serves one request with its copies. Returns the nanoseconds of the inference alone."""
+        self.engine.upload(request_index % self.set_count)
+        timing = self.time_launch(gated=False)
         self.engine.download()
-        self.wait()
-        return compute
+        self.synchronize()
+        return timing.elapsed_ns
 
-    def overheads(self, count: int, limit: float) -> Json:
-        timer, engine = self.timer, self.engine
+    def overheads(self, count: int, limit_seconds: float) -> Overheads:
+        overheads = Overheads(end_to_end=[], clock_floor=[], host_to_device=[], device_to_host=[])
+        timer = self.timer
+        if not timer:
+            return overheads
 
-        def repeat(once: Callable[[], int], share: int = 4) -> list[int]:
-            times, began = [once(), once()], time.monotonic()
-            while len(times) <= count and time.monotonic() - began < limit / share:
-                times.append(once())
-            return times[1:]
+        def time_gated(work: Callable[[], object]) -> list[int]:
+            return repeat(lambda: timer.time(work, gated=True).elapsed_ns, count, limit_seconds / 4)
 
-        def gated(work: Callable[[], object]) -> list[int]:
-            return repeat(lambda: timer.time(work, gated=True).gpu) if timer else []
+        overheads["end_to_end"] = repeat(self.time_end_to_end, count, limit_seconds / 2)
+        overheads["clock_floor"] = time_gated(lambda: None)
+        if self.engine.queues_copies:
+            overheads["host_to_device"] = time_gated(lambda: self.engine.upload(0))
+            overheads["device_to_host"] = time_gated(self.engine.download)
+        return overheads
 
-        return {
-            "end_to_end": repeat(self.end_to_end, share=2) if timer else [],
-            "clock_floor": gated(lambda: None),
-            "host_to_device": gated(lambda: engine.put(0)) if engine.queues_copies else [],
-            "device_to_host": gated(engine.download) if engine.queues_copies else [],
-        }
-
-    def memory(self) -> Json | None:
+    def memory(self) -> Memory | None:
+        """Reads the growth of the whole card's memory, which is right if nothing else allocates."""
         if not self.driver:
             return None
         self.engine.launch()
-        self.peak = max(self.peak, self.driver.memory_in_use())
-        self.wait()
-        sizes = {"loaded_bytes": self.held, "peak_bytes": self.peak}
-        return {name: max(size - self.context, 0) for name, size in sizes.items()}
+        self.peak_bytes = max(self.peak_bytes, self.memory_in_use())
+        self.synchronize()
+        return Memory(
+            loaded_bytes=max(self.bytes_after_load - self.bytes_before_load, 0),
+            peak_bytes=max(self.peak_bytes - self.bytes_before_load, 0),
+        )
 
     def write_outputs(self, folder: str) -> None:
-        for index in range(self.sets):
-            self.engine.put(index)
+        for index in range(self.set_count):
+            self.engine.upload(index)
             self.engine.save_outputs(folder, index)

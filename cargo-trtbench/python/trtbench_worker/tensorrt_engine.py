@@ -5,176 +5,234 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import tensorrt_plan, tensors
-from .channel import Json, RefusalError
-from .cuda import HOST_NODE, Graph, Memory, Stream
-from .tensorrt_library import binding, is_rtx, reasons
+from . import tensorrt_plan, tensors, warning
+from .cuda import CU_GRAPH_NODE_TYPE_HOST, Buffer, Graph, Stream
+from .errors import WorkerError
+from .job import BuiltJob, Input, InputSets, Prepared, Shape, Signature
+from .tensorrt_library import binding, discard_errors, is_rtx, take_errors
 
-# NaN in every float type, so that an output that is not written cannot look right.
+# Outputs are filled with this byte before a checked run. It makes a NaN in every float type, so an
+# output that the engine did not write cannot look right.
 UNWRITTEN = 0xFF
-# Python would free a context after the parts that it uses, so an engine lasts as long as its worker.
-KEPT: list["Engine"] = []
+# Python may free an execution context after the objects that it uses, so no engine is ever freed.
+all_engines: list["TensorRtEngine"] = []
 
 
 class Output(NamedTuple):
     name: str
-    onnx_code: int
-    shape: list[int]
-    memory: Memory
-    landing: Memory
+    onnx_type: int
+    shape: Shape
+    # The buffer that the engine writes.
+    buffer: Buffer
+    # The host buffer that `download` copies it to.
+    host_buffer: Buffer
 
 
-class Engine:
-    queues_copies, replays = True, False
+class CaptureError(Exception):
+    """The reason why a captured CUDA graph cannot stand in for a plain launch."""
 
-    def __init__(self, job: Json) -> None:
-        KEPT.append(self)
-        self.queue = Stream()
-        self.stream = self.queue.address
-        self.warnings: list[str] = []
+
+def replay_is_right(first: bytes, second: bytes, replayed: bytes) -> bool:
+    """Compares one output of a graph's replay with that output in two plain launches."""
+    if replayed == first:
+        return True
+    # An output that differs between plain launches cannot be compared, but it must be written.
+    is_written = replayed.count(UNWRITTEN) < len(replayed)
+    return first != second and is_written
+
+
+class TensorRtEngine:
+    """A loaded plan with the job's input sets."""
+
+    queues_copies = True
+    replays_graph = False
+
+    def __init__(self, job: BuiltJob) -> None:
+        all_engines.append(self)
+        self.warnings: list[warning.ResultWarning] = []
+        self.stream = Stream()
+        self.stream_address = self.stream.address
         self.engine = tensorrt_plan.load(job["built"]["path"], job)
         self.context = self.create_context()
-        self.bind_inputs(job["prepared"])
-        signature = job["prepared"]["signature"]
-        self.results = [self.bind_output(name, signature) for name in signature["outputs"]]
+
+        prepared = job["prepared"]
+        self.select_profile(prepared["inputs"]["shapes"]["profile_index"])
+        self.inputs = self.bind_inputs(prepared)
+        self.input_sets = self.read_input_sets(prepared["inputs"])
+        # The values of a shape tensor decide the outputs' shapes, so the inputs are uploaded first.
+        self.upload(0)
+        signature = prepared["signature"]
+        self.outputs = [self.bind_output(name, signature) for name in signature["outputs"]]
+
         self.enqueue()
-        self.queue.wait()
+        self.stream.synchronize()
         launch = job["spec"]["settings"]["launch"]
         if launch != "stream":
-            self.capture(required=launch == "graph")
+            self.try_capture(required=launch == "graph")
 
     def create_context(self) -> Any:
-        engine = self.engine
-        context = self.create_on_rtx() if is_rtx() else engine.create_execution_context()
-        if context is None:
-            why = reasons()
-            fix = "try another precision, or `ort-cuda`"
-            if "outofmemory" in why.lower().replace(" ", ""):
-                fix = "use a smaller batch, or stop what else uses the GPU"
-            raise RefusalError(f"TensorRT cannot create a context: {why}", fix)
-        return context
+        context = self.create_rtx_context() if is_rtx() else self.engine.create_execution_context()
+        if context is not None:
+            return context
+        reason = take_errors()
+        if "outofmemory" in reason.lower().replace(" ", ""):
+            fix = "use a smaller batch, or stop the other programs that use the GPU"
+        else:
+            fix = "try another precision, or the backend `ort-cuda`"
+        raise WorkerError(f"TensorRT cannot create a context: {reason}", fix)
 
-    def create_on_rtx(self) -> Any:
-        trt, engine = binding(), self.engine
-        self.runtime_config = runtime_config = engine.create_runtime_config()
-        # The default specialises in the background, which shifts the time in the middle of a run.
+    def create_rtx_context(self) -> Any:
+        trt = binding()
+        self.runtime_config = self.engine.create_runtime_config()
+        # By default RTX specialises kernels in the background, which changes the time mid-run.
         eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-        runtime_config.dynamic_shapes_kernel_specialization_strategy = eager
-        self.kernels = kernel_cache = runtime_config.create_runtime_cache()
-        if saved := os.environ.get("TRTBENCH_KERNELS"):
-            kernel_cache.deserialize(Path(saved).read_bytes())
-        runtime_config.set_runtime_cache(kernel_cache)
-        return engine.create_execution_context(runtime_config)
+        self.runtime_config.dynamic_shapes_kernel_specialization_strategy = eager
+        self.kernel_cache = self.runtime_config.create_runtime_cache()
+        if saved_kernels := os.environ.get("TRTBENCH_KERNELS"):
+            self.kernel_cache.deserialize(Path(saved_kernels).read_bytes())
+        self.runtime_config.set_runtime_cache(self.kernel_cache)
+        return self.engine.create_execution_context(self.runtime_config)
 
     def save_kernels(self, path: str) -> None:
-        kernel_cache = self.kernels
-        Path(path).write_bytes(kernel_cache.serialize())
+        """Saves the kernels that TensorRT-RTX compiled while it loaded the plan."""
+        Path(path).write_bytes(self.kernel_cache.serialize())
 
-    def bind(self, name: str, size: int) -> Memory:
-        trt, engine, context = binding(), self.engine, self.context
-        on_device = engine.get_tensor_location(name) == trt.TensorLocation.DEVICE
-        memory = Memory(self.queue, size, on_device)
-        context.set_tensor_address(name, memory.address)
-        return memory
+    def select_profile(self, index: int) -> None:
+        # A new context has the first profile selected.
+        if index == 0:
+            return
+        if not self.context.set_optimization_profile_async(index, self.stream_address):
+            raise WorkerError(
+                f"TensorRT cannot select optimisation profile {index}: {take_errors()}",
+                "measure at a shape of another profile",
+            )
 
-    def bind_inputs(self, prepared: Json) -> None:
-        context, sets, sizes = self.context, prepared["inputs"], []
-        index = sets["shapes"]["profile_index"]
-        if index and not context.set_optimization_profile_async(index, self.stream):
-            raise RefusalError(f"cannot select profile {index}: {reasons()}", "use another shape")
-        self.inputs = []
-        for wanted, shape in zip(prepared["signature"]["inputs"], sets["shapes"]["run"]):
-            name = wanted["name"]
-            element = tensorrt_plan.element_type(self.engine, name)
-            if element.name != wanted["dtype"]:
-                message = f"the engine takes `{name}` as {element.name}, not {wanted['dtype']}"
-                raise RefusalError(message, "export the model with that type")
-            if not context.set_input_shape(name, shape):
-                message = f"`{name}` cannot have the shape {shape}: {reasons()}"
-                raise RefusalError(message, "measure at a shape that the engine was built for")
-            sizes.append(math.prod(shape) * element.size)
-            self.inputs.append(self.bind(name, sizes[-1]))
-        self.sets = [
-            [Memory.holding(self.queue, it) for it in tensors.read_raw(sets["folder"], at, sizes)]
-            for at in range(sets["count"])
-        ]
-        # The values of a shape tensor decide the outputs' shapes.
-        self.put(0)
+    def bind_buffer(self, name: str, size: int) -> Buffer:
+        """Allocates a tensor's buffer where the engine expects it, and gives it to the context."""
+        trt = binding()
+        on_device = self.engine.get_tensor_location(name) == trt.TensorLocation.DEVICE
+        buffer = Buffer(self.stream, size, on_device)
+        self.context.set_tensor_address(name, buffer.address)
+        return buffer
 
-    def bind_output(self, name: str, signature: Json) -> Output:
-        context = self.context
-        dims = context.get_tensor_shape(name)
-        # Where TensorRT cannot tell, the length is negative, which `len` refuses.
-        if dims.__len__() < 0 or -1 in list(dims):
-            node = signature["traits"].get(name, {}).get("sized_by") or signature["data_dependent"]
-            why = f"it depends on the data, through {node}" if node else reasons()
-            fix = "check the shapes of the inputs, or measure it on `ort-cuda`"
-            raise RefusalError(f"the size of output `{name}` is not known: {why}", fix)
+    def bind_inputs(self, prepared: Prepared) -> list[Buffer]:
+        inputs = prepared["signature"]["inputs"]
+        shapes = prepared["inputs"]["shapes"]["run"]
+        return [self.bind_input(declared, shape) for declared, shape in zip(inputs, shapes)]
+
+    def bind_input(self, declared: Input, shape: Shape) -> Buffer:
+        name = declared["name"]
         element = tensorrt_plan.element_type(self.engine, name)
-        size = math.prod(dims) * element.size
-        landing = Memory(self.queue, size, on_device=False)
-        return Output(name, element.onnx_code, list(dims), self.bind(name, size), landing)
+        if element.name != declared["dtype"]:
+            raise WorkerError(
+                f"the engine takes the input `{name}` as {element.name}, not {declared['dtype']}",
+                f"export the model with an input of type {element.name}",
+            )
+        if not self.context.set_input_shape(name, shape):
+            raise WorkerError(
+                f"the input `{name}` cannot have the shape {shape}: {take_errors()}",
+                "measure at a shape that the engine was built for",
+            )
+        return self.bind_buffer(name, math.prod(shape) * element.size_bytes)
+
+    def read_input_sets(self, sets: InputSets) -> list[list[Buffer]]:
+        """Reads every input set into pinned host memory."""
+        sizes = [buffer.size for buffer in self.inputs]
+        input_sets = []
+        for index in range(sets["count"]):
+            values = tensors.read_raw_inputs(sets["folder"], index, sizes)
+            input_sets.append([Buffer.from_bytes(self.stream, data) for data in values])
+        return input_sets
+
+    def output_shape(self, name: str, signature: Signature) -> Shape:
+        dims = self.context.get_tensor_shape(name)
+        # TensorRT gives an unknown rank as a negative length, on which `len` would raise.
+        if dims.__len__() >= 0 and tensorrt_plan.OPEN_DIM not in list(dims):
+            return list(dims)
+        node = signature["traits"].get(name, {}).get("sized_by") or signature["data_dependent"]
+        reason = f"it depends on the data, through {node}" if node else take_errors()
+        raise WorkerError(
+            f"the size of output `{name}` is not known: {reason}",
+            "check the shapes of the inputs, or use the backend `ort-cuda`",
+        )
+
+    def bind_output(self, name: str, signature: Signature) -> Output:
+        shape = self.output_shape(name, signature)
+        element = tensorrt_plan.element_type(self.engine, name)
+        size = math.prod(shape) * element.size_bytes
+        host_buffer = Buffer(self.stream, size, on_device=False)
+        return Output(name, element.onnx_type, shape, self.bind_buffer(name, size), host_buffer)
+
+    def try_capture(self, required: bool) -> None:
+        """Switches to replaying a CUDA graph. If that fails, it warns, or raises if `required`."""
+        first_outputs = self.infer_on_last_set()
+        second_outputs = self.infer_on_last_set()
+        try:
+            self.capture(first_outputs, second_outputs)
+        except (CaptureError, WorkerError) as error:
+            self.replays_graph = False
+            if required:
+                message = f"cannot replay a graph: {error}"
+                raise WorkerError(message, "pass `--launch stream`") from None
+            self.warnings.append(warning.no_graph(str(error)))
+            # TensorRT reports a failed capture once more, on its next launch.
+            self.context.execute_async_v3(self.stream_address)
+            discard_errors()
+
+    def capture(self, first_outputs: list[bytes], second_outputs: list[bytes]) -> None:
+        """Captures the graph, and checks its replay against the outputs of two plain launches."""
+        self.graph = Graph(self.stream, self.enqueue)
+        if CU_GRAPH_NODE_TYPE_HOST in self.graph.node_types():
+            raise CaptureError("the engine calls back into the host")
+        self.replays_graph = True
+        replayed_outputs = self.infer_on_last_set()
+        for first, second, replayed in zip(first_outputs, second_outputs, replayed_outputs):
+            if not replay_is_right(first, second, replayed):
+                raise CaptureError("a replay gives other outputs than a plain launch")
+
+    def infer_on_last_set(self) -> list[bytes]:
+        """Runs on the last input set, and then uploads the first set again.
+
+        The graph is captured with the first set, so a replay that ignores new inputs is noticed.
+        """
+        self.upload(-1)
+        outputs = self.infer()
+        self.upload(0)
+        return outputs
 
     def enqueue(self) -> None:
-        context = self.context
-        if not context.execute_async_v3(self.stream):
-            raise RefusalError(f"TensorRT failed to run: {reasons()}", "see the log")
+        """Launches the engine's kernels on the stream, without the graph."""
+        if not self.context.execute_async_v3(self.stream_address):
+            raise WorkerError(
+                f"TensorRT failed to run: {take_errors()}", "see the log for TensorRT's messages"
+            )
 
-    def capture(self, required: bool) -> None:
-        def on_last_set() -> list[bytes]:
-            """The first set is in place during the capture."""
-            self.put(-1)
-            outputs = self.infer()
-            self.put(0)
-            return outputs
-
-        def agrees(plain: bytes, again: bytes, replayed: bytes) -> bool:
-            """An output that does not repeat itself must at least be written."""
-            is_written = replayed.count(UNWRITTEN) < len(replayed)
-            return replayed == plain or (plain != again and is_written)
-
-        plainly = on_last_set(), on_last_set()
-        try:
-            self.graph = Graph(self.queue, self.enqueue)
-            if HOST_NODE in self.graph.kinds():
-                raise RefusalError("the engine calls back into the host", "")
-            self.replays = True
-            if not all(map(agrees, *plainly, on_last_set())):
-                raise RefusalError("a replay gives other outputs than a plain launch", "")
-        except RefusalError as error:
-            self.replays = False
-            if required:
-                raise RefusalError(f"cannot replay a graph: {error}", "use stream launch") from None
-            self.warnings.append(f"launched on the stream, not as a graph: {error}")
-            # TensorRT reports a failed capture once more, on its next launch.
-            context = self.context
-            context.execute_async_v3(self.stream)
-            reasons()
-
-    def put(self, index: int) -> None:
-        for target, source in zip(self.inputs, self.sets[index]):
+    def upload(self, index: int) -> None:
+        for target, source in zip(self.inputs, self.input_sets[index]):
             target.copy_from(source)
 
     def launch(self) -> None:
-        if self.replays:
+        if self.replays_graph:
             self.graph.launch()
         else:
             self.enqueue()
 
     def download(self) -> None:
-        for output in self.results:
-            output.landing.copy_from(output.memory)
+        for output in self.outputs:
+            output.host_buffer.copy_from(output.buffer)
 
     def infer(self) -> list[bytes]:
-        for output in self.results:
-            output.memory.fill(UNWRITTEN)
+        """Runs one inference, and returns the bytes of each output."""
+        for output in self.outputs:
+            output.buffer.fill(UNWRITTEN)
         self.launch()
-        self.queue.wait()
+        self.stream.synchronize()
         self.download()
-        self.queue.wait()
-        return [output.landing.read() for output in self.results]
+        self.stream.synchronize()
+        return [output.host_buffer.read() for output in self.outputs]
 
     def save_outputs(self, folder: str, index: int) -> None:
-        for at, (output, data) in enumerate(zip(self.results, self.infer())):
-            tensor = tensors.encode(output.name, output.onnx_code, output.shape, data)
-            tensors.output_file(folder, index, at).write_bytes(tensor)
+        values = self.infer()
+        for position, output in enumerate(self.outputs):
+            encoded = tensors.encode(output.name, output.onnx_type, output.shape, values[position])
+            tensors.output_file(folder, index, position).write_bytes(encoded)

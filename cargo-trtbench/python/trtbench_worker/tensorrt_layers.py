@@ -1,89 +1,129 @@
-"""Times the graph up to the end of each layer, as the Rust runtime's layer profile does."""
+"""Profiles a plan's layers, as the Rust runtime does.
+
+An event after each layer would slow the layers down. So the engine's CUDA graph is truncated after
+each layer in turn, and each of those prefixes is timed as a whole.
+"""
 
 import itertools
 import statistics
 import time
 from collections.abc import Callable
 
-from .channel import Json, RefusalError
+from .answer import LayerTimes
 from .clock import Timer
-from .cuda import EVENT_RECORD_NODE, Graph
-from .tensorrt_engine import Engine
-from .tensorrt_library import binding, chosen
+from .cuda import CU_GRAPH_NODE_TYPE_EVENT_RECORD, Graph
+from .errors import WorkerError
+from .job import BuiltJob
+from .tensorrt_engine import TensorRtEngine
+from .tensorrt_library import binding, is_lean
 
-FEWEST_RUNS, MOST_RUNS = 5, 17
+# The least and the most runs of each prefix.
+MIN_RUNS = 5
+MAX_RUNS = 17
+# The time that all prefixes share.
 BUDGET_SECONDS = 4.0
-CARD_WARM_UP_SECONDS = 0.4
+WARM_UP_SECONDS = 0.4
 
 
-def profile(job: Json) -> Json:
-    if chosen() == "tensorrt_lean":
-        raise RefusalError("the lean runtime does not list layers", "install `tensorrt`")
-    trt, loaded = binding(), Engine(job)
-    if not loaded.replays:
-        raise RefusalError("a true profile needs a graph", "leave `--launch stream` out")
-    cut, engine = Graph(loaded.queue, loaded.enqueue), loaded.engine
-    counts, nodes = nodes_per_layer(loaded), len(cut.nodes())
-    if sum(counts) != nodes:
-        message = f"the layers account for {sum(counts)} of the graph's {nodes} nodes"
-        raise RefusalError(message, "build the plan with detailed profiling verbosity")
+def time_layers(job: BuiltJob) -> LayerTimes:
+    if is_lean():
+        raise WorkerError(
+            "TensorRT's lean runtime cannot list a plan's layers",
+            "install the Python package `tensorrt`",
+        )
+    trt = binding()
+    loaded = TensorRtEngine(job)
+    if not loaded.replays_graph:
+        raise WorkerError(
+            "layers can be timed only in a CUDA graph, and this engine is launched on the stream",
+            "leave `--launch stream` out",
+        )
+    graph = Graph(loaded.stream, loaded.enqueue)
+    counts = count_nodes_per_layer(loaded)
+    node_count = len(graph.nodes())
+    if sum(counts) != node_count:
+        raise WorkerError(
+            f"the layers account for {sum(counts)} of the CUDA graph's {node_count} nodes",
+            "build the plan with detailed profiling verbosity",
+        )
+    engine = loaded.engine
     inspector = engine.create_engine_inspector()
-    return {
-        "described": inspector.get_engine_information(trt.LayerInformationFormat.JSON),
-        "counts": counts,
-        "totals": time_prefixes(loaded, cut, [count for count in counts if count]),
-    }
+    return LayerTimes(
+        described=inspector.get_engine_information(trt.LayerInformationFormat.JSON),
+        counts=counts,
+        totals=time_prefixes(loaded, graph, [count for count in counts if count > 0]),
+    )
 
 
-def nodes_per_layer(loaded: Engine) -> list[int]:
-    """With a profiler attached, TensorRT records an event before and after each layer."""
-    trt, context = binding(), loaded.context
+def count_nodes_per_layer(loaded: TensorRtEngine) -> list[int]:
+    """Counts each layer's graph nodes, between the events that TensorRT records for a profiler."""
+    trt = binding()
 
-    class Unheard(trt.IProfiler):  # type: ignore[name-defined]
+    class SilentProfiler(trt.IProfiler):  # type: ignore[name-defined]
         def report_layer_time(self, name: str, milliseconds: float) -> None:
-            """The events slow the layers down, so only their places are used."""
+            """Ignores the time, which the events themselves have lengthened."""
 
-    context.profiler = Unheard()
+    context = loaded.context
+    context.profiler = SilentProfiler()
     context.enqueue_emits_profile = False
     loaded.enqueue()
-    loaded.queue.wait()
-    runs = [0]
-    for kind in Graph(loaded.queue, loaded.enqueue).kinds():
-        if kind == EVENT_RECORD_NODE:
-            runs.append(0)
+    loaded.stream.synchronize()
+
+    between_events = [0]
+    for node_type in Graph(loaded.stream, loaded.enqueue).node_types():
+        if node_type == CU_GRAPH_NODE_TYPE_EVENT_RECORD:
+            between_events.append(0)
         else:
-            runs[-1] += 1
-    return [before + inside for before, inside in zip(runs[::2], runs[1::2])]
+            between_events[-1] += 1
+    # Each layer has a start event and an end event. Nodes before the start count as the layer's.
+    before_layers = between_events[::2]
+    inside_layers = between_events[1::2]
+    return [before + inside for before, inside in zip(before_layers, inside_layers)]
 
 
-def time_prefixes(loaded: Engine, cut: Graph, counts: list[int]) -> list[float]:
-    """The nanoseconds up to the end of each layer, without the clock's floor."""
-    timer = Timer(loaded.queue.driver, loaded.stream)
+class PrefixTimer:
+    """Times parts of an engine, with the GPU's caches as a whole inference leaves them."""
 
-    def run_whole() -> None:
-        loaded.launch()
-        timer.wait()
+    def __init__(self, loaded: TensorRtEngine, seconds_each: float) -> None:
+        self.loaded = loaded
+        self.seconds_each = seconds_each
+        self.timer = Timer(loaded.stream.driver, loaded.stream_address)
 
-    def median(work: Callable[[], object]) -> float:
-        times: list[int] = []
-        until = time.monotonic() + BUDGET_SECONDS / max(len(counts), 1)
+    def run_whole_engine(self) -> None:
+        self.loaded.launch()
+        self.timer.synchronize()
+
+    def warm_up(self) -> None:
+        deadline = time.monotonic() + WARM_UP_SECONDS
+        while time.monotonic() < deadline:
+            self.run_whole_engine()
+
+    def median_ns(self, work: Callable[[], object]) -> float:
+        deadline = time.monotonic() + self.seconds_each
         work()
-        while len(times) < FEWEST_RUNS or (len(times) < MOST_RUNS and time.monotonic() < until):
-            # A short prefix would otherwise find all its weights in the cache.
-            run_whole()
-            times.append(timer.time(work, gated=True).gpu)
+        times: list[int] = []
+        while len(times) < MIN_RUNS or (len(times) < MAX_RUNS and time.monotonic() < deadline):
+            # A short prefix that ran twice in a row would find all its weights in the cache.
+            self.run_whole_engine()
+            times.append(self.timer.time(work, gated=True).elapsed_ns)
         return statistics.median(times)
 
-    warm = time.monotonic() + CARD_WARM_UP_SECONDS
-    while time.monotonic() < warm:
-        run_whole()
-    floor, ends, totals = median(lambda: None), list(itertools.accumulate(counts)), {}
-    for end in reversed(ends):
-        cut.truncate(end)
-        totals[end] = median(cut.launch) - floor
-    idle = 0.0
-    if not cut.can_be_cut():
-        # A node that is only switched off still takes a moment.
-        cut.truncate(0)
-        idle = (median(cut.launch) - floor) / ends[-1]
-    return [max(totals[end] - idle * (ends[-1] - end), 0.0) for end in ends]
+
+def time_prefixes(loaded: TensorRtEngine, graph: Graph, counts: list[int]) -> list[float]:
+    """Returns the nanoseconds up to the end of each layer. It truncates `graph` as it goes."""
+    timer = PrefixTimer(loaded, seconds_each=BUDGET_SECONDS / max(len(counts), 1))
+    timer.warm_up()
+    clock_floor = timer.median_ns(lambda: None)
+    layer_ends = list(itertools.accumulate(counts))
+    prefix_ns = {}
+    for end in reversed(layer_ends):
+        graph.truncate(end)
+        prefix_ns[end] = timer.median_ns(graph.launch) - clock_floor
+
+    node_count = sum(counts)
+    disabled_node_ns = 0.0
+    if not graph.can_remove_nodes():
+        # A disabled node still takes a little time, which is measured here and subtracted.
+        graph.truncate(0)
+        disabled_node_ns = (timer.median_ns(graph.launch) - clock_floor) / node_count
+    return [max(prefix_ns[end] - disabled_node_ns * (node_count - end), 0.0) for end in layer_ends]

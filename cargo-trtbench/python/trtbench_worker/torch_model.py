@@ -1,4 +1,4 @@
-"""Describes a PyTorch model, exports it to ONNX, and gives its own outputs."""
+"""Describes a PyTorch model, exports it to ONNX, and computes its reference outputs."""
 
 import hashlib
 import sys
@@ -10,165 +10,220 @@ from typing import Any
 import torch
 
 from . import tensors, torch_sources
-from .channel import Json, need
+from .answer import Description, Versions
+from .errors import require
+from .job import Signature
+from .origin import ModelInput, Origin, ZooEntry, model_file
+from .torch_loaded import RANDOM_WEIGHTS
 
-OPSET = 18
-# A size for the dimensions that stay open. The exporter would take 1 for a fixed size.
+DEFAULT_OPSET = 18
+# The size of open dimensions in the example inputs. The exporter would treat a size of 1 as fixed.
 OPEN_SIZE = 2
+MODEL_LIBRARIES = ("torch", "torchvision", "timm", "transformers", "ultralytics")
 
 
-class Flat(torch.nn.Module):
-    """A model as a function from a list of tensors to a tuple of tensors."""
+class FlatModel(torch.nn.Module):
+    """Wraps any model so that it takes positional tensors and returns a tuple of tensors."""
 
-    def __init__(self, origin: Json) -> None:
+    def __init__(self, origin: Origin) -> None:
         super().__init__()
-        self.source = torch_sources.load(origin)
-        self.model, self.entry = self.source.module, origin.get("entry") or {}
+        self.loaded = torch_sources.load(origin)
+        self.model = self.loaded.module
+        self.zoo_entry: ZooEntry = origin.get("entry") or {}
+        # `eval()` would also reach the wrapped module, and an exported program refuses that call.
         self.training = False
 
-    def call(self, values: tuple[Any, ...]) -> list[Any]:
-        positional, keywords = [], dict(self.entry.get("arguments", {}))
-        for described, value in zip(self.source.inputs, values):
-            if keyword := described.get("keyword"):
-                keywords[keyword] = (value,) if described.get("in_tuple") else value
+    def forward(self, *values: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        positional = []
+        keywords = dict(self.zoo_entry.get("arguments", {}))
+        for model_input, value in zip(self.loaded.inputs, values):
+            if keyword := model_input.get("keyword"):
+                keywords[keyword] = (value,) if model_input.get("in_tuple") else value
             else:
                 positional.append(value)
         result = self.model(*positional, **keywords)
-        if picks := self.entry.get("outputs"):
-            return [pick(result, path) for _, *path in picks]
-        return leaves(result)
+        if named_outputs := self.zoo_entry.get("outputs"):
+            return tuple(follow_keys(result, keys) for _name, *keys in named_outputs)
+        return tuple(flatten_tensors(result))
 
-    def forward(self, *values: Any) -> tuple[Any, ...]:
-        return tuple(self.call(values))
-
-    def examples(self) -> tuple[Any, ...]:
-        given = self.source.examples
-        if self.source.program is not None or given and all(it.shape[:1] != (1,) for it in given):
-            return tuple(given)
-        if given:
-            return tuple(
-                torch.cat([it] * OPEN_SIZE) if it.shape[:1] == (1,) else it for it in given
-            )
-        return tuple(map(example, self.source.inputs))
+    def example_inputs(self) -> tuple[torch.Tensor, ...]:
+        """Inputs to trace the model with."""
+        if self.loaded.program is not None:
+            return tuple(self.loaded.examples)
+        if self.loaded.examples:
+            return tuple(widen_batch(example) for example in self.loaded.examples)
+        return tuple(make_example(model_input) for model_input in self.loaded.inputs)
 
     def output_names(self, count: int) -> list[str]:
-        numbered = ["output"] if count == 1 else [f"output_{at}" for at in range(count)]
-        return (
-            [name for name, *_ in self.entry.get("outputs", [])] or self.source.outputs or numbered
-        )
+        if named_outputs := self.zoo_entry.get("outputs"):
+            return [name for name, *_keys in named_outputs]
+        if self.loaded.output_names:
+            return self.loaded.output_names
+        if count == 1:
+            return ["output"]
+        return [f"output_{index}" for index in range(count)]
 
 
-def example(described: Json) -> Any:
-    shape = [
-        size if isinstance(size, int) else described.get("example", OPEN_SIZE)
-        for size in described["dims"]
-    ]
-    shape[:1] = [OPEN_SIZE] if described["dims"][:1] == ["batch"] else shape[:1]
-    return torch.full(
-        shape, described.get("range", [1])[0], dtype=getattr(torch, described["dtype"])
-    )
+def widen_batch(example: torch.Tensor) -> torch.Tensor:
+    """Repeats an example whose batch is 1, so that the exporter keeps the batch open."""
+    if example.shape[:1] == (1,):
+        return torch.cat([example] * OPEN_SIZE)
+    return example
 
 
-def pick(result: Any, path: list[str | int]) -> Any:
-    for step in path:
-        result = result[step]
+def make_example(model_input: ModelInput) -> torch.Tensor:
+    """Makes a tensor that is filled with the input's lowest valid value, or else with ones."""
+    shape = []
+    for axis, dim in enumerate(model_input["dims"] or []):
+        if isinstance(dim, int):
+            shape.append(dim)
+        elif axis == 0 and dim == "batch":
+            shape.append(OPEN_SIZE)
+        else:
+            shape.append(model_input.get("example", OPEN_SIZE))
+    value = model_input["range"][0] if "range" in model_input else 1
+    return torch.full(shape, value, dtype=getattr(torch, model_input["dtype"]))
+
+
+def follow_keys(result: Any, keys: list[str | int]) -> torch.Tensor:
+    """Picks one tensor out of nested dicts and sequences."""
+    for key in keys:
+        result = result[key]
     return result
 
 
-def leaves(result: Any) -> list[Any]:
+def flatten_tensors(result: Any) -> list[torch.Tensor]:
+    """Lists every tensor in nested dicts and sequences, and drops all other values."""
     if isinstance(result, torch.Tensor):
         return [result]
-    parts = result.values() if isinstance(result, Mapping) else result
-    nested = isinstance(result, (Mapping, list, tuple))
-    return [leaf for part in parts for leaf in leaves(part)] if nested else []
+    if isinstance(result, Mapping):
+        return flatten_tensors(list(result.values()))
+    found = []
+    if isinstance(result, (list, tuple)):
+        for part in result:
+            found.extend(flatten_tensors(part))
+    return found
 
 
-def fingerprint(model: Flat, origin: Json) -> str:
-    """Covers the weights, the user's own modules, and the versions of the libraries that ran."""
-    digest = hashlib.sha1(str(model.model).encode())
-    for name, value in [*model.model.named_parameters(), *model.model.named_buffers()]:
+def imported_user_files() -> set[str]:
+    """The files of all imported modules, except Python's, the worker's and installed packages'."""
+    library_folders = (sys.base_prefix, sys.prefix, str(Path(__file__).parent))
+    files = set()
+    for module in list(sys.modules.values()):
+        # Asking a lazy module for an attribute would make it import more modules.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if file is None:
+            continue
+        path = str(file)
+        if "-packages" not in path and not path.startswith(library_folders):
+            files.add(path)
+    return files
+
+
+def hash_weights_and_code(module: torch.nn.Module, origin: Origin) -> str:
+    """Hashes a module's structure and weights, and the user's own files that were imported."""
+    digest = hashlib.sha1(str(module).encode())
+    for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
+        flat = tensor.detach().cpu().contiguous().reshape(-1)
         digest.update(name.encode())
-        digest.update(value.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
-    libraries = (sys.base_prefix, sys.prefix, str(Path(__file__).parent))
-    files = {
-        str(vars(it).get("__file__"))
-        for it in list(sys.modules.values())
-        if hasattr(it, "__dict__")
-    }
-    own = {it for it in files if "-packages" not in it and not it.startswith(libraries)}
-    for file in sorted(own | {str(origin["file"])}):
-        digest.update(Path(file).read_bytes() if Path(file).is_file() else b"")
+        digest.update(flat.view(torch.uint8).numpy())
+    files = imported_user_files()
+    if origin["file"]:
+        files.add(origin["file"])
+    for file in sorted(files):
+        if Path(file).is_file():
+            digest.update(Path(file).read_bytes())
     return digest.hexdigest()
 
 
-def describe(origin: Json) -> Json:
-    model = Flat(origin)
-    identity = fingerprint(model, origin)
+def imported_library_versions() -> Versions:
+    imported = [name for name in MODEL_LIBRARIES if name in sys.modules]
+    return {name: str(sys.modules[name].__version__) for name in imported}
+
+
+def describe(origin: Origin) -> Description:
+    model = FlatModel(origin)
+    fingerprint = hash_weights_and_code(model.model, origin)
     with torch.no_grad():
-        outputs = model(*model.examples())
-    source, used = model.source, ["torch", "torchvision", "timm", "transformers", "ultralytics"]
-    # Its outputs show whatever else decides the model, such as a file of settings that it reads.
-    seen = "" if not origin["factory"] else hashlib.sha1(str(outputs).encode()).hexdigest()
-    return {
-        "fingerprint": identity + seen,
-        "signature": tensors.signature(source.inputs, model.output_names(len(outputs))),
-        "ranges": {it["name"]: it["range"] for it in source.inputs if "range" in it},
-        "weights": source.weights,
-        "weight_bytes": sum(it.numel() * it.element_size() for it in model.parameters()),
-        "random": source.weights == torch_sources.RANDOM,
-        "libraries": {it: str(sys.modules[it].__version__) for it in used if it in sys.modules},
-    }
-
-
-def signature(origin: Json) -> Json:
-    return tensors.signature(torch_sources.from_file(Path(origin["file"])).inputs, [])
-
-
-def export(origin: Json, signature: Json, path: str) -> None:
-    model = Flat(origin)
-    source, examples = model.source, model.examples()
-    axes = [
-        {at: size for at, size in enumerate(it["dims"]) if isinstance(size, str)}
-        for it in source.inputs
-    ]
-    names = [it["name"] for it in source.inputs]
-    common = {
-        "input_names": names,
-        "output_names": signature["outputs"],
-        "opset_version": origin["opset"] or OPSET,
-    }
-    # TorchScript has only the tracing exporter, which is also the one to fall back on.
-    if not isinstance(source.module, torch.jit.ScriptModule):
-        need("onnxscript")
-        try:
-            if source.program is not None:
-                torch.onnx.export(source.program, (), dynamo=True, **common).save(path)
-            else:
-                shapes = {"values": tuple(it or None for it in axes)}
-                torch.onnx.export(
-                    model, examples, dynamo=True, dynamic_shapes=shapes, **common
-                ).save(path)
-            return
-        except Exception:  # noqa: BLE001
-            traceback.print_exc()
-    traced = source.module if isinstance(source.module, torch.jit.ScriptModule) else model
-    torch.onnx.export(
-        traced, examples, path, dynamo=False, dynamic_axes=dict(zip(names, axes)), **common
+        outputs = model(*model.example_inputs())
+    if origin["factory"]:
+        # A factory may also read other files, such as settings. The outputs show their effect.
+        fingerprint += hashlib.sha1(str(outputs).encode()).hexdigest()
+    inputs = model.loaded.inputs
+    return Description(
+        fingerprint=fingerprint,
+        signature=tensors.make_signature(inputs, model.output_names(len(outputs))),
+        ranges={given["name"]: given["range"] for given in inputs if "range" in given},
+        weights=model.loaded.weights,
+        weight_bytes=sum(weight.numel() * weight.element_size() for weight in model.parameters()),
+        random=model.loaded.weights == RANDOM_WEIGHTS,
+        libraries=imported_library_versions(),
     )
 
 
-def evaluator(origin: Json) -> Callable[[tensors.Arrays], tensors.Arrays]:
-    model = Flat(origin)
+def read_signature(origin: Origin) -> Signature:
+    """Reads the inputs of a saved model. The outputs are left out, since the model is not run."""
+    loaded = torch_sources.from_file(model_file(origin))
+    return tensors.make_signature(loaded.inputs, [])
+
+
+def open_axes(model_input: ModelInput) -> dict[int, str]:
+    """The name of each open dimension, by axis."""
+    dims = model_input["dims"] or []
+    return {axis: dim for axis, dim in enumerate(dims) if isinstance(dim, str)}
+
+
+def export_with_dynamo(model: FlatModel, path: str, options: dict[str, Any]) -> None:
+    if model.loaded.program is not None:
+        exported = torch.onnx.export(model.loaded.program, (), dynamo=True, **options)
+    else:
+        axes = tuple(open_axes(model_input) or None for model_input in model.loaded.inputs)
+        # "values" is the name of the argument of `FlatModel.forward`.
+        exported = torch.onnx.export(
+            model, model.example_inputs(), dynamo=True, dynamic_shapes={"values": axes}, **options
+        )
+    exported.save(path)
+
+
+def export_by_tracing(model: FlatModel, path: str, options: dict[str, Any]) -> None:
+    module = model.model if isinstance(model.model, torch.jit.ScriptModule) else model
+    axes = {model_input["name"]: open_axes(model_input) for model_input in model.loaded.inputs}
+    examples = model.example_inputs()
+    torch.onnx.export(module, examples, path, dynamo=False, dynamic_axes=axes, **options)
+
+
+def export(origin: Origin, signature: Signature, path: str) -> None:
+    """Exports with PyTorch's dynamo exporter, or with the older tracing one if that fails."""
+    model = FlatModel(origin)
+    options = {
+        "input_names": [model_input["name"] for model_input in model.loaded.inputs],
+        "output_names": signature["outputs"],
+        "opset_version": origin["opset"] or DEFAULT_OPSET,
+    }
+    # Only the tracing exporter takes TorchScript.
+    if not isinstance(model.model, torch.jit.ScriptModule):
+        require("onnxscript")
+        try:
+            export_with_dynamo(model, path, options)
+            return
+        except Exception:  # noqa: BLE001
+            traceback.print_exc()
+    export_by_tracing(model, path, options)
+
+
+def evaluator(origin: Origin) -> Callable[[tensors.Arrays], tensors.Arrays]:
+    """Loads the model, and returns a function that runs it on the CPU."""
+    model = FlatModel(origin)
 
     def evaluate(inputs: tensors.Arrays) -> tensors.Arrays:
-        # The exporter drops an input that the model does not use.
-        unused = zip(model.source.inputs, model.examples())
-        values = [
-            torch.from_numpy(inputs[it["name"]]) if it["name"] in inputs else other
-            for it, other in unused
-        ]
+        values = []
+        for model_input, example in zip(model.loaded.inputs, model.example_inputs()):
+            name = model_input["name"]
+            # The exporter drops an input that the model does not use, so the set may lack it.
+            values.append(torch.from_numpy(inputs[name]) if name in inputs else example)
         with torch.no_grad():
             outputs = model(*values)
-        return {name: it.numpy() for name, it in zip(model.output_names(len(outputs)), outputs)}
+        names = model.output_names(len(outputs))
+        return {name: output.numpy() for name, output in zip(names, outputs)}
 
     return evaluate

@@ -1,80 +1,108 @@
 """Loads a model by its entry in zoo.toml, from its publisher's hub or from a folder."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from . import whisper
-from .channel import Json, RefusalError, need
-from .torch_sources import RANDOM, Source, no_weights
+from .errors import WorkerError, require
+from .origin import Origin, ZooEntry, wants_published_weights
+from .torch_loaded import RANDOM_WEIGHTS, LoadedModel, missing_weights_error
+
+NOISE_BATCH = 4
+RESIDUAL_SCALE = 0.2
 
 
-def with_statistics(model: Any, entry: Json) -> Any:
-    """Fits the batch norms to noise. Otherwise the activations of a random network vanish, and
-    its conversion to FP16 would be unlike that of the trained one."""
+def fit_batch_norms(model: torch.nn.Module, entry: ZooEntry) -> torch.nn.Module:
+    """Fits the batch norms of a model with random weights to one batch of noise.
+
+    Otherwise the activations would vanish, and the model would convert to FP16 very differently
+    from the trained one.
+    """
     model.eval()
-    for norm in (it for it in model.modules() if isinstance(it, torch.nn.BatchNorm2d)):
-        # A residual branch starts at zero, where a builder could drop it.
-        norm.weight.data[norm.weight == 0] = 0.2
-        norm.train().momentum = 1.0
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            # A residual branch starts with a scale of zero, and a builder could drop such a branch.
+            layer.weight.data[layer.weight == 0] = RESIDUAL_SCALE
+            layer.train()
+            layer.momentum = 1.0
+    image = entry["inputs"][0]
+    _batch, *image_size = image["dims"] or []
+    low, high = image.get("range", [-1, 1])
     with torch.no_grad():
-        image = entry["inputs"][0]
-        model(torch.empty(4, *image["dims"][1:]).uniform_(*image.get("range", (-1, 1))))
+        model(torch.empty(NOISE_BATCH, *image_size).uniform_(low, high))
     return model.eval()
 
 
-def from_timm(entry: Json, folder: str | None, trained: bool) -> Any:
+def from_timm(entry: ZooEntry, folder: str | None, trained: bool) -> torch.nn.Module:
     name = entry["hub"].removeprefix("timm/")
-    place = {"file": str(Path(folder, "model.safetensors"))} if folder else None
-    model = need("timm").create_model(name, pretrained=trained, pretrained_cfg_overlay=place)
-    return model if trained else with_statistics(model, entry)
+    overlay = {"file": str(Path(folder, "model.safetensors"))} if folder else None
+    model = require("timm").create_model(name, pretrained=trained, pretrained_cfg_overlay=overlay)
+    return model if trained else fit_batch_norms(model, entry)
 
 
-def from_transformers(entry: Json, folder: str | None, trained: bool) -> Any:
-    kind = getattr(need("transformers"), entry["class"])
+def from_transformers(entry: ZooEntry, folder: str | None, trained: bool) -> torch.nn.Module:
+    model_class = getattr(require("transformers"), entry["class"])
     if trained:
-        model, found = kind.from_pretrained(
+        model, loading_info = model_class.from_pretrained(
             folder or entry["hub"], attn_implementation="eager", output_loading_info=True
         )
-        if found["missing_keys"]:
-            raise OSError(f"they lack {sorted(found['missing_keys'])[:3]}")
+        if missing := loading_info["missing_keys"]:
+            raise OSError(f"the checkpoint lacks some weights, such as {sorted(missing)[:3]}")
     else:
-        model = kind(kind.config_class(attn_implementation="eager"))
+        model = model_class(model_class.config_class(attn_implementation="eager"))
     return model.float().get_submodule(entry.get("part", ""))
 
 
-def from_ultralytics(entry: Json, folder: str | None, trained: bool) -> Any:
-    weights = Path(folder or "", entry["file"])
-    if trained and folder and not weights.is_file():
-        raise OSError(f"there is no `{weights}`")
-    if trained and not folder:
-        # Left alone, it would download into the working directory.
-        weights = Path(torch.hub.get_dir(), "ultralytics", entry["file"])
-    yolo = need("ultralytics").YOLO(str(weights) if trained else f"{weights.stem}.yaml")
-    model = (yolo.model.float().eval() if trained else with_statistics(yolo.model, entry)).fuse(
-        verbose=False
-    )
-    # As its own exporter does, so that the head gives one tensor.
-    model.model[-1].export, model.model[-1].format = True, "onnx"
+def ultralytics_weights(entry: ZooEntry, folder: str | None) -> Path:
+    if not folder:
+        # Given only a file name, Ultralytics would download into the working directory.
+        return Path(torch.hub.get_dir(), "ultralytics", entry["file"])
+    weights = Path(folder, entry["file"])
+    if not weights.is_file():
+        raise OSError(f"there is no file `{weights}`")
+    return weights
+
+
+def from_ultralytics(entry: ZooEntry, folder: str | None, trained: bool) -> torch.nn.Module:
+    if trained:
+        weights = ultralytics_weights(entry, folder)
+        model = require("ultralytics").YOLO(str(weights)).model.float().eval()
+    else:
+        architecture = f"{Path(entry['file']).stem}.yaml"
+        model = fit_batch_norms(require("ultralytics").YOLO(architecture).model, entry)
+    model = model.fuse(verbose=False)
+    # Ultralytics' own exporter sets these too, so that the head returns a single tensor.
+    head = model.model[-1]
+    head.export = True
+    head.format = "onnx"
     return model
 
 
 LOADERS = {"timm": from_timm, "transformers": from_transformers, "ultralytics": from_ultralytics}
 
 
-def load(origin: Json) -> Source:
-    entry, folder = origin["entry"], origin["weights"]
-    trained = not origin["random_weights"] and not origin["checkpoint"]
-    if folder and not Path(folder).is_dir():
-        raise RefusalError(f"there is no folder `{folder}`", "check --weights")
-    if folder and Path(folder, entry["name"]).is_dir():
-        folder = str(Path(folder, entry["name"]))
+def weights_folder(origin: Origin) -> str | None:
+    """The folder of `--weights`, or its subfolder with the model's name if there is one."""
+    folder = origin["weights"]
+    if not folder:
+        return None
+    if not Path(folder).is_dir():
+        raise WorkerError(f"there is no folder `{folder}`", "check the path given to --weights")
+    subfolder = Path(folder, origin["entry"]["name"])
+    return str(subfolder) if subfolder.is_dir() else folder
+
+
+def load(origin: Origin) -> LoadedModel:
+    entry = origin["entry"]
+    folder = weights_folder(origin)
+    trained = wants_published_weights(origin)
+    loader = LOADERS[entry["loader"]]
     try:
-        module = LOADERS[entry["loader"]](entry, folder, trained)
+        module = loader(entry, folder, trained)
     except OSError as error:
-        raise no_weights(entry["name"], error) from None
-    weights = (folder or entry["hub"]) if trained else RANDOM
+        raise missing_weights_error(entry["name"], error) from None
+    weights = (folder or entry["hub"]) if trained else RANDOM_WEIGHTS
     if entry.get("transcribes"):
-        return whisper.graph(module, entry, weights)
-    return Source(module, entry["inputs"], weights)
+        return whisper.transcription_graph(module, entry, weights)
+    return LoadedModel(module, entry["inputs"], weights)
