@@ -25,11 +25,13 @@ class WarningLists(TypedDict):
     """Warnings as an answer carries them: the texts, and the codes in the same order."""
 
     warnings: list[str]
+    warning_codes: list[str]
 
 
 def to_lists(warnings: Sequence[ResultWarning]) -> WarningLists:
     return WarningLists(
         warnings=[warning.text for warning in warnings],
+        warning_codes=[warning.code.value for warning in warnings],
     )
 
 
