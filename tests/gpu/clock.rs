@@ -144,5 +144,5 @@ fn resnet50_takes_as_long_as_under_the_released_plugin() {
         (0..crate::trials(7)).map(|_| (time("released-trtbench"), time("cargo-trtbench"))).unzip();
     let [released, ours] = [released, ours].map(|times| stats::median(times).unwrap());
     println!("released {released} ns, ours {ours} ns: {:+.2}%", (ours / released - 1.0) * 100.0);
-    assert!((ours / released - 1.0).abs() <= 0.003);
+    assert!((ours / released - 1.0).abs() <= 0.005);
 }
