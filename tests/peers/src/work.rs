@@ -1,4 +1,4 @@
-//! A spin or a plan behind one call, for Rust and for Python.
+//! One interface to a spinning kernel or a TensorRT plan, for Rust and for Python.
 
 use std::cell::RefCell;
 use std::error::Error;
@@ -6,55 +6,71 @@ use std::ffi::{CStr, c_char, c_void};
 
 use crate::{Plan, Spin};
 
+/// The GPU work that a clock times.
 pub enum Work {
-    Spin(Spin, u64),
+    Spin { kernel: Spin, micros: u64 },
     Plan(Plan),
 }
 
 impl Work {
-    /// `what` is a number of microseconds, or the path of a plan.
-    pub fn load(what: &str) -> Result<Self, Box<dyn Error>> {
-        Ok(match what.parse() {
-            Ok(micros) => Self::Spin(Spin::load()?, micros),
-            Err(_) => Self::Plan(Plan::load(what.as_ref())?),
+    /// Loads work into the current context. `name` is a spin's microseconds, or a plan's path.
+    pub fn load(name: &str) -> Result<Self, Box<dyn Error>> {
+        Ok(match name.parse() {
+            Ok(micros) => Self::Spin { kernel: Spin::load()?, micros },
+            Err(_) => Self::Plan(Plan::load(name.as_ref())?),
         })
     }
 
+    /// Queues the work once.
+    ///
     /// # Safety
     ///
     /// `stream` must be a stream of the context that the work was loaded into.
     pub unsafe fn queue(&mut self, stream: *mut c_void) -> Result<(), Box<dyn Error>> {
         match self {
-            Self::Spin(spin, micros) => Ok(spin.queue(stream, *micros)?),
-            // SAFETY: the caller's.
+            Self::Spin { kernel, micros } => Ok(kernel.queue(stream, *micros)?),
+            // SAFETY: the caller guarantees the stream's context.
             Self::Plan(plan) => unsafe { plan.queue(stream) },
         }
     }
 }
 
 thread_local! {
+    /// The work that Python loaded last. It is leaked, because Python may still replay its graphs.
     static LOADED: RefCell<Option<&'static mut Work>> = const { RefCell::new(None) };
 }
 
+/// Calls [`Work::load`] for Python. On an error, it prints the error and returns false.
+///
 /// # Safety
 ///
-/// `what` must end in a zero.
+/// `name` must point to a string that ends in a zero byte.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn peer_load(what: *const c_char) -> bool {
-    // SAFETY: the caller's.
-    let work = Work::load(&unsafe { CStr::from_ptr(what) }.to_string_lossy());
-    work.inspect_err(|error| eprintln!("{error}"))
-        .map(|work| LOADED.set(Some(Box::leak(Box::new(work)))))
-        .is_ok()
+pub unsafe extern "C" fn peer_load(name: *const c_char) -> bool {
+    // SAFETY: the caller guarantees the zero byte.
+    let name = unsafe { CStr::from_ptr(name) };
+    match Work::load(&name.to_string_lossy()) {
+        Ok(work) => {
+            LOADED.set(Some(Box::leak(Box::new(work))));
+            true
+        }
+        Err(error) => {
+            eprintln!("{error}");
+            false
+        }
+    }
 }
 
+/// Queues the work that [`peer_load`] loaded on this thread. Returns whether that succeeded.
+///
 /// # Safety
 ///
-/// As for [`Work::queue`].
+/// `stream` must be a stream of the context that the work was loaded into.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn peer_queue(stream: *mut c_void) -> bool {
-    // SAFETY: the caller's.
-    LOADED.with_borrow_mut(|work| {
-        work.as_mut().is_some_and(|work| unsafe { work.queue(stream) }.is_ok())
+    LOADED.with_borrow_mut(|loaded| match loaded {
+        // SAFETY: the caller guarantees the stream's context.
+        Some(work) => unsafe { work.queue(stream) }.is_ok(),
+        None => false,
     })
 }
