@@ -5,189 +5,242 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
+use crate::harness::*;
 use crate::support::*;
-use crate::{keep, on_gpu, shown, trials};
 
-const BASE: &str = "resnet50.onnx";
-/// With the usual six a side, twenty comparisons would take half as long again.
-const FEWER: &str = "--processes 4";
+const BASE_MODEL: &str = "resnet50.onnx";
+/// Four processes a side make the repeated comparisons a third shorter than the default six.
+const FEWER_PROCESSES: &str = "--processes 4";
 
-fn busy(of: &Value) -> f64 {
-    number(&of["gpu_work"]["busy_ns"]["p50"])
+/// The median time that the GPU is busy in one call, for a row or for one of its processes.
+fn gpu_busy(row_or_process: &Value) -> f64 {
+    number(&row_or_process["gpu_work"]["busy_ns"]["p50"])
 }
 
-/// Writes the kit's archive again, with these variables for its benches.
-fn side(sandbox: &Sandbox, name: &str, model: &str, on_cpu: bool) -> String {
-    let mut zip =
-        zip::ZipArchive::new(std::fs::File::open(sandbox.path("benches.zip")).unwrap()).unwrap();
+/// The name and the contents of each member of the kit's archive. The manifest comes first.
+fn archive_members(sandbox: &Sandbox) -> Vec<(String, Vec<u8>)> {
+    let file = std::fs::File::open(sandbox.path("benches.zip")).unwrap();
+    let mut archive = zip::ZipArchive::new(file).unwrap();
     let mut members = Vec::new();
-    for index in 0..zip.len() {
-        let (mut member, mut bytes) = (zip.by_index(index).unwrap(), Vec::new());
-        member.read_to_end(&mut bytes).unwrap();
-        members.push((String::from_utf8(member.name_raw().into()).unwrap(), bytes));
+    for index in 0..archive.len() {
+        let mut member = archive.by_index(index).unwrap();
+        let mut contents = Vec::new();
+        member.read_to_end(&mut contents).unwrap();
+        let name = String::from_utf8(member.name_raw().into()).unwrap();
+        members.push((name, contents));
     }
-    let mut manifest: Value = serde_json::from_slice(&members[0].1).unwrap();
-    manifest["variables"]["APP_MODEL"] = json!({"value": sandbox.path(model)});
-    if on_cpu {
-        manifest["variables"]["APP_ON_CPU"] = json!({"value": "1"});
-    }
-    members[0].1 = manifest.to_string().into_bytes();
-    let (members, file): (Vec<_>, _) =
-        (members.iter().map(|it| (&it.0[..], &it.1[..])).collect(), format!("{name}.zip"));
-    sandbox.write(&file, zipped(&members));
-    file
+    members
 }
 
-/// The side whose ResNet-50 ends in one more node: a softmax, or a product of this width.
-fn extended(sandbox: &Sandbox, width: Option<usize>) -> String {
-    let (mut model, name) =
-        (Model::read(&sandbox.path(BASE)).unwrap(), format!("more-{}.onnx", width.unwrap_or(0)));
-    model.graph.node.push(match width {
-        None => Node::new("Softmax", &["y"], "head"),
-        Some(width) => {
-            let weights =
-                trtbench_runtime::Tensor::new(&[1000, width], &vec![0.01_f32; 1000 * width]);
-            model.graph.initializer.push(TensorProto::new("head.weights", &weights.unwrap()));
-            Node::new("MatMul", &["y", "head.weights"], "head")
-        }
-    });
+/// Writes a copy of the kit's archive whose benches run with these environment variables.
+fn write_archive(sandbox: &Sandbox, archive: &str, variables: &[(&str, Value)]) {
+    let mut members = archive_members(sandbox);
+    let (_, manifest_bytes) = &mut members[0];
+    let mut manifest: Value = serde_json::from_slice(manifest_bytes).unwrap();
+    for (name, value) in variables {
+        manifest["variables"][name] = json!({"value": value});
+    }
+    *manifest_bytes = manifest.to_string().into_bytes();
+    let borrowed: Vec<(&str, &[u8])> =
+        members.iter().map(|(name, contents)| (name.as_str(), contents.as_slice())).collect();
+    sandbox.write(archive, zipped(&borrowed));
+}
+
+/// Writes an archive whose application loads `model`, and returns the archive's name.
+fn archive_for(sandbox: &Sandbox, model: &str) -> String {
+    let archive = model.replace(".onnx", ".zip");
+    write_archive(sandbox, &archive, &[("APP_MODEL", json!(sandbox.path(model)))]);
+    archive
+}
+
+/// Saves `model` with the value `head` as its only output, and returns an archive that loads it.
+fn archive_with_head(sandbox: &Sandbox, mut model: Model, name: &str) -> String {
     model.graph.output = Net::new().output("head", Float32).graph.output;
-    model.write(&sandbox.path(&name), None).unwrap();
-    side(sandbox, &name, &name, false)
+    model.write(&sandbox.path(name), None).unwrap();
+    archive_for(sandbox, name)
 }
 
-fn compare(sandbox: &Sandbox, new: &str, flags: &str) -> Run {
-    let (old, began) = (side(sandbox, "base", BASE, false), Instant::now());
-    let run = shown(sandbox, &format!("compare {old} {new} own_session {flags}"));
-    println!("in {:.1?}", began.elapsed());
+/// An archive whose ResNet-50 ends in an added softmax.
+fn archive_with_softmax(sandbox: &Sandbox) -> String {
+    let mut model = Model::read(&sandbox.path(BASE_MODEL)).unwrap();
+    model.graph.node.push(Node::new("Softmax", &["y"], "head"));
+    archive_with_head(sandbox, model, "softmax.onnx")
+}
+
+/// An archive whose ResNet-50 ends in an added matrix product with `width` outputs.
+fn archive_with_product(sandbox: &Sandbox, width: usize) -> String {
+    let mut model = Model::read(&sandbox.path(BASE_MODEL)).unwrap();
+    let values = vec![0.01_f32; 1000 * width];
+    let weights = trtbench_runtime::Tensor::new(&[1000, width], &values).unwrap();
+    model.graph.initializer.push(TensorProto::new("head.weights", &weights));
+    model.graph.node.push(Node::new("MatMul", &["y", "head.weights"], "head"));
+    archive_with_head(sandbox, model, &format!("product-{width}.onnx"))
+}
+
+/// Compares the application's session in two archives.
+fn compare(sandbox: &Sandbox, old: &str, new: &str, flags: &str) -> Run {
+    let start = Instant::now();
+    let run = run_and_print(sandbox, &format!("compare {old} {new} own_session {flags}"));
+    println!("in {:.1?}", start.elapsed());
     run
+}
+
+/// The length of the kernel of a benchmark whose id is like `own_stream_100/app`.
+fn kernel_nanos(id: &str) -> f64 {
+    let (_, micros) = id.trim_end_matches("/app").rsplit_once('_').unwrap();
+    micros.parse::<f64>().unwrap() * 1e3
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn kernels_on_an_applications_streams_read_within_a_microsecond() {
-    let sandbox = on_gpu();
-    let run = |kind| (kind, shown(&sandbox, &format!("--archive benches.zip {kind}")));
-    for (kind, run) in ["own_stream", "own_thread", "own_graph", "own_unawaited"].map(run) {
-        for row in run.exits(0).rows() {
-            let micros =
-                row["id"].as_str().unwrap().trim_end_matches("/app").rsplit('_').next().unwrap();
-            let (time, work) = (micros.parse::<f64>().unwrap() * 1e3, &row["gpu_work"]);
-            assert!((busy(row) - time).abs() <= 1e3 && p50(row) >= time, "{}: {work}", row["id"]);
-            assert!(work["launches"] == 1 && work["allocations"] == 0, "{work}");
-            assert_eq!(work["synchronizations"], u8::from(kind != "own_unawaited"));
+    let sandbox = gpu_sandbox();
+    for kind in ["own_stream", "own_thread", "own_graph", "own_unawaited"] {
+        let run = run_and_print(&sandbox, &format!("--archive benches.zip {kind}")).exits(0);
+        let expected_synchronizations = if kind == "own_unawaited" { 0 } else { 1 };
+        for row in items(&run.results["results"]) {
+            let id = text(&row["id"]);
+            let work = &row["gpu_work"];
+            assert!((gpu_busy(row) - kernel_nanos(id)).abs() <= 1e3, "{id}: {work}");
+            assert!(p50(row) >= kernel_nanos(id), "{id}");
+            assert_eq!(work["launches"], 1, "{id}");
+            assert_eq!(work["allocations"], 0, "{id}");
+            assert_eq!(work["synchronizations"], expected_synchronizations, "{id}");
         }
     }
+}
+
+/// The median, over seven processes, of a benchmark's wall time divided by a plain loop's.
+fn ratio_to_bare_loop(id: &str) -> f64 {
+    let mut sandbox = gpu_sandbox();
+    // Each process times a plain loop first, and adds a line with its median to this file.
+    sandbox.env.push(("APP_BARE_TIMES", sandbox.path("bare").into()));
+    sandbox.env.push(("APP_MODEL", sandbox.path(BASE_MODEL).into()));
+    let run = sandbox.run(&format!("--archive benches.zip {id} --processes 7")).exits(0);
+    save_results(&run, &id.replace('/', "-"));
+
+    let processes = items(&first_row(&run)["processes"]);
+    let bare_times = sandbox.read("bare");
+    let mut ratios = Vec::new();
+    for (process, bare_time) in processes.iter().zip(bare_times.lines()) {
+        ratios.push(p50(process) / bare_time.parse::<f64>().unwrap());
+    }
+    assert_eq!(ratios.len(), processes.len(), "some processes timed no plain loop");
+    let ratio = median(&ratios);
+    println!("{id}: {ratio:.4} times the bare loop, the median of {ratios:.3?}");
+    ratio
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn the_wall_time_is_within_3_percent_of_a_bare_loop() {
-    let ratio = |name: &str| {
-        let mut sandbox = on_gpu();
-        sandbox.env.extend([
-            ("APP_BARE_TIMES", sandbox.path("bare").into()),
-            ("APP_MODEL", sandbox.path(BASE).into()),
-        ]);
-        let run = sandbox.run(&format!("--archive benches.zip {name} --processes 7")).exits(0);
-        let (bare, ours) = (sandbox.read("bare"), run.rows()[0]["processes"].as_array().unwrap());
-        let ratios = ours
-            .iter()
-            .zip(bare.lines())
-            .map(|(ours, bare)| p50(ours) / bare.parse::<f64>().unwrap());
-        let ratios: Vec<f64> = ratios.collect();
-        let ratio = stats::median(ratios.clone()).unwrap();
-        keep(&run, &name.replace('/', "-"));
-        println!("{name}: {ratio:.4} times the bare loop, the median of {ratios:.3?}");
-        ratio
-    };
-    let ratios = ["own_stream_10/app", "own_stream_1000/app", "own_session/app"].map(ratio);
-    assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() <= 0.03));
+    let ids = ["own_stream_10/app", "own_stream_1000/app", "own_session/app"];
+    for ratio in ids.map(ratio_to_bare_loop) {
+        assert_within(ratio, 1.0, 0.03);
+    }
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn ten_processes_of_a_session_agree_within_half_a_percent() {
-    let sandbox = on_gpu();
-    let archive = side(&sandbox, "base", BASE, false);
-    let run = shown(
-        &sandbox,
-        &format!("--archive {archive} own_session --processes 10 --profile-layers"),
-    )
-    .exits(0);
-    keep(&run, "application");
-    let mut times: Vec<f64> =
-        run.rows()[0]["processes"].as_array().unwrap().iter().map(busy).collect();
-    times.sort_by(f64::total_cmp);
-    println!("gpu-busy: {times:?}");
-    let work = &run.rows()[0]["gpu_work"];
-    assert!(
-        work["bytes_to_device"] == 3 * 224 * 224 * 4 && work["bytes_to_host"] == 4000,
-        "{work}"
-    );
-    // The slow call after each of our own pauses would double it.
-    let latency = &run.rows()[0]["latency_ns"];
-    assert!(number(&latency["p99"]) < 1.5 * number(&latency["p50"]), "{latency}");
-    assert!(times.len() == 10 && times[9] <= 1.005 * times[0]);
+    let sandbox = gpu_sandbox();
+    let archive = archive_for(&sandbox, BASE_MODEL);
+    let line = format!("--archive {archive} own_session --processes 10 --profile-layers");
+    let run = run_and_print(&sandbox, &line).exits(0);
+    save_results(&run, "application");
+    let row = first_row(&run);
+    let busy_times: Vec<f64> = items(&row["processes"]).iter().map(gpu_busy).collect();
+    println!("gpu-busy: {busy_times:?}");
+
+    assert_eq!(row["gpu_work"]["bytes_to_device"], 3 * 224 * 224 * 4);
+    assert_eq!(row["gpu_work"]["bytes_to_host"], 1000 * 4);
+    // The first call after a pause between rounds is slow. Counting those calls would double p99.
+    let latency = &row["latency_ns"];
+    assert!(number(&latency["p99"]) < 1.5 * p50(row), "{latency}");
+    assert_eq!(busy_times.len(), 10);
+    assert!(relative_range(&busy_times) <= 0.005);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn identical_sessions_are_unchanged() {
-    let sandbox = on_gpu();
+    let sandbox = gpu_sandbox();
+    let base = archive_for(&sandbox, BASE_MODEL);
     for _ in 0..trials(10) {
-        assert_eq!(
-            compare(&sandbox, "base.zip", FEWER).exits(0).rows()[0]["comparison"]["verdict"],
-            "unchanged"
-        );
+        let run = compare(&sandbox, &base, &base, FEWER_PROCESSES).exits(0);
+        assert_eq!(first_row(&run)["comparison"]["verdict"], "unchanged");
     }
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn one_added_kernel_shows_in_the_launches() {
-    let sandbox = on_gpu();
-    let new = extended(&sandbox, None);
+    let sandbox = gpu_sandbox();
+    let old = archive_for(&sandbox, BASE_MODEL);
+    let new = archive_with_softmax(&sandbox);
+    let flags = "--limit launches=+0% --processes 2 --quick";
     for _ in 0..trials(10) {
-        let run = compare(&sandbox, &new, "--limit launches=+0% --processes 2 --quick").exits(3);
-        let checks = run.rows()[0]["comparison"]["checks"].as_array().unwrap();
-        let check = checks.iter().find(|it| it["metric"] == "launches").unwrap();
-        assert_eq!(number(&check["current"]) - number(&check["baseline"]), 1.0);
+        let run = compare(&sandbox, &old, &new, flags).exits(3);
+        let checks = items(&first_row(&run)["comparison"]["checks"]);
+        let launches = checks.iter().find(|check| check["metric"] == "launches").unwrap();
+        assert_eq!(number(&launches["current"]) - number(&launches["baseline"]), 1.0);
     }
+}
+
+/// Whether a comparison regressed, and names a new matrix product as its first changed kernel.
+fn blames_added_product(run: &Run) -> bool {
+    if run.code != Some(3) {
+        return false;
+    }
+    let Some(changes) = first_row(run)["comparison"]["layers"].as_array() else {
+        return false;
+    };
+    // The time of a copy from pageable memory is noisy, so a copy may be listed first.
+    let first_kernel = changes.iter().find(|change| !text(&change["name"]).contains("to the "));
+    // cuBLAS has `gemm` or `gemv` in the names of its matrix products.
+    first_kernel.is_some_and(|kernel| {
+        text(&kernel["name"]).contains("gem") && text(&kernel["change"]) != "slowed"
+    })
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn two_percent_of_added_work_regresses_with_its_kernel_named() {
-    let sandbox = on_gpu();
-    // What a product costs depends on the GPU, so the one nearest to 2% is found by measuring.
-    let time = |archive: &str| {
-        busy(&sandbox.run(&format!("--archive {archive} own_session")).exits(0).rows()[0])
+    let sandbox = gpu_sandbox();
+    let measure_busy = |archive: &str| {
+        let run = sandbox.run(&format!("--archive {archive} own_session")).exits(0);
+        gpu_busy(first_row(&run))
     };
-    let base = time(&side(&sandbox, "base", BASE, false));
-    let sides = [4000, 8000, 12_000, 16_000]
-        .map(|width| extended(&sandbox, Some(width)))
-        .map(|it| (time(&it) / base - 1.0, it));
-    let (change, new) =
-        sides.iter().min_by(|a, b| (a.0 - 0.02).abs().total_cmp(&(b.0 - 0.02).abs())).unwrap();
-    println!("{new} of {sides:.4?}");
-    assert!(*change < 0.024, "this variant is too slow to stand for 2%");
-    let is_caught = |_: &usize| {
-        let run = compare(&sandbox, new, FEWER);
-        let mut changed = run.rows()[0]["comparison"]["layers"].as_array().into_iter().flatten();
-        // The time of a pageable copy is noisy, so one may come first.
-        let kernel = changed.find(|it| !it["name"].to_string().contains("to the "));
-        let is_ours =
-            |it: &Value| it["name"].to_string().contains("gem") && it["change"] != "slowed";
-        run.code == Some(3) && kernel.is_some_and(is_ours)
-    };
-    assert!((0..trials(10)).filter(is_caught).count() + 1 >= trials(10));
+    let old = archive_for(&sandbox, BASE_MODEL);
+    let old_busy = measure_busy(&old);
+
+    // What a product costs depends on the GPU, so the width nearest to 2% is found by measuring.
+    let mut candidates = Vec::new();
+    for width in [4000, 8000, 12_000, 16_000] {
+        let archive = archive_with_product(&sandbox, width);
+        let change = measure_busy(&archive) / old_busy - 1.0;
+        candidates.push((archive, change));
+    }
+    let (new, change) = nearest_change(&candidates, 0.02);
+    println!("{new} of {candidates:.4?}");
+    assert!(*change < 0.024, "`{new}` adds too much work to stand for a change of 2%");
+
+    let mut caught = 0;
+    for _ in 0..trials(10) {
+        if blames_added_product(&compare(&sandbox, &old, new, FEWER_PROCESSES)) {
+            caught += 1;
+        }
+    }
+    assert_at_most_one_miss(caught, trials(10));
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn a_fall_to_the_cpu_fails_whatever_the_times_are_allowed_to_be() {
-    let sandbox = on_gpu();
-    let run = compare(&sandbox, &side(&sandbox, "cpu", BASE, true), UNTIMED);
-    assert!(!run.exits(3).says("fallen to the CPU").stdout.contains("driver changed"));
+    let sandbox = gpu_sandbox();
+    let old = archive_for(&sandbox, BASE_MODEL);
+    let variables = [("APP_MODEL", json!(sandbox.path(BASE_MODEL))), ("APP_ON_CPU", json!("1"))];
+    write_archive(&sandbox, "cpu.zip", &variables);
+    let run = compare(&sandbox, &old, "cpu.zip", UNTIMED).exits(3).says("fallen to the CPU");
+    assert!(!run.stdout.contains("driver changed"));
 }

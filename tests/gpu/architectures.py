@@ -19,7 +19,8 @@ SMALL = {"num_hidden_layers": 2, "attn_implementation": "eager"}
 class Call(nn.Module):
     def __init__(self, model, call):
         super().__init__()
-        self.model, self.call = model, call
+        self.model = model
+        self.call = call
 
     def forward(self, *inputs):
         return self.call(self.model, *inputs)
@@ -107,7 +108,9 @@ def export(name):
     torch.manual_seed(0)
     torch.set_num_threads(2)
     model, inputs = MODELS[name]()
-    norms = [it for it in model.modules() if isinstance(it, (nn.BatchNorm2d, nn.BatchNorm3d))]
+    norms = [
+        layer for layer in model.modules() if isinstance(layer, (nn.BatchNorm2d, nn.BatchNorm3d))
+    ]
     # Without statistics from some input, the activations of a random network vanish or overflow.
     # With half of them cut off by each ReLU, it would also magnify every rounding error.
     for norm in norms:
@@ -115,7 +118,8 @@ def export(name):
         nn.init.constant_(norm.bias, 1.5)
     with torch.no_grad():
         model.train(bool(norms))(*inputs)
-    path, newer = Path(sys.argv[1], f"{name}.onnx"), name.endswith("dynamo")
+    path = Path(sys.argv[1], f"{name}.onnx")
+    newer = name.endswith("dynamo")
     torch.onnx.export(model.eval(), tuple(inputs), path, dynamo=newer, opset_version=17 + newer)
 
 

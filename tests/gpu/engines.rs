@@ -1,33 +1,36 @@
-//! Engines give the right outputs through the path that is timed.
+//! Engines give the right outputs when they run in the same way as when they are timed.
 
+use crate::harness::*;
 use crate::support::*;
-use crate::{on_gpu, shown};
 
 #[test]
 #[ignore = "needs a GPU"]
 fn resnet50_and_bert_run_from_an_archive_and_match_the_cpu() {
-    let sandbox = on_gpu();
-    let rows = |filter: &str| {
-        shown(&sandbox, &format!("{filter} --archive benches.zip -p kernels --data-dir . --quick"))
-            .exits(0)
+    let sandbox = gpu_sandbox();
+    let measure = |filter: &str| {
+        let line = format!("{filter} --archive benches.zip -p kernels --data-dir . --quick");
+        run_and_print(&sandbox, &line).exits(0)
     };
-    let (run, relaxed) = (rows("fp32/b1"), [rows("ort-cuda/tf32"), rows("bert/tensorrt/tf32")]);
-    assert_eq!(run.rows().len(), 4);
-    for row in run.rows() {
-        assert!(
-            row["launch"] == "graph" && row["gated"] == true && row["clock"] == "cuda-events",
-            "{}",
-            row["id"]
-        );
-        assert!(
-            number(&row["end_to_end_ns"]["p50"])
-                > p50(row) + number(&row["host_to_device_ns"]["p50"]) / 2.0
-        );
+    let fp32 = measure("fp32/b1");
+    for row in expect_rows(&fp32, 4) {
+        let id = text(&row["id"]);
+        assert_eq!(row["launch"], "graph", "{id}");
+        assert_eq!(row["gated"], true, "{id}");
+        assert_eq!(row["clock"], "cuda-events", "{id}");
+        let end_to_end = number(&row["end_to_end_ns"]["p50"]);
+        let upload = number(&row["host_to_device_ns"]["p50"]);
+        assert!(end_to_end > p50(row) + upload / 2.0, "{id}");
     }
-    // TF32 keeps 10 bits, so only its absence gets this close.
-    for row in relaxed.iter().flat_map(Run::rows) {
-        let strict = drift(run.row(&row["id"].as_str().unwrap().replace("tf32", "fp32")));
-        assert!(strict < 1e-4 && strict * 10.0 < drift(row));
+
+    // TF32 keeps only 10 bits, so a far smaller drift shows that FP32 did not use TF32.
+    for filter in ["ort-cuda/tf32", "bert/tensorrt/tf32"] {
+        let tf32 = measure(filter);
+        for tf32_row in items(&tf32.results["results"]) {
+            let fp32_id = text(&tf32_row["id"]).replace("tf32", "fp32");
+            let fp32_drift = drift(fp32.row(&fp32_id));
+            assert!(fp32_drift < 1e-4, "{fp32_id}");
+            assert!(fp32_drift * 10.0 < drift(tf32_row), "{fp32_id}");
+        }
     }
 }
 
@@ -35,54 +38,47 @@ fn resnet50_and_bert_run_from_an_archive_and_match_the_cpu() {
 #[test]
 #[ignore = "needs a GPU"]
 fn resnet50_in_tf32_is_right_or_is_reported() {
-    for more in ["", "--aux-streams 0"] {
-        let run = shown(
-            &on_gpu(),
-            &format!(
-                "--model resnet50.onnx --backend tensorrt --precision tf32 --batch 1 --input-sets 8 --tolerance 0.5% --quick {more}"
-            ),
-        );
-        let code = if drift(&run.rows()[0]) < 0.005 { 0 } else { 3 };
-        run.exits(code);
+    let line = "--model resnet50.onnx --backend tensorrt --precision tf32 --batch 1 \
+        --input-sets 8 --tolerance 0.5% --quick";
+    for flags in ["", "--aux-streams 0"] {
+        let run = run_and_print(&gpu_sandbox(), &format!("{line} {flags}"));
+        let expected_code = if drift(first_row(&run)) < 0.005 { 0 } else { 3 };
+        run.exits(expected_code);
     }
 }
 
-/// Several of these have several input sets, so a replay that ignored new inputs would fail.
+/// Some of these models have several input sets, so a replay that ignored new inputs would fail.
 #[test]
 #[ignore = "needs a GPU"]
 fn each_ordinary_kind_gives_the_right_outputs() {
-    for case in cases::RUNNABLE {
-        let sandbox = on_gpu();
-        let run = shown(
-            &sandbox,
-            &format!("{} --backend tensorrt,ort-cuda --precision fp32 --quick", case(&sandbox)),
-        )
-        .exits(0);
-        assert!(run.rows().iter().all(|row| drift(row) < 1e-4));
+    for write_case in cases::RUNNABLE {
+        let sandbox = gpu_sandbox();
+        let model = write_case(&sandbox);
+        let line = format!("{model} --backend tensorrt,ort-cuda --precision fp32 --quick");
+        let run = run_and_print(&sandbox, &line).exits(0);
+        for row in rows_of_both_backends(&run) {
+            assert!(drift(row) < 1e-4, "{}", row["id"]);
+        }
     }
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn what_a_graph_cannot_replay_is_launched_on_the_stream_and_labelled() {
-    let sandbox = on_gpu();
-    let flags = format!("{} --backend ort-cuda --quick", cases::non_zero(&sandbox));
-    assert_eq!(
-        shown(&sandbox, &flags).exits(0).says("depends on the data").rows()[0]["launch"],
-        "stream"
-    );
-    sandbox.run(&format!("{flags} --launch graph")).refuses(&["cannot replay a graph"]);
-    sandbox.write(
-        "cpu.onnx",
-        Net::dense(8, 1).op("Hardmax", &["y"], "top").output("top", Float32).bytes(),
-    );
-    let run = shown(&sandbox, "--model cpu.onnx --backend ort-cuda --quick")
+    let sandbox = gpu_sandbox();
+    let line = format!("{} --backend ort-cuda --quick", cases::non_zero(&sandbox));
+    let run = run_and_print(&sandbox, &line).exits(0).says("depends on the data");
+    assert_eq!(first_row(&run)["launch"], "stream");
+    sandbox.run(&format!("{line} --launch graph")).refuses(&["cannot replay a graph"]);
+
+    // The CUDA provider has no `Hardmax`.
+    let partly_on_cpu = Net::dense(8, 1).op("Hardmax", &["y"], "top").output("top", Float32);
+    sandbox.write("cpu.onnx", partly_on_cpu.bytes());
+    let run = run_and_print(&sandbox, "--model cpu.onnx --backend ort-cuda --quick")
         .exits(0)
         .says("run on CPUExecutionProvider");
-    assert!(
-        run.rows()[0]["launch"] == "stream"
-            && run.rows()[0]["providers"]["CPUExecutionProvider"] == 1
-    );
+    assert_eq!(first_row(&run)["launch"], "stream");
+    assert_eq!(first_row(&run)["providers"]["CPUExecutionProvider"], 1);
     sandbox
         .run("--model cpu.onnx --backend ort-tensorrt")
         .refuses(&["libnvinfer.so.10", "setup ort-tensorrt"]);
@@ -91,21 +87,26 @@ fn what_a_graph_cannot_replay_is_launched_on_the_stream_and_labelled() {
 #[test]
 #[ignore = "needs a GPU"]
 fn one_dynamic_bert_engine_runs_at_three_lengths_and_again_as_an_exported_plan() {
-    let sandbox = on_gpu();
-    let model = "--model bert-half.onnx --backend tensorrt --no-accuracy --min-shape input_ids:1x32 --opt-shape input_ids:1x128 --max-shape input_ids:1x384";
-    let run = shown(&sandbox, &format!("{model} --dim sequence=32,128,384 --quick")).exits(0);
-    assert!(run.rows().iter().all(|row| row["engine"]["key"] == run.rows()[0]["engine"]["key"]));
-    assert!(run.rows().iter().map(p50).is_sorted());
+    let sandbox = gpu_sandbox();
+    let model = "--model bert-half.onnx --backend tensorrt --no-accuracy \
+        --min-shape input_ids:1x32 --opt-shape input_ids:1x128 --max-shape input_ids:1x384";
+    let line = format!("{model} --dim sequence=32,128,384 --quick");
+    let run = run_and_print(&sandbox, &line).exits(0);
+    let rows = expect_rows(&run, 3);
+    for row in rows {
+        assert_eq!(text(&row["engine"]["key"]), text(&rows[0]["engine"]["key"]));
+    }
+    assert!(rows.iter().map(p50).is_sorted());
 
     sandbox.run(&format!("build {model} --out bert.plan")).exits(0);
-    sandbox.write(
-        "bert.engine",
-        cases::with_json_prefix(&std::fs::read(sandbox.path("bert.plan")).unwrap()),
-    );
+    let plan = std::fs::read(sandbox.path("bert.plan")).unwrap();
+    sandbox.write("bert.engine", cases::with_json_prefix(&plan));
+    let at_optimal_shape = run.row("sequence=128");
     for file in ["bert.plan", "bert.engine"] {
-        let plan = shown(&sandbox, &format!("--engine {file} --quick")).exits(0);
-        assert_eq!(plan.rows()[0]["inputs"], run.row("sequence=128")["inputs"]);
-        assert!((p50(&plan.rows()[0]) / p50(run.row("sequence=128")) - 1.0).abs() < 0.03);
+        let plan_run = run_and_print(&sandbox, &format!("--engine {file} --quick")).exits(0);
+        let row = first_row(&plan_run);
+        assert_eq!(items(&row["inputs"]), items(&at_optimal_shape["inputs"]));
+        assert_within(p50(row), p50(at_optimal_shape), 0.03);
     }
     sandbox
         .run("--engine bert.plan --shape input_ids=1x512")
@@ -115,22 +116,21 @@ fn one_dynamic_bert_engine_runs_at_three_lengths_and_again_as_an_exported_plan()
 #[test]
 #[ignore = "needs a GPU"]
 fn a_plan_for_another_gpu_is_refused_with_both_sides() {
-    let sandbox = on_gpu();
-    sandbox
-        .run(&format!(
-            "build {} --backend tensorrt --target-gpu 12.0 --out other.plan",
-            cases::side_file(&sandbox)
-        ))
-        .exits(0);
-    shown(&sandbox, "--engine other.plan")
+    let sandbox = gpu_sandbox();
+    let model = cases::side_file(&sandbox);
+    let build = format!("build {model} --backend tensorrt --target-gpu 12.0 --out other.plan");
+    sandbox.run(&build).exits(0);
+    run_and_print(&sandbox, "--engine other.plan")
         .refuses(&["built for compute capability 12.0", "this is the NVIDIA"]);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn provider_options_reach_the_provider() {
-    let (sandbox, flags) =
-        (on_gpu(), "--model resnet50-half.onnx --backend ort-cuda --batch 1 --quick --no-accuracy");
-    let time = |more: &str| p50(&shown(&sandbox, &format!("{flags} {more}")).exits(0).rows()[0]);
-    assert!(time("--provider-option prefer_nhwc=1") < 0.9 * time(""));
+    let sandbox = gpu_sandbox();
+    let line = "--model resnet50-half.onnx --backend ort-cuda --batch 1 --quick --no-accuracy";
+    let with_option = format!("{line} --provider-option prefer_nhwc=1");
+    let channels_last = run_and_print(&sandbox, &with_option).exits(0);
+    let channels_first = run_and_print(&sandbox, line).exits(0);
+    assert!(p50(first_row(&channels_last)) < 0.9 * p50(first_row(&channels_first)));
 }

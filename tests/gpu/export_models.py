@@ -57,14 +57,17 @@ def main():
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
-    image, model = torch.zeros(1, 3, 224, 224), resnet50()
+    image = torch.zeros(1, 3, 224, 224)
+    model = resnet50()
     export(model, {"x": image}, {0: "batch"}, folder / "resnet50.onnx")
     export(model.half(), {"x": image.half()}, {0: "batch"}, folder / "resnet50-half.onnx")
     model = timm.create_model("vit_small_patch16_224")
     export(model, {"x": image}, {0: "batch"}, folder / "vit-s.onnx")
     export(model.half(), {"x": image.half()}, {0: "batch"}, folder / "vit-s-half.onnx")
-    ids, model = torch.ones(1, 128, dtype=torch.int64), Bert()
-    inputs, axes = {"input_ids": ids, "attention_mask": ids.clone()}, {0: "batch", 1: "sequence"}
+    ids = torch.ones(1, 128, dtype=torch.int64)
+    model = Bert()
+    inputs = {"input_ids": ids, "attention_mask": ids.clone()}
+    axes = {0: "batch", 1: "sequence"}
     export(model, inputs, axes, folder / "bert.onnx")
     export(model.half(), inputs, axes, folder / "bert-half.onnx")
 

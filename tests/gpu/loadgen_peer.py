@@ -23,7 +23,7 @@ def serve(ready):
     torch.cuda.set_stream(stream)
     sizes = (3 * 224 * 224, 1000)
     host = [torch.zeros(size, dtype=torch.half).pin_memory() for size in sizes]
-    device = [it.cuda() for it in host]
+    device = [tensor.cuda() for tensor in host]
     assert LIBRARY.peer_load(sys.argv[1].encode())
     assert LIBRARY.peer_queue(ctypes.c_void_p(stream.cuda_stream))
     graph = torch.cuda.CUDAGraph()
@@ -48,11 +48,13 @@ loaded = threading.Event()
 threading.Thread(target=serve, args=(loaded,), daemon=True).start()
 assert loaded.wait(60)
 settings = loadgen.TestSettings()
-settings.scenario, settings.mode = loadgen.TestScenario.Server, loadgen.TestMode.FindPeakPerformance
+settings.scenario = loadgen.TestScenario.Server
+settings.mode = loadgen.TestMode.FindPeakPerformance
 settings.server_target_qps = float(sys.argv[3])
 settings.server_target_latency_ns = int(float(sys.argv[2]) * 1e6)
 settings.server_target_latency_percentile = 0.99
-settings.min_duration_ms, settings.min_query_count = 5000, 1000
+settings.min_duration_ms = 5000
+settings.min_query_count = 1000
 system = loadgen.ConstructSUT(issue, lambda: None)
 samples = loadgen.ConstructQSL(16, 16, lambda _: None, lambda _: None)
 loadgen.StartTest(system, samples, settings)

@@ -24,6 +24,6 @@ def work(state):
 with tempfile.NamedTemporaryFile(suffix=".json") as file:
     bench.run_all_benchmarks(["nvbench", "--quiet", "--timeout", "1", "--json", file.name])
     summaries = json.loads(Path(file.name).read_text())["benchmarks"][0]["states"][0]["summaries"]
-(mean,) = [it for it in summaries if it["tag"] == "nv/cold/time/gpu/mean"]
-(seconds,) = [it["value"] for it in mean["data"] if it["name"] == "value"]
+(mean,) = [summary for summary in summaries if summary["tag"] == "nv/cold/time/gpu/mean"]
+(seconds,) = [field["value"] for field in mean["data"] if field["name"] == "value"]
 print(f"test nvbench ... bench: {float(seconds) * 1e9:.0f} ns/iter")

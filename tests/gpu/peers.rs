@@ -1,143 +1,70 @@
-//! Our clock beside the others, on the same kernels and the same plan.
+//! Runs other tools' clocks on the same kernels and plans as trtbench, and compares with nvbench.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
+use crate::harness::*;
 use crate::support::*;
-use crate::{kit, on_gpu, trials};
 
-const MODEL: &str = "--model resnet50-half.onnx --backend tensorrt --batch 1 --no-accuracy";
-const CLOCKS: &str = "criterion,criterion-graph,events";
-/// Criterion's own 3 s and 5 s would make the ten runs take minutes.
-const SHORTER: &str =
-    "--warm-up-time 0.2 --measurement-time 0.6 --sample-size 10 --nresamples 1001";
+/// The lengths of the kernels that spin for a known time, in microseconds.
+pub const SPIN_MICROS: [u32; 4] = [10, 100, 1000, 10_000];
+/// The flags that measure those kernels from the kit's archive.
+pub const SPIN_FLAGS: &str = "--archive benches.zip --iterations 100 --warmup 10";
 
-type Readings = BTreeMap<String, Vec<f64>>;
+/// Times in nanoseconds, by the name of the clock or benchmark.
+pub type Times = BTreeMap<String, f64>;
 
-fn note(readings: &mut Readings, run: &Run) {
-    for line in run.stdout.split("test ").skip(1) {
-        let (clock, rest) = line.split_once(" ... ").unwrap();
-        let nanos = rest
-            .split_once("bench:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .replace(',', "");
-        readings.entry(clock.to_owned()).or_default().push(nanos.parse().unwrap());
+/// Parses criterion's `bencher` format, whose entries read `test NAME ... bench: 1,234 ns/iter`.
+pub fn parse_bencher(output: &str) -> Times {
+    let mut times = Times::new();
+    for entry in output.split("test ").skip(1) {
+        let Some((name, rest)) = entry.split_once(" ... ") else { continue };
+        let Some((_, figures)) = rest.split_once("bench:") else { continue };
+        let nanos = figures.split_whitespace().next().unwrap().replace(',', "");
+        times.insert(name.to_owned(), nanos.parse().unwrap());
     }
+    assert!(!times.is_empty(), "no times in:\n{output}");
+    times
 }
 
-/// The medians of these clocks of the `peer` program, added to `readings`.
-pub fn peer(readings: &mut Readings, sandbox: &Sandbox, work: &str, clocks: &str, flags: &str) {
+/// Times `work` with each of the comma-separated `clocks` of the `peer` program.
+///
+/// `work` is a spin's length in microseconds, or the path of a plan.
+pub fn time_with_peer(sandbox: &Sandbox, work: &str, clocks: &str, criterion_flags: &str) -> Times {
     let mut peer = sandbox.program(kit("peer"));
     peer.envs([("PEER_WORK", work), ("PEER_CLOCKS", clocks), ("CRITERION_HOME", "criterion")]);
-    note(
-        readings,
-        &Run::of(
-            peer.args(["--bench", "--output-format", "bencher"]).args(flags.split_whitespace()),
-            "".as_ref(),
-        )
-        .exits(0),
-    );
+    peer.args(["--bench", "--output-format", "bencher"]);
+    peer.args(criterion_flags.split_whitespace());
+    let run = sandbox.finish(&mut peer).exits(0);
+    parse_bencher(&run.stdout)
 }
 
-fn python(readings: &mut Readings, sandbox: &Sandbox, works: &[&str]) {
-    note(
-        readings,
-        &Run::of(sandbox.program("python3").arg(kit("python_peers.py")).args(works), "".as_ref())
-            .exits(0),
-    );
+/// Times `work` with the clocks of one of the kit's Python scripts.
+pub fn time_with_script(sandbox: &Sandbox, script: &str, work: &str) -> Times {
+    parse_bencher(&run_script(sandbox, script, &[work]).stdout)
 }
 
-#[test]
-#[ignore = "needs a GPU"]
-fn the_error_on_kernels_of_known_length() {
-    let (sandbox, spins, mut readings) =
-        (on_gpu(), ["10", "100", "1000", "10000"], Readings::new());
-    let run = sandbox.run("spin --archive benches.zip --iterations 100 --warmup 10").exits(0);
-    readings.insert(
-        "trtbench".into(),
-        spins.map(|micros| p50(run.row(&format!("spin_{micros}us")))).into(),
-    );
-    spins.iter().for_each(|micros| peer(&mut readings, &sandbox, micros, CLOCKS, SHORTER));
-    python(&mut readings, &sandbox, &spins);
-    for (clock, times) in &mut readings {
-        times
-            .iter_mut()
-            .zip(spins)
-            .for_each(|(time, micros)| *time = *time / 1e3 - micros.parse::<f64>().unwrap());
-        println!("{clock}: {times:+.2?} µs");
-    }
-    println!("clock floor {} ns", run.rows()[0]["clock_floor_ns"]);
-    for (at, ours) in readings["trtbench"].iter().enumerate() {
-        assert!(
-            ours.abs() <= 3.0
-                && ["criterion", "criterion-graph", "events", "do_bench"]
-                    .iter()
-                    .all(|clock| ours.abs() < readings[*clock][at].abs())
-        );
-    }
+/// Times the same work with nvbench and with trtbench's `flags`, and says whether the two agree.
+fn agrees_with_nvbench(sandbox: &Sandbox, work: &str, flags: &str) -> bool {
+    let nvbench = time_with_script(sandbox, "nvbench_peer.py", work)["nvbench"];
+    // nvbench always empties the L2 cache and launches on the stream, so trtbench must too.
+    let run = sandbox.run(&format!("{flags} --cold-l2 --launch stream")).exits(0);
+    let ours = p50(first_row(&run));
+    println!("{work}: trtbench {ours} ns, nvbench {nvbench} ns");
+    (ours - nvbench).abs() < 1000.0 + 0.02 * nvbench
 }
 
-#[test]
-#[ignore = "needs a GPU, and Polygraphy with TensorRT-RTX's bindings"]
-fn the_range_of_ten_runs_and_the_time_to_a_result() {
-    let (sandbox, mut readings, mut seconds) = (on_gpu(), Readings::new(), Vec::new());
-    sandbox.run(&format!("build {MODEL} --out m.plan")).exits(0);
-    sandbox.run(&format!("{MODEL} --quick")).exits(0);
-    for _ in 0..trials(10) {
-        let began = Instant::now();
-        let row = sandbox.run(MODEL).exits(0).rows()[0].clone();
-        println!(
-            "{:.2} s, first result after {} ms",
-            seconds.push_mut(began.elapsed().as_secs_f64()),
-            row["first_result_ms"]
-        );
-        readings.entry("trtbench".into()).or_default().push(p50(&row));
-        peer(&mut readings, &sandbox, "m.plan", CLOCKS, SHORTER);
-        python(&mut readings, &sandbox, &["m.plan"]);
-    }
-    let range = |times: &[f64]| {
-        times.iter().copied().fold(0.0, f64::max) / times.iter().copied().fold(f64::MAX, f64::min)
-            - 1.0
-    };
-    for (clock, times) in &readings {
-        println!(
-            "{clock}: median {} ns, range {:.3}% of {times:?}",
-            stats::median(times.clone()).unwrap(),
-            range(times) * 100.0
-        );
-    }
-    let began = Instant::now();
-    peer(&mut Readings::new(), &sandbox, "m.plan", "criterion", "");
-    let ours = stats::median(seconds).unwrap();
-    println!("to a result: trtbench {ours:.2} s, stock criterion {:.2?}", began.elapsed());
-    let narrowest = readings.values().map(|times| range(times)).fold(0.004, f64::min);
-    assert!(ours <= 2.0 && range(&readings["trtbench"]) <= narrowest);
-}
-
-/// nvbench always empties the L2 cache and launches on the stream, so here we do too.
 #[test]
 #[ignore = "needs a GPU and the wheel `cuda-bench`"]
 fn beside_nvbench() {
-    let (sandbox, mut readings) = (on_gpu(), Readings::new());
-    let mut both = |work: &str, line: &str| {
-        let mut python = sandbox.program("python3");
-        note(
-            &mut readings,
-            &Run::of(python.arg(kit("nvbench_peer.py")).arg(work), "".as_ref()).exits(0),
-        );
-        let run = sandbox.run(&format!("{line} --cold-l2 --launch stream")).exits(0);
-        let ours = p50(&run.rows()[0]);
-        let theirs = *readings["nvbench"].last().unwrap();
-        println!("{work}: trtbench {ours} ns, nvbench {theirs} ns");
-        (ours - theirs).abs() < 1000.0 + 0.02 * theirs
-    };
-    let spin = "--archive benches.zip --iterations 100 --warmup 10";
-    let spins = ["10", "100", "1000", "10000"].map(|it| both(it, &format!("spin_{it}us {spin}")));
-    sandbox.run(&format!("build {MODEL} --out m.plan")).exits(0);
-    let plans: Vec<bool> = (0..trials(10)).map(|_| both("m.plan", MODEL)).collect();
-    assert!(spins.into_iter().chain(plans).all(|agrees| agrees));
+    let sandbox = gpu_sandbox();
+    let mut agreements = Vec::new();
+    for micros in SPIN_MICROS {
+        let flags = format!("spin_{micros}us {SPIN_FLAGS}");
+        agreements.push(agrees_with_nvbench(&sandbox, &micros.to_string(), &flags));
+    }
+    sandbox.run(&format!("build {RESNET50} --out m.plan")).exits(0);
+    for _ in 0..trials(10) {
+        agreements.push(agrees_with_nvbench(&sandbox, "m.plan", RESNET50));
+    }
+    assert!(!agreements.contains(&false), "{agreements:?}");
 }

@@ -25,7 +25,8 @@ def polygraphy(plan):
     from polygraphy.backend.trt import TrtRunner, engine_from_bytes
 
     with TrtRunner(engine_from_bytes(Path(plan).read_bytes())) as runner:
-        feed, times = {"x": np.zeros((1, 3, 224, 224), np.float16)}, []
+        feed = {"x": np.zeros((1, 3, 224, 224), np.float16)}
+        times = []
         for _ in range(500):
             runner.infer(feed)
             times.append(runner.last_inference_time() * 1e3)
