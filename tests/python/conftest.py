@@ -12,10 +12,10 @@ from onnx import helper, numpy_helper
 
 ROOT = Path(__file__).parents[2]
 PLUGIN = os.environ.get("TRTBENCH", str(ROOT / "target/debug/cargo-trtbench"))
-# For the ONNX Runtime that the tests import themselves.
+# This applies to the ONNX Runtime that the tests import themselves.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 BRIEF = ["--warmup", "1", "--iterations", "3"]
-# A child starts as a copy of its parent, so a small parent reads its children's memory.
+# A child's peak memory includes its parent's at the fork, so a small process starts the plugin.
 MEASURE = """
 import resource, subprocess, sys, time
 began = time.perf_counter()
@@ -24,10 +24,23 @@ print(code, time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHIL
 """
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Fails a test that is skipped or expected to fail, so that none passes unchecked."""
+    report = yield
+    if report.skipped:
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped or expected to fail: {report.longrepr}"
+        # pytest does not count a failure that has this attribute.
+        vars(report).pop("wasxfail", None)
+    return report
+
+
 class Plugin:
     def __init__(self, folder):
         self.folder = folder
-        self.text, self.code = "", None
+        self.text = ""
+        self.code = None
 
     def __call__(self, line, *more, code=0):
         """Runs the words of `line`, checks the exit code, and gives the rows of the results."""

@@ -19,9 +19,9 @@ def graphs(graph):
 def layers(model):
     """Each layer's operator and weights, in branches too."""
     nodes = [node for graph in graphs(model.graph) for node in graph.node]
-    held = {it.name: it for graph in graphs(model.graph) for it in graph.initializer}
-    held |= {it.output[0]: it.attribute[0].t for it in nodes if it.op_type == "Constant"}
-    found = [(it.op_type, held.get(it.input[1])) for it in nodes if it.op_type in LAYERS]
+    held = {tensor.name: tensor for graph in graphs(model.graph) for tensor in graph.initializer}
+    held |= {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"}
+    found = [(node.op_type, held.get(node.input[1])) for node in nodes if node.op_type in LAYERS]
     return [(op, weights) for op, weights in found if weights and len(weights.dims) > 1]
 
 
@@ -44,7 +44,7 @@ def damaged(path, kind, random):
 
 def items_exchanged(sets, random):
     """Input sets with two items in each other's place, which exchanges their outputs."""
-    sets = [{name: array.copy() for name, array in it.items()} for it in sets]
+    sets = [{name: array.copy() for name, array in arrays.items()} for arrays in sets]
     chosen = sets[random.integers(len(sets))]
     batch = len(next(iter(chosen.values())))
     if batch == 1:

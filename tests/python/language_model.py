@@ -10,7 +10,8 @@ import numpy as np
 import torch
 import transformers
 
-NAME, PROMPT = "distilbert/distilgpt2", "The quickest way to find a slow kernel is"
+NAME = "distilbert/distilgpt2"
+PROMPT = "The quickest way to find a slow kernel is"
 
 
 class Step(torch.nn.Module):
@@ -21,16 +22,18 @@ class Step(torch.nn.Module):
         self.model = model
 
     def forward(self, ids, mask, positions, *past):
-        body, present = self.model.transformer, []
+        body = self.model.transformer
+        present = []
         hidden = body.wte(ids) + body.wpe(positions)
         keys = torch.arange(mask.shape[1])
         seen = (keys <= positions[:, None, :, None]) & (mask[:, None, None, :] == 1)
         for at, block in enumerate(body.h):
             parts = block.attn.c_attn(block.ln_1(hidden)).split(768, dim=2)
             query, key, value = (
-                it.reshape(ids.shape[0], -1, 12, 64).transpose(1, 2) for it in parts
+                part.reshape(ids.shape[0], -1, 12, 64).transpose(1, 2) for part in parts
             )
-            key, value = torch.cat([past[2 * at], key], 2), torch.cat([past[2 * at + 1], value], 2)
+            key = torch.cat([past[2 * at], key], 2)
+            value = torch.cat([past[2 * at + 1], value], 2)
             scores = (query @ key.transpose(2, 3) / 8).masked_fill(~seen, -1e9)
             mixed = (scores.softmax(-1) @ value).transpose(1, 2).reshape(ids.shape[0], -1, 768)
             hidden = hidden + block.attn.c_proj(mixed)
@@ -55,14 +58,16 @@ def export(folder, model, ids, tokens):
         "attention_mask": {0: "batch_size", 1: "past_sequence_length + 1"},
         "position_ids": rows,
     }
-    axes |= {f"past_key_values.{it}": {0: "batch_size", 2: "past_sequence_length"} for it in parts}
+    axes |= {
+        f"past_key_values.{part}": {0: "batch_size", 2: "past_sequence_length"} for part in parts
+    }
     example = ids[:, :3], torch.ones(1, 5, dtype=torch.int64), torch.arange(2, 5)[None]
     torch.onnx.export(
         Step(model).eval(),
         (*example, *(torch.zeros(1, 12, 2, 64) for _ in parts)),
         folder / "distilgpt2.onnx",
         input_names=list(axes),
-        output_names=["logits", *(f"present.{it}" for it in parts)],
+        output_names=["logits", *(f"present.{part}" for part in parts)],
         dynamic_axes=axes,
         opset_version=17,
         dynamo=False,

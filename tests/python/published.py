@@ -21,8 +21,10 @@ from huggingface_hub import hf_hub_download
 from signals import run
 
 DOWNLOADS = Path(__file__).parents[2] / "target/tmp/published"
-OCR, WAKE = "rapidocr_onnxruntime==1.4.4", "openwakeword==0.4.0"
-MAGIKA, SILERO = "magika==1.0.3", "silero_vad==6.3"
+OCR = "rapidocr_onnxruntime==1.4.4"
+WAKE = "openwakeword==0.4.0"
+MAGIKA = "magika==1.0.3"
+SILERO = "silero_vad==6.3"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
 
 
@@ -64,7 +66,7 @@ class Model:
         return file(self.source, self.name)
 
     def sets(self):
-        names = [it.name for it in signals.session(self.path).get_inputs()]
+        names = [declared.name for declared in signals.session(self.path).get_inputs()]
         return [dict(zip(names, arrays, strict=True)) for arrays in self.inputs()]
 
 
@@ -73,7 +75,7 @@ def another_class(found, expected):
 
 
 def crosses(threshold, output=0):
-    return lambda *sides: np.not_equal(*(it[output] > threshold for it in sides)).any()
+    return lambda *sides: np.not_equal(*(outputs[output] > threshold for outputs in sides)).any()
 
 
 def another_rating(found, expected):
@@ -83,7 +85,8 @@ def another_rating(found, expected):
 
 def another_sound(found, expected):
     """In length, or by a decibel on average."""
-    found, expected = found[0].ravel(), expected[0].ravel()
+    found = found[0].ravel()
+    expected = expected[0].ravel()
     if found.size != expected.size:
         return True
     return not np.abs(signals.decibels(found) - signals.decibels(expected)).mean() <= 1
@@ -126,8 +129,10 @@ def embedded(windows):
 
 def wakes_otherwise(found, expected):
     alexa = file(WAKE, "alexa_v0.1.onnx")
-    scores = [[run(alexa, it)[0] for it in wake_word_windows(one)] for one in (found, expected)]
-    return np.not_equal(*(np.array(it) > 0.5 for it in scores)).any()
+    scores = [
+        [run(alexa, window)[0] for window in wake_word_windows(one)] for one in (found, expected)
+    ]
+    return np.not_equal(*(np.array(side_scores) > 0.5 for side_scores in scores)).any()
 
 
 def wake_word(name, length, differs):
@@ -139,16 +144,20 @@ def wake_word(name, length, differs):
 def file_ends():
     """The first and last 1024 bytes of files of several types."""
     kinds = ["*.py", "*.json", "*.yaml", "*.onnx", "METADATA", "RECORD", "*.typed", "LICENSE*"]
-    found = [sorted(wheel(it).rglob(kind)) for it in (MAGIKA, OCR, SILERO) for kind in kinds]
+    found = [
+        sorted(wheel(package).rglob(kind)) for package in (MAGIKA, OCR, SILERO) for kind in kinds
+    ]
     contents = [paths[-1].read_bytes().strip() for paths in found if paths]
-    ends = [list(it[:1024] + it[-1024:]) for it in contents if len(it) >= 1024]
+    ends = [list(content[:1024] + content[-1024:]) for content in contents if len(content) >= 1024]
     return [[np.array(ends, np.int32)]]
 
 
 def voice_activity():
     """Chunks of speech and of the silence round it, each with the state that led up to it."""
-    sound, path = signals.speech(16_000, 64_000), file(SILERO, "silero_vad.onnx")
-    state, sets = np.zeros((2, len(sound), 128), np.float32), []
+    sound = signals.speech(16_000, 64_000)
+    path = file(SILERO, "silero_vad.onnx")
+    state = np.zeros((2, len(sound), 128), np.float32)
+    sets = []
     for at in range(0, 48_000, 512):
         sets.append([sound[:, at : at + 576], state, np.array(16_000)])
         state = run(path, sets[-1])[1]
@@ -163,8 +172,11 @@ def kokoro_inputs():
         subprocess.run(["npm", "pack", "--silent", "kokoro-js@1.2.1"], cwd=DOWNLOADS, check=True)
     with tarfile.open(package) as files:
         voice = np.frombuffer(files.extractfile("package/voices/af_heart.bin").read(), "f")
-    style, texts = voice.reshape(-1, 1, 256)[8], [text[:8] for text in signals.PHRASES[1:3]]
-    return [[np.array([[0, *map(vocabulary.get, it), 0]]), style, np.ones(1, "f")] for it in texts]
+    style = voice.reshape(-1, 1, 256)[8]
+    texts = [text[:8] for text in signals.PHRASES[1:3]]
+    return [
+        [np.array([[0, *map(vocabulary.get, text), 0]]), style, np.ones(1, "f")] for text in texts
+    ]
 
 
 def one(make, *arguments):
@@ -198,7 +210,9 @@ MODELS = {
         WAKE,
         "melspectrogram.onnx",
         one(loud_speech),
-        lambda *sides: wakes_otherwise(*(embedded(wake_word_features(it[0])) for it in sides)),
+        lambda *sides: wakes_otherwise(
+            *(embedded(wake_word_features(outputs[0])) for outputs in sides)
+        ),
     ),
     "speech-embedding": Model(
         WAKE,

@@ -39,12 +39,12 @@ def session(path):
 
 
 def run(path, arrays):
-    names = [it.name for it in session(path).get_inputs()]
+    names = [declared.name for declared in session(path).get_inputs()]
     return session(path).run(None, dict(zip(names, arrays, strict=True)))
 
 
 def planes(pictures, size, mean=0.5, deviation=0.5):
-    resized = [Image.fromarray(it).convert("RGB").resize(size) for it in pictures]
+    resized = [Image.fromarray(picture).convert("RGB").resize(size) for picture in pictures]
     return ((np.array(resized) / 255 - mean) / deviation).transpose(0, 3, 1, 2).astype("f", "C")
 
 
@@ -68,7 +68,7 @@ def turned_pages():
 def lines(width, upside_down):
     """Lines of a scanned page, of which every second may be upside down."""
     found = [skimage.data.page()[top : top + 22, : width * 22 // 48] for top in (10, 45, 63, 81)]
-    turned = [np.rot90(it, 2 * (at % 2) * upside_down) for at, it in enumerate(found)]
+    turned = [np.rot90(line, 2 * (at % 2) * upside_down) for at, line in enumerate(found)]
     return planes(turned, (width, 48))
 
 
@@ -78,14 +78,15 @@ def sentences():
     tokenizer.enable_padding(length=16)
     rows = tokenizer.encode_batch(SENTENCES)
     return [
-        np.array([getattr(it, key) for it in rows]) for key in ("ids", "attention_mask", "type_ids")
+        np.array([getattr(row, key) for row in rows])
+        for key in ("ids", "attention_mask", "type_ids")
     ]
 
 
 def piper_inputs(phonemes):
     """With no noise, so that the same text gives the same sound."""
     voice = json.loads(Path(hf_hub_download(PIPER[0], PIPER[1] + ".json")).read_text())
-    ids = [voice["phoneme_id_map"][it][0] for it in "_".join(f"^{phonemes}$")]
+    ids = [voice["phoneme_id_map"][phoneme][0] for phoneme in "_".join(f"^{phonemes}$")]
     return [np.array([ids]), np.array([len(ids)]), np.array([0, 1, 0], np.float32)]
 
 

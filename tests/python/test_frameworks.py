@@ -76,7 +76,8 @@ def test_an_export_that_differs_exits_with_3(run):
 
 
 def test_saved_models_and_named_ones_run(run):
-    model, example = torch.nn.Linear(6, 2).eval(), torch.ones(2, 6)
+    model = torch.nn.Linear(6, 2).eval()
+    example = torch.ones(2, 6)
     torch.jit.script(model).save("script.pt")
     torch.export.save(torch.export.export(model, (example,)), "program.pt2")
     backends = ["--backend", "ort-cpu,torch"]
@@ -85,7 +86,8 @@ def test_saved_models_and_named_ones_run(run):
     rows = run.brief("--model script.pt --model program.pt2 --shape input=2x6", *backends)
     assert len(rows) == 4 and all(drift(row) < 1e-5 for row in rows)
     named = "--model timm:test_resnet --model torchvision:squeezenet1_1 --random-weights"
-    assert all("random" in row["accuracy"]["not_meaningful"] for row in run.brief(named))
+    rows = run.brief(named)
+    assert ["random" in row["accuracy"]["not_meaningful"] for row in rows] == [True, True]
 
 
 def test_a_checkpoint_loads_as_weights_only(run):
@@ -93,7 +95,11 @@ def test_a_checkpoint_loads_as_weights_only(run):
     torch.save({"state_dict": state | {"dense.bias": torch.zeros(4)}}, "zeros.pth")
     line = "--model net.py:build --backend torch --checkpoint"
     # A cosine is absent only where the outputs are all zeros.
-    assert "cosine" not in run.brief(line, "zeros.pth")[0]["accuracy"]["outputs"][0]
+    [without_checkpoint] = run.brief("--model net.py:build --backend torch")
+    assert without_checkpoint["accuracy"]["outputs"][0]["cosine"] == pytest.approx(1)
+    [with_zeros] = run.brief(line, "zeros.pth")
+    assert "cosine" not in with_zeros["accuracy"]["outputs"][0]
+    assert with_zeros["source"]["weights"] == "zeros.pth"
     torch.save(torch.nn.Linear(1, 1), "whole.pth")
     run.brief(line, "whole.pth", code=1)
     assert "holds more than weights" in run.text
@@ -143,7 +149,8 @@ def test_the_zoo_exports_with_its_real_weights(run):
 
 
 def test_the_old_side_imports_and_opens_the_old_files(plugin, monkeypatch):
-    Path("models").mkdir(), Path("lib").mkdir()
+    Path("models").mkdir()
+    Path("lib").mkdir()
     Path("models/net.py").write_text(
         "import torch, first, second\n"
         "class Net(torch.nn.Module):\n"

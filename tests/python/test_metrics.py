@@ -15,19 +15,25 @@ from pycocotools.cocoeval import COCOeval
 
 @pytest.mark.parametrize("seed", range(3))
 def test_map_agrees_with_pycocotools(plugin, seed):
-    random, images, categories = np.random.default_rng(seed), 30, [3, 7, 20]
-    output, truth, found = np.zeros((images, 7, 16), np.float32), [], []
+    random = np.random.default_rng(seed)
+    images = 30
+    categories = [3, 7, 20]
+    output = np.zeros((images, 7, 16), np.float32)
+    truth = []
+    found = []
     for image, cell in np.ndindex(images, 16):
         # One object a cell, so that no detection suppresses another.
         box = np.r_[cell % 4 * 160 + 30, cell // 4 * 160 + 30, random.uniform(30, 90, 2)]
         kind = int(random.integers(3))
         common = {"image_id": image, "category_id": categories[kind]}
         if random.random() < 0.7:
-            crowd, area = int(random.random() < 0.1), box[2] * box[3]
+            crowd = int(random.random() < 0.1)
+            area = box[2] * box[3]
             label = {"id": len(truth) + 1, "bbox": list(box), "iscrowd": crowd, "area": area}
             truth.append(common | label)
         if random.random() < 0.8:
-            box, score = box + random.normal(0, 4, 4), random.uniform(0.01, 1)
+            box = box + random.normal(0, 4, 4)
+            score = random.uniform(0.01, 1)
             output[image, :4, cell] = np.r_[box[:2] + box[2:] / 2, box[2:]]
             output[image, 4 + kind, cell] = score
             found.append(common | {"bbox": list(box), "score": score})
@@ -44,7 +50,9 @@ def test_map_agrees_with_pycocotools(plugin, seed):
 
     coco = COCO("labels.json")
     theirs = COCOeval(coco, coco.loadRes(found), "bbox")
-    theirs.evaluate(), theirs.accumulate(), theirs.summarize()
+    theirs.evaluate()
+    theirs.accumulate()
+    theirs.summarize()
     ours = row["accuracy"]["metrics"]
     print("difference", ours["map"] - theirs.stats[0], ours["map50"] - theirs.stats[1])
     assert [ours["map"], ours["map50"]] == pytest.approx(theirs.stats[:2], abs=1e-3)
@@ -54,9 +62,11 @@ def test_map_agrees_with_pycocotools(plugin, seed):
 def entropy_threshold(values):
     """Migacz's method (GTC 2017) with NumPy's histogram and SciPy's divergence."""
     counts, edges = np.histogram(np.abs(values), 2048, (0, np.abs(values).max()))
-    counts[0], losses = counts[1], {}
+    counts[0] = counts[1]
+    losses = {}
     for end in range(2048, 127, -1):
-        kept, level = counts[:end].astype(float), np.arange(end) * 128 // end
+        kept = counts[:end].astype(float)
+        level = np.arange(end) * 128 // end
         shares = np.bincount(level, kept) / np.maximum(np.bincount(level, kept > 0), 1)
         merged = shares[level] * (kept > 0)
         kept[-1] += counts[end:].sum()

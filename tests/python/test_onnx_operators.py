@@ -14,16 +14,20 @@ from onnx.backend.test.case.node import collect_testcases
 def runs_in_onnx_runtime(case):
     inputs, outputs = case.data_sets[0]
     tensors = [np.ndarray, np.generic]
-    if not all(isinstance(it, tuple(tensors)) for it in [*inputs, *outputs]):
+    if not all(isinstance(value, tuple(tensors)) for value in [*inputs, *outputs]):
         return False
-    if not all(it.dtype.kind in "fiub" and it.dtype.isbuiltin == 1 for it in [*inputs, *outputs]):
+    if not all(
+        value.dtype.kind in "fiub" and value.dtype.isbuiltin == 1 for value in [*inputs, *outputs]
+    ):
         return False
     graph = case.model.graph
     if not all(value.type.HasField("tensor_type") for value in [*graph.input, *graph.output]):
         return False
     try:
         session = onnxruntime.InferenceSession(case.model.SerializeToString())
-        session.run(None, {it.name: np.asarray(x) for it, x in zip(graph.input, inputs)})
+        session.run(
+            None, {declared.name: np.asarray(x) for declared, x in zip(graph.input, inputs)}
+        )
     except Exception:  # noqa: BLE001
         return False
     return True

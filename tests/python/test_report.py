@@ -14,21 +14,24 @@ from conftest import ROOT, save_model
 from playwright.sync_api import sync_playwright
 
 SAMPLES = sorted((ROOT / "tests/formats").glob("*.json"))
-OUTSIDE = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
+# Lists the labels of the charts that leave their chart or overlap another label.
+MISPLACED_LABELS = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
     const frame = svg.getBoundingClientRect();
-    const texts = [...svg.querySelectorAll("text")].filter(it => it.textContent.trim());
-    const boxes = texts.map(it => it.getBoundingClientRect());
+    const texts = [...svg.querySelectorAll("text")].filter(text => text.textContent.trim());
+    const boxes = texts.map(text => text.getBoundingClientRect());
     const meet = (a, b) => a !== b && Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
         && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 2;
     return texts.filter((_, at) => boxes[at].left < frame.left || boxes[at].right > frame.right
-        || boxes.some(other => meet(boxes[at], other))).map(it => it.textContent.trim());
+        || boxes.some(other => meet(boxes[at], other))).map(text => text.textContent.trim());
 })"""
 
 
 @pytest.mark.parametrize("width", [1280, 390])
 def test_the_report_sorts_fits_and_asks_for_nothing(plugin, width):
     plugin("report", ROOT / "tests/formats/results-1.json")
-    address, complaints, requests = Path("trtbench-out/report.html").absolute().as_uri(), [], []
+    address = Path("trtbench-out/report.html").absolute().as_uri()
+    complaints = []
+    requests = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": width, "height": 800})
@@ -43,7 +46,8 @@ def test_the_report_sorts_fits_and_asks_for_nothing(plugin, width):
             values = [float(cell.get_attribute("data-value")) for cell in cells]
             assert len(set(values)) > 2 and values == sorted(values, reverse=descending)
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate(OUTSIDE) == []
+        assert page.locator("svg text").count() > 0
+        assert page.evaluate(MISPLACED_LABELS) == []
     assert complaints == [] and requests == [address]
 
 
@@ -60,12 +64,14 @@ def test_the_schema_describes_every_field(plugin):
     schema = closed(json.loads((ROOT / "docs/results.schema.json").read_text()))
     save_model("m.onnx", "MatMul", ["N", 8], np.ones((8, 8), np.float32))
     plugin.brief("--model m.onnx --model absent.onnx --precision int8 --profile-layers", code=1)
+    assert SAMPLES
     for path in [*SAMPLES, Path("trtbench-out/results.json")]:
         jsonschema.validate(json.loads(path.read_text()), schema)
 
 
 def test_odd_names_survive_real_parsers(plugin):
-    results, name = json.loads(SAMPLES[-1].read_text()), 'a,"b"\n<c>&]]>\x01'
+    results = json.loads(SAMPLES[-1].read_text())
+    name = 'a,"b"\n<c>&]]>\x01'
     results["results"].append(copy.deepcopy(results["results"][0]) | {"id": name})
     Path("odd.json").write_text(json.dumps(results))
     plugin("report odd.json --csv r.csv --junit r.xml")
@@ -73,6 +79,6 @@ def test_odd_names_survive_real_parsers(plugin):
         assert list(csv.DictReader(file))[-1]["id"] == name
     assert len(ET.parse("r.xml").findall(".//testcase")) == len(results["results"])
     charts = list(Path("trtbench-out/charts").glob("*.svg"))
-    assert len(charts) > 5 and all(
-        ET.parse(chart).getroot().tag.endswith("svg") for chart in charts
-    )
+    assert len(charts) > 5
+    for chart in charts:
+        assert ET.parse(chart).getroot().tag.endswith("svg")

@@ -15,9 +15,10 @@ from conftest import ROOT, save_model
 
 WORKER = ROOT / "cargo-trtbench/python/trtbench_worker"
 RTX = "1.6.1.120"
-# The libraries of 10.3 are no wheel, so its bindings get the oldest of that major version that are.
+# The libraries' version for each version of the bindings. There is no wheel of the 10.3 libraries,
+# so those bindings get the oldest wheel of the same major version.
 RELEASES = {"10.3.0": "10.15.1.29", "10.16.1.11": "10.16.1.11", "11.4.0.106": "11.4.0.106"}
-# The class of each variable on which the worker uses a name of TensorRT's.
+# The TensorRT class of each variable or attribute of this name in the worker.
 CLASSES = {
     "trt": "",
     "builder": "Builder",
@@ -35,7 +36,7 @@ CLASSES = {
     "timing_cache": "ITimingCache",
 }
 ONLY_ON_RTX = {"rtx_compute_capability", "set_rtx_targets", "create_rtx_context", "save_kernels"}
-# The lean runtime has no builder, and the worker does without these too.
+# Besides the builder, the lean runtime lacks these names. The worker does not use them on it.
 NOT_ON_LEAN = {
     "init_libnvinfer_plugins",
     "EngineInspector.get_engine_information",
@@ -75,7 +76,7 @@ def nodes_of_type(tree, node_type):
 
 
 def used_names():
-    """Each name of TensorRT's in the worker, with the file and the function that it is used in."""
+    """Each TensorRT name that the worker uses, with the file and the function that use it."""
     for file in WORKER.glob("tensorrt_*.py"):
         tree = ast.parse(file.read_text())
         for function in nodes_of_type(tree, ast.FunctionDef):
@@ -86,8 +87,14 @@ def used_names():
 
 
 def lacking(module, names, **env):
-    command = [sys.executable, "-c", LOOK_UP, module, *names]
-    return json.loads(subprocess.check_output(command, env=os.environ | env))
+    """Those of `names` that a TensorRT binding does not have."""
+    assert "IExecutionContext.execute_async_v3" in names, "the worker's names were not found"
+    # A made-up name shows that the look-up can fail.
+    made_up = "Runtime.no_such_method"
+    command = [sys.executable, "-c", LOOK_UP, module, made_up, *names]
+    missing = json.loads(subprocess.check_output(command, env=os.environ | env))
+    assert missing[0] == made_up
+    return missing[1:]
 
 
 def test_every_name_is_in_the_rtx_binding():
@@ -98,19 +105,21 @@ def test_every_name_is_in_the_rtx_binding():
 
 @pytest.mark.parametrize("version", RELEASES)
 def test_every_name_is_in_the_full_and_lean_bindings(version, tmp_path):
-    used = [it for it in used_names() if it[2] not in ONLY_ON_RTX]
-    to_run = {name for name, file, _ in used if file != "tensorrt_build"} - NOT_ON_LEAN
+    used = [(name, file) for name, file, function in used_names() if function not in ONLY_ON_RTX]
+    to_run = {name for name, file in used if file != "tensorrt_build"} - NOT_ON_LEAN
     assert lacking("tensorrt_lean_bindings", to_run, PYTHONPATH=lean(version)) == []
-    # The full libraries are no wheels. The binding imports without them, given their entry points.
+    # There is no wheel of the full libraries. Stubs of their entry points let the binding import.
     folder = wheel("tensorrt-cu12-bindings", version)
     symbols = subprocess.check_output(["nm", "-Du", *folder.glob("*/tensorrt.so")], text=True)
     entries = re.findall(r"U ((?:get|create|init)[A-Z]\w+)$", symbols, re.MULTILINE)
-    (tmp_path / "entries.c").write_text("".join(f"long {it}() {{ return 0; }}" for it in entries))
+    (tmp_path / "entries.c").write_text(
+        "".join(f"long {entry}() {{ return 0; }}" for entry in entries)
+    )
     for name in ("nvinfer", "nvonnxparser", "nvinfer_plugin"):
         library = tmp_path / f"lib{name}.so.{version[:2]}"
         subprocess.run(["cc", "-shared", "-o", library, tmp_path / "entries.c"], check=True)
     env = {"PYTHONPATH": str(folder), "LD_LIBRARY_PATH": str(tmp_path)}
-    assert lacking("tensorrt_bindings", {name for name, _, _ in used}, **env) == []
+    assert lacking("tensorrt_bindings", {name for name, _ in used}, **env) == []
 
 
 def save_plan(path, version):
@@ -132,7 +141,7 @@ def test_a_lean_runtime_opens_and_refuses_a_plan_of_another_version(plugin, monk
         assert row["id"] == "m/tensorrt-py" and f"tensorrt_lean {version}" in row["error"]
         assert "built by TensorRT {}.{}.{}.{}".format(*other) in row["error"]
         assert "pip install 'tensorrt=={}.{}.{}.*'".format(*other) in row["help"]
-    # Its own version passes, and gets as far as needing a GPU.
+    # A plan of the runtime's own version is accepted, and then fails for the lack of a GPU.
     save_plan("m.plan", [*map(int, version.split(".")[:3]), 0])
     plugin(f"--engine m.plan --python {sys.executable}", code=1)
     assert "no usable GPU" in plugin.text
@@ -149,6 +158,7 @@ def test_rtx_builds_and_caches_through_its_binding(plugin, own_cache, monkeypatc
     assert plugin.text.count("Built") == 3
     plugin(f"{build} m.onnx --out m.plan")
     plugin(f"{build} m.onnx")
+    assert "Built" not in plugin.text
     assert "cached" in plugin.text and Path("m.plan").read_bytes()[1:4] == b"trt"
     plugin(f"{build} m.onnx --target-gpu 6.1", code=1)
     assert "cannot target the GPU `6.1`" in plugin.text
