@@ -1,25 +1,22 @@
 //! `cargo trtbench`: builds engines, has workers measure them, compares and reports.
+//!
+//! Each folder uses only the folders that docs/architecture.md lists below it.
 
-mod baseline;
 mod cli;
 mod commands;
-mod compare;
-mod context;
+mod event;
 mod experiment;
-mod git;
-mod history;
-mod install;
-mod outcome;
-mod python;
 mod report;
-mod results;
-mod runner;
+mod search;
+mod side;
+mod store;
+mod subject;
 mod suite;
-mod tune;
+mod verdict;
 
 use std::process::ExitCode;
 
-use crate::outcome::Outcome;
+use crate::verdict::Outcome;
 
 fn main() -> ExitCode {
     trtbench_runtime::worker::serve_if_asked();
@@ -27,5 +24,11 @@ fn main() -> ExitCode {
         report::console::error(&error);
         Outcome::Failed
     });
-    outcome.into()
+    // Wrong usage is 2, with which clap has exited already.
+    ExitCode::from(match outcome {
+        Outcome::Fine => 0,
+        Outcome::Failed => 1,
+        Outcome::Regressed => 3,
+        Outcome::Inconclusive => 4,
+    })
 }

@@ -49,7 +49,7 @@ fn top_1_counts_each_labelled_item_once() {
     sandbox.write("labels.txt", "1\n2\n");
     sandbox
         .cpu("--model m.onnx --input x.npy --labels labels.txt")
-        .refuses(&["2 of them, and 4 input items"]);
+        .refuses(&["2 labels, but 4 input items"]);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn named_labels_follow_their_files_in_any_order() {
         sandbox.cpu("--model m.onnx --input set --labels labels.csv")
     };
     assert_eq!(run("b.jpg,2\na.jpg,0").exits(0).rows()[0]["accuracy"]["metrics"]["top1"], 1.0);
-    run("a.npy,0\nc.npy,2").refuses(&["none for `b.npy`"]);
+    run("a.npy,0\nc.npy,2").refuses(&["no label for the input `b.npy`"]);
     run("cat/a.npy,0\ndog/a.npy,2").refuses(&["`a` stands for two items"]);
 }
 

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use serde_json::json;
-use trtbench_protocol::spec::Declaration;
 use trtbench_protocol::spec::options::{self, Row};
+use trtbench_protocol::spec::{Declaration, Declared};
 use trtbench_runtime::client::{Client, Options, Program};
 
 use crate::support::*;
 
 /// What a bench file with one function for each of these calls or attribute keys declares.
-fn declared(name: &str, settings: &[&str]) -> Vec<Declaration> {
+fn declared(name: &str, settings: &[&str]) -> Vec<Declared> {
     let function = |(at, setting): (usize, &&str)| {
         let (key, call) =
             if setting.starts_with("b.") { ("", *setting) } else { (*setting, "let _ = b") };
@@ -35,7 +35,7 @@ fn declared(name: &str, settings: &[&str]) -> Vec<Declaration> {
         timeout: None,
         device: 0,
         interrupted: Default::default(),
-        observer: Box::new(|_| ()),
+        observer: std::sync::Arc::new(|_| ()),
     };
     Client::new(options).unwrap().declarations(&Program { path, ..Program::default() }).unwrap()
 }
@@ -46,16 +46,16 @@ fn each_method_sets_what_its_flag_does_within_the_same_range() {
         ["b.optimization_level(6)", "b.streams(0)", "b.opset(99)", "b.generated_sets(0)"];
     let settings: Vec<&str> = options::all().map(|it| it.about.rust).chain(out_of_range).collect();
     let mut declarations = declared("every-option", &settings).into_iter();
-    for (option, found) in options::all().zip(&mut declarations) {
+    for (option, Declared { declaration: found, fault }) in options::all().zip(&mut declarations) {
         let (mut by_flag, mut by_method) = (Declaration::default(), Declaration::default());
         option.read(&mut by_flag, option.about.example, Path::new("")).unwrap();
         option.merge(&mut by_method, &found);
         assert_eq!(json!(by_method), json!(by_flag), "{}", option.name);
-        assert_eq!(found.settings.error, None);
+        assert_eq!(fault, None);
         assert!(found.options().all(|it| it.about.rust == option.about.rust), "{}", option.name);
     }
     let refusals: Vec<String> =
-        declarations.map(|it| it.settings.error.unwrap().to_string()).collect();
+        declarations.map(|declared| declared.fault.unwrap().to_string()).collect();
     assert!(
         refusals.len() == 4 && refusals.iter().all(|it| it.contains("cannot be")),
         "{refusals:?}"

@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Context, Result, bail, error};
 use trtbench_protocol::files;
-use trtbench_protocol::spec::{Calibrator, Declaration, Precision, Source, Spec, options};
+use trtbench_protocol::spec::{
+    Calibrator, Declaration, Declared, Precision, Source, Spec, options,
+};
 
 pub const VERSION: u32 = 1;
-const HEADING: &str = "# From `cargo trtbench tune`. Apply it with `--recipe` or `b.recipe`.\n";
+/// The first line of every recipe that `tune` writes.
+pub const HEADING: &str = "# From `cargo trtbench tune`. Apply it with `--recipe` or `b.recipe`.\n";
 /// The options that `builder` may set.
 const BUILDER: [&str; 4] =
     ["aux-streams", "optimization-level", "provider-option", "workspace-size"];
@@ -18,6 +21,8 @@ const BUILDER: [&str; 4] =
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Recipe {
     pub version: u32,
+    /// Why `tune` does not vouch for this recipe. A recipe that passed every check has no flaw.
+    pub flaw: Option<Flaw>,
     pub precision: Precision,
     /// The one that it was timed on, and that `builder` is for. An emulation has none.
     pub backend: Option<Backend>,
@@ -48,11 +53,32 @@ pub struct Recipe {
     pub builder: Vec<String>,
 }
 
+/// How a search ended short of a confirmed result, from the lesser flaw to the worse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Flaw {
+    /// The candidate kept the budget as far as it was checked, but the checks did not finish.
+    Unconfirmed,
+    /// The candidate broke a tolerance or a limit.
+    OverBudget,
+}
+
+impl Flaw {
+    /// The flaw in words that can follow "is".
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Unconfirmed => "not yet confirmed",
+            Self::OverBudget => "over budget",
+        }
+    }
+}
+
 impl Recipe {
     pub fn plain(precision: Precision, backend: Backend) -> Self {
         let (tolerance, keep_fp32, unquantised, fold, rewrites, builder) = Default::default();
         Self {
             version: VERSION,
+            flaw: None,
             precision,
             backend: Some(backend),
             generated_inputs: false,
@@ -100,7 +126,9 @@ impl Recipe {
     }
 
     pub fn text(&self) -> Result<String> {
-        Ok(format!("{HEADING}{}", toml_edit::ser::to_string_pretty(self)?))
+        let caution = self.flaw.map(|flaw| format!("# This result is {}.\n", flaw.description()));
+        let keys = toml_edit::ser::to_string_pretty(self)?;
+        Ok(format!("{HEADING}{}{keys}", caution.unwrap_or_default()))
     }
 
     /// What it has of the ordinary options.
@@ -124,8 +152,8 @@ impl Recipe {
 
     /// Reads a declaration's recipe, and adds its precision and backend to the lists. A fault in it
     /// fails the declaration.
-    pub fn declared(declaration: &mut Declaration, base: &Path) -> Option<Self> {
-        let settings = &mut declaration.settings;
+    pub fn declared(declared: &mut Declared, base: &Path) -> Option<Self> {
+        let settings = &declared.declaration.settings;
         let path = base.join(settings.conversion.recipe.as_ref()?);
         let read = match settings.source {
             None | Some(Source::Engine(_)) => {
@@ -133,7 +161,8 @@ impl Recipe {
             }
             Some(_) => Self::read(&path),
         };
-        let recipe = read.map_err(|error| settings.error.get_or_insert(error)).ok()?;
+        let recipe = declared.record(read)?;
+        let declaration = &mut declared.declaration;
         if !declaration.precisions.contains(&recipe.precision) {
             declaration.precisions.push(recipe.precision);
         }
@@ -144,11 +173,11 @@ impl Recipe {
     }
 
     /// Changes a benchmark of its precision. What that sets itself wins.
-    pub fn apply(&self, spec: &mut Spec) {
+    pub fn apply(&self, spec: &mut Spec) -> Result<()> {
         if spec.precision != Some(self.precision) || spec.backend.is_none_or(Backend::is_framework)
         {
             spec.settings.conversion.recipe = None;
-            return;
+            return Ok(());
         }
         let layer = self.layer(spec.backend == self.backend).unwrap_or_default();
         let mut own =
@@ -168,8 +197,11 @@ impl Recipe {
             (self.fold.clone(), self.smooth, self.unquantised.clone());
         (conversion.attention, conversion.rewrites) = (self.attention, self.rewrites.clone());
         if self.needs_calibration && conversion.calibration.is_empty() && !conversion.from_body {
-            let error = error!("the recipe was tuned with calibration data, and none is given"; "give the same with --calibration or `b.calibration`");
-            spec.settings.error.get_or_insert(error);
+            bail!(
+                "the recipe was tuned with calibration data, and none is given";
+                "give the same with --calibration or `b.calibration`"
+            );
         }
+        Ok(())
     }
 }

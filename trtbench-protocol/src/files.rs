@@ -225,3 +225,10 @@ mod tests {
         }
     }
 }
+
+/// A path as a message shows it: from the working directory, where the path lies below that.
+pub fn near(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let below = path.strip_prefix(here).ok().filter(|rest| !rest.as_os_str().is_empty());
+    below.unwrap_or(path).display().to_string()
+}

@@ -5,6 +5,7 @@
 
 pub mod backend;
 pub mod cache;
+pub mod compatibility;
 pub mod device;
 pub mod error;
 pub mod files;

@@ -66,8 +66,7 @@ impl fmt::Display for Warning {
     }
 }
 
-/// Stores a flattened list as two: `warnings`, which is all that the first release knows, and
-/// `warning_codes`.
+/// Stores a flattened list as two: the texts in `warnings`, and their codes in `warning_codes`.
 pub mod two_lists {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -89,15 +88,7 @@ pub mod two_lists {
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Warning>, D::Error> {
         let Lists { warnings, warning_codes } = Lists::deserialize(from)?;
         let mut codes = warning_codes.into_iter();
-        let coded = |text: String| codes.next().unwrap_or_else(|| migrated(&text)).says(text);
+        let coded = |text: String| codes.next().unwrap_or(WarningCode::Other).says(text);
         Ok(warnings.into_iter().map(coded).collect())
-    }
-
-    /// The first release gave no codes. This is the one of its warnings that a report acts on.
-    fn migrated(text: &str) -> WarningCode {
-        match text.contains("run on CPUExecutionProvider") {
-            true => WarningCode::NodesOnCpu,
-            false => WarningCode::Other,
-        }
     }
 }

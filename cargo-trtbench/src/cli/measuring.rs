@@ -5,19 +5,22 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use trtbench_protocol::units::parse_duration;
-use trtbench_runtime::client::{Effort, Warmup};
+use trtbench_runtime::client::Warmup;
 
+use super::selection::{CargoArgs, Common, SelectionArgs};
 use super::values::{self, explained};
-use super::{CargoArgs, Common, Overrides, Selection};
+use crate::report::Destinations;
+use crate::suite::effort::{ITERATIONS, parse_warmup};
+use crate::suite::{EffortSettings, Overrides};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Measuring")]
 pub struct EffortArgs {
     /// Time exactly this many runs in a process [default: 1000 in all, or as many as fit in 10s]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(*ITERATIONS.end())))]
     pub iterations: Option<u32>,
     /// Warm up for this many runs or this long [default: at least 100 runs, until the times settle]
-    #[arg(long, value_name = "N|DURATION", value_parser = explained(values::warmup))]
+    #[arg(long, value_name = "N|DURATION", value_parser = explained(parse_warmup))]
     pub warmup: Option<Warmup>,
     /// A tenth of the runs, for a first look
     #[arg(long)]
@@ -31,25 +34,9 @@ pub struct EffortArgs {
 }
 
 impl EffortArgs {
-    /// These flags, with a model's own settings wherever none is given.
-    pub fn or(&self, own: Option<&Self>) -> Self {
-        let own = own.unwrap_or(self);
-        Self {
-            iterations: self.iterations.or(own.iterations.filter(|_| !self.quick)),
-            warmup: self.warmup.or(own.warmup.filter(|_| !self.quick)),
-            quick: self.quick || own.quick,
-            processes: self.processes.or(own.processes),
-            profile_layers: self.profile_layers || own.profile_layers,
-        }
-    }
-
-    pub fn effort(&self) -> Effort {
-        let usual = if self.quick { Effort::QUICK } else { Effort::FULL };
-        Effort {
-            warmup: self.warmup.unwrap_or(usual.warmup),
-            iterations: self.iterations.map_or(usual.iterations, |count| count as usize),
-            cap: self.iterations.map_or(usual.cap, |_| Duration::MAX),
-        }
+    pub fn settings(&self) -> EffortSettings {
+        let Self { iterations, warmup, quick, processes, profile_layers } = *self;
+        EffortSettings { iterations, warmup, quick, processes, profile_layers }
     }
 }
 
@@ -76,7 +63,7 @@ pub struct BaselineDir {
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Comparing")]
-pub struct Baselines {
+pub struct OldSideArgs {
     /// Build this git revision too, and measure both in turns
     #[arg(long, value_name = "GIT-REF", conflicts_with_all = ["baseline", "archive"])]
     pub against: Option<String>,
@@ -125,6 +112,35 @@ pub struct ReportArgs {
     pub torchbench: Option<PathBuf>,
 }
 
+impl ReportArgs {
+    pub fn destinations(&self) -> Destinations {
+        let Self {
+            json,
+            html,
+            open,
+            markdown,
+            csv,
+            samples,
+            junit,
+            bencher,
+            github_benchmark,
+            torchbench,
+        } = self.clone();
+        Destinations {
+            json,
+            html,
+            markdown,
+            csv,
+            samples,
+            junit,
+            bencher,
+            github_benchmark,
+            torchbench,
+            open,
+        }
+    }
+}
+
 #[derive(Args)]
 pub struct CompareArgs {
     /// The old side: a model, an engine, an archive, a results file or a baseline's name
@@ -157,8 +173,8 @@ pub struct CompareArgs {
 
 impl CompareArgs {
     /// What both sides share.
-    pub fn selection(&self) -> Selection {
-        Selection {
+    pub fn selection(&self) -> SelectionArgs {
+        SelectionArgs {
             filter: self.filter.clone(),
             exact: false,
             model: Vec::new(),

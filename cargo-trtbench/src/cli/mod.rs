@@ -2,6 +2,7 @@
 
 mod measuring;
 mod overrides;
+mod selection;
 mod values;
 
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 pub use measuring::*;
-pub use overrides::Overrides;
+pub use selection::{CargoArgs, Common, SelectionArgs};
 use trtbench_protocol::units::{Bytes, parse_duration};
 
 use self::values::explained;
@@ -43,7 +44,7 @@ pub enum Command {
     /// Build the engines without measuring them
     Build(Box<BuildArgs>),
     /// List the benchmarks, without loading a model
-    List(Box<Selection>),
+    List(Box<SelectionArgs>),
     /// Compare two models, engines or archives in turns, or two stored results
     Compare(Box<CompareArgs>),
     /// Find the first commit that breaks a limit
@@ -87,92 +88,13 @@ pub fn parse() -> Command {
 }
 
 #[derive(Args, Clone)]
-#[command(next_help_heading = "General")]
-pub struct Common {
-    /// Which of the visible GPUs to use
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub device: usize,
-    /// How long a worker may stay silent [default: 2m to measure, 1h to build]
-    #[arg(long, value_name = "DURATION", value_parser = explained(parse_duration))]
-    pub timeout: Option<Duration>,
-    /// Where results, plots and logs go [default: trtbench/ in cargo's target directory, else ./trtbench-out]
-    #[arg(long, value_name = "DIR")]
-    pub out_dir: Option<PathBuf>,
-    /// The interpreter for `tensorrt-py`, PyTorch and Paddle [default: that of the active environment]
-    #[arg(long, value_name = "PATH")]
-    pub python: Option<PathBuf>,
-    /// Use no network, in cargo, in pip and for the Hugging Face hub
-    #[arg(long)]
-    pub offline: bool,
-    /// Show what the libraries print, in place of keeping it in logs
-    #[arg(short, long)]
-    pub verbose: bool,
-}
-
-#[derive(Args, Clone, Default)]
-#[command(next_help_heading = "Cargo")]
-pub struct CargoArgs {
-    #[command(flatten)]
-    pub manifest: clap_cargo::Manifest,
-    #[command(flatten)]
-    pub workspace: clap_cargo::Workspace,
-    #[command(flatten)]
-    pub features: clap_cargo::Features,
-    /// Only this bench target
-    #[arg(long, value_name = "NAME")]
-    pub bench: Vec<String>,
-    /// Compile with this profile, in place of `bench`
-    #[arg(long, value_name = "NAME")]
-    pub profile: Option<String>,
-    /// Require that Cargo.lock stays as it is
-    #[arg(long)]
-    pub locked: bool,
-}
-
-const NOT_WITH_CARGO: [&str; 4] = ["package", "workspace", "bench", "PATH"];
-
-/// Which benchmarks a command is about.
-#[derive(Args, Clone)]
-pub struct Selection {
-    /// Only the benchmarks whose id contains this text
-    pub filter: Option<String>,
-    /// The filter is a whole id
-    #[arg(long, requires = "filter")]
-    pub exact: bool,
-    /// Every model of the zoo
-    #[arg(long, conflicts_with_all = NOT_WITH_CARGO, conflicts_with = "archive")]
-    pub all_models: bool,
-    /// An ONNX, PyTorch or Paddle file, FILE.py:FUNCTION, a folder of models, a zoo name, hf:ORG/NAME[/FILE], or such as timm:NAME
-    #[arg(long, value_name = "PATH|NAME", conflicts_with_all = NOT_WITH_CARGO)]
-    pub model: Vec<PathBuf>,
-    /// A TensorRT plan that was built elsewhere
-    #[arg(long, value_name = "PATH", conflicts_with_all = NOT_WITH_CARGO)]
-    pub engine: Vec<PathBuf>,
-    /// Run the benches that `cargo trtbench archive` packed
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["model", "engine", "PATH"])]
-    pub archive: Option<PathBuf>,
-    /// Take an archive's models and data from here, by the paths in its bench files
-    #[arg(long, value_name = "DIR", requires = "archive")]
-    pub data_dir: Option<PathBuf>,
-    /// Only this part of the benchmarks, such as 2/4; `report` merges the parts
-    #[arg(long, value_name = "I/N", value_parser = explained(values::shard))]
-    pub shard: Option<(usize, usize)>,
-    #[command(flatten)]
-    pub overrides: Overrides,
-    #[command(flatten)]
-    pub cargo: CargoArgs,
-    #[command(flatten)]
-    pub common: Common,
-}
-
-#[derive(Args, Clone)]
 pub struct RunArgs {
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: SelectionArgs,
     #[command(flatten)]
     pub effort: EffortArgs,
     #[command(flatten)]
-    pub baselines: Baselines,
+    pub baselines: OldSideArgs,
     #[command(flatten)]
     pub verdicts: VerdictArgs,
     #[command(flatten)]
@@ -188,7 +110,7 @@ pub struct BisectArgs {
     #[arg(default_value = "HEAD")]
     pub bad: String,
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: SelectionArgs,
     #[command(flatten)]
     pub effort: EffortArgs,
     #[command(flatten)]
@@ -202,7 +124,7 @@ pub struct BisectArgs {
 #[command(mut_arg("precision", |arg| arg.help("The precisions to diagnose: fp16, bf16, int8 or fp8")))]
 pub struct DiagnoseArgs {
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: SelectionArgs,
     #[command(flatten)]
     pub effort: EffortArgs,
     #[command(flatten)]
@@ -219,7 +141,7 @@ pub struct TuneArgs {
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: SelectionArgs,
     #[command(flatten)]
     pub effort: EffortArgs,
     #[command(flatten)]
@@ -237,7 +159,7 @@ pub struct BuildArgs {
     #[arg(long, value_name = "PATH")]
     pub save_calibration: Option<PathBuf>,
     #[command(flatten)]
-    pub selection: Selection,
+    pub selection: SelectionArgs,
 }
 
 #[derive(Args)]

@@ -6,46 +6,9 @@ use clap::builder::PossibleValuesParser;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use trtbench_protocol::error::Result;
-use trtbench_protocol::spec::Declaration;
 use trtbench_protocol::spec::options::{self, Row};
 
-use crate::compare::Limit;
-
-/// One layer of settings. Where a bench file sets the same, this wins.
-#[derive(Clone, Default)]
-pub struct Overrides {
-    layer: Declaration,
-    limits: Vec<Limit>,
-}
-
-impl Overrides {
-    /// Adds one value of an option. Paths start from `base`.
-    pub fn read(&mut self, option: &Row, text: &str, base: &Path) -> Result<()> {
-        option.read(&mut self.layer, text, base)?;
-        for text in &self.layer.settings.limits[self.limits.len()..] {
-            self.limits.push(text.parse()?);
-        }
-        self.layer.check_conflicts()
-    }
-
-    pub fn limits(&self) -> &[Limit] {
-        &self.limits
-    }
-
-    pub fn sets_tolerance(&self) -> bool {
-        !self.layer.settings.accuracy.tolerances.is_empty()
-    }
-
-    /// Whether the benchmarks may get other ids than their bench files give them.
-    pub fn changes_ids(&self) -> bool {
-        let Declaration { settings: _, backends, precisions, batches, dims, shapes } = &self.layer;
-        backends.len() + precisions.len() + batches.len() + dims.len() + shapes.len() > 0
-    }
-
-    pub fn apply(&self, declaration: &mut Declaration) {
-        declaration.overlay(&self.layer);
-    }
-}
+use crate::suite::Overrides;
 
 fn flag(option: &'static Row) -> Arg {
     let (about, words) = (&option.about, (option.about.words)());
@@ -103,5 +66,60 @@ impl FromArgMatches for Overrides {
             read.map_err(|error| clap::Error::raw(ErrorKind::ValueValidation, error))?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use trtbench_protocol::spec::{Declaration, Source};
+
+    use super::*;
+    use crate::suite::options_file::parse;
+
+    fn applied(overrides: &Overrides) -> (Vec<&'static str>, Value) {
+        let mut declaration = Declaration::default();
+        declaration.settings.source = Some(Source::Model("m.onnx".into()));
+        overrides.apply(&mut declaration);
+        (declaration.options().map(|it| it.name).collect(), json!(declaration))
+    }
+
+    fn from_file(table: Value) -> Result<Overrides> {
+        let here = std::env::current_dir()?;
+        Ok(parse(table.as_object().unwrap().clone(), "", &here)?.overrides)
+    }
+
+    #[test]
+    fn each_key_sets_what_its_flag_does_and_nothing_else() {
+        for option in options::all() {
+            for name in [option.name].iter().chain(option.about.aliases) {
+                let (flag, value) = match option.is_switch() {
+                    true => (format!("--{name}"), json!(true)),
+                    false => {
+                        (format!("--{name}={}", option.about.example), json!(option.about.example))
+                    }
+                };
+                let matches =
+                    Overrides::augment_args(clap::Command::new("")).get_matches_from(["", &flag]);
+                let by_flag = applied(&Overrides::from_arg_matches(&matches).unwrap());
+                assert_eq!(by_flag.0, [option.name]);
+                assert_eq!(by_flag, applied(&from_file(json!({*name: value})).unwrap()));
+            }
+        }
+    }
+
+    #[test]
+    fn a_file_has_the_ranges_and_conflicts_of_the_flags() {
+        let refusal = |table| from_file(table).err().unwrap().message().to_owned();
+        assert_eq!(
+            refusal(json!({"optimization_level": 6})),
+            "line 1: `optimization-level` cannot be 6"
+        );
+        assert_eq!(refusal(json!({"seed": [1, 2]})), "line 1: `seed` takes one value");
+        assert_eq!(refusal(json!({"cold-l2": "yes"})), "line 1: `cold-l2` cannot be \"yes\"");
+        assert!(
+            refusal(json!({"no-accuracy": true, "tolerance": "1%"}))
+                .contains("cannot be used with")
+        );
     }
 }

@@ -1,16 +1,10 @@
 //! Reads the values of the flags that are no options of a benchmark.
 
 use trtbench_protocol::error::{Result, error};
-use trtbench_protocol::units::parse_duration;
-use trtbench_runtime::client::Warmup;
 
 /// Makes one of our parsers fit clap, with the fix as part of the message.
 pub fn explained<T>(parse: fn(&str) -> Result<T>) -> impl Fn(&str) -> Result<T, String> + Clone {
     move |text| parse(text).map_err(|error| error.to_string())
-}
-
-pub fn warmup(text: &str) -> Result<Warmup> {
-    text.parse().map(Warmup::Runs).or_else(|_| parse_duration(text).map(Warmup::Time))
 }
 
 /// `2/4`.

@@ -8,21 +8,25 @@ use trtbench_protocol::error::{Context as _, Result};
 use trtbench_protocol::units::Bytes;
 use trtbench_protocol::{cache, files};
 
+use super::context;
 use crate::cli::ArchiveArgs;
-use crate::context::Context;
-use crate::git;
 use crate::report::console;
-use crate::suite::cargo::Project;
-use crate::suite::supplied::Contents;
-use crate::suite::{Target, archive, supplied, variables};
+use crate::side::cargo::Project;
+use crate::side::supplied::Contents;
+use crate::side::{archive, git, supplied, variables};
+use crate::store::{self, Format, OutDir};
+use crate::suite::Target;
 
 pub fn run(args: &ArchiveArgs) -> Result<()> {
-    let project = Project::find(&args.cargo, args.common.offline)?;
-    let context = Context::new(&args.common, Some(project.target_dir()))?;
-    let mut targets = project.targets(&context.client)?;
+    let project = Project::find(&args.cargo.options(), args.common.offline)?;
+    store::check_destination(&args.file, Format::Archive)?;
+    let out_dir = OutDir::new(args.common.out_dir.as_deref(), Some(project.target_dir()))?;
+    let machine = context::start_machine(&args.common, Some(out_dir.prepare_logs()?))?;
+    let binaries = project.compile()?;
+    let mut targets = Target::of_binaries(&machine.client, &binaries)?;
     let (mut data, mut contents, mut named) = (BTreeSet::new(), Contents::new(), BTreeSet::new());
     for Target { package, base, declarations, .. } in &mut targets {
-        let paths = declarations.iter_mut().flat_map(|it| it.settings.paths_mut());
+        let paths = declarations.iter_mut().flat_map(|it| it.declaration.settings.paths_mut());
         for path in paths.filter(|path| !cache::holds_tensor(path)) {
             let (relative, whole) = (path.strip_prefix(&base).unwrap_or(path), base.join(&path));
             let known = contents.entry(package.clone().unwrap_or_default()).or_default();
@@ -39,11 +43,13 @@ pub fn run(args: &ArchiveArgs) -> Result<()> {
     for path in missing {
         console::warning(format_args!(
             "`{}` is not here; supply it there, with --data-dir",
-            console::near(&path)
+            files::near(&path)
         ));
     }
-    let has_app =
-        targets.iter().flat_map(|it| &it.declarations).any(|it| it.settings.app.is_some());
+    let has_app = targets
+        .iter()
+        .flat_map(|it| &it.declarations)
+        .any(|it| it.declaration.settings.subject.is_app());
     if has_app && args.include.is_empty() {
         console::warning(
             "the files that `b.app` opens by itself are not packed; name them with --include",
@@ -56,7 +62,7 @@ pub fn run(args: &ArchiveArgs) -> Result<()> {
     }
     archive::write(
         &args.file,
-        &targets,
+        &binaries,
         &data,
         contents,
         variables,

@@ -2,30 +2,33 @@
 
 use anstyle::Style;
 use trtbench_protocol::error::Result;
+use trtbench_protocol::files;
 
-use crate::baseline::Store;
 use crate::cli::{BaselineAction, BaselineArgs};
 use crate::report::{self, Grid, console};
-use crate::suite::cargo::Project;
+use crate::side::cargo::Project;
+use crate::store::Baselines;
 
 pub fn run(args: &BaselineArgs) -> Result<()> {
-    let store =
-        Store::new(args.dir.baseline_dir.as_deref(), Project::around().as_ref().map(Project::root));
+    let baselines = Baselines::new(
+        args.dir.baseline_dir.as_deref(),
+        Project::around().as_ref().map(Project::root),
+    );
     match &args.action {
-        None | Some(BaselineAction::List) => list(&store),
-        Some(BaselineAction::Show { name }) => report::show(&store.read(name)?),
+        None | Some(BaselineAction::List) => list(&baselines),
+        Some(BaselineAction::Show { name }) => report::show(&baselines.read(name)?),
         Some(BaselineAction::Remove { name }) => {
-            fs_err::remove_file(store.existing(name)?)?;
+            baselines.remove(name)?;
             console::status("Removed", format_args!("the baseline {name}"));
         }
     }
     Ok(())
 }
 
-fn list(store: &Store) {
+fn list(baselines: &Baselines) {
     let mut grid = Grid::new(["baseline", "benchmarks", "commit", "date", "machine"]);
-    for name in store.names() {
-        let cells = store.read(&name).map_or(vec!["unreadable".to_owned()], |saved| {
+    for name in baselines.names() {
+        let cells = baselines.read(&name).map_or(vec!["unreadable".to_owned()], |saved| {
             let at = saved.environment;
             let (commit, machine) =
                 (at.git.map(|git| git.short()), at.gpu.map(|gpu| gpu.name).or(at.cpu));
@@ -41,7 +44,7 @@ fn list(store: &Store) {
     match grid.is_empty() {
         true => console::print(format_args!(
             "there are no baselines in {}",
-            console::near(&store.folder)
+            files::near(&baselines.folder)
         )),
         false => console::print(grid),
     }

@@ -8,55 +8,42 @@ use trtbench_protocol::files;
 use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::spec::Precision;
 
+use super::context;
 use crate::cli::BuildArgs;
-use crate::outcome::Outcome;
 use crate::report::{Grid, console};
-use crate::runner::build_all;
-use crate::suite::Origin;
+use crate::store;
+use crate::subject::{Purpose, build_all};
+use crate::suite::{Entry, Suite};
+use crate::verdict::Outcome;
 
 pub fn run(args: &BuildArgs) -> Result<Outcome> {
-    let origin = Origin::find(&args.selection)?;
-    let mut suite = origin.open(&args.selection)?;
-    suite.entries.retain(|entry| entry.benchmark.spec.settings.source.is_some());
-    suite.entries.iter_mut().for_each(|entry| entry.benchmark.spec.settings.accuracy.skip = true);
-    let calibrated = suite
-        .entries
-        .iter()
-        .filter(|it| it.benchmark.spec.precision.is_some_and(Precision::is_quantised))
-        .count();
-    if args.save_calibration.is_some() && calibrated != 1 {
-        bail!("--save-calibration needs one INT8 or FP8 benchmark, and {calibrated} are selected"; "use a filter, or --precision");
+    let mut side = context::start(&args.selection)?;
+    let mut entries = Suite::open(&mut side, &args.selection.selection(), None)?.entries;
+    entries.retain(|entry| entry.spec.settings.source.is_some());
+    for entry in &mut entries {
+        entry.spec.settings.accuracy.skip = true;
     }
-    let (mut grid, mut outcome) = (Grid::new(["engine", "size", "build", "", ""]), Outcome::Fine);
-    for (entry, ready) in
-        suite.entries.iter().zip(build_all(&origin.context, &suite.entries, false))
-    {
+    let is_calibrated = |entry: &&Entry| entry.spec.precision.is_some_and(Precision::is_quantised);
+    let calibrated = entries.iter().filter(is_calibrated).count();
+    if args.save_calibration.is_some() && calibrated != 1 {
+        bail!(
+            "--save-calibration needs one INT8 or FP8 benchmark, and {calibrated} are selected";
+            "use a filter, or --precision"
+        );
+    }
+    let mut grid = Grid::new(["engine", "size", "build", "", ""]);
+    let mut outcome = Outcome::Fine;
+    for (entry, ready) in entries.iter().zip(build_all(&side, &entries, Purpose::Exporting)) {
         let id = &entry.identity.id;
-        let finished = ready.and_then(|ready| {
+        let exported = ready.and_then(|ready| {
             let Some(job) = ready.job.engine() else { return Ok(()) };
-            job.warnings().for_each(|warning| console::warning(format_args!("{id}: {warning}")));
-            let built = &job.built;
-            let took =
-                built.engine.build_ms.map(|ms| format!("{:.1} s", ms / 1e3)).unwrap_or_default();
-            let labels = [(built.engine.cached, "cached"), (built.emulated, "emulated")];
-            let labels = labels.map(|(on, label)| if on { label } else { "" }.to_owned());
-            grid.row(
-                [id.to_string(), built.engine.bytes.to_string(), took].into_iter().chain(labels),
-                Style::new(),
-            );
-            if let Some(to) =
-                args.save_calibration.as_ref().filter(|_| job.precision().is_quantised())
-            {
-                let Some(scales) = &job.prepared.calibration_cache else {
-                    bail!("the model came with its scales, so nothing was calibrated");
-                };
-                copy_out(job, &[(scales.clone(), to.clone())])?;
+            for warning in entry.warnings.iter().chain(job.warnings()) {
+                console::warning(format_args!("{id}: {warning}"));
             }
-            args.out
-                .iter()
-                .try_for_each(|out| export(job, &destination(out, job, suite.entries.len())))
+            grid.row(cells(job), Style::new());
+            export(job, args, entries.len())
         });
-        if let Err(error) = finished.context(id) {
+        if let Err(error) = exported.context(id) {
             console::error(&error);
             outcome = Outcome::Failed;
         }
@@ -67,42 +54,40 @@ pub fn run(args: &BuildArgs) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// `out` itself for one engine, unless it is a folder.
+fn cells(job: &BuiltJob) -> [String; 5] {
+    let engine = &job.built.engine;
+    let label = |applies: bool, text: &str| if applies { text.to_owned() } else { String::new() };
+    [
+        job.spec.id.to_string(),
+        engine.bytes.to_string(),
+        engine.build_ms.map(|ms| format!("{:.1} s", ms / 1e3)).unwrap_or_default(),
+        label(engine.cached, "cached"),
+        label(job.built.emulated, "emulated"),
+    ]
+}
+
+fn export(job: &BuiltJob, args: &BuildArgs, engines: usize) -> Result<()> {
+    if let Some(file) = &args.save_calibration
+        && job.precision().is_quantised()
+    {
+        store::export_calibration(job, file)?;
+        console::status("Exported", files::near(file));
+    }
+    if let Some(out) = &args.out {
+        let file = destination(out, job, engines);
+        store::export_engine(job, &file)?;
+        console::status("Exported", files::near(&file));
+    }
+    Ok(())
+}
+
+/// The file to export one of so many engines to. For a single engine, `out` may name that file.
 fn destination(out: &Path, job: &BuiltJob, engines: usize) -> PathBuf {
     if engines == 1 && !out.is_dir() && out.extension().is_some() {
         return out.to_owned();
     }
-    let (built, name) = (&job.built, files::safe_name(&job.spec.id.0));
-    let file = format!("{name}.{}", files::extension(&built.path));
-    // The side files of different graphs can have the same name.
-    if built.side_files.is_empty() { out.join(file) } else { out.join(name).join(file) }
-}
-
-fn export(job: &BuiltJob, to: &Path) -> Result<()> {
-    let built = &job.built;
-    let from = &built.path;
-    if files::extension(from) == "onnx"
-        && matches!(&*files::extension(to), "plan" | "engine" | "trt")
-    {
-        bail!("this backend loads an ONNX graph, which `{}` would pass off as a plan", to.display(); "pass `--backend tensorrt`, or end the name in .onnx");
-    }
-    let side =
-        |file: &PathBuf| (files::folder_of(from).join(file), files::folder_of(to).join(file));
-    let copies: Vec<_> =
-        built.side_files.iter().map(side).chain([(from.clone(), to.to_owned())]).collect();
-    copy_out(job, &copies)
-}
-
-/// Copies each pair's first file to its second, unless that would overwrite the user's model.
-fn copy_out(job: &BuiltJob, copies: &[(PathBuf, PathBuf)]) -> Result<()> {
-    let sources: Vec<PathBuf> =
-        job.prepared.source.files().filter_map(|file| file.canonicalize().ok()).collect();
-    if let Some((_, to)) =
-        copies.iter().find(|(_, to)| to.canonicalize().is_ok_and(|to| sources.contains(&to)))
-    {
-        bail!("`{}` is a file of the model itself", to.display(); "export to another folder");
-    }
-    copies.iter().try_for_each(|(from, to)| files::copy(from, to))?;
-    copies.last().into_iter().for_each(|(_, to)| console::status("Exported", console::near(to)));
-    Ok(())
+    let name = files::safe_name(&job.spec.id.0);
+    let file = format!("{name}.{}", files::extension(&job.built.path));
+    // A graph and its weights get a folder to themselves.
+    if job.built.side_files.is_empty() { out.join(file) } else { out.join(name).join(file) }
 }

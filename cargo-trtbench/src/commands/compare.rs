@@ -1,88 +1,116 @@
 //! `compare A B`: two models, engines or archives in turns, or two stored results without measuring.
 
-use std::path::{Path, PathBuf};
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
 
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::files;
 
-use super::run::{list_shared, refuse_unmatched};
-use crate::baseline::Store;
-use crate::cli::{CompareArgs, Selection};
-use crate::compare::{self, Old, Rules};
-use crate::experiment::{Experiment, Other};
-use crate::outcome::Outcome;
-use crate::python::zoo;
+use super::context::{self, Places, ProtectedBaseline, experiment_settings};
+use crate::cli::CompareArgs;
+use crate::experiment::{Experiment, Other, name_file};
 use crate::report;
-use crate::results::{Indexed, Results, Row, Status, Verdict};
-use crate::suite::{Origin, Suite, flag_demands};
+use crate::side::archive::Archive;
+use crate::side::python::zoo;
+use crate::side::{Machine, Side};
+use crate::store::{Indexed, Results, Row, Status, Verdict};
+use crate::suite::{Selection, Suite, flag_demands};
+use crate::verdict::{self, Old, Outcome, Rules};
+
+/// What an argument of `compare` names.
+#[derive(Clone, Copy, PartialEq)]
+enum Operand {
+    Stored,
+    Model,
+    Engine,
+    Archive,
+}
 
 pub fn run(args: &CompareArgs) -> Result<Outcome> {
-    let sides = [&args.old, &args.new].map(|side| selection(args, side));
-    // With a model, `Origin` does not insist on a cargo project.
-    let origin = Origin::find(&Selection { model: vec![PathBuf::new()], ..args.selection() })?;
-    let store = Store::new(args.dir.baseline_dir.as_deref(), origin.root());
-    let results = match sides {
-        [None, None] => stored(&store.read(&args.old)?, &store.read(&args.new)?, args),
-        [Some(old), Some(new)] => live(&origin, Selection { shard: None, ..old }, &new, args)?,
-        [stored, _] => {
-            // An error that lists the baselines is the better one for a mistyped name.
-            store.existing(if stored.is_none() { &args.old } else { &args.new })?;
+    let shared_flags = args.selection();
+    let reports = args.reports.destinations();
+    let baseline_dir = args.dir.baseline_dir.as_deref();
+    let inputs = |places: &Places| {
+        let baselines = places.baselines(baseline_dir);
+        [&args.old, &args.new].iter().filter_map(|name| baselines.path(name).ok()).collect()
+    };
+    let places = Places::for_new_results(&shared_flags, false, &reports, inputs)?;
+    let baselines = places.baselines(baseline_dir);
+    let logs = places.out_dir.prepare_logs()?;
+    let machine = Arc::new(context::start_machine(&shared_flags.common, Some(logs))?);
+    let results = match [&args.old, &args.new].map(|name| operand(name)) {
+        [Operand::Stored, Operand::Stored] => {
+            compare_stored(&baselines.read(&args.old)?, &baselines.read(&args.new)?, args)
+        }
+        [old, new] if old != Operand::Stored && new != Operand::Stored => {
+            compare_live(&machine, old, new, args)?
+        }
+        [old, _] => {
+            // For a mistyped name, the error that lists the baselines is the better one.
+            baselines.existing(if old == Operand::Stored { &args.old } else { &args.new })?;
             bail!("one side is stored and the other must be measured"; "measure it with `cargo trtbench --baseline`")
         }
     };
-    let (outcome, mut reports) =
-        (compare::outcome(&results, args.verdicts.allow_inconclusive), args.reports.clone());
-    reports
-        .json
-        .take_if(|path| store.protected(&results, outcome, args.verdicts.force).covers(path));
-    report::publish(&results, &origin.context.out_dir, &reports)?;
-    origin.context.client.options.check_interrupt()?;
+    let outcome = verdict::outcome(&results, args.verdicts.allow_inconclusive);
+    let protected = ProtectedBaseline::of(&results, &baselines, outcome, args.verdicts.force);
+    report::publish(&results, &places.out_dir, &protected.spare_in(&reports))?;
+    machine.check_interrupt()?;
     Ok(outcome)
 }
 
-fn live(origin: &Origin, old: Selection, new: &Selection, args: &CompareArgs) -> Result<Results> {
-    let (mut old, new) = (
-        origin.open_beside(&old, new.archive.as_deref())?,
-        origin.open_beside(new, old.archive.as_deref())?,
-    );
-    pair_up(&mut old, &new);
-    if old.broken.is_empty() {
-        refuse_unmatched(&new, &old.selected)?;
+fn operand(name: &str) -> Operand {
+    let path = Path::new(name);
+    let mut start = [0; 8];
+    // A name that is no readable file keeps the zeros, and is told by its spelling alone.
+    let _ = files::open(path, "the file").map(|mut file| file.read(&mut start));
+    match files::extension(path).as_str() {
+        "json" => Operand::Stored,
+        "plan" | "engine" | "trt" => Operand::Engine,
+        _ if files::is_plan(&start) => Operand::Engine,
+        "onnx" | "pt" | "pt2" | "pth" => Operand::Model,
+        "zip" => Operand::Archive,
+        _ if start.starts_with(b"PK") => Operand::Archive,
+        _ if path.is_file() || name.contains(':') || !zoo::entries(name).is_empty() => {
+            Operand::Model
+        }
+        _ => Operand::Stored,
     }
-    let (context, other) = (&origin.context, Other::Live(&old));
-    let mut results =
-        Experiment { context, effort: &args.effort, args: &args.verdicts, other, saving: false }
-            .run(&new);
-    let note = list_shared(&mut results, &(&old.supplied & &new.supplied)).map(|files| {
-        format!(
-            "; both sides take the same {files} from this machine, so a change in that is not seen"
-        )
-    });
-    Ok(Results {
-        compared_with: Some(format!("{}{}", args.old, note.unwrap_or_default())),
-        ..results
-    })
 }
 
-/// What to measure for one side; `None` for stored results.
-fn selection(args: &CompareArgs, side: &str) -> Option<Selection> {
-    let (mut selection, path) = (args.selection(), Path::new(side));
-    let mut start = [0; 8];
-    let _ = files::open(path, "").map(|mut file| std::io::Read::read(&mut file, &mut start));
-    match files::extension(path).as_str() {
-        "json" => return None,
-        "plan" | "engine" | "trt" => selection.engine.push(path.into()),
-        _ if files::is_plan(&start) => selection.engine.push(path.into()),
-        "onnx" | "pt" | "pt2" | "pth" => selection.model.push(path.into()),
-        extension if extension == "zip" || start.starts_with(b"PK") => {
-            selection.archive = Some(path.into())
+fn compare_live(
+    machine: &Arc<Machine>,
+    old: Operand,
+    new: Operand,
+    args: &CompareArgs,
+) -> Result<Results> {
+    let flags = args.selection();
+    let python = context::python(&flags.common);
+    let open = |operand: Operand, name: &str| -> Result<(Side, Selection)> {
+        let mut selection = flags.selection();
+        let machine = Arc::clone(machine);
+        if operand == Operand::Archive {
+            let archive = Archive::open(name.as_ref(), flags.data_dir.as_deref())?;
+            return Ok((Side::archive(machine, python.clone(), archive), selection));
         }
-        _ if path.is_file() || side.contains(':') || !zoo::entries(side).is_empty() => {
-            selection.model.push(path.into())
+        if operand == Operand::Engine {
+            selection.engines.push(name.into());
+        } else {
+            selection.models.push(name.into());
         }
-        _ => return None,
-    }
-    Some(selection)
+        Ok((Side::working(machine, python.clone(), None), selection))
+    };
+    let (mut old_side, old_selection) = open(old, &args.old)?;
+    let (mut new_side, new_selection) = open(new, &args.new)?;
+    let old_selection = Selection { shard: None, ..old_selection };
+    let mut old_suite = Suite::open(&mut old_side, &old_selection, Some(&new_side))?;
+    let new_suite = Suite::open(&mut new_side, &new_selection, Some(&old_side))?;
+    pair_up(&mut old_suite, &new_suite);
+    let other = Other::live(&old_side, &old_suite, &new_suite)?;
+    let settings = &experiment_settings(args.effort.settings(), &args.verdicts);
+    let mut results = Experiment { side: &new_side, other, settings }.run(&new_suite);
+    name_file(&mut results, &args.old, &old_side, &new_side);
+    Ok(results)
 }
 
 /// Two files have different names, and an engine's id has no precision, so they pair by position.
@@ -90,39 +118,42 @@ fn pair_up(old: &mut Suite, new: &Suite) {
     let from_files =
         old.selected.iter().chain(&new.selected).all(|identity| identity.target.is_none());
     if from_files && new.shard.is_none() && old.entries.len() == new.entries.len() {
-        old.entries
-            .iter_mut()
-            .zip(&new.entries)
-            .for_each(|(old, new)| old.identity = new.identity.clone());
+        for (old, new) in old.entries.iter_mut().zip(&new.entries) {
+            old.identity = new.identity.clone();
+        }
         old.selected.clone_from(&new.selected);
     }
 }
 
-fn stored(old: &Results, new: &Results, args: &CompareArgs) -> Results {
-    let (selection, before, after) = (args.selection(), Indexed::new(old), Indexed::new(new));
+fn compare_stored(old: &Results, new: &Results, args: &CompareArgs) -> Results {
+    let selection = args.selection().selection();
     let is_selected =
         |row: &&Row| row.verdict() != Some(Verdict::Missing) && selection.matches(&row.identity);
-    let rules =
-        Rules { live: false, benchmarks: new.results.iter().filter(is_selected).count(), look: 1 };
-    let flags = selection.overrides.limits();
-    let conclude = |row: &Row| {
-        let limits =
-            row.limits.iter().cloned().chain(flags.iter().map(|it| it.text.clone())).collect();
-        let row = Row { limits, demands: flag_demands(flags), comparison: None, ..row.clone() };
+    let benchmarks = new.results.iter().filter(is_selected).count();
+    let rules = Rules { live: false, benchmarks, look: 1, force: args.verdicts.force };
+    let flag_limits = selection.overrides.limits();
+    let before = Indexed::new(old);
+    let mut rows = Vec::new();
+    for row in new.results.iter().filter(is_selected) {
+        let mut row = Row { demands: flag_demands(flag_limits), comparison: None, ..row.clone() };
+        row.limits.extend(flag_limits.iter().map(|limit| limit.text.clone()));
         let found = Old::stored(&before, &row.identity);
-        let mut row = compare::conclude(&found, row, &new.environment, rules, args.verdicts.force);
-        found.side().into_iter().for_each(|old| compare::explain(old.row, &mut row));
-        row
-    };
-    let is_gone = |row: &&Row| {
-        row.status == Status::Ok && after.find(&row.identity).filter(is_selected).is_none()
-    };
-    let gone = old.results.iter().filter(is_selected).filter(is_gone).map(compare::missing);
-    let rows = new.results.iter().filter(is_selected).map(conclude).chain(gone).collect();
-    let name = Some(args.old.clone());
+        let mut row = verdict::conclude(&found, row, &new.environment, rules);
+        if let Some(observed) = found.observed() {
+            verdict::explain(observed.row, &mut row);
+        }
+        rows.push(row);
+    }
+    let after = Indexed::new(new);
+    for row in old.results.iter().filter(is_selected) {
+        if row.status == Status::Ok && after.find(&row.identity).filter(is_selected).is_none() {
+            rows.push(verdict::missing(row));
+        }
+    }
     Results {
-        compared_with: name.clone(),
-        baseline: name,
+        superseded: new.superseded,
+        compared_with: Some(args.old.clone()),
+        baseline: Some(args.old.clone()),
         ..Results::new(new.environment.clone(), rows)
     }
 }

@@ -8,15 +8,15 @@ use trtbench_protocol::{backend, cache};
 use trtbench_runtime::client::Client;
 use trtbench_runtime::client::engines::has_full_tensorrt;
 
+use super::context;
 use crate::cli::Common;
-use crate::context;
-use crate::python::Python;
 use crate::report::console;
 use crate::report::console::{BAD, BOLD, GOOD};
+use crate::side::python::Python;
 
 pub fn run(common: &Common) -> Result<()> {
     let logs = tempfile::tempdir()?;
-    let client = context::client(common, Some(logs.path().to_owned()))?;
+    let client = context::start_machine(common, Some(logs.path().to_owned()))?.client;
     line("trtbench", BOLD, env!("CARGO_PKG_VERSION"));
     line("cache", BOLD, cache::root()?.display());
     match client.gpu() {
@@ -39,7 +39,7 @@ pub fn run(common: &Common) -> Result<()> {
         }
         Err(error) => problem("GPU", &error),
     }
-    let python = Python::new(common.python.as_deref(), common.offline);
+    let python = context::python(common);
     for backend in Backend::ALL {
         let examined = match backend.needs_python() {
             true if !backend.is_framework() => examine_bindings(&client, &python),

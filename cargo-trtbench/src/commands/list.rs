@@ -2,15 +2,16 @@
 
 use trtbench_protocol::error::Result;
 
-use crate::cli::Selection;
+use super::context;
+use crate::cli::SelectionArgs;
 use crate::report::console;
-use crate::suite::Origin;
+use crate::suite::Suite;
 
-pub fn run(selection: &Selection) -> Result<()> {
-    let suite = Origin::find(selection)?.open(selection)?;
+pub fn run(args: &SelectionArgs) -> Result<()> {
+    let suite = Suite::open(&mut context::start(args)?, &args.selection(), None)?;
     for entry in &suite.entries {
         console::print(console::plain(&entry.identity.id));
-        if let Some(error) = &entry.benchmark.spec.settings.error {
+        if let Some(error) = entry.error() {
             console::warning(format_args!("{} will fail: {}", entry.identity.id, error.message()));
         }
     }

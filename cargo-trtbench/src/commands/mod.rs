@@ -6,6 +6,7 @@ mod bisect;
 mod build;
 mod cache;
 mod compare;
+mod context;
 mod diagnose;
 mod doctor;
 mod init;
@@ -18,7 +19,7 @@ mod tune;
 use trtbench_protocol::error::Result;
 
 use crate::cli::Command;
-use crate::outcome::Outcome;
+use crate::verdict::Outcome;
 
 pub fn dispatch(command: Command) -> Result<Outcome> {
     match command {

@@ -4,34 +4,40 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use trtbench_protocol::error::{Result, bail, quoted};
+use trtbench_protocol::files;
 
-use crate::baseline::Store;
+use super::context::{Places, ProtectedBaseline};
 use crate::cli::RedrawArgs;
-use crate::context::default_out_dir;
-use crate::outcome::Outcome;
-use crate::results::{Indexed, Results};
-use crate::suite::cargo::Project;
-use crate::{compare, report};
+use crate::report::{self, console};
+use crate::side::cargo::Project;
+use crate::store::{Indexed, Results};
+use crate::verdict;
+use crate::verdict::Outcome;
 
 pub fn run(args: &RedrawArgs) -> Result<Outcome> {
-    let project = Project::around();
-    let out_dir = args
-        .out_dir
-        .clone()
-        .unwrap_or_else(|| default_out_dir(project.as_ref().map(Project::target_dir)));
-    let last = [out_dir.join(report::RESULTS_FILE)];
+    let places = Places::new(args.out_dir.as_deref(), Project::around())?;
+    let reports = args.reports.destinations();
+    reports.check()?;
+    let last = [places.out_dir.results_file()];
     let (first, rest) = args.files.split_first().unwrap_or((&last[0], &[]));
     let mut results = Results::read(first)?;
     if args.check || !rest.is_empty() {
         results = merge(results, rest, args.check)?;
     }
-    report::publish(&results, &out_dir, &args.reports)?;
-    let outcome = compare::outcome(&results, args.allow_inconclusive);
+    report::publish(&results, &places.out_dir, &reports)?;
+    let outcome = verdict::outcome(&results, args.allow_inconclusive);
     if let Some(name) = &args.save_baseline {
-        let store =
-            Store::new(args.dir.baseline_dir.as_deref(), project.as_ref().map(Project::root));
-        if !store.protected(&results, outcome, args.force).covers(&store.path(name)?) {
-            store.save(name, &results, |_| false)?;
+        if results.superseded && !args.force {
+            bail!(
+                "the results are out of date, so the baseline `{name}` is left as it is";
+                "measure again, or add --force"
+            );
+        }
+        let baselines = places.baselines(args.dir.baseline_dir.as_deref());
+        let protected = ProtectedBaseline::of(&results, &baselines, outcome, args.force);
+        if protected.allows(&baselines.path(name)?) {
+            let file = baselines.save(name, &results, |_| false)?;
+            console::status("Saved", format_args!("the baseline {}", files::near(&file)));
         }
     }
     Ok(if args.check { outcome } else { Outcome::Fine })
@@ -65,6 +71,7 @@ fn merge(mut all: Results, files: &[PathBuf], checking: bool) -> Result<Results>
             require_same_change(&all, &part, file)?;
         }
         shards.extend(part.shard);
+        all.superseded |= part.superseded;
         all.environment.libraries.extend(part.environment.libraries.clone());
         all.compared_with = all.compared_with.or(part.compared_with.take());
         all.baseline = all.baseline.or(part.baseline.take());

@@ -1,124 +1,96 @@
 //! `run`: build what is stale, measure, compare and report.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use trtbench_protocol::error::{Result, bail};
+use trtbench_protocol::files;
 
-use trtbench_protocol::error::{Result, bail, quoted};
-
-use crate::baseline::Store;
+use super::context::{Places, ProtectedBaseline, experiment_settings};
 use crate::cli::RunArgs;
-use crate::experiment::{Experiment, Other};
-use crate::outcome::Outcome;
+use crate::experiment::{Experiment, ExperimentSettings, Other, name_revision};
 use crate::report::{self, console};
-use crate::results::{Identity, Indexed, Results};
-use crate::suite::{Origin, Suite};
-use crate::{compare, history};
-
-/// The shared files that a report names. The results file has them all.
-const MOST_NAMED: usize = 12;
+use crate::side::Slot;
+use crate::store::{Indexed, Results, history};
+use crate::suite::{Selection, Suite};
+use crate::verdict::{self, Outcome};
 
 pub fn run(args: &RunArgs) -> Result<Outcome> {
-    let (selection, baselines) = (&args.selection, &args.baselines);
-    let origin = Origin::find(selection)?;
-    let (context, store) =
-        (&origin.context, Store::new(baselines.dir.baseline_dir.as_deref(), origin.root()));
-    // Whatever can be wrong with the other side shows before the long steps.
-    let stored = baselines.baseline.as_ref().map(|name| store.read(name)).transpose()?;
-    baselines.save_baseline.iter().try_for_each(|name| store.before_saving(name).map(drop))?;
-    let mut revision =
-        baselines.against.as_ref().map(|name| origin.export(selection, name)).transpose()?;
-    let saving = baselines.save_baseline.is_some();
-    if let Some(limit) = selection
-        .overrides
-        .limits()
-        .iter()
-        .find(|it| it.needs_old_side() && stored.is_none() && revision.is_none() && !saving)
-    {
-        bail!("the limit `{}` is on a change, and nothing is compared", limit.text; "add --baseline or --against");
+    let old_flags = &args.baselines;
+    let baseline_dir = old_flags.dir.baseline_dir.as_deref();
+    let selection = args.selection.selection();
+    let reports = args.reports.destinations();
+    let baseline_file = |places: &Places| {
+        let name = old_flags.baseline.as_ref();
+        Vec::from_iter(name.and_then(|name| places.baselines(baseline_dir).path(name).ok()))
+    };
+    let needs_project = args.selection.needs_project();
+    let places = Places::for_new_results(&args.selection, needs_project, &reports, baseline_file)?;
+    let baselines = places.baselines(baseline_dir);
+    let (mut side, out_dir) = places.start_side(&args.selection)?;
+
+    // Whatever can be wrong with the old side shows before the long steps.
+    let stored = old_flags.baseline.as_ref().map(|name| baselines.read(name)).transpose()?;
+    if let Some(name) = &old_flags.save_baseline {
+        baselines.before_saving(name)?;
+    }
+    let against = old_flags.against.as_ref();
+    let mut revision = against.map(|name| side.revision(name, Slot::Old, &out_dir)).transpose()?;
+    let saving = old_flags.save_baseline.is_some();
+    if stored.is_none() && revision.is_none() && !saving {
+        refuse_limits_on_a_change(&selection)?;
     }
 
-    let suite = origin.open(selection)?;
-    let old = revision.as_mut().map(|it| origin.open_revision(selection, it)).transpose()?;
+    let suite = Suite::open(&mut side, &selection, None)?;
+    let old_suite =
+        revision.as_mut().map(|old| Suite::open_revision(old, &side, &selection)).transpose()?;
     let indexed = stored.as_ref().map(Indexed::new);
-    let other = match (&indexed, &old) {
-        (Some(stored), _) => {
-            refuse_unmatched(&suite, stored.results.iter().map(|row| &row.identity))?;
-            Other::Stored(stored)
-        }
-        (None, Some(Ok(old))) if !old.broken.is_empty() => Other::Live(old),
-        (None, Some(Ok(old))) => {
-            refuse_unmatched(&suite, &old.selected).map(|()| Other::Live(old))?
-        }
-        (None, Some(Err(error))) => Other::Failed(error),
+    let other = match (&indexed, revision.as_ref().zip(old_suite.as_ref())) {
+        (Some(stored), _) => Other::stored(stored, &suite)?,
+        (None, Some((old_side, Ok(old_suite)))) => Other::live(old_side, old_suite, &suite)?,
+        (None, Some((_, Err(error)))) => Other::Failed(error),
         (None, None) => Other::Nothing,
     };
-    let experiment =
-        Experiment { context, effort: &args.effort, args: &args.verdicts, other, saving };
-    let mut results = Results { baseline: baselines.baseline.clone(), ..experiment.run(&suite) };
-    if let Some((name, stored)) = baselines.baseline.as_ref().zip(stored.as_ref()) {
-        let commit = stored.environment.git.as_ref().map(|git| format!(" ({})", git.short()));
-        results.compared_with = Some(format!("the baseline {name}{}", commit.unwrap_or_default()));
-    } else if let Some((name, revision)) = baselines.against.as_ref().zip(revision.as_ref()) {
-        name_revision(&mut results, name, &revision.commit, &revision.shared);
+    let settings = &ExperimentSettings {
+        saving,
+        ..experiment_settings(args.effort.settings(), &args.verdicts)
+    };
+    let mut results = Experiment { side: &side, other, settings }.run(&suite);
+    if let (Some(name), Some(stored)) = (&old_flags.baseline, &stored) {
+        name_baseline(&mut results, name, stored);
     }
-
-    if let Err(error) = history::extend(&mut results, &context.out_dir) {
+    if let (Some(name), Some(old_side)) = (against, &revision) {
+        name_revision(&mut results, name, old_side, &side);
+    }
+    if let Err(error) = history::extend(&mut results, &out_dir) {
         console::warning(error);
     }
-    let (outcome, mut reports) =
-        (compare::outcome(&results, args.verdicts.allow_inconclusive), args.reports.clone());
-    let protected = store.protected(&results, outcome, args.verdicts.force);
-    reports.json.take_if(|path| protected.covers(path));
-    // Neither failure may cost the other its file.
-    let published = report::publish(&results, &context.out_dir, &reports);
-    if let Some(name) = baselines.save_baseline.as_ref().filter(|_| !suite.entries.is_empty())
-        && !protected.covers(&store.path(name)?)
+
+    let outcome = verdict::outcome(&results, args.verdicts.allow_inconclusive);
+    let protected = ProtectedBaseline::of(&results, &baselines, outcome, args.verdicts.force);
+    // A report that cannot be written must not cost the baseline its file, nor the other way round.
+    let published = report::publish(&results, &out_dir, &protected.spare_in(&reports));
+    if let Some(name) = &old_flags.save_baseline
+        && !suite.entries.is_empty()
+        && protected.allows(&baselines.path(name)?)
     {
-        store.save(name, &results, |identity| suite.has_dropped(identity))?;
+        let file = baselines.save(name, &results, |identity| suite.has_dropped(identity))?;
+        console::status("Saved", format_args!("the baseline {}", files::near(&file)));
     }
     published?;
-    context.client.options.check_interrupt()?;
+    side.machine.check_interrupt()?;
     Ok(outcome)
 }
 
-/// Says in the results which revision they were compared with.
-pub fn name_revision(results: &mut Results, name: &str, commit: &str, shared: &BTreeSet<PathBuf>) {
-    let note = list_shared(results, shared).map(|files| {
-        format!("; git does not track {files}, so both sides take that from the current tree")
-    });
-    results.compared_with =
-        Some(format!("{name} ({commit:.8}), measured in turns{}", note.unwrap_or_default()));
-}
-
-/// Puts the files that both sides share into the results. Returns them in words, if there are any.
-pub fn list_shared(results: &mut Results, files: &BTreeSet<PathBuf>) -> Option<String> {
-    results.shared_files = files.iter().map(|path| console::near(path)).collect();
-    // The files of a data folder come last, so that they do not crowd a model out.
-    let mut folders: Vec<_> = Vec::from_iter(files)
-        .chunk_by(|a, b| a.parent() == b.parent())
-        .map(<[_]>::to_vec)
-        .collect();
-    folders.sort_by_key(Vec::len);
-    let named = quoted(folders.iter().flatten().take(MOST_NAMED).map(|path| console::near(path)));
-    match files.len() {
-        0 => None,
-        1..=MOST_NAMED => Some(named),
-        count => {
-            Some(format!("{named} and {} more (`shared_files` in the results)", count - MOST_NAMED))
-        }
+fn refuse_limits_on_a_change(selection: &Selection) -> Result<()> {
+    match selection.overrides.limits().iter().find(|limit| limit.needs_old_side()) {
+        Some(limit) => bail!(
+            "the limit `{}` is on a change, and nothing is compared", limit.text;
+            "add --baseline or --against"
+        ),
+        None => Ok(()),
     }
 }
 
-pub fn refuse_unmatched<'a>(
-    suite: &Suite,
-    other: impl IntoIterator<Item = &'a Identity>,
-) -> Result<()> {
-    let other: Vec<&Identity> = other.into_iter().collect();
-    if !other.iter().any(|identity| suite.selected.contains(identity)) {
-        bail!(
-            "no benchmark is on both sides of the comparison";
-            "this side has such as {}, and the other {}", quoted(suite.selected.iter().take(2).map(|it| &it.id)), quoted(other.iter().take(2).map(|it| &it.id))
-        );
-    }
-    Ok(())
+fn name_baseline(results: &mut Results, name: &str, baseline: &Results) {
+    let commit = baseline.environment.git.as_ref().map(|git| format!(" ({})", git.short()));
+    results.baseline = Some(name.to_owned());
+    results.compared_with = Some(format!("the baseline {name}{}", commit.unwrap_or_default()));
 }

@@ -7,14 +7,15 @@ use trtbench_protocol::error::{Result, error};
 use trtbench_runtime::client::engines::has_full_tensorrt;
 use trtbench_runtime::client::{Client, machine_has_gpu};
 
+use super::context;
 use crate::cli::SetupArgs;
-use crate::context;
-use crate::install::install;
-use crate::python::{Python, own_environment};
 use crate::report::console;
+use crate::side::install::install;
+use crate::side::python::{Python, own_environment};
 
 pub fn run(args: &SetupArgs) -> Result<()> {
-    let client = context::client(&args.common, None)?;
+    let machine = context::start_machine(&args.common, None)?;
+    let client = &machine.client;
     let usual = match machine_has_gpu() {
         false => &[Backend::OrtCpu][..],
         true if client.own.backend(Backend::TensorRt).is_some() => {
@@ -38,12 +39,12 @@ pub fn run(args: &SetupArgs) -> Result<()> {
             "tensorrt-rtx" => wanted.push(wheels::tensorrt_rtx(client.gpu().ok())),
             _ => match name.parse::<Backend>()? {
                 backend if backend.needs_python() => in_python.push(backend),
-                backend => wanted.extend(packages(&client, backend)?),
+                backend => wanted.extend(packages(client, backend)?),
             },
         }
     }
     for package in &wanted {
-        let verb = if install(package, args.common.offline)? { "Installed" } else { "Found" };
+        let verb = if install(&machine, package)? { "Installed" } else { "Found" };
         console::status(verb, format_args!("{} {}", package.name, package.version));
     }
     let gpu = client.used_gpu();

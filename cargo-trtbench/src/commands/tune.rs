@@ -4,22 +4,22 @@ use std::time::{Duration, Instant};
 
 use trtbench_graph::accuracy::default_tolerance;
 use trtbench_graph::onnx::Model;
-use trtbench_graph::recipe::Recipe;
+use trtbench_graph::recipe::{Flaw, Recipe};
 use trtbench_protocol::backend::Backend;
-use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail, quoted};
-use trtbench_protocol::spec::{Precision, Source, Spec};
+use trtbench_protocol::files;
+use trtbench_protocol::spec::{Precision, Source, Spec, Subject};
 
-use crate::cli::{EffortArgs, TuneArgs};
-use crate::compare;
+use super::context::{self, experiment_settings};
+use crate::cli::TuneArgs;
 use crate::experiment::{Experiment, Other};
-use crate::outcome::Outcome;
 use crate::report::{self, console};
-use crate::results::Tuning;
-use crate::runner::fetch_cpu_library;
-use crate::runner::judged::budget;
-use crate::suite::{Entry, Origin};
-use crate::tune::{Candidate, Lab, Search, output};
+use crate::search::tune::{Candidate, Lab, Search};
+use crate::store::{TunedFolder, Tuning, Written};
+use crate::subject::budget::budget;
+use crate::subject::fetch_cpu_library;
+use crate::suite::{EffortSettings, Entry, Suite};
+use crate::verdict::{self, Outcome};
 
 const MAX_TIME: Duration = Duration::from_secs(180);
 /// The rest of the time is for confirming and measuring the winner.
@@ -28,25 +28,30 @@ const SEARCH_SHARE: f64 = 0.75;
 const GENERATED_SETS: usize = 8;
 
 pub fn run(args: &TuneArgs) -> Result<Outcome> {
-    let origin = Origin::find(&args.selection)?;
-    let (context, mut suite) = (&origin.context, origin.open(&args.selection)?);
+    let reports = args.reports.destinations();
+    let (mut side, out_dir) = context::start_measuring(&args.selection, &reports)?;
+    let mut suite = Suite::open(&mut side, &args.selection.selection(), None)?;
+    let side = &side;
     let deadline =
         Instant::now() + args.verdicts.max_time.unwrap_or(MAX_TIME).mul_f64(SEARCH_SHARE);
     let entries = subjects(std::mem::take(&mut suite.entries))?;
-    let spec = &entries[0].benchmark.spec;
+    let spec = &entries[0].spec;
     let own_files = match &spec.settings.source {
         Some(Source::Model(path)) => [Model::side_files_of(path), vec![path.clone()]].concat(),
         _ => Vec::new(),
     };
-    output::check_folder(&args.out, own_files)?;
-    fetch_cpu_library(context, &entries)?;
-    let on_gpu = entries.iter().any(|it| it.benchmark.clock == Clock::CudaEvents);
+    let may_have_plan =
+        entries.iter().any(|entry| entry.spec.backend.is_some_and(Backend::opens_plans));
+    let folder = TunedFolder::check(&args.out, own_files, may_have_plan)?;
+    fetch_cpu_library(&side.machine, &entries)?;
+    let on_gpu = entries.iter().any(Entry::is_on_gpu);
     let (starts, fallbacks) = starts(&entries, on_gpu);
-    let effort = &EffortArgs { quick: args.effort.quick || !on_gpu, ..args.effort.clone() };
+    let effort = EffortSettings { quick: args.effort.quick || !on_gpu, ..args.effort.settings() };
+    let settings = &experiment_settings(effort, &args.verdicts);
     let mut search = Search::new(Lab {
-        context,
+        side,
         entries: &entries,
-        effort,
+        settings,
         budget: budget(&spec.settings.limits)?,
         deadline,
     });
@@ -67,32 +72,58 @@ pub fn run(args: &TuneArgs) -> Result<Outcome> {
         backend: result.recipe.backend.filter(|_| !result.is_emulated()),
         ..result.recipe.clone()
     };
-    let written = output::write(&args.out, result.job()?, &recipe)?;
-    let which = if held_out.is_err() { "the best so far, not yet confirmed: " } else { "" };
-    console::status(
-        "Wrote",
-        format_args!("{which}{} in {}", written.join(", "), console::near(&args.out)),
-    );
-
-    let tuning = Tuning {
-        held_out: held_out?,
-        speed_up: search.speed_up()?,
-        share: share(&result),
-        within_budget: result.checked.passes,
-        generated_inputs,
-        cut_short: search.cut_short,
-        undecided: search.undecided,
-        steps: search.steps,
+    let measured = held_out.and_then(|held_out| {
+        let tuning = Tuning {
+            held_out,
+            speed_up: search.speed_up()?,
+            share: share(&result),
+            within_budget: result.checked.passes,
+            generated_inputs,
+            cut_short: search.cut_short,
+            undecided: search.undecided,
+            steps: search.steps,
+        };
+        suite.selected = [result.entry.identity.clone()].into();
+        suite.entries = vec![result.entry.clone()];
+        let mut results = Experiment { side, other: Other::Nothing, settings }.run(&suite);
+        results.results[0].tuning = Some(tuning);
+        Ok(results)
+    });
+    let outcome = measured.as_ref().map_or(Outcome::Failed, |results| {
+        verdict::outcome(results, args.verdicts.allow_inconclusive)
+    });
+    let flaw = match outcome {
+        Outcome::Fine => None,
+        Outcome::Regressed => Some(Flaw::OverBudget),
+        Outcome::Inconclusive | Outcome::Failed if result.checked.passes => Some(Flaw::Unconfirmed),
+        Outcome::Inconclusive | Outcome::Failed => Some(Flaw::OverBudget),
     };
-    suite.selected = [result.entry.identity.clone()].into();
-    suite.entries = vec![result.entry];
-    let mut results =
-        Experiment { context, effort, args: &args.verdicts, other: Other::Nothing, saving: false }
-            .run(&suite);
-    results.results[0].tuning = Some(tuning);
-    report::publish(&results, &context.out_dir, &args.reports)?;
-    context.client.options.check_interrupt()?;
-    Ok(compare::outcome(&results, args.verdicts.allow_inconclusive))
+    let written = folder.write(result.job()?, &Recipe { flaw, ..recipe });
+    if let Ok(written) = &written {
+        announce(written, flaw, &files::near(&args.out));
+    }
+    // A folder that cannot be written must not cost the search its report.
+    report::publish(&measured?, &out_dir, &reports)?;
+    written?;
+    side.machine.check_interrupt()?;
+    Ok(outcome)
+}
+
+fn announce(written: &Written, flaw: Option<Flaw>, folder: &str) {
+    let state = flaw.map_or("", Flaw::description);
+    match written {
+        Written::Files(names) if flaw.is_none() => {
+            console::status("Wrote", format_args!("{} in {folder}", names.join(", ")));
+        }
+        Written::Files(names) => console::status(
+            "Wrote",
+            format_args!("the best so far, {state}: {} in {folder}", names.join(", ")),
+        ),
+        Written::KeptEarlier => console::status(
+            "Kept",
+            format_args!("the earlier result in {folder}, since this search's is {state}"),
+        ),
+    }
 }
 
 fn share(result: &Candidate) -> Option<f64> {
@@ -103,14 +134,13 @@ fn share(result: &Candidate) -> Option<f64> {
 fn subjects(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
     entries.iter().filter_map(Entry::error).try_for_each(|error| Err(error.clone()))?;
     entries.retain(|it| {
-        it.benchmark.spec.precision.is_some()
-            && !it.benchmark.spec.backend.is_some_and(Backend::is_framework)
+        it.spec.precision.is_some() && !it.spec.backend.is_some_and(Backend::is_framework)
     });
     let Some(first) = entries.first().cloned() else {
         bail!("no benchmark has a model to tune"; "name one with --model, for a backend that runs ONNX");
     };
-    let subject = |Entry { identity, benchmark, .. }: &Entry| {
-        let Spec { settings, batch, dims, shapes, .. } = &benchmark.spec;
+    let subject = |Entry { identity, spec, .. }: &Entry| {
+        let Spec { settings, batch, dims, shapes, .. } = spec;
         (
             identity.package.clone(),
             identity.target.clone(),
@@ -123,12 +153,13 @@ fn subjects(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
     if let Some(other) = entries.iter().find(|it| subject(it) != subject(&first)) {
         bail!("`tune` takes one model at one shape, and {} differ", quoted([&first, other].map(|it| &it.identity.id)); "choose one with a filter, or with --batch and --dim");
     }
-    if first.benchmark.spec.settings.accuracy.skip {
+    if first.spec.settings.accuracy.skip {
         bail!("`tune` needs the accuracy check"; "leave `no-accuracy` out");
     }
-    for settings in entries.iter_mut().map(|it| &mut it.benchmark.spec.settings) {
+    for settings in entries.iter_mut().map(|it| &mut it.spec.settings) {
         // The bare engine is tuned, anew.
-        (settings.closure, settings.streams) = (false, Vec::new());
+        settings.subject = Subject::Engine;
+        settings.streams.clear();
         (settings.serving.rates, settings.serving.arrivals, settings.serving.capacity) =
             Default::default();
         (
@@ -149,10 +180,10 @@ fn subjects(mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
 
 /// The plain recipes to start from, and those for when none of them can keep the budget.
 fn starts(entries: &[Entry], on_gpu: bool) -> (Vec<Recipe>, Vec<Recipe>) {
-    let settings = &entries[0].benchmark.spec.settings;
+    let settings = &entries[0].spec.settings;
     let (conversion, build) = (&settings.conversion, &settings.build);
     let has_data = !conversion.calibration.is_empty() || conversion.from_body;
-    let specs = || entries.iter().map(|it| &it.benchmark.spec);
+    let specs = || entries.iter().map(|it| &it.spec);
     let mut precisions: Vec<Precision> = Precision::ALL
         .into_iter()
         .filter(|&it| specs().any(|spec| spec.precision == Some(it)))

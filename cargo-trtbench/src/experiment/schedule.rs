@@ -6,9 +6,10 @@ use trtbench_protocol::backend::Backend;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::spec::Spec;
 
-use crate::cli::EffortArgs;
-use crate::compare::{Limit, Metric};
-use crate::runner::Workload;
+use super::meter::Workload;
+use crate::subject::kind_of;
+use crate::suite::EffortSettings;
+use crate::verdict::Limit;
 
 /// The processes of each side in one wave. With medians that spread by 0.2%, one wave mostly decides.
 pub const PER_WAVE: usize = 6;
@@ -38,7 +39,7 @@ impl Schedule {
         spec: &Spec,
         clock: Clock,
         limits: &[Limit],
-        asked_for: &EffortArgs,
+        asked_for: &EffortSettings,
         purpose: Purpose,
         max_time: Duration,
     ) -> Self {
@@ -59,8 +60,8 @@ impl Schedule {
         });
         // An absolute limit is on the runs of all processes together.
         let needs = |limit: &Limit| match limit.relative {
-            true => limit.metric.samples_needed(),
-            false => limit.metric.samples_needed().div_ceil(processes),
+            true => limit.metric.samples_needed,
+            false => limit.metric.samples_needed.div_ceil(processes),
         };
         let (needed, mut effort) =
             (limits.iter().map(needs).max().unwrap_or(1), asked_for.effort());
@@ -75,8 +76,8 @@ impl Schedule {
                     (effort.iterations.max(needed), max_time / all as u32);
             }
         }
-        let on_host = spec.settings.closure
-            || limits.iter().any(|limit| matches!(limit.metric, Metric::EndToEnd(_)));
+        let on_host = kind_of(spec).has_host_work()
+            || limits.iter().any(|limit| limit.metric.is_end_to_end());
         let host_runs = match () {
             () if on_host => effort.iterations,
             () if purpose.live && !purpose.saving => 0,
@@ -114,7 +115,7 @@ mod tests {
             &spec,
             clock,
             &limits,
-            &EffortArgs::default(),
+            &EffortSettings::default(),
             purpose,
             Duration::from_secs(60),
         )

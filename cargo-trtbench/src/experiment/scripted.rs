@@ -9,21 +9,21 @@ use trtbench_protocol::record::Latency;
 use trtbench_protocol::spec::Declaration;
 use trtbench_protocol::stats::clock_step;
 
-use super::MAX_TIME;
+use super::meter::{Failure, Measured, Meter, Workload};
 use super::schedule::{Purpose, Schedule};
-use super::stopping::Stopping;
+use super::stopping::{MAX_TIME, Stopping};
+use super::trial::running_order;
 use super::waves::{self, Question};
-use crate::cli::EffortArgs;
-use crate::compare::{Limit, Old, Side};
-use crate::results::{Environment, Process, Row};
-use crate::runner::{Failure, Measured, Meter, Workload, running_order};
+use crate::store::{Environment, Process, Row};
+use crate::suite::EffortSettings;
+use crate::verdict::{Limit, Observed, Old};
 
 #[derive(Default)]
 pub struct Script {
     pub live: bool,
     pub stored: Option<Row>,
     pub saving: bool,
-    pub effort: EffortArgs,
+    pub effort: EffortSettings,
     pub limits: Vec<String>,
     /// The other benchmarks of the suite.
     pub others: usize,
@@ -53,7 +53,7 @@ impl Script {
             stored: self
                 .stored
                 .as_ref()
-                .map_or(Old::NotAsked, |row| Old::Stored(Side { row, environment })),
+                .map_or(Old::NotAsked, |row| Old::Stored(Observed { row, environment })),
             environment,
             benchmarks: self.others + 1,
             force: false,
@@ -91,6 +91,7 @@ impl<F: FnMut(usize) -> Vec<u64>> Meter for Scripted<'_, F> {
                 latency_ns,
                 end_to_end_ns: None,
                 gpu_work: None,
+                generation: None,
             });
             self.sides[side].times_ns.extend(times);
         }

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::schedule::PER_WAVE;
 use super::scripted::Script;
-use crate::results::Verdict;
+use crate::store::Verdict;
 
 /// A model and a clock, in nanoseconds.
 #[derive(Clone, Copy, Debug)]

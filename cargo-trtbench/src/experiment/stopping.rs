@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use super::schedule::PER_WAVE;
 
+/// How long one benchmark is measured for a clear verdict, unless the user says otherwise.
+pub const MAX_TIME: Duration = Duration::from_secs(60);
 const MOST_WAVES: usize = 10;
 /// A stored baseline's own spread bounds the interval, so many more processes than it had are no use.
 const WAVES_AGAINST_STORED: usize = 4;

@@ -2,11 +2,11 @@
 
 use trtbench_protocol::error::Result;
 
+use super::meter::{Failure, Measured, Meter};
 use super::schedule::Schedule;
 use super::stopping::{Progress, Stopping};
-use crate::compare::{self, Old, Rules, Side};
-use crate::results::Environment;
-use crate::runner::{Failure, Measured, Meter};
+use crate::store::Environment;
+use crate::verdict::{self, Observed, Old, Rules};
 
 /// What the measurements are for.
 pub struct Question<'a> {
@@ -26,13 +26,14 @@ impl Question<'_> {
     /// The rows as they stand, with the verdict of this look.
     fn answer(&self, meter: &impl Meter, look: usize) -> Measured {
         let (Measured { old, new }, environment) = (meter.rows(), self.environment);
-        let rules = Rules { live: old.is_some(), benchmarks: self.benchmarks, look };
+        let rules =
+            Rules { live: old.is_some(), benchmarks: self.benchmarks, look, force: self.force };
         let other = match &old {
-            Some(row) => Old::Live(Side { row, environment }, meter.outputs_moved()),
+            Some(row) => Old::Live(Observed { row, environment }, meter.outputs_moved()),
             None => self.stored.clone(),
         };
-        let new = compare::conclude(&other, new, environment, rules, self.force);
-        Measured { old: old.or_else(|| Some(self.stored.side()?.row.clone())), new }
+        let new = verdict::conclude(&other, new, environment, rules);
+        Measured { old: old.or_else(|| Some(self.stored.observed()?.row.clone())), new }
     }
 }
 
@@ -52,7 +53,7 @@ pub fn measure(
         let mut measured = question.answer(meter, look);
         let unsteady = question
             .saving
-            .then(|| compare::unsteadiness(&measured.new, question.benchmarks))
+            .then(|| verdict::unsteadiness(&measured.new, question.benchmarks))
             .flatten();
         let progress = Progress {
             look,
@@ -73,8 +74,8 @@ mod tests {
     use trtbench_protocol::warning::WarningCode;
 
     use super::super::scripted::Script;
-    use crate::cli::EffortArgs;
-    use crate::results::Verdict;
+    use crate::store::Verdict;
+    use crate::suite::EffortSettings;
 
     /// Every process of a side has the same times, but for a share that alternates in sign.
     fn times(slowdown: f64, scatter: f64) -> impl FnMut(usize) -> Vec<u64> {
@@ -108,9 +109,12 @@ mod tests {
     #[test]
     fn a_plain_run_has_one_wave_of_the_processes_that_were_asked_for() {
         let waves = |effort| Script { effort, ..Script::default() }.run(times(0.0, 0.1)).1;
-        assert_eq!(waves(EffortArgs::default()), [3]);
-        assert_eq!(waves(EffortArgs { quick: true, ..EffortArgs::default() }), [1]);
-        assert_eq!(waves(EffortArgs { processes: Some(14), ..EffortArgs::default() }), [6, 6, 2]);
+        assert_eq!(waves(EffortSettings::default()), [3]);
+        assert_eq!(waves(EffortSettings { quick: true, ..EffortSettings::default() }), [1]);
+        assert_eq!(
+            waves(EffortSettings { processes: Some(14), ..EffortSettings::default() }),
+            [6, 6, 2]
+        );
     }
 
     #[test]
@@ -120,14 +124,14 @@ mod tests {
         assert_eq!((row.warnings, waves), (vec![], vec![6, 2]));
         let (unsteady, waves) = saving().run(times(0.0, 0.1));
         assert_eq!((unsteady.warnings[0].code, waves.len()), (WarningCode::UnsteadyBaseline, 11));
-        let effort = EffortArgs { processes: Some(4), ..EffortArgs::default() };
+        let effort = EffortSettings { processes: Some(4), ..EffortSettings::default() };
         assert_eq!(Script { effort, ..saving() }.run(times(0.0, 0.1)).1, [4]);
     }
 
     #[test]
     fn a_stored_baseline_gets_about_as_many_processes_as_it_had() {
         for (processes, looks) in [(8, 4), (38, 7)] {
-            let effort = EffortArgs { processes: Some(processes), ..EffortArgs::default() };
+            let effort = EffortSettings { processes: Some(processes), ..EffortSettings::default() };
             let (row, _) = Script { effort, ..Script::default() }.run(times(0.0, 0.1));
             let (row, waves) =
                 Script { stored: Some(row), ..Script::default() }.run(times(0.0, 0.1));

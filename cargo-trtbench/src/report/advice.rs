@@ -5,7 +5,7 @@ use trtbench_protocol::spec::{Launch, Precision};
 use trtbench_protocol::warning::WarningCode;
 
 use super::summary::in_precision;
-use crate::results::{Indexed, Row};
+use crate::store::{Indexed, Row};
 
 pub fn advice(results: &Indexed, row: &Row) -> Vec<String> {
     let Some(time) = row.p50() else { return Vec::new() };

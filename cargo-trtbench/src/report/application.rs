@@ -4,8 +4,9 @@ use trtbench_protocol::units::{Bytes, show_nanos};
 
 use super::summary::{Cell, cell};
 use super::tables::Table;
-use crate::compare::Count;
-use crate::results::{Indexed, Row};
+use crate::store::{Indexed, Row, SubjectKind};
+use crate::verdict::Metric;
+use crate::verdict::metric::COUNTS;
 
 /// Queuing a kernel takes the host some 5 µs, so it cannot keep up with shorter ones.
 const SHORT_KERNEL_NS: f64 = 10e3;
@@ -14,16 +15,19 @@ const MANY_LAUNCHES: u64 = 50;
 const LARGE_COPY: u64 = 64 << 10;
 
 pub fn tables(results: &Indexed) -> [Table; 3] {
-    let apps = || results.results.iter().filter(|row| row.app);
+    let apps = || results.results.iter().filter(|row| row.subject == SubjectKind::App);
     let counts = |row: &Row| {
-        let of = |work| {
-            Count::ALL
-                .map(|count| Cell { text: count.show(count.of(work)), value: Some(count.of(work)) })
+        if row.gpu_work.is_none() {
+            return Vec::new();
+        }
+        let cell = |metric: Metric| {
+            let value = metric.value(row);
+            Cell { text: value.map(|count| metric.unit.show(count)).unwrap_or_default(), value }
         };
-        Vec::from_iter(row.gpu_work.as_ref().map(of))
+        vec![COUNTS.map(Metric::from).map(cell)]
     };
     let times = |row: &Row| {
-        let part = |(work, wall): (&crate::results::GpuWork, f64)| {
+        let part = |(work, wall): (&crate::store::GpuWork, f64)| {
             [work.busy_ns.p50, work.copies_ns as f64, work.waiting_ns(wall)].map(|time| Cell {
                 text: format!("{} ({:.0}%)", show_nanos(time), time / wall * 100.0),
                 value: Some(time),

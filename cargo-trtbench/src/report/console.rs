@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
-use std::path::Path;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -40,24 +39,46 @@ pub fn wrapped(label: &str, style: Style, text: impl Display) -> String {
     )
 }
 
-/// A path from the working directory, where it lies below it.
-pub fn near(path: &Path) -> String {
-    let here = std::env::current_dir().unwrap_or_default();
-    path.strip_prefix(here)
-        .ok()
-        .filter(|rest| !rest.as_os_str().is_empty())
-        .unwrap_or(path)
-        .display()
-        .to_string()
+/// Whether the output goes into the log of a GitHub Actions job.
+pub fn in_github_actions() -> bool {
+    std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
 }
 
-// A reader that has gone away, as `head` does, is no reason to stop or to lose results.
+/// Keeps GitHub's runner from taking text for a workflow command. The runner acts on a line that
+/// starts with `::` after any spaces, and on `##[` anywhere in a line.
+fn without_commands(text: &str) -> String {
+    let defuse = |line: &str| {
+        // Colours would hide the start of a line from this test, and are stripped before it is logged.
+        let visible = anstream::adapter::strip_str(line).to_string();
+        let line = line.replace("##[", "##\\[");
+        if visible.trim_start().starts_with("::") { line.replacen("::", "\\::", 1) } else { line }
+    };
+    text.split_inclusive(['\n', '\r']).map(defuse).collect()
+}
+
+fn for_log(text: impl Display) -> String {
+    let text = text.to_string();
+    if in_github_actions() { without_commands(&text) } else { text }
+}
+
+/// Prints a result. A reader that has gone away, as `head` does, is no reason to stop or to lose
+/// results, so an error is ignored.
 pub fn print(text: impl Display) {
-    let _ = BARS.suspend(|| writeln!(anstream::stdout(), "{text}"));
+    let _ = BARS.suspend(|| writeln!(anstream::stdout(), "{}", for_log(text)));
+}
+
+/// Prints a workflow command for GitHub's runner. The caller has escaped any user's text in it.
+pub fn workflow_command(command: &str) {
+    let _ = BARS.suspend(|| writeln!(anstream::stdout(), "{command}"));
 }
 
 fn tell(text: impl Display) {
-    let _ = BARS.suspend(|| writeln!(anstream::stderr(), "{text}"));
+    let _ = BARS.suspend(|| writeln!(anstream::stderr(), "{}", for_log(text)));
+}
+
+/// Passes on a line that a worker or one of its libraries printed.
+pub fn worker_line(line: &str) {
+    tell(line);
 }
 
 /// A line in cargo's manner.
@@ -74,28 +95,19 @@ pub fn error(error: &Error) {
     error.help().into_iter().for_each(|help| tell(wrapped(" help:", BOLD, help)));
 }
 
-/// Shows on a terminal that something is going on, until it is dropped.
-pub struct Spinner(String);
-
-pub fn spinner(verb: &str, label: impl Display) -> Spinner {
+/// Shows on a terminal that some work is going on, until `end_spinner` is called with its label.
+pub fn start_spinner(verb: &str, label: &str) {
     let style = ProgressStyle::with_template("{prefix} {wide_msg} {elapsed}")
         .unwrap_or(ProgressStyle::default_spinner());
     let bar = BARS.add(
         ProgressBar::new_spinner()
             .with_style(style)
-            .with_prefix(format!("{verb:>12} {}", plain(&label))),
+            .with_prefix(format!("{verb:>12} {}", plain(label))),
     );
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(500));
     }
     SPINNING.lock().unwrap_or_else(PoisonError::into_inner).push((label.to_string(), bar));
-    Spinner(label.to_string())
-}
-
-/// A status line that stays, and a spinner for as long as the work lasts.
-pub fn task(verb: &str, text: impl Display) -> Spinner {
-    status(verb, text);
-    spinner("", "")
 }
 
 /// Says how far the work behind a spinner is.
@@ -107,11 +119,25 @@ pub fn progress(label: &str, text: &str) {
     }
 }
 
-impl Drop for Spinner {
-    fn drop(&mut self) {
-        let mut spinning = SPINNING.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(index) = spinning.iter().position(|(label, _)| *label == self.0) {
-            spinning.remove(index).1.finish_and_clear();
-        }
+pub fn end_spinner(label: &str) {
+    let mut spinning = SPINNING.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(index) = spinning.iter().position(|(known, _)| known == label) {
+        spinning.remove(index).1.finish_and_clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_line_of_a_log_is_a_workflow_command() {
+        let text =
+            format!("::warning::a\n  ::error::b\r{BAD}::add-mask::c\nx ##[error]d\nstd::mem");
+        let logged = anstream::adapter::strip_str(&without_commands(&text)).to_string();
+        assert_eq!(
+            logged,
+            "\\::warning::a\n  \\::error::b\r\\::add-mask::c\nx ##\\[error]d\nstd::mem"
+        );
     }
 }

@@ -5,12 +5,12 @@ use std::io::Write;
 use trtbench_protocol::error::Result;
 
 use super::{console, export, verdicts};
-use crate::compare;
-use crate::outcome::Outcome;
-use crate::results::Indexed;
+use crate::store::Indexed;
+use crate::verdict;
+use crate::verdict::Outcome;
 
 pub fn report(results: &Indexed) -> Result<()> {
-    if std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true") {
+    if console::in_github_actions() {
         for row in
             verdicts::worst_first(results).into_iter().filter(|row| row.outcome() != Outcome::Fine)
         {
@@ -19,11 +19,11 @@ pub fn report(results: &Indexed) -> Result<()> {
                 .replace(':', "%3A")
                 .replace(',', "%2C");
             let text = [verdicts::problems(row), verdicts::reasons(row)].concat().join("\n");
-            console::print(format_args!("::{level} title={title}::{}", escaped(&text)));
+            console::workflow_command(&format!("::{level} title={title}::{}", escaped(&text)));
         }
-        for finding in compare::audit(results) {
+        for finding in verdict::audit(results) {
             let level = if finding.outcome == Outcome::Inconclusive { "warning" } else { "error" };
-            console::print(format_args!(
+            console::workflow_command(&format!(
                 "::{level} title=trtbench::{}",
                 escaped(finding.error.message())
             ));

@@ -8,8 +8,8 @@ use super::charts::Section;
 use super::console::plain;
 use super::tables::{self, Table};
 use super::{summary, verdicts};
-use crate::outcome::Outcome;
-use crate::results::{Indexed, Row};
+use crate::store::{Indexed, Row};
+use crate::verdict::Outcome;
 
 /// For all profiles together. The trace file has every layer.
 const LAYER_LINES: usize = 4000;

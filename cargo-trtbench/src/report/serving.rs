@@ -5,7 +5,7 @@ use trtbench_protocol::units::show_nanos;
 
 use super::summary::{Cell, cell, rate};
 use super::tables::Table;
-use crate::results::{Deployment, Indexed, Row, way};
+use crate::store::{Deployment, Indexed, Row, SubjectKind, way};
 
 pub fn label(served: &Served) -> String {
     way(served.streams, served.max_batch)
@@ -124,7 +124,7 @@ pub fn advice(results: &Indexed, row: &Row) -> Option<String> {
     let rivals = || {
         results.results.iter().filter(|it| {
             it.capacity.is_some()
-                && it.app == row.app
+                && (it.subject == SubjectKind::App) == (row.subject == SubjectKind::App)
                 && it.identity.id.name() == row.identity.id.name()
         })
     };

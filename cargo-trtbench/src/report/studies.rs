@@ -6,8 +6,8 @@ use trtbench_protocol::units::show_nanos;
 
 use super::summary::{Cell, cell, percent};
 use super::tables::Table;
-use crate::outcome::Outcome;
-use crate::results::{Checked, Diagnosis, Fault, Indexed, Row, Step, Tuning};
+use crate::store::{Checked, Diagnosis, Fault, Indexed, Row, Step, Tuning};
+use crate::verdict::Outcome;
 
 /// The causes whose values are described.
 const DESCRIBED: usize = 3;

@@ -9,8 +9,9 @@ use trtbench_protocol::record::{Agreement, Latency};
 use trtbench_protocol::spec::{Launch, Precision};
 use trtbench_protocol::units::{show_nanos, significant};
 
-use crate::compare::Metric;
-use crate::results::{Check, Environment, Identity, Indexed, Row, Verdict};
+use crate::store::{Check, Environment, Identity, Indexed, Row, Verdict};
+use crate::verdict::Metric;
+use crate::verdict::metric::Needs;
 
 /// A figure as it is shown, and as it is sorted.
 #[derive(Default, serde::Serialize)]
@@ -169,7 +170,10 @@ pub fn accuracy_failures(row: &Row) -> impl Iterator<Item = String> {
 pub fn real_inputs_advice(row: &Row) -> Option<String> {
     let broken = |check: &Check| {
         check.verdict == Verdict::Regressed
-            && matches!(check.metric.parse(), Ok(Metric::Drift | Metric::Task(_)))
+            && check
+                .metric
+                .parse::<Metric>()
+                .is_ok_and(|metric| matches!(metric.needs, Needs::AccuracyCheck | Needs::Task))
     };
     let failed = accuracy_failures(row).next().is_some()
         || row.comparison.iter().flat_map(|it| &it.checks).any(broken);

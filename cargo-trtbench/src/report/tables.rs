@@ -10,8 +10,8 @@ use trtbench_protocol::units::{Bytes, show_nanos, significant};
 
 use super::summary::{self, Cell, cell, median, percent};
 use super::verdicts::{self, signed};
-use crate::outcome::Outcome;
-use crate::results::{Check, Indexed, Row, Status, Verdict};
+use crate::store::{Check, Indexed, Row, Status, SubjectKind, Verdict};
+use crate::verdict::Outcome;
 
 pub struct Table {
     /// The first names the table.
@@ -306,7 +306,7 @@ pub fn starts(results: &Indexed) -> Table {
 
 /// The `most` slowest layers of a row, and their sum with the others'.
 pub fn layers(row: &Row, most: usize) -> Table {
-    let parts = if row.app { "kernels and copies" } else { "layers" };
+    let parts = if row.subject == SubjectKind::App { "kernels and copies" } else { "layers" };
     let mut layers: Vec<&Layer> = row.layers.iter().collect();
     layers.sort_by(|a, b| b.time_ns.total_cmp(&a.time_ns));
     let line = |name: String, kind: String, precision: Option<String>, time: f64, share: f64| {

@@ -4,12 +4,13 @@ use anstyle::Style;
 
 use super::advice::advice;
 use super::console::{BAD, BOLD, DOUBTFUL, wrapped};
+use super::grid::Grid;
 use super::summary::{grouped, legend, machine};
 use super::tables::{self, Table};
-use super::{Grid, verdicts};
-use crate::compare::{self, Finding};
-use crate::outcome::Outcome;
-use crate::results::{Indexed, Status};
+use super::verdicts;
+use crate::store::{Indexed, Status};
+use crate::verdict::Outcome;
+use crate::verdict::{self, Finding};
 
 const LAYERS: usize = 10;
 
@@ -98,7 +99,7 @@ fn failures(results: &Indexed) -> Vec<String> {
         lines.extend(verdicts::reasons(row).iter().map(|reason| wrapped("  why:", BOLD, reason)));
         lines.extend(verdicts::helps(row).iter().map(|help| wrapped(" help:", BOLD, help)));
     }
-    for Finding { outcome, error } in compare::audit(results) {
+    for Finding { outcome, error } in verdict::audit(results) {
         lines.push(wrapped(label(outcome), style(outcome), error.message()));
         lines.extend(error.help().map(|help| wrapped(" help:", BOLD, help)));
     }

@@ -7,9 +7,9 @@ use trtbench_protocol::spec::Precision;
 use trtbench_protocol::units::show_nanos;
 
 use super::summary::{accuracy_failures, percent, real_inputs_advice};
-use crate::compare::{self, GPU_USE, Metric};
-use crate::outcome::Outcome;
-use crate::results::{Check, Indexed, Row, Status, Verdict};
+use crate::store::{Check, Indexed, Row, Status, Verdict};
+use crate::verdict::Outcome;
+use crate::verdict::{self, GPU_USE, Metric};
 
 const NOTABLE_MOVE: f64 = 0.01;
 
@@ -69,7 +69,7 @@ pub fn tally(results: &Indexed) -> String {
         counts.push("no benchmarks".to_owned());
     }
     counts.extend(
-        (!compare::audit(results).is_empty()).then(|| "but not all was checked".to_owned()),
+        (!verdict::audit(results).is_empty()).then(|| "but not all was checked".to_owned()),
     );
     counts.join(", ")
 }
@@ -79,7 +79,7 @@ pub fn findings(results: &Indexed) -> Vec<String> {
     let lines = |error: Error| {
         [error.message()].into_iter().chain(error.help()).collect::<Vec<_>>().join("; ")
     };
-    compare::audit(results).into_iter().map(|finding| lines(finding.error)).collect()
+    verdict::audit(results).into_iter().map(|finding| lines(finding.error)).collect()
 }
 
 pub fn signed(share: f64) -> String {
@@ -103,12 +103,14 @@ impl Check {
     }
 
     pub fn is_on_outputs(&self) -> bool {
-        self.metric.parse() == Ok(Metric::Outputs)
+        self.metric == verdict::metric::OUTPUTS.name
     }
 
     pub fn show(&self, value: Option<f64>) -> String {
         let show = |value| {
-            self.metric.parse::<Metric>().map_or(format!("{value}"), |metric| metric.show(value))
+            self.metric
+                .parse::<Metric>()
+                .map_or(format!("{value}"), |metric| metric.unit.show(value))
         };
         value.map(show).unwrap_or_default()
     }

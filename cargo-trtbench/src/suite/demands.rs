@@ -2,35 +2,26 @@
 
 use std::collections::HashSet;
 
-use serde::{Deserialize, Serialize};
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::spec::Settings;
 
-use super::Entry;
-use crate::compare::Limit;
-use crate::results::Demand;
+use super::entry::Entry;
+use crate::side::ManifestLimit;
+use crate::store::Demand;
+use crate::verdict::Limit;
+use crate::verdict::metric::Needs;
 
 const COMMAND_LINE: &str = "the command line";
 
-/// A limit from a manifest.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Written {
-    pub text: String,
-    /// The table that it is in; `None` where some benchmarks that it is for were not selected.
-    pub table: Option<String>,
-}
-
 /// The limits of one declaration that not every benchmark has a metric for. `own` are those of its
 /// body or option file, which `place` names.
-pub fn of(manifest: &[Written], place: &str, own: &[String], flags: &[Limit]) -> Vec<Demand> {
+pub fn of(manifest: &[ManifestLimit], place: &str, own: &[String], flags: &[Limit]) -> Vec<Demand> {
     let manifest = manifest.iter().filter_map(|it| Some((it.table.as_deref()?, &it.text)));
     let own = own.iter().map(|text| (place, text));
     let flags = flags.iter().map(|limit| (COMMAND_LINE, &limit.text));
     let demand = |(place, text): (&str, &String)| {
-        let limit = text
-            .parse::<Limit>()
-            .ok()
-            .filter(|limit| !limit.metric.is_timed() || limit.metric.is_recorded())?;
+        let limit =
+            text.parse::<Limit>().ok().filter(|limit| limit.metric.needs != Needs::Nothing)?;
         Some(Demand { limit: limit.text, written_in: place.to_owned() })
     };
     manifest.chain(own).chain(flags).filter_map(demand).collect()

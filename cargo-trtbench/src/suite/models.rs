@@ -6,12 +6,13 @@ use trtbench_graph::tensor_files::{read_user_set, set_folders};
 use trtbench_protocol::error::{Result, bail, error, quoted};
 use trtbench_protocol::files::{self, normalized};
 use trtbench_protocol::sets::Side;
-use trtbench_protocol::spec::{DataFile, Declaration, Settings, Source};
+use trtbench_protocol::spec::{DataFile, Declaration, Declared, Settings, Source};
 
+use super::options_file;
 use super::paddle_config::Case;
-use super::{Target, options_file, revision};
-use crate::python::{hub, zoo};
-use crate::report::OUT_FOLDER;
+use super::target::Target;
+use crate::side::python::{hub, zoo};
+use crate::store::{OUT_FOLDER, REVISION_MARKER};
 
 const DEEPEST: usize = 8;
 
@@ -20,7 +21,7 @@ fn target(name: String, source: Source, base: &Path) -> Target {
         settings: Settings { name, source: Some(source), ..Settings::default() },
         ..Declaration::default()
     };
-    Target { base: base.to_owned(), declarations: vec![declaration], ..Target::default() }
+    Target { base: base.to_owned(), declarations: vec![declaration.into()], ..Target::default() }
 }
 
 fn utf8(path: &Path) -> Result<&str> {
@@ -115,7 +116,7 @@ pub fn below(root: &Path) -> Result<Vec<(PathBuf, Vec<PathBuf>)>> {
             continue;
         }
         let entries = files::sorted_entries(&folder)?;
-        let ours = |path: &Path| path.ends_with(OUT_FOLDER) || path.join(revision::MARKER).exists();
+        let ours = |path: &Path| path.ends_with(OUT_FOLDER) || path.join(REVISION_MARKER).exists();
         let inner =
             entries.iter().rev().filter(|path| path.is_dir() && depth < DEEPEST && !ours(path));
         pending.extend(inner.map(|path| (path.clone(), depth + 1)));
@@ -165,7 +166,7 @@ fn folder(root: &Path, with_root: bool) -> Result<Vec<Target>> {
                 options_file: file.clone(),
                 ..target(name, source, &folder)
             };
-            let declaration = &mut target.declarations[0];
+            let Declared { declaration, fault } = &mut target.declarations[0];
             let mut cases = Vec::new();
             match file.map(|file| options_file::read(&file)).transpose() {
                 Ok(None) => {}
@@ -173,7 +174,7 @@ fn folder(root: &Path, with_root: bool) -> Result<Vec<Target>> {
                     options.overrides.apply(declaration);
                     (target.effort, cases) = (Some(options.effort), options.cases);
                 }
-                Err(error) => declaration.settings.error = Some(error),
+                Err(error) => *fault = Some(error),
             }
             if models.len() == 1 {
                 use_test_data(&folder, &mut declaration.settings)?;
@@ -188,13 +189,13 @@ fn folder(root: &Path, with_root: bool) -> Result<Vec<Target>> {
 }
 
 /// Where there are several cases, each name ends in its number.
-fn one_for_each(declaration: &Declaration, cases: Vec<Case>) -> Vec<Declaration> {
+fn one_for_each(declared: &Declared, cases: Vec<Case>) -> Vec<Declared> {
     let several = cases.len() > 1;
     let with = |(number, shapes): (usize, Case)| {
-        let mut declaration = declaration.clone();
+        let mut declaration = declared.declaration.clone();
         declaration.settings.name.extend(several.then(|| format!("-{number}")));
         declaration.shapes.extend(shapes);
-        declaration
+        Declared { declaration, fault: declared.fault.clone() }
     };
     cases.into_iter().enumerate().map(with).collect()
 }
@@ -218,7 +219,8 @@ fn use_test_data(folder: &Path, settings: &mut Settings) -> Result<()> {
 
 /// Settles what a bare name or a folder stands for. A zoo model of several parts gives one
 /// declaration for each, with the zoo's options wherever the declaration has none.
-pub fn settle(mut declaration: Declaration, base: &Path) -> Result<Vec<Declaration>> {
+pub fn settle(declared: Declared, base: &Path) -> Result<Vec<Declared>> {
+    let Declared { mut declaration, fault } = declared;
     let settings = &mut declaration.settings;
     if let Some(Source::Named(name)) = &settings.source
         && base.join(name).exists()
@@ -239,15 +241,14 @@ pub fn settle(mut declaration: Declaration, base: &Path) -> Result<Vec<Declarati
     {
         settings.source = Some(Source::of_model(utf8(only)?));
     }
-    let Some(Source::Named(name)) = settings.source.clone().filter(|_| settings.error.is_none())
-    else {
-        return Ok(vec![declaration]);
+    let Some(Source::Named(name)) = settings.source.clone().filter(|_| fault.is_none()) else {
+        return Ok(vec![Declared { declaration, fault }]);
     };
     let entries = zoo::entries(&name);
     if entries.is_empty() {
         let unknown = error!("there is no model or file `{name}`"; "the zoo has {}; also try `timm:NAME` or `torchvision:NAME`", quoted(zoo::names()));
-        settings.error = (!name.contains(':')).then_some(unknown);
-        return Ok(vec![declaration]);
+        let fault = (!name.contains(':')).then_some(unknown);
+        return Ok(vec![Declared { declaration, fault }]);
     }
     let part = |entry: &&serde_json::Value| {
         let (mut part, mut usual) = (declaration.clone(), Declaration::default());
@@ -281,7 +282,7 @@ pub fn settle(mut declaration: Declaration, base: &Path) -> Result<Vec<Declarati
         if part.batches.is_empty() && part.shapes.is_empty() {
             part.batches = usual.batches;
         }
-        Ok(part)
+        Ok(part.into())
     };
     entries.iter().map(part).collect()
 }

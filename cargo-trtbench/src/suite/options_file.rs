@@ -1,33 +1,27 @@
 //! A model's own options, in `trtbench.toml` or `config.yaml`. The keys are the command line's.
 
+use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
-use clap::{CommandFactory, Parser};
 use serde_json::{Map, Value};
-use trtbench_protocol::error::{Context, Result, bail, error};
+use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::spec::options::{self, Row};
 
+use super::effort::{EffortSettings, ITERATIONS, parse_warmup};
 use super::paddle_config::{self, Case};
-use crate::cli::{EffortArgs, Overrides};
+use super::selection::Overrides;
 
 const NAMES: [&str; 3] = ["trtbench.toml", "config.yaml", "config.yml"];
 
-/// The keys that are no options of a benchmark.
-#[derive(Parser)]
-#[command(no_binary_name = true, disable_help_flag = true, color = clap::ColorChoice::Never)]
-struct OtherKeys {
-    #[arg(long)]
-    model: Option<String>,
-    #[command(flatten)]
-    effort: EffortArgs,
-}
-
+#[derive(Default)]
 pub struct Options {
     /// For a folder that holds no model file, such as one with `net.py:build`.
     pub model: Option<String>,
     pub overrides: Overrides,
-    pub effort: EffortArgs,
+    pub effort: EffortSettings,
     pub cases: Vec<Case>,
 }
 
@@ -63,18 +57,39 @@ pub fn read(file: &Path) -> Result<Options> {
 /// `text` is what `table` was read from, for the numbers of its lines. Paths start from `base`.
 pub fn parse(mut table: Map<String, Value>, text: &str, base: &Path) -> Result<Options> {
     let cases = table.remove(paddle_config::KEY).map_or(Ok(Vec::new()), paddle_config::cases)?;
-    let (mut overrides, mut flags) = (Overrides::default(), Vec::new());
+    let mut parsed = Options { cases, ..Options::default() };
     for (key, value) in &table {
-        let name = key.to_lowercase().replace('_', "-");
-        let read = match options::find(&name) {
-            Some(option) => texts(option, value)
-                .and_then(|all| all.iter().try_for_each(|it| overrides.read(option, it, base))),
-            None => as_flags(key, &name, value).map(|more| flags.extend(more)),
-        };
-        read.context(format_args!("line {}", line_of(key, text)))?;
+        parsed.set(key, value, base).context(format_args!("line {}", line_of(key, text)))?;
     }
-    let OtherKeys { model, effort } = other_keys(&flags)?;
-    Ok(Options { model, overrides, effort, cases })
+    Ok(parsed)
+}
+
+impl Options {
+    fn set(&mut self, key: &str, value: &Value, base: &Path) -> Result<()> {
+        let name = key.to_lowercase().replace('_', "-");
+        if let Some(option) = options::find(&name) {
+            for text in texts(option, value)? {
+                self.overrides.read(option, &text, base)?;
+            }
+            return Ok(());
+        }
+        let effort = &mut self.effort;
+        match name.as_str() {
+            "model" => self.model = single(&name, value)?,
+            "iterations" => effort.iterations = number(&name, value, ITERATIONS)?,
+            "processes" => effort.processes = number(&name, value, 1..=u8::MAX)?,
+            "warmup" => {
+                effort.warmup = single(&name, value)?.as_deref().map(parse_warmup).transpose()?
+            }
+            "quick" => effort.quick = switch(&name, value)?,
+            "profile-layers" => effort.profile_layers = switch(&name, value)?,
+            _ => bail!(
+                "unknown key `{key}`";
+                "the keys are the options of `cargo trtbench --help`, without their dashes"
+            ),
+        }
+        Ok(())
+    }
 }
 
 fn line_of(key: &str, text: &str) -> usize {
@@ -88,35 +103,38 @@ fn line_of(key: &str, text: &str) -> usize {
 
 /// An option's values, as its flag would take them.
 fn texts(option: &Row, value: &Value) -> Result<Vec<String>> {
+    if !option.is_switch() {
+        return Ok(values(value, option.about.joint));
+    }
+    Ok(if switch(option.name, value)? { vec![String::new()] } else { Vec::new() })
+}
+
+fn switch(name: &str, value: &Value) -> Result<bool> {
     match value {
-        _ if !option.is_switch() => Ok(values(value, option.about.joint)),
-        Value::Bool(true) => Ok(vec![String::new()]),
-        Value::Bool(false) | Value::Null => Ok(Vec::new()),
-        _ => bail!("`{}` cannot be {value}", option.name; "write `true` or `false`"),
+        Value::Bool(on) => Ok(*on),
+        Value::Null => Ok(false),
+        _ => bail!("`{name}` cannot be {value}"; "write `true` or `false`"),
     }
 }
 
-/// One of the [`OtherKeys`], checked.
-fn as_flags(key: &str, name: &str, value: &Value) -> Result<Vec<String>> {
-    let command = OtherKeys::command();
-    let Some(flag) = command.get_arguments().find(|it| it.get_long() == Some(name)) else {
-        bail!("unknown key `{key}`"; "the keys are the options of `cargo trtbench --help`, without their dashes");
-    };
-    let flags = match value {
-        Value::Bool(on) if !flag.get_action().takes_values() => {
-            Vec::from_iter(on.then(|| format!("--{name}")))
-        }
-        _ => values(value, ",").iter().map(|it| format!("--{name}={it}")).collect(),
-    };
-    other_keys(&flags).map(|_| flags)
+/// The text of a key that takes one value.
+fn single(name: &str, value: &Value) -> Result<Option<String>> {
+    let mut texts = values(value, ",");
+    if texts.len() > 1 {
+        bail!("`{name}` takes one value"; "leave the others out");
+    }
+    Ok(texts.pop())
 }
 
-fn other_keys(flags: &[String]) -> Result<OtherKeys> {
-    OtherKeys::try_parse_from(flags).map_err(|error| {
-        let text = error.to_string();
-        let cause: Vec<&str> = text.lines().take_while(|line| !line.is_empty()).collect();
-        error!("{}", cause.join(" ").replace("error: ", ""))
-    })
+fn number<T>(name: &str, value: &Value, range: RangeInclusive<T>) -> Result<Option<T>>
+where
+    T: FromStr + PartialOrd + Display,
+{
+    let Some(text) = single(name, value)? else { return Ok(None) };
+    match text.parse() {
+        Ok(number) if range.contains(&number) => Ok(Some(number)),
+        _ => bail!("`{name}` cannot be {text}"; "use {} to {}", range.start(), range.end()),
+    }
 }
 
 /// A list repeats its flag, and a table gives `name=value` for each entry.
@@ -132,60 +150,5 @@ fn values(value: &Value, joint: &str) -> Vec<String> {
             entries.iter().map(|(name, value)| format!("{name}={}", joined(value))).collect()
         }
         other => vec![other.to_string()],
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::{Args, FromArgMatches};
-    use serde_json::json;
-    use trtbench_protocol::spec::{Declaration, Source};
-
-    use super::*;
-
-    fn applied(overrides: &Overrides) -> (Vec<&'static str>, Value) {
-        let mut declaration = Declaration::default();
-        declaration.settings.source = Some(Source::Model("m.onnx".into()));
-        overrides.apply(&mut declaration);
-        (declaration.options().map(|it| it.name).collect(), json!(declaration))
-    }
-
-    fn from_file(table: Value) -> Result<Overrides> {
-        let here = std::env::current_dir()?;
-        Ok(parse(table.as_object().unwrap().clone(), "", &here)?.overrides)
-    }
-
-    #[test]
-    fn each_key_sets_what_its_flag_does_and_nothing_else() {
-        for option in options::all() {
-            for name in [option.name].iter().chain(option.about.aliases) {
-                let (flag, value) = match option.is_switch() {
-                    true => (format!("--{name}"), json!(true)),
-                    false => {
-                        (format!("--{name}={}", option.about.example), json!(option.about.example))
-                    }
-                };
-                let matches =
-                    Overrides::augment_args(clap::Command::new("")).get_matches_from(["", &flag]);
-                let by_flag = applied(&Overrides::from_arg_matches(&matches).unwrap());
-                assert_eq!(by_flag.0, [option.name]);
-                assert_eq!(by_flag, applied(&from_file(json!({*name: value})).unwrap()));
-            }
-        }
-    }
-
-    #[test]
-    fn a_file_has_the_ranges_and_conflicts_of_the_flags() {
-        let refusal = |table| from_file(table).err().unwrap().message().to_owned();
-        assert_eq!(
-            refusal(json!({"optimization_level": 6})),
-            "line 1: `optimization-level` cannot be 6"
-        );
-        assert_eq!(refusal(json!({"seed": [1, 2]})), "line 1: `seed` takes one value");
-        assert_eq!(refusal(json!({"cold-l2": "yes"})), "line 1: `cold-l2` cannot be \"yes\"");
-        assert!(
-            refusal(json!({"no-accuracy": true, "tolerance": "1%"}))
-                .contains("cannot be used with")
-        );
     }
 }

@@ -178,7 +178,7 @@ pub fn check(job: &PreparedJob, folder: &Path) -> Result<Accuracy> {
 /// Labels are matched from the first set on, so a range that starts later is scored without them.
 pub fn check_sets(job: &PreparedJob, folder: &Path, sets: Range<usize>) -> Result<Accuracy> {
     let mut job = job.clone();
-    let options = &mut job.spec.settings.accuracy;
+    let options = &mut job.job.spec.settings.accuracy;
     if sets.start > 0
         && let Some(labels) = options.labels.take()
     {

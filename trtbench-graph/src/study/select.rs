@@ -112,9 +112,10 @@ fn calibration_candidates(job: &PreparedJob) -> Result<Vec<PreparedJob>> {
     let mut candidates = Vec::new();
     for method in methods {
         for &share in &smoothing_shares {
-            let mut candidate = job.clone();
-            candidate.spec.settings.conversion.smooth = share;
-            candidate.spec.settings.conversion.calibrator = Some(method);
+            let mut spec = job.spec.clone();
+            spec.settings.conversion.smooth = share;
+            spec.settings.conversion.calibrator = Some(method);
+            let candidate = job.with_spec(spec);
             candidates.push(candidate);
         }
     }

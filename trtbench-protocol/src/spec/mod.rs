@@ -1,15 +1,19 @@
 //! What to measure, as plain data: a declaration, and the benchmarks that its lists multiply into.
 
 mod choices;
+mod declared;
 mod id;
 pub mod options;
 mod precision;
+mod source;
+mod subject;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
 pub use choices::*;
+pub use declared::Declared;
 pub use id::BenchId;
 pub use options::{
     AccuracyOptions, BuildOptions, ConversionOptions, FrameworkOptions, InputOptions,
@@ -17,67 +21,13 @@ pub use options::{
 };
 pub use precision::Precision;
 use serde::{Deserialize, Serialize};
+pub use source::Source;
+pub use subject::Subject;
 
 use crate::backend::Backend;
-use crate::error::{Error, Result, bail};
+use crate::error::{Result, bail};
 use crate::limits;
 use crate::tensor::Shape;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    /// An ONNX file.
-    Model(PathBuf),
-    /// A TensorRT plan built elsewhere.
-    Engine(PathBuf),
-    /// A zoo name, or such as `timm:resnet18`. The plugin exports it, as it does the next.
-    Named(String),
-    /// A PyTorch or Paddle file, or a Python file with a function that makes the model.
-    Framework { file: PathBuf, factory: Option<String> },
-    /// A model that runs in its own framework, by the file in which the Python worker described it.
-    Described(PathBuf),
-}
-
-impl Source {
-    /// What `model = "..."` or `--model` stands for, by its spelling alone.
-    pub fn of_model(text: &str) -> Self {
-        let (path, library) =
-            (PathBuf::from(text), text.split_once(':').map(|(library, _)| library));
-        match (text.rsplit_once(".py:"), crate::files::extension(&path).as_str()) {
-            _ if matches!(library, Some("torchvision" | "timm" | "torchbench" | "hf")) => {
-                Self::Named(text.to_owned())
-            }
-            (Some((stem, function)), _) => Self::Framework {
-                file: format!("{stem}.py").into(),
-                factory: Some(function.to_owned()),
-            },
-            (_, "py" | "pt" | "pt2" | "pth" | "ts" | "torchscript" | "pdmodel" | "json") => {
-                Self::Framework { file: path, factory: None }
-            }
-            _ if !text.contains(['/', '.']) => Self::Named(text.to_owned()),
-            _ => Self::Model(path),
-        }
-    }
-
-    pub fn path_mut(&mut self) -> Option<&mut PathBuf> {
-        match self {
-            Self::Model(file) | Self::Engine(file) | Self::Framework { file, .. } => Some(file),
-            Self::Named(_) | Self::Described(_) => None,
-        }
-    }
-
-    pub fn needs_python(&self) -> bool {
-        matches!(self, Self::Named(_) | Self::Framework { .. })
-    }
-}
-
-/// What the body does with the value of an application's call.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum App {
-    DropsOutputs,
-    GivesOutputs,
-}
 
 /// What all benchmarks of one declaration share.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -87,11 +37,8 @@ pub struct Settings {
     /// The path of the `#[trt_bench]` function; `None` for `--model` and `--engine`.
     pub function: Option<String>,
     pub source: Option<Source>,
-    /// Whether the body supplies the timed closure.
-    pub closure: bool,
-    /// Set where that is the application's own code, from `b.app`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub app: Option<App>,
+    #[serde(flatten)]
+    pub subject: Subject,
     pub launch: Option<Launch>,
     pub conditions: Conditions,
     /// The numbers of streams to saturate the GPU from.
@@ -106,8 +53,6 @@ pub struct Settings {
     pub accuracy: AccuracyOptions,
     #[serde(skip_serializing_if = "ServingOptions::is_empty")]
     pub serving: ServingOptions,
-    /// Why these benchmarks cannot run. They are still listed, and fail.
-    pub error: Option<Error>,
 }
 
 impl Settings {
@@ -157,27 +102,40 @@ impl Declaration {
     /// For an application, its own declaration and then that of its model's bare engine, if the
     /// attribute names one. Any other declaration stays as it is.
     pub fn parts(mut self) -> Vec<Self> {
-        let ours = &mut self.settings;
-        if ours.app.is_none() || ours.source.is_none() {
+        let own = &mut self.settings;
+        if !own.subject.is_app() || own.source.is_none() {
             return vec![self];
         }
-        let settings = Settings {
-            name: ours.name.clone(),
-            function: ours.function.clone(),
-            closure: std::mem::take(&mut ours.closure),
-            app: ours.app.take(),
-            conditions: ours.conditions,
-            limits: ours.limits.clone(),
-            serving: ServingOptions {
-                max_batches: Vec::new(),
-                max_wait_ns: None,
-                ..ours.serving.clone()
-            },
-            streams: if ours.serving.is_loaded() { ours.streams.clone() } else { Vec::new() },
-            error: ours.error.clone(),
+        let serves_load = own.serving.is_loaded();
+        let app = Settings {
+            name: own.name.clone(),
+            function: own.function.clone(),
+            subject: std::mem::replace(&mut own.subject, Subject::Engine),
+            conditions: own.conditions,
+            limits: own.limits.clone(),
+            serving: own.serving.for_single_calls(),
+            streams: if serves_load { own.streams.clone() } else { Vec::new() },
+            inputs: InputOptions { seed: own.inputs.seed, ..InputOptions::default() },
             ..Settings::default()
         };
-        vec![Self { settings, ..Self::default() }, self]
+        vec![Self { settings: app, ..Self::default() }, self]
+    }
+
+    /// Refuses a batch together with shapes that differ in their first size. The batch would replace
+    /// the very size that tells their ids apart.
+    pub fn check_batch_against_shapes(&self) -> Result<()> {
+        if self.batches.is_empty() || self.settings.source.is_none() {
+            return Ok(());
+        }
+        for (name, shapes) in &self.shapes {
+            if shapes.iter().any(|shape| shape.first() != shapes[0].first()) {
+                bail!(
+                    "both the batch and the shapes of `{name}` set its first size";
+                    "start each shape with 1, or set no batch"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Every combination of the lists. `backends` must have been filled in by now.
@@ -191,7 +149,7 @@ impl Declaration {
             dims: BTreeMap::new(),
             shapes: BTreeMap::new(),
         }];
-        if self.settings.app.is_some() {
+        if self.settings.subject.is_app() {
             specs[0].id.push("app");
         }
         let Some(source) = &self.settings.source else { return Ok(specs) };
@@ -219,16 +177,6 @@ impl Declaration {
         }
         sweep(&mut specs, &fixed, |spec| &mut spec.dims)?;
         sweep(&mut specs, &self.shapes, |spec| &mut spec.shapes)?;
-        // The batch would replace the very size that tells their ids apart.
-        let sweeps_rows =
-            |shapes: &[Shape]| shapes.iter().any(|it| it.first() != shapes[0].first());
-        let clash = self.shapes.iter().find(|(_, shapes)| sweeps_rows(shapes));
-        if let Some((name, _)) = clash.filter(|_| !self.batches.is_empty()) {
-            let error =
-                Error::new(format!("both the batch and the shapes of `{name}` set its first size"));
-            let error = error.with_help("start each shape with 1, or set no batch");
-            specs.iter_mut().for_each(|spec| _ = spec.settings.error.get_or_insert(error.clone()));
-        }
         Ok(specs)
     }
 }

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use trtbench_protocol::error::{Context, Error, Result};
-use trtbench_protocol::spec::App;
+use trtbench_protocol::spec::Subject;
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
 use super::{Bench, Mode};
@@ -61,7 +61,7 @@ impl Bench<'_> {
         setup: impl FnOnce() -> Result<S, E>,
         work: impl FnMut(&mut S) -> Result<T, F>,
     ) -> Result<()> {
-        self.run_app(App::DropsOutputs, setup, work, |_| Ok(Vec::new()))
+        self.run_app(Subject::App { gives_outputs: false }, setup, work, |_| Ok(Vec::new()))
     }
 
     /// Like [`app`](Self::app), and lets a comparison see how far the results moved, so that a
@@ -93,7 +93,7 @@ impl Bench<'_> {
         O: IntoIterator<Item = (N, Tensor)>,
         N: Into<String>,
     {
-        self.run_app(App::GivesOutputs, setup, work, |value| {
+        self.run_app(Subject::App { gives_outputs: true }, setup, work, |value| {
             let named = outputs(value).context("the outputs cannot be handed over")?;
             Ok(named.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect())
         })
@@ -101,13 +101,12 @@ impl Bench<'_> {
 
     fn run_app<S, T, E: AppError<K>, F: AppError<L>, K, L>(
         &mut self,
-        app: App,
+        subject: Subject,
         setup: impl FnOnce() -> Result<S, E>,
         mut work: impl FnMut(&mut S) -> Result<T, F>,
         outputs: impl FnOnce(T) -> Result<TensorSet>,
     ) -> Result<()> {
-        self.claim_closure()?;
-        self.declaration.settings.app = Some(app);
+        self.set_subject(subject)?;
         let Mode::Observing(measure) = &mut self.mode else { return Ok(()) };
         let start = || {
             let began = Instant::now();

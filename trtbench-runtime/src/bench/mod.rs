@@ -15,7 +15,7 @@ use std::path::Path;
 pub use app::AppError;
 use trtbench_protocol::error::{Error, Result};
 use trtbench_protocol::job::Prepared;
-use trtbench_protocol::spec::{Declaration, Launch, Settings};
+use trtbench_protocol::spec::{Declaration, Launch, Settings, Subject};
 use trtbench_protocol::tensor::TensorSet;
 
 use crate::measure::{Application, Closure, Instance, Run};
@@ -43,6 +43,8 @@ pub(crate) enum Mode<'a> {
 /// not the whole run.
 pub struct Bench<'a> {
     pub(crate) declaration: Declaration,
+    /// The first wrong value or call, which fails the benchmark when it runs.
+    pub(crate) fault: Option<Error>,
     pub(crate) mode: Mode<'a>,
 }
 
@@ -58,19 +60,26 @@ impl Bench<'_> {
         value: Result<T, Error>,
         change: impl FnOnce(&mut Settings, T),
     ) -> &mut Self {
-        self.set(|settings| match value {
-            Ok(value) => change(settings, value),
-            Err(error) => drop(settings.error.get_or_insert(error)),
-        })
+        match value {
+            Ok(value) => change(&mut self.declaration.settings, value),
+            Err(error) => {
+                self.fault.get_or_insert(error);
+            }
+        }
+        self
     }
 
-    fn claim_closure(&mut self) -> Result<()> {
+    /// Makes the user's code the subject, in place of the bare engine. A body may do that once.
+    fn set_subject(&mut self, subject: Subject) -> Result<()> {
         let settings = &mut self.declaration.settings;
-        if !std::mem::replace(&mut settings.closure, true) {
-            return Ok(());
+        if settings.subject.is_users_code() {
+            let twice = Error::new("the body calls `iter` or `app` twice")
+                .with_help("write one function for each closure");
+            self.fault = Some(twice.clone());
+            return Err(twice);
         }
-        let twice = Error::new("the body calls `iter` or `app` twice");
-        Err(settings.error.insert(twice.with_help("write one function for each closure")).clone())
+        settings.subject = subject;
+        Ok(())
     }
 
     /// Forces graph replay or stream launch.
@@ -130,7 +139,7 @@ impl Bench<'_> {
         setup: impl FnOnce(&mut Run<'_>) -> Result<S>,
         mut work: impl FnMut(&mut Run<'_>, &mut S) -> Result<()>,
     ) -> Result<()> {
-        self.claim_closure()?;
+        self.set_subject(Subject::Closure)?;
         let Mode::Measuring(instance, measure) = &mut self.mode else { return Ok(()) };
         let mut state = setup(&mut instance.run())?;
         measure(instance, Some(&mut |run| work(run, &mut state)))

@@ -1,7 +1,7 @@
 //! The descriptors that `#[trt_bench]` registers, and the declarations that their bodies give.
 
 use trtbench_protocol::error::{Error, Result, catching, error};
-use trtbench_protocol::spec::{Declaration, Settings, Source};
+use trtbench_protocol::spec::{Declaration, Declared, Settings, Source, Subject};
 
 use super::{Bench, Mode};
 
@@ -56,10 +56,10 @@ pub fn find(function: &str) -> Result<&'static Descriptor> {
 }
 
 /// What the attributes say, in the order in which they were written. No body is run.
-pub fn attributes() -> Result<Vec<Declaration>> {
+pub fn attributes() -> Result<Vec<Declared>> {
     let mut descriptors: Vec<_> = registered().collect();
     descriptors.sort_by_key(|descriptor| descriptor.position);
-    descriptors.into_iter().map(Descriptor::attribute).collect()
+    descriptors.into_iter().map(|descriptor| descriptor.attribute().map(Declared::from)).collect()
 }
 
 impl Descriptor {
@@ -81,20 +81,24 @@ impl Descriptor {
 
     /// Runs the body again, for the part of it that `mode` is about.
     pub(crate) fn run(&self, mode: Mode<'_>) -> Result<()> {
-        (self.body)(&mut Bench { declaration: Declaration::default(), mode })
+        (self.body)(&mut Bench { declaration: Declaration::default(), fault: None, mode })
     }
 
     /// Runs the body to learn what it sets. No model is opened and no closure is called.
-    pub fn declare(&self) -> Result<Declaration> {
-        let mut bench = Bench { declaration: self.attribute()?, mode: Mode::Declaring };
-        let ran = catching(|| (self.body)(&mut bench));
-        let mut declaration = bench.declaration;
-        let ran = ran.and_then(|()| declaration.check_ranges());
-        let settings = &mut declaration.settings;
-        let idle = (settings.source.is_none() && !settings.closure).then(|| {
-            error!("`{}` has nothing to measure", self.name; "name a `model`, or call `b.app(...)` or `b.iter(...)`")
-        });
-        settings.error = settings.error.take().or(ran.err()).or(idle);
-        Ok(declaration)
+    pub fn declare(&self) -> Result<Declared> {
+        let mut bench =
+            Bench { declaration: self.attribute()?, fault: None, mode: Mode::Declaring };
+        let returned = catching(|| (self.body)(&mut bench));
+        let mut declared = Declared { declaration: bench.declaration, fault: bench.fault };
+        declared.record(returned);
+        declared.record(declared.declaration.check_ranges());
+        let settings = &declared.declaration.settings;
+        if settings.source.is_none() && settings.subject == Subject::Engine {
+            declared.fault.get_or_insert(error!(
+                "`{}` has nothing to measure", self.name;
+                "name a `model`, or call `b.app(...)` or `b.iter(...)`"
+            ));
+        }
+        Ok(declared)
     }
 }

@@ -2,10 +2,10 @@
 //!
 //! It is public for the plugin of the same version only. Nothing in here is stable.
 
+#[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+mod fp32_fallback;
 mod plan;
 mod process;
-#[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
-mod retreat;
 #[cfg(feature = "ort")]
 mod server;
 mod session;
@@ -17,13 +17,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
-pub use plan::{Benchmark, refuse_duplicates};
+pub use plan::{Benchmark, Placement, Planned, refuse_duplicates};
 pub use process::Program;
 use serde::de::DeserializeOwned;
 #[cfg(feature = "ort")]
 pub use server::Server;
 pub use session::{Effort, Session};
-pub use steps::{Builder, Ready, Referee};
+pub use steps::{Builder, Ready, ReferenceSource};
 use trtbench_protocol::backend::{Backend, Info, Located, Versions};
 use trtbench_protocol::device::{Clock, GpuInfo};
 use trtbench_protocol::error::{ErrorCode, Result, error};
@@ -41,24 +41,29 @@ pub use crate::measure::timed_layers;
 pub use crate::measure::{CARD_WARM_UP, Warmup};
 
 /// The label of workers that serve no one benchmark.
-const GENERAL: &str = "trtbench";
+const GENERAL: &str = "general";
+/// The start of the name of every log.
+pub const LOG_PREFIX: &str = "trtbench-";
 
-pub enum Event<'a> {
+/// What the client has to say while it waits.
+pub enum Notice<'a> {
     /// A long step says how far it is.
     Progress { label: &'a str, text: &'a str },
     /// Another process is measuring on this device.
     Waiting { device: &'a str },
+    /// A worker that has no log has printed a line.
+    Printed { line: &'a str },
 }
 
 pub struct Options {
-    /// Where workers print to. Without it, they print to our standard error.
+    /// Where workers print to. Without a folder, each line goes to the observer.
     pub logs: Option<PathBuf>,
     /// How long a worker may stay silent.
     pub timeout: Option<Duration>,
     /// Which of the visible GPUs to use.
     pub device: usize,
     pub interrupted: Arc<AtomicBool>,
-    pub observer: Box<dyn Fn(Event) + Send + Sync>,
+    pub observer: Arc<dyn Fn(Notice) + Send + Sync>,
 }
 
 impl Options {
@@ -67,7 +72,11 @@ impl Options {
         static RUN: LazyLock<String> = LazyLock::new(|| {
             format!("{}-{}", UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), std::process::id())
         });
-        Some(self.logs.as_ref()?.join(format!("{}-{}.log", files::safe_name(label), *RUN)))
+        Some(self.logs.as_ref()?.join(format!(
+            "{LOG_PREFIX}{}-{}.log",
+            files::safe_name(label),
+            *RUN
+        )))
     }
 
     fn run_timeout(&self) -> Duration {
@@ -204,7 +213,7 @@ impl Client {
         let (gpu, mut told) = (self.gpu_for(clock), false);
         DeviceLock::acquire(gpu.as_ref(), access, || {
             if !std::mem::replace(&mut told, true) {
-                (self.options.observer)(Event::Waiting {
+                (self.options.observer)(Notice::Waiting {
                     device: gpu.as_ref().map_or("CPU", |gpu| &gpu.name),
                 });
             }

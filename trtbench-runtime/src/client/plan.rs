@@ -7,22 +7,43 @@ use std::sync::Arc;
 
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::device::Clock;
-use trtbench_protocol::error::{Error, Result, bail, error};
+use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::request::{Declare, List};
-use trtbench_protocol::spec::{BenchId, Declaration, Source, Spec};
+use trtbench_protocol::spec::{BenchId, Declared, Source, Spec};
 
 use super::process::Worker;
 use super::{Client, GENERAL, Host, Program};
 use crate::gpu::machine_has_gpu;
 
+/// The workers that run a benchmark, and the clock that times it.
+#[derive(Clone)]
+pub struct Placement {
+    /// The program that builds and measures the benchmark.
+    pub host: Arc<Host>,
+    /// The program that has the benchmark's body.
+    pub body: Arc<Host>,
+    pub clock: Clock,
+}
+
+/// A benchmark that is ready to be built.
 #[derive(Clone)]
 pub struct Benchmark {
     pub spec: Spec,
-    /// The program that builds and measures it.
-    pub host: Arc<Host>,
-    /// The program that has its body.
-    pub body: Arc<Host>,
-    pub clock: Clock,
+    pub placement: Placement,
+}
+
+/// One combination of a declaration's lists. One that cannot run is still listed, and fails.
+#[derive(Clone)]
+pub struct Planned {
+    pub spec: Spec,
+    pub placement: Result<Placement>,
+}
+
+impl Planned {
+    /// The benchmark, or why it cannot run.
+    pub fn benchmark(&self) -> Result<Benchmark> {
+        Ok(Benchmark { spec: self.spec.clone(), placement: self.placement.clone()? })
+    }
 }
 
 impl Client {
@@ -33,25 +54,23 @@ impl Client {
     }
 
     /// What a bench binary declares, with paths as they are written.
-    pub fn declarations(&self, program: &Program) -> Result<Vec<Declaration>> {
-        let (start, timeout) =
-            (|| Worker::start(program, GENERAL, &self.options), self.options.run_timeout());
-        let mut worker = start()?;
-        let mut declarations: Vec<Declaration> = worker.ask(List, timeout)?;
-        for declaration in &mut declarations {
-            match worker
-                .ask(Declare(declaration.settings.function.clone().unwrap_or_default()), timeout)
-            {
-                Ok(declared) => *declaration = declared,
+    pub fn declarations(&self, program: &Program) -> Result<Vec<Declared>> {
+        let timeout = self.options.run_timeout();
+        let mut worker = Worker::start(program, GENERAL, &self.options)?;
+        let mut all: Vec<Declared> = worker.ask(List, timeout)?;
+        for declared in &mut all {
+            let function = declared.declaration.settings.function.clone().unwrap_or_default();
+            match worker.ask(Declare(function), timeout) {
+                Ok(from_body) => *declared = from_body,
                 // A body that crashes or hangs fails its own benchmarks only.
                 Err(error) => {
                     self.options.check_interrupt()?;
-                    declaration.settings.error = Some(error);
-                    worker = start()?;
+                    declared.fault = Some(error);
+                    worker = Worker::start(program, GENERAL, &self.options)?;
                 }
             }
         }
-        Ok(declarations)
+        Ok(all)
     }
 
     /// The backend for a model that names none: the best that `hosts` can use on this machine.
@@ -77,61 +96,71 @@ impl Client {
         )
     }
 
-    /// Expands a declaration, with its paths taken from `base`. Of `hosts`, the first that has a
-    /// benchmark's backend runs it; only the very first has its body.
+    /// Expands a declaration, with its paths taken from `base`. The first of `hosts` has the
+    /// benchmarks' body. Each benchmark runs in the first host that has its backend.
     pub fn plan(
         &self,
-        mut declaration: Declaration,
+        mut declared: Declared,
         base: &Path,
         hosts: &[Arc<Host>],
-    ) -> Result<Vec<Benchmark>> {
-        let settings = &mut declaration.settings;
-        settings.paths_mut().into_iter().for_each(|path| *path = base.join(&path));
-        let hosts = if settings.closure { &hosts[..1] } else { hosts };
+    ) -> Result<Vec<Planned>> {
+        let settings = &mut declared.declaration.settings;
+        for path in settings.paths_mut() {
+            *path = base.join(&path);
+        }
+        let hosts = if settings.subject.is_users_code() { &hosts[..1] } else { hosts };
         #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
-        let recipe = trtbench_graph::recipe::Recipe::declared(&mut declaration, base);
-        let settings = &mut declaration.settings;
-        if declaration.backends.is_empty() {
-            let chosen = match settings.source {
+        let recipe = trtbench_graph::recipe::Recipe::declared(&mut declared, base);
+        if declared.declaration.backends.is_empty() {
+            let chosen = match declared.declaration.settings.source {
                 None | Some(Source::Engine(_)) => Ok(Backend::TensorRt),
                 Some(_) => self.default_backend(hosts),
             };
-            declaration.backends.push(chosen.clone().unwrap_or(Backend::TensorRt));
-            settings.error = settings.error.take().or(chosen.err());
+            let backend = declared.record(chosen).unwrap_or(Backend::TensorRt);
+            declared.declaration.backends.push(backend);
         }
-        let place = |mut spec: Spec| {
+        declared.record(declared.declaration.check_batch_against_shapes());
+
+        let place = |spec: &mut Spec| {
+            if let Some(fault) = &declared.fault {
+                return Err(fault.clone());
+            }
             #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
-            recipe.iter().for_each(|recipe| recipe.apply(&mut spec));
-            let Some(backend) = spec.backend else {
-                let clock =
-                    if spec.settings.app.is_some() { Clock::Wall } else { Clock::CudaEvents };
-                return Benchmark {
-                    spec,
-                    host: Arc::clone(&hosts[0]),
-                    body: Arc::clone(&hosts[0]),
-                    clock,
-                };
-            };
-            let found = hosts.iter().find_map(|host| Some((host, host.backend(backend)?.clock)));
-            spec.settings.error =
-                spec.settings.error.take().or(found.is_none().then(|| backend.absent()));
-            let (host, clock) = found.unwrap_or((&hosts[0], Clock::CudaEvents));
-            Benchmark { spec, host: Arc::clone(host), body: Arc::clone(&hosts[0]), clock }
+            if let Some(recipe) = &recipe {
+                recipe.apply(spec)?;
+            }
+            placement(spec, hosts)
         };
-        Ok(declaration.expand()?.into_iter().map(place).collect())
+        let specs = declared.declaration.expand()?.into_iter();
+        Ok(specs.map(|mut spec| Planned { placement: place(&mut spec), spec }).collect())
     }
+}
+
+fn placement(spec: &Spec, hosts: &[Arc<Host>]) -> Result<Placement> {
+    let body = &hosts[0];
+    let (host, clock) = match spec.backend {
+        None if spec.settings.subject.is_app() => (body, Clock::Wall),
+        None => (body, Clock::CudaEvents),
+        Some(backend) => hosts
+            .iter()
+            .find_map(|host| Some((host, host.backend(backend)?.clock)))
+            .ok_or_else(|| backend.absent())?,
+    };
+    Ok(Placement { host: Arc::clone(host), body: Arc::clone(body), clock })
 }
 
 /// Refuses two benchmarks with the same identity. Each comes as its id and that identity.
 pub fn refuse_duplicates<'a>(
     benchmarks: impl IntoIterator<Item = (&'a BenchId, impl Hash + Eq)>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let mut seen = HashSet::new();
-    match benchmarks.into_iter().find_map(|(id, identity)| (!seen.insert(identity)).then_some(id)) {
-        Some(twice) => Err(error!(
-            "two benchmarks have the id `{twice}`";
-            "give one another `name`, or leave the repeated value out of its list"
-        )),
-        None => Ok(()),
+    for (id, identity) in benchmarks {
+        if !seen.insert(identity) {
+            bail!(
+                "two benchmarks have the id `{id}`";
+                "give one another `name`, or leave the repeated value out of its list"
+            );
+        }
     }
+    Ok(())
 }

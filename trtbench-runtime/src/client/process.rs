@@ -1,24 +1,27 @@
 //! Starts a worker, asks it things with a deadline, and makes sure that it ends.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::io::{BufRead, BufReader, ErrorKind, PipeReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use trtbench_protocol::error::{Context, Error, ErrorCode, Result, bail, error};
+use trtbench_protocol::compatibility::{fit_request, read_hello};
+use trtbench_protocol::error::{Context, Error, ErrorCode, Result, error};
 use trtbench_protocol::files;
-use trtbench_protocol::request::{
-    Ask, Hello, PROTOCOL, Reply, Request, STRICT_CLIENT, WORKER_VARIABLE, send,
-};
+use trtbench_protocol::request::{Ask, Hello, Reply, Request, WORKER_VALUE, WORKER_VARIABLE, send};
 use trtbench_protocol::system::{self, Socket};
 
-use super::{Event, Options};
+use super::{Notice, Options};
 
 /// How often a wait looks at the deadline and at Ctrl-C.
 pub const POLL: Duration = Duration::from_millis(20);
+/// How long to wait for the last lines of a worker that has ended.
+const LAST_LINES: Duration = Duration::from_millis(200);
 
 /// How to start a worker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -51,6 +54,8 @@ pub struct Worker<'a> {
 pub struct Process {
     child: Child,
     channel: BufReader<Socket>,
+    /// For a worker with no log, the thread that hands its output to the observer.
+    forwarder: Option<JoinHandle<()>>,
 }
 
 impl<'a> Worker<'a> {
@@ -62,7 +67,7 @@ impl<'a> Worker<'a> {
         command
             .args(&program.args)
             .envs(program.env.clone())
-            .env(WORKER_VARIABLE, STRICT_CLIENT)
+            .env(WORKER_VARIABLE, WORKER_VALUE)
             // ONNX Runtime starts its telemetry before any option can turn that off.
             .env("ORT_DISABLE_TELEMETRY", "1");
         if let Some(folder) = &program.folder {
@@ -79,6 +84,7 @@ impl<'a> Worker<'a> {
                 std::env::join_paths(inherited.chain(program.library_folders.clone()))?,
             );
         }
+        let mut forwarder = None;
         match options.log(label) {
             Some(log) => {
                 fs_err::create_dir_all(files::folder_of(&log))?;
@@ -86,11 +92,15 @@ impl<'a> Worker<'a> {
                     fs_err::OpenOptions::new().create(true).append(true).open(log)?.into_file();
                 command.stdout(log.try_clone()?).stderr(log)
             }
-            None => command.stdout(std::io::stderr()),
+            None => {
+                let (reader, writer) = std::io::pipe()?;
+                forwarder = Some(forward_lines(reader, options));
+                command.stdout(writer.try_clone()?).stderr(writer)
+            }
         };
         let child = command.spawn();
         let child = child.context(format_args!("cannot start `{}`", program.path.display()))?;
-        let process = Process { child, channel: BufReader::new(ours) };
+        let process = Process { child, channel: BufReader::new(ours), forwarder };
         Ok(Self { options, label: label.to_owned(), process, hello: None })
     }
 
@@ -100,32 +110,16 @@ impl<'a> Worker<'a> {
     }
 
     pub fn hello(&mut self) -> Result<&Hello> {
-        let hello = self.hello.take().map_or_else(|| self.read_hello(), Ok)?;
+        let hello = match self.hello.take() {
+            Some(hello) => hello,
+            None => read_hello(&self.line(self.options.run_timeout())?)?,
+        };
         Ok(self.hello.insert(hello))
-    }
-
-    /// Checks that we speak the worker's protocol, before it decodes the rest.
-    fn read_hello(&mut self) -> Result<Hello> {
-        #[derive(Deserialize)]
-        struct Stable {
-            protocol: u32,
-            version: String,
-        }
-        let line = self.line(self.options.run_timeout())?;
-        let Stable { protocol, version } = serde_json::from_slice(&line)?;
-        if !(1..=PROTOCOL).contains(&protocol) {
-            bail!(
-                "the bench binary has trtbench-runtime {} (protocol {}), and this is version {} (protocol {PROTOCOL})",
-                version, protocol, env!("CARGO_PKG_VERSION");
-                "update the older one: `cargo update trtbench-runtime`, or install cargo-trtbench again"
-            );
-        }
-        Ok(serde_json::from_slice(&line)?)
     }
 
     pub fn ask<A: Ask>(&mut self, request: A, timeout: Duration) -> Result<A::Answer> {
         let request: Request = match &self.hello()?.options {
-            Some(known) => request.into().for_worker(known)?,
+            Some(known) => fit_request(request.into(), known)?,
             None => request.into(),
         };
         self.ask_untyped(&request, timeout)
@@ -153,7 +147,7 @@ impl<'a> Worker<'a> {
                 Reply::Done(answer) => return Ok(answer),
                 Reply::Failed(error) => return Err(self.with_log(error)),
                 Reply::Progress(text) => {
-                    (self.options.observer)(Event::Progress { label: &self.label, text: &text })
+                    (self.options.observer)(Notice::Progress { label: &self.label, text: &text })
                 }
             }
         }
@@ -209,8 +203,26 @@ impl Process {
         if matches!(self.child.try_wait(), Ok(None)) {
             system::kill_group(&self.child);
         }
-        self.child.wait().ok()
+        let status = self.child.wait().ok();
+        if let Some(forwarder) = self.forwarder.take() {
+            // A child of the worker may hold the pipe open, so this wait must be bounded.
+            let deadline = Instant::now() + LAST_LINES;
+            while !forwarder.is_finished() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+        status
     }
+}
+
+/// Hands each line of a worker's output to the observer, which decides how text may be shown.
+fn forward_lines(output: PipeReader, options: &Options) -> JoinHandle<()> {
+    let observer = Arc::clone(&options.observer);
+    std::thread::spawn(move || {
+        for line in BufReader::new(output).split(b'\n').map_while(|line| line.ok()) {
+            observer(Notice::Printed { line: &String::from_utf8_lossy(&line) });
+        }
+    })
 }
 
 fn last_line(log: &Path) -> Option<String> {

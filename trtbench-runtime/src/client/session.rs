@@ -58,8 +58,11 @@ impl<'a> Session<'a> {
         let mut worker = Worker::start(&ready.program, &ready.job.spec.id.0, &client.options)?;
         let timeout = client.options.run_timeout();
         // Loading an engine compiles kernels; without one, only the user's closure can be slow.
-        let patience =
-            if ready.job.spec.settings.closure { timeout } else { client.options.build_timeout() };
+        let patience = if ready.job.spec.settings.subject.is_users_code() {
+            timeout
+        } else {
+            client.options.build_timeout()
+        };
         let loaded: Loaded = worker.ask(request::Load(ready.job.clone()), patience)?;
         let first_result = (UNIX_EPOCH + Duration::from_nanos(loaded.first_result_at))
             .duration_since(began)

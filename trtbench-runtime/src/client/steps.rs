@@ -5,18 +5,18 @@ use std::sync::Arc;
 use trtbench_protocol::backend::wheels;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Error, ErrorCode, Result, bail};
-use trtbench_protocol::job::{Built, BuiltJob, Job, Prepared, PreparedJob, Reference, Subject};
+use trtbench_protocol::job::{Built, BuiltJob, Job, Prepared, PreparedJob, Reference, Runnable};
 use trtbench_protocol::request::{Build, Inspect, Prepare, Spool};
 use trtbench_protocol::spec::{DataFile, Precision, Settings, Source, Spec};
 use trtbench_protocol::warning::Warning;
 
-use super::{Access, Benchmark, Client, Program, machine_has_gpu};
+use super::{Access, Benchmark, Client, Placement, Program, machine_has_gpu};
 
 /// Where CUDA's toolkit has CUPTI, if that is not beside its other libraries.
 const TOOLKIT_CUPTI: &str = "/usr/local/cuda/extras/CUPTI/lib64";
 
 /// Gives the reference for a job's input sets, in place of the original ONNX model.
-pub type Referee = Arc<dyn Fn(&Client, &PreparedJob) -> Result<Reference> + Send + Sync>;
+pub type ReferenceSource = Arc<dyn Fn(&Client, &PreparedJob) -> Result<Reference> + Send + Sync>;
 
 /// Builds a job's engine with the help of a worker, or finds it in the cache.
 pub type Builder<'a> = &'a dyn Fn(&Program, &PreparedJob) -> Result<Built>;
@@ -24,12 +24,12 @@ pub type Builder<'a> = &'a dyn Fn(&Program, &PreparedJob) -> Result<Built>;
 /// A benchmark that can be measured.
 #[derive(Clone)]
 pub struct Ready {
-    pub job: Subject,
+    pub job: Runnable,
     /// The worker that loads it.
     pub program: Program,
     /// The worker that has its body.
     pub body: Program,
-    pub referee: Option<Referee>,
+    pub reference_source: Option<ReferenceSource>,
 }
 
 impl Ready {
@@ -45,7 +45,7 @@ impl Ready {
     /// The same for another job, such as one with other input sets.
     #[must_use]
     pub fn with(&self, job: BuiltJob) -> Self {
-        Self { job: Subject::Engine(Box::new(job)), ..self.clone() }
+        Self { job: Runnable::WithEngine(Box::new(job)), ..self.clone() }
     }
 }
 
@@ -64,10 +64,7 @@ impl Client {
         to_run: bool,
         builder: Builder,
     ) -> Result<Ready> {
-        let Benchmark { spec, host, body, clock } = benchmark;
-        if let Some(error) = &spec.settings.error {
-            return Err(error.clone());
-        }
+        let Benchmark { spec, placement: Placement { host, body, clock } } = benchmark;
         let info = spec.backend.and_then(|backend| host.backend(backend));
         let builds_on_gpu = info.is_some_and(|info| info.builds_on_gpu);
         if *clock == Clock::CudaEvents && (to_run || builds_on_gpu) {
@@ -79,13 +76,13 @@ impl Client {
             program.env.push(("NVIDIA_TF32_OVERRIDE".into(), "0".into()));
         }
         let mut job = Job { spec: spec.clone(), clock: *clock, gpu: self.gpu_for(*clock) };
-        if spec.settings.app.is_some() && machine_has_gpu() {
+        if spec.settings.subject.is_app() && machine_has_gpu() {
             job.gpu = self.gpu().ok().cloned();
             program.library_folders.extend(wheels::cupti(job.gpu.as_ref()).installed());
             program.library_folders.push(TOOLKIT_CUPTI.into());
         }
         let job = match &spec.settings.source {
-            None => Subject::Closure(Box::new(job)),
+            None => Runnable::WithoutModel(Box::new(job)),
             Some(source) => {
                 let access = if builds_on_gpu { Access::Exclusive } else { Access::Shared };
                 let build = |job| {
@@ -97,11 +94,11 @@ impl Client {
                     )
                 };
                 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
-                let build = |job| super::retreat::build(job, build);
-                Subject::Engine(Box::new(build(job)?))
+                let build = |job| super::fp32_fallback::build(job, build);
+                Runnable::WithEngine(Box::new(build(job)?))
             }
         };
-        Ok(Ready { job, program, body, referee: None })
+        Ok(Ready { job, program, body, reference_source: None })
     }
 
     fn prepare(

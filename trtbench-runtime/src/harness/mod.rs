@@ -16,7 +16,7 @@ use trtbench_protocol::spec::Launch;
 use trtbench_protocol::system;
 use trtbench_protocol::warning::Warning;
 
-use crate::client::{Benchmark, Client, Effort, Event, Options, Session, refuse_duplicates};
+use crate::client::{Client, Effort, Notice, Options, Planned, Session, refuse_duplicates};
 use crate::gpu::DeviceLock;
 use crate::measure::CARD_WARM_UP;
 use crate::worker;
@@ -96,18 +96,24 @@ fn run_declared(base: &Path) -> Result<bool> {
         timeout: None,
         device: 0,
         interrupted: Arc::default(),
-        observer: Box::new(|event| {
-            if let Event::Waiting { device } = event {
+        observer: Arc::new(|notice| match notice {
+            Notice::Waiting { device } => {
                 eprintln!("waiting for another trtbench process to finish on the {device}");
             }
+            Notice::Printed { line } => eprintln!("{line}"),
+            Notice::Progress { .. } => {}
         }),
     })?;
     let mut benchmarks = Vec::new();
-    for declaration in client.declarations(&client.own.program)? {
+    for declared in client.declarations(&client.own.program)? {
         // The bare engine beside an application is left to the plugin, since this may have no backend.
-        let mut declaration = declaration.parts().swap_remove(0);
+        let mut declared = declared.parts().swap_remove(0);
+        let declaration = &mut declared.declaration;
+        for warning in declaration.unused_options(declaration) {
+            eprintln!("warning: {}: {warning}", declaration.settings.name);
+        }
         declaration.settings.accuracy.skip = true;
-        benchmarks.extend(client.plan(declaration, base, &[Arc::clone(&client.own)])?);
+        benchmarks.extend(client.plan(declared, base, &[Arc::clone(&client.own)])?);
     }
     refuse_duplicates(benchmarks.iter().map(|it| (&it.spec.id, &it.spec.id)))?;
 
@@ -146,8 +152,8 @@ struct Live<'a> {
 }
 
 impl<'a> Live<'a> {
-    fn start(client: &'a Client, benchmark: &Benchmark, testing: bool) -> Result<Self> {
-        let ready = client.build(benchmark, true)?;
+    fn start(client: &'a Client, benchmark: &Planned, testing: bool) -> Result<Self> {
+        let ready = client.build(&benchmark.benchmark()?, true)?;
         let locks = client.lock_to_measure(&ready.job)?;
         let mut session = Session::start(client, &ready)?;
         if !testing {

@@ -8,7 +8,6 @@ use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::Job;
 use trtbench_protocol::record::{Loaded, Recording, Samples};
 use trtbench_protocol::tensor::TensorSet;
-use trtbench_protocol::warning::WarningCode;
 
 use crate::gpu::{Contexts, Recorder};
 
@@ -50,12 +49,6 @@ impl<'a, 'c> AppSampler<'a, 'c> {
     }
 
     pub fn describe(&self) -> Loaded {
-        let settings = &self.job.spec.settings;
-        let unused =
-            [("launch", settings.launch.is_some()), ("streams", !settings.streams.is_empty())];
-        let warning = |(name, _)| {
-            WarningCode::UnusedOption.says(format!("`{name}` has no effect on an application"))
-        };
         Loaded {
             clock: Clock::Wall,
             launch: None,
@@ -66,7 +59,7 @@ impl<'a, 'c> AppSampler<'a, 'c> {
             inputs: Vec::new(),
             providers: Default::default(),
             libraries: Default::default(),
-            warnings: unused.into_iter().filter(|(_, is_set)| *is_set).map(warning).collect(),
+            warnings: Vec::new(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::{BuiltJob, Job, Subject};
+use trtbench_protocol::job::{BuiltJob, Job, Runnable};
 use trtbench_protocol::tensor::{Shape, TensorSet, distance};
 
 use super::Run;
@@ -41,10 +41,10 @@ fn start_gpu(backend: Option<&dyn Implementation>, job: &Job) -> Result<Stream> 
 }
 
 impl Instance {
-    pub fn load(subject: &Subject) -> Result<Self> {
-        match subject {
-            Subject::Closure(job) => Self::empty(None, job),
-            Subject::Engine(job) => Self::of_engine(job, false),
+    pub fn load(runnable: &Runnable) -> Result<Self> {
+        match runnable {
+            Runnable::WithoutModel(job) => Self::empty(None, job),
+            Runnable::WithEngine(job) => Self::of_engine(job, false),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use trtbench_protocol::error::Result;
-use trtbench_protocol::job::Subject;
+use trtbench_protocol::job::Runnable;
 use trtbench_protocol::serving::Batch;
 use trtbench_protocol::tensor::{Shape, Tensor, TensorSet};
 
@@ -23,11 +23,12 @@ impl<'s, 'a, 'c> Lane<'s, 'a, 'c> {
     /// Runs every shape once, so that none is new when it is timed.
     pub fn new(
         sampler: &'s mut Sampler<'a, 'c>,
-        subject: &Subject,
+        runnable: &Runnable,
         max_batch: usize,
     ) -> Result<Self> {
         let mut this = Self { sampler, batches: Vec::new(), landing: Vec::new() };
-        let Some(job) = subject.engine().filter(|job| !job.spec.settings.closure) else {
+        let Some(job) = runnable.engine().filter(|job| !job.spec.settings.subject.is_users_code())
+        else {
             return Ok(this);
         };
         let (prepared, instance) = (&job.prepared, this.sampler.instance());

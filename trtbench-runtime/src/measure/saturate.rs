@@ -19,7 +19,7 @@ const BURST: Duration = Duration::from_millis(25);
 
 /// Each stream has an instance of its own, and one thread launches on them in turn.
 pub fn saturate(job: &BuiltJob, streams: usize) -> Result<Saturated> {
-    if job.clock != Clock::CudaEvents || job.spec.settings.closure {
+    if job.clock != Clock::CudaEvents || job.spec.settings.subject.is_users_code() {
         bail!("only an engine on a GPU can be run from streams");
     }
     if !(1..=MOST_STREAMS).contains(&streams) {

@@ -5,39 +5,37 @@ mod channel;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod models;
 mod serving;
-mod subject;
+mod start;
 
 use std::collections::BTreeMap;
 
 use trtbench_protocol::error::{Error, Result, bail, error};
 use trtbench_protocol::request::*;
 use trtbench_protocol::sets::{Side, set_folder, spool, write_set};
-use trtbench_protocol::spec::Declaration;
 
 use self::channel::{Channel, die};
-use self::subject::{Running, with_subject};
+use self::start::{Running, with_subject};
 use crate::bench::{Mode, registry};
 use crate::gpu;
 use crate::measure::Sampler;
 
 /// If a client started this process as a worker, serves it and never returns.
 pub fn serve_if_asked() {
-    if let Some(client) = std::env::var_os(WORKER_VARIABLE) {
-        if let Err(error) =
-            Channel::open().and_then(|channel| serve(&channel, client == STRICT_CLIENT))
-        {
-            eprintln!("the worker stopped: {error}");
-        }
-        die();
+    let Some(value) = std::env::var_os(WORKER_VARIABLE) else { return };
+    if value != WORKER_VALUE {
+        eprintln!("cargo-trtbench is too old for this bench binary; install it again");
+    } else if let Err(error) = Channel::open().and_then(|channel| serve(&channel)) {
+        eprintln!("the worker stopped: {error}");
     }
+    die();
 }
 
-fn serve(channel: &Channel, client_is_strict: bool) -> Result<()> {
+fn serve(channel: &Channel) -> Result<()> {
     loop {
         match channel.next()? {
             Request::List => channel.answer(&List, |_| registry::attributes()),
             Request::Declare(it) => {
-                channel.answer(&*it, |Declare(function)| declare(function, client_is_strict))
+                channel.answer(&*it, |Declare(function)| registry::find(function)?.declare())
             }
             Request::Probe(it) => channel.answer(&*it, |Probe(ordinal)| gpu::probe(*ordinal)),
             Request::Spool(it) => channel.answer(&*it, |Spool(function)| {
@@ -63,25 +61,6 @@ fn serve(channel: &Channel, client_is_strict: bool) -> Result<()> {
 
 fn refuse(channel: &Channel) -> Result<()> {
     channel.refuse(error!("the worker has nothing loaded, or no backend, for this request"))
-}
-
-/// A benchmark fails, rather than lose an option on its way to a plugin of the first release.
-fn declare(function: &str, client_is_strict: bool) -> Result<Declaration> {
-    let mut declaration = registry::find(function)?.declare()?;
-    let settings = &mut declaration.settings;
-    let newer =
-        settings.option_not_among(&first_options()).map(|name| format!("the option `{name}`"));
-    if let Some(name) =
-        newer.or(settings.app.map(|_| "`b.app`".to_owned())).filter(|_| !client_is_strict)
-    {
-        settings
-            .error
-            .get_or_insert(error!("cargo-trtbench is too old to know {name}"; "install it again"));
-        // It could not even read some of their values.
-        (settings.accuracy, settings.conversion, settings.build, settings.serving) =
-            Default::default();
-    }
-    Ok(declaration)
 }
 
 /// Serves the requests for one instance, and so returns only with an error.

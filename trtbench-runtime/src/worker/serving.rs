@@ -10,7 +10,7 @@ use trtbench_protocol::serving::{Batch, Offer, Served};
 use trtbench_protocol::spec::Launch;
 
 use super::channel::Channel;
-use super::subject::{Running, with_subject};
+use super::start::{Running, with_subject};
 use crate::measure::{Lane, Stretch};
 
 type Report = Result<Option<Launch>>;
@@ -53,7 +53,9 @@ impl Thread {
             (mpsc::channel(), mpsc::channel(), subject.clone(), *max_batch);
         if max_batch > 1 {
             // A graph holds one shape.
-            subject.spec.settings.launch = Some(Launch::Stream);
+            let mut spec = subject.spec.clone();
+            spec.settings.launch = Some(Launch::Stream);
+            subject = subject.with_spec(spec);
         }
         let work = move || {
             let attend =

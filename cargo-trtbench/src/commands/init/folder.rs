@@ -11,16 +11,15 @@ use trtbench_protocol::job::{Dim, Signature};
 use trtbench_protocol::spec::Source;
 
 use super::bench_file::{EXAMPLE_SIZE, OUTPUTS_LIMIT, OUTPUTS_NOTE, OpenSizes};
-use crate::context;
-use crate::python::Python;
+use crate::commands::context;
 use crate::report::console;
 use crate::suite::{models, options_file};
 
 pub fn run(root: &Path, common: &crate::cli::Common) -> Result<()> {
     let (logs, root) = (tempfile::tempdir()?, files::normalized(root)?);
     let (client, python) = (
-        context::client(common, Some(logs.path().to_owned()))?,
-        Python::new(common.python.as_deref(), common.offline),
+        context::start_machine(common, Some(logs.path().to_owned()))?.client,
+        context::python(common),
     );
     let (mut count, mut failed) = (0, 0);
     for (folder, models) in models::below(&root)? {
@@ -31,7 +30,7 @@ pub fn run(root: &Path, common: &crate::cli::Common) -> Result<()> {
             if let Some(there) =
                 Some(own).filter(|it| it.exists()).or(options_file::shared_file(&folder))
             {
-                console::status("Kept", console::near(&there));
+                console::status("Kept", files::near(&there));
                 continue;
             }
             let signature = match Source::of_model(&model.to_string_lossy()) {
@@ -40,9 +39,9 @@ pub fn run(root: &Path, common: &crate::cli::Common) -> Result<()> {
             };
             match signature
                 .and_then(|signature| files::write(&file, options(&signature)))
-                .context(console::near(model))
+                .context(files::near(model))
             {
-                Ok(()) => console::status("Created", console::near(&file)),
+                Ok(()) => console::status("Created", files::near(&file)),
                 Err(error) => {
                     console::error(&error);
                     failed += 1;

@@ -5,7 +5,7 @@ use std::path::Path;
 use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, value};
 use trtbench_protocol::error::{Result, error};
 
-use crate::suite::cargo::RUNTIME;
+use crate::side::cargo::RUNTIME;
 
 /// The runtime from wherever this plugin came from, so that the two match.
 pub fn dependency(thin: bool) -> Item {

@@ -11,10 +11,10 @@ use trtbench_graph::onnx::Model;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 
-use crate::cli::{CargoArgs, InitArgs};
-use crate::git;
+use crate::cli::InitArgs;
 use crate::report::console;
-use crate::suite::cargo::{Project, RUNTIME, package_folder};
+use crate::side::cargo::{CargoOptions, Project, RUNTIME, package_folder};
+use crate::side::git;
 
 const SAMPLE: &str = "benches/sample.onnx";
 
@@ -27,8 +27,11 @@ pub fn run(args: &InitArgs) -> Result<()> {
     {
         bail!("`{}` cannot name a bench target", args.name; "use letters, digits, `_` and `-`");
     }
-    let mut cargo = CargoArgs { manifest: args.manifest.clone(), ..CargoArgs::default() };
-    cargo.workspace.package.extend(args.package.clone());
+    let cargo = CargoOptions {
+        manifest_path: args.manifest.manifest_path.clone(),
+        packages: Vec::from_iter(args.package.clone()),
+        ..CargoOptions::default()
+    };
     let project = Project::find(&cargo, args.common.offline)
         .map_err(|error| error.with_help("run this in a crate; `cargo new` makes one"))?;
     let [package] = project.packages()?[..] else {
@@ -69,7 +72,7 @@ pub fn run(args: &InitArgs) -> Result<()> {
     }
 
     let next = if is_app { "put your own call in it, then run" } else { "measure it with" };
-    console::status("Created", format_args!("{}; {next} `cargo trtbench`", console::near(&bench)));
+    console::status("Created", format_args!("{}; {next} `cargo trtbench`", files::near(&bench)));
     if is_app && !package.targets.iter().any(|target| target.is_lib() || target.is_rlib()) {
         console::warning(
             "a bench file can call only a library, so move the code that it times into src/lib.rs",

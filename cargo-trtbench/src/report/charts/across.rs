@@ -10,7 +10,7 @@ use super::kinds::{Bar, Mark, Series, bars, xy};
 use super::runs::time_axis;
 use crate::report::summary::in_groups;
 use crate::report::verdicts::signed;
-use crate::results::{Indexed, Row, Verdict};
+use crate::store::{Indexed, Row, Verdict};
 
 pub type Named = Vec<(String, Result<String>)>;
 

@@ -7,15 +7,29 @@ mod runs;
 mod serving;
 mod studies;
 
-use std::collections::HashSet;
-use std::path::Path;
-
 use serde::Serialize;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::files;
 
 use self::across::Named;
-use crate::results::{Indexed, Row};
+use crate::store::{Format, Indexed, OutDir, Row};
+
+/// How the file names of the charts start.
+const STEMS: [&str; 13] = [
+    "latency",
+    "diagnosis",
+    "tuning",
+    "change",
+    "accuracy",
+    "load",
+    "tokens",
+    "batch",
+    "split",
+    "timeline",
+    "history",
+    "distribution",
+    "run",
+];
 
 #[derive(Serialize)]
 pub struct Section {
@@ -68,29 +82,25 @@ pub fn sections(results: &Indexed) -> Result<Vec<Section>> {
     all.into_iter().filter(|(_, _, charts)| !charts.is_empty()).map(section).collect()
 }
 
-/// Replaces the charts in the folder `charts`. Other files in it stay.
-pub fn save(sections: &[Section], out_dir: &Path) -> Result<()> {
-    let folder = out_dir.join("charts");
-    fs_err::create_dir_all(&folder)?;
+/// Replaces the charts of the run before.
+pub fn save(sections: &[Section], out_dir: &OutDir) -> Result<()> {
+    let all = sections.iter().flat_map(|section| &section.charts);
+    let charts: Vec<(&str, &str)> = all.map(|(name, svg)| (name.as_str(), svg.as_str())).collect();
     // The overview stands beside the results too, under a name that scripts can count on.
-    match sections.first() {
-        Some(first) => files::write(&out_dir.join("latency.svg"), &first.charts[0].1)?,
-        None => drop(std::fs::remove_file(out_dir.join("latency.svg"))),
-    }
-    let staging = tempfile::Builder::new().prefix(".tmp").tempdir_in(&folder)?;
-    let charts = || sections.iter().flat_map(|section| &section.charts);
-    for (name, svg) in charts() {
-        fs_err::write(staging.path().join(name), svg)?;
-        fs_err::rename(staging.path().join(name), folder.join(name))?;
-    }
-    let current: HashSet<&String> = charts().map(|(name, _)| name).collect();
-    for old in
-        files::sorted_entries(&folder)?.iter().filter(|path| !current.contains(&files::name(path)))
-    {
-        if std::fs::read(old).is_ok_and(|bytes| bytes.starts_with(br#"<svg class="chart""#)) {
-            // Another run that shares the folder may have been quicker.
-            let _ = std::fs::remove_file(old);
+    out_dir.replace("latency.svg", Format::Chart, charts.first().map(|&(_, svg)| svg))?;
+    out_dir.replace_charts(&charts, is_chart_name)
+}
+
+/// Whether a run can give a chart this file name. A chart of one benchmark has a name that ends in
+/// a hash of eight digits.
+fn is_chart_name(name: &str) -> bool {
+    let Some(stem) = name.strip_suffix(".svg") else { return false };
+    match stem.rsplit_once('-') {
+        Some((_, hash)) => {
+            hash.len() == 8
+                && u32::from_str_radix(hash, 16).is_ok()
+                && STEMS.iter().any(|known| stem.starts_with(&format!("{known}-")))
         }
+        None => STEMS.contains(&stem),
     }
-    Ok(())
 }

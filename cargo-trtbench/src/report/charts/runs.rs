@@ -8,7 +8,7 @@ use trtbench_protocol::units::{show_nanos, time_unit};
 
 use super::canvas::{Axis, WIDTH};
 use super::kinds::{Bar, Mark, Series, bars, xy};
-use crate::results::{COPY, Row, Timeline};
+use crate::store::{COPY, Row, Timeline};
 
 const BINS: usize = 48;
 const STEPS: usize = 100;

@@ -9,7 +9,7 @@ use super::kinds::{Mark, Series, xy};
 use super::runs::time_axis;
 use crate::report::serving::label;
 use crate::report::summary::in_groups;
-use crate::results::{Indexed, Row};
+use crate::store::{Indexed, Row};
 
 type Percentile = fn(&Distribution) -> Option<f64>;
 

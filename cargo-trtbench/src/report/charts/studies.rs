@@ -5,7 +5,7 @@ use trtbench_protocol::error::Result;
 use super::canvas::Axis;
 use super::kinds::{Mark, Series, xy};
 use super::runs::time_axis;
-use crate::results::{Row, Step};
+use crate::store::{Row, Step};
 
 /// A NaN is drawn at this error, and a smaller one than the least at that.
 const ERRORS: (f64, f64) = (1e-6, 10.0);

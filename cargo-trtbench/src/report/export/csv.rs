@@ -4,7 +4,7 @@ use serde_json::Value;
 use trtbench_protocol::error::Result;
 
 use crate::report::verdicts::leading;
-use crate::results::{Indexed, Row};
+use crate::store::{Indexed, Row};
 
 /// Each heading, and where its value is in a row of the results file.
 const COLUMNS: [(&str, &str); 31] = [

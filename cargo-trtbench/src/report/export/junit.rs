@@ -2,9 +2,9 @@
 
 use trtbench_protocol::error::Result;
 
-use crate::outcome::Outcome;
 use crate::report::{console, summary, verdicts};
-use crate::results::{Indexed, Row, Status};
+use crate::store::{Indexed, Row, Status};
+use crate::verdict::Outcome;
 
 fn escaped(text: &str) -> String {
     let text = console::plain(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");

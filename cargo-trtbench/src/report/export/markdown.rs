@@ -2,10 +2,10 @@
 
 use trtbench_protocol::error::Result;
 
-use crate::outcome::Outcome;
 use crate::report::tables::Table;
 use crate::report::{console, summary, tables, verdicts};
-use crate::results::Indexed;
+use crate::store::Indexed;
+use crate::verdict::Outcome;
 
 /// GitHub refuses a comment of over 65,536 characters.
 const LONGEST: usize = 60_000;

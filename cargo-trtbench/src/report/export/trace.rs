@@ -4,14 +4,17 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::results::Indexed;
+use crate::store::{Indexed, SubjectKind};
 
 /// One track for each engine.
 pub fn layer_trace(results: &Indexed) -> Option<String> {
     let mut events = Vec::new();
-    for (track, row) in
-        (1..).zip(results.results.iter().filter(|row| !row.layers.is_empty() && !row.app))
-    {
+    for (track, row) in (1..).zip(
+        results
+            .results
+            .iter()
+            .filter(|row| !row.layers.is_empty() && row.subject != SubjectKind::App),
+    ) {
         events.push(json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": track, "args": {"name": results.label(row)}}));
         let mut start = 0.0;
         for layer in &row.layers {

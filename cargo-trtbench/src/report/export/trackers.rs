@@ -5,7 +5,7 @@ use trtbench_protocol::error::Result;
 use trtbench_protocol::record::Latency;
 
 use crate::report::summary;
-use crate::results::{Indexed, Row};
+use crate::store::{Indexed, Row};
 
 fn measured<'a>(results: &'a Indexed) -> impl Iterator<Item = (String, &'a Row, &'a Latency)> {
     results

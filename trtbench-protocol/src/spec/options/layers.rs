@@ -79,9 +79,11 @@ impl Declaration {
     fn is_in_scope(&self, scope: Scope) -> bool {
         let has_source = self.settings.source.is_some();
         match scope {
-            Scope::All => true,
+            // Whether a load is served, and what a folder or a name stands for, is settled later.
+            Scope::All | Scope::ModelOrLoad => true,
+            Scope::OwnStream => !self.settings.subject.is_app(),
             Scope::Model => has_source,
-            Scope::Graph => has_source && !self.has_prebuilt_engine(),
+            Scope::Graph | Scope::Framework => has_source && !self.has_prebuilt_engine(),
         }
     }
 

@@ -11,6 +11,7 @@ mod merge;
 #[cfg(feature = "layers")]
 mod read;
 mod row;
+mod scope;
 mod serving;
 mod table;
 

@@ -44,10 +44,16 @@ pub struct About {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
     All,
-    /// Those with a model or a prebuilt engine.
+    /// Benchmarks that run on our own CUDA stream: engines and closures, but no applications.
+    OwnStream,
+    /// Benchmarks with a model or a prebuilt engine.
     Model,
-    /// Those with a model that is yet to be built.
+    /// Benchmarks with a model or a prebuilt engine, and any that serve a load.
+    ModelOrLoad,
+    /// Benchmarks with a model that is yet to be built.
     Graph,
+    /// Benchmarks with a model that starts in PyTorch or Paddle.
+    Framework,
 }
 
 /// Reaches the option's own field of a declaration.

@@ -66,6 +66,18 @@ impl ServingOptions {
         !self.rates.is_empty() || self.arrivals.is_some() || self.capacity.is_some()
     }
 
+    /// The load alone, without batching or generation, which need a model.
+    #[must_use]
+    pub fn for_single_calls(&self) -> Self {
+        Self {
+            rates: self.rates.clone(),
+            arrivals: self.arrivals.clone(),
+            duration_ns: self.duration_ns,
+            capacity: self.capacity,
+            ..Self::default()
+        }
+    }
+
     pub fn largest_batch(&self) -> usize {
         self.max_batches.iter().copied().max().unwrap_or(1)
     }

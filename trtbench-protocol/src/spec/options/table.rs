@@ -33,7 +33,7 @@ pub const GROUPS: &[&[Row]] = &[
 const MANY: usize = u32::MAX as usize;
 
 const MATRIX: &[Row] = rows! {
-    About::under("What to measure", Scope::All);
+    About::under("What to measure", Scope::Model);
 
     /// What runs the model [default: the best that is ready]
     "backend" backends = list, ReplaceList;
@@ -93,7 +93,7 @@ const MATRIX: &[Row] = rows! {
 
     /// Force `graph` replay or `stream` launch [default: a graph, where capture works]
     "launch" settings.launch = variant, Replace;
-    { value: "MODE", example: "stream", rust: "b.launch(Launch::Stream)" }
+    { value: "MODE", scope: Scope::OwnStream, example: "stream", rust: "b.launch(Launch::Stream)" }
 };
 
 group! {
@@ -122,7 +122,7 @@ group! {
 
     /// Seed the generated values and the random arrivals [default: 0]
     "seed" seed: Option<u64> = one, Replace;
-    { value: "N", example: "7", rust: "b.seed(7)" }
+    { value: "N", scope: Scope::ModelOrLoad, example: "7", rust: "b.seed(7)" }
 
     also {
         pub images: ImageOptions,
@@ -146,7 +146,7 @@ const PICTURES: &[Row] = rows! {
 
 group! {
     /// How a graph is converted to a lower precision.
-    ConversionOptions in conversion, About::under("Precision", Scope::Model);
+    ConversionOptions in conversion, About::under("Precision", Scope::Graph);
 
     /// Keep an operator type or a node in FP32; `*` stands for any text
     "keep-fp32" keep_fp32: Vec<String> = each, Append;
@@ -162,7 +162,7 @@ group! {
 
     /// Apply what `cargo trtbench tune` found, with no search
     "recipe" recipe[paths]: Option<PathBuf> = read::one_path, Replace;
-        { value: "FILE", scope: Scope::Graph, example: "recipe.toml", rust: r#"b.recipe("recipe.toml")?"# }
+        { value: "FILE", example: "recipe.toml", rust: r#"b.recipe("recipe.toml")?"# }
     also {
         /// Whether the body has an iterator of calibration samples.
         pub from_body: bool,
@@ -319,7 +319,7 @@ const SERVING: &[Row] = rows! {
 
 group! {
     /// For a model that starts in PyTorch or Paddle.
-    FrameworkOptions in framework, About::under("PyTorch and Paddle", Scope::Model);
+    FrameworkOptions in framework, About::under("PyTorch and Paddle", Scope::Framework);
 
     /// Load this state dict into the model, as weights only
     "checkpoint" checkpoint[paths]: Option<PathBuf> = read::one_path, Replace;

@@ -1,0 +1,168 @@
+//! What the commands that measure have in common: the user's side, and where results are kept.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use trtbench_protocol::error::Result;
+use trtbench_protocol::files;
+
+use crate::cli::{Common, SelectionArgs, VerdictArgs};
+use crate::experiment::ExperimentSettings;
+use crate::report::{self, Destinations, console};
+use crate::search::capacity;
+use crate::side::archive::Archive;
+use crate::side::cargo::{self, Project};
+use crate::side::python::Python;
+use crate::side::{Machine, Side};
+use crate::store::{self, Baselines, OutDir, Results};
+use crate::suite::EffortSettings;
+use crate::verdict::{self, Outcome};
+
+/// The places of a command's files. Finding them starts nothing and writes nothing.
+pub struct Places {
+    pub out_dir: OutDir,
+    /// The cargo project that the command is in, if there is one.
+    project: Option<Project>,
+}
+
+impl Places {
+    /// With `needs_project`, it is an error that there is no cargo project.
+    pub fn find(args: &SelectionArgs, needs_project: bool) -> Result<Self> {
+        let find = || Project::find(&args.cargo.options(), args.common.offline);
+        // With no bench file to compile, cargo only says where the results and baselines go.
+        let project = if needs_project {
+            Some(find()?)
+        } else if cargo::is_inside_project() {
+            find().ok()
+        } else {
+            None
+        };
+        Self::new(args.common.out_dir.as_deref(), project)
+    }
+
+    /// Finds the places for a command that will write results, and marks the results that it will
+    /// replace as superseded. `inputs` are the results files that the command reads, which stay.
+    pub fn for_new_results(
+        args: &SelectionArgs,
+        needs_project: bool,
+        reports: &Destinations,
+        inputs: impl Fn(&Self) -> Vec<PathBuf>,
+    ) -> Result<Self> {
+        let found = Self::find(args, needs_project);
+        // Even where cargo fails, the files that the flags name must not keep passing.
+        let without_cargo = Self::new(args.common.out_dir.as_deref(), None)?;
+        let places = found.as_ref().unwrap_or(&without_cargo);
+        let inputs = inputs(places);
+        for old in reports.json.iter().chain([&places.out_dir.results_file()]) {
+            if !inputs.iter().any(|input| is_same_file(input, old)) {
+                store::supersede_results(old)?;
+            }
+        }
+        reports.remove_old_verdicts();
+        reports.check()?;
+        found
+    }
+
+    pub fn new(out_dir: Option<&Path>, project: Option<Project>) -> Result<Self> {
+        let out_dir = OutDir::new(out_dir, project.as_ref().map(Project::target_dir))?;
+        Ok(Self { out_dir, project })
+    }
+
+    pub fn baselines(&self, named_folder: Option<&Path>) -> Baselines {
+        Baselines::new(named_folder, self.project.as_ref().map(Project::root))
+    }
+
+    /// Starts the side that the flags select: an archive, or the user's tree.
+    pub fn start_side(self, args: &SelectionArgs) -> Result<(Side, OutDir)> {
+        let machine = Arc::new(start_machine(&args.common, Some(self.out_dir.prepare_logs()?))?);
+        let python = python(&args.common);
+        let side = match &args.archive {
+            Some(file) => {
+                Side::archive(machine, python, Archive::open(file, args.data_dir.as_deref())?)
+            }
+            None if args.needs_project() => Side::working(machine, python, self.project),
+            None => Side::working(machine, python, None),
+        };
+        Ok((side, self.out_dir))
+    }
+}
+
+/// Starts the selected side, for a command that writes no results.
+pub fn start(args: &SelectionArgs) -> Result<Side> {
+    Ok(Places::find(args, args.needs_project())?.start_side(args)?.0)
+}
+
+/// Starts the selected side, for a command that writes results and reads none.
+pub fn start_measuring(args: &SelectionArgs, reports: &Destinations) -> Result<(Side, OutDir)> {
+    Places::for_new_results(args, args.needs_project(), reports, |_| Vec::new())?.start_side(args)
+}
+
+/// A machine whose workers print into `logs`, or with `-v` to the terminal.
+pub fn start_machine(common: &Common, logs: Option<PathBuf>) -> Result<Machine> {
+    Machine::start(common.machine_settings(logs), report::terminal_events())
+}
+
+pub fn python(common: &Common) -> Python {
+    Python::new(common.python.as_deref(), common.offline)
+}
+
+pub fn experiment_settings(effort: EffortSettings, verdicts: &VerdictArgs) -> ExperimentSettings {
+    ExperimentSettings {
+        effort,
+        max_time: verdicts.max_time,
+        force: verdicts.force,
+        saving: false,
+        search_capacity: capacity::search,
+    }
+}
+
+fn is_same_file(first: &Path, second: &Path) -> bool {
+    first
+        .canonicalize()
+        .is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
+}
+
+/// The baseline that results did not pass against. Replacing it would make a second try pass.
+pub struct ProtectedBaseline(Option<PathBuf>);
+
+impl ProtectedBaseline {
+    pub fn of(results: &Results, baselines: &Baselines, outcome: Outcome, force: bool) -> Self {
+        if outcome == Outcome::Fine || force {
+            return Self(None);
+        }
+        Self(results.baseline.as_ref().and_then(|name| baselines.path(name).ok()))
+    }
+
+    /// Whether a file may be written. If it may not, this says why.
+    pub fn allows(&self, path: &Path) -> bool {
+        let is_protected = self.0.as_ref().is_some_and(|baseline| is_same_file(baseline, path));
+        if is_protected {
+            console::warning(format_args!(
+                "the baseline `{}` is left as it is, since the check against it did not pass; add --force to replace it",
+                files::near(path)
+            ));
+        }
+        !is_protected
+    }
+
+    /// The destinations, without a `--json` that would replace the baseline.
+    pub fn spare_in(&self, reports: &Destinations) -> Destinations {
+        Destinations {
+            json: reports.json.clone().filter(|path| self.allows(path)),
+            ..reports.clone()
+        }
+    }
+}
+
+/// Reports the results of a command that measured, and returns how the command ends.
+pub fn finish(
+    side: &Side,
+    results: &Results,
+    out_dir: &OutDir,
+    reports: &Destinations,
+    verdicts: &VerdictArgs,
+) -> Result<Outcome> {
+    report::publish(results, out_dir, reports)?;
+    side.machine.check_interrupt()?;
+    Ok(verdict::outcome(results, verdicts.allow_inconclusive))
+}

@@ -1,0 +1,53 @@
+//! Says in the results which side they were compared with, and which files both sides shared.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use trtbench_protocol::error::quoted;
+use trtbench_protocol::files;
+
+use crate::side::Side;
+use crate::store::Results;
+
+/// How many shared files a report names. The results file has them all.
+const MOST_NAMED: usize = 12;
+
+/// For a comparison with a git revision, which the user called `name`.
+pub fn name_revision(results: &mut Results, name: &str, old: &Side, new: &Side) {
+    let commit = old.git.as_ref().map_or("", |git| &git.commit);
+    let mut text = format!("{name} ({commit:.8}), measured in turns");
+    if let Some(files) = record_shared(results, &(&old.shared_files() | &new.shared_files())) {
+        text +=
+            &format!("; git does not track {files}, so both sides take that from the current tree");
+    }
+    results.compared_with = Some(text);
+}
+
+/// For a comparison with a model, an engine or an archive, which the user called `name`.
+pub fn name_file(results: &mut Results, name: &str, old: &Side, new: &Side) {
+    let mut text = name.to_owned();
+    if let Some(files) = record_shared(results, &(&old.shared_files() & &new.shared_files())) {
+        text += &format!(
+            "; both sides take the same {files} from this machine, so a change in that is not seen"
+        );
+    }
+    results.compared_with = Some(text);
+}
+
+/// Puts the shared files into the results, and returns them in words if there are any.
+fn record_shared(results: &mut Results, shared: &BTreeSet<PathBuf>) -> Option<String> {
+    results.shared_files = shared.iter().map(|path| files::near(path)).collect();
+    // The many files of a data folder come last, so that they do not crowd a model out.
+    let paths = Vec::from_iter(shared);
+    let mut folders: Vec<&[&PathBuf]> = paths.chunk_by(|a, b| a.parent() == b.parent()).collect();
+    folders.sort_by_key(|folder| folder.len());
+    let named =
+        quoted(folders.into_iter().flatten().take(MOST_NAMED).map(|path| files::near(path)));
+    match shared.len() {
+        0 => None,
+        1..=MOST_NAMED => Some(named),
+        count => {
+            Some(format!("{named} and {} more (`shared_files` in the results)", count - MOST_NAMED))
+        }
+    }
+}

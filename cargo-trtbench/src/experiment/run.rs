@@ -1,0 +1,134 @@
+//! Takes each benchmark of a suite from its build to its row.
+
+use std::time::Duration;
+
+use trtbench_protocol::error::Result;
+use trtbench_runtime::client::{Monitor, Ready};
+
+use super::load::CapacitySearch;
+use super::meter::{Failure, Measured};
+use super::old_side::{OldBenchmark, Other};
+use super::passes::{self, Wanted};
+use super::schedule::{Purpose, Schedule};
+use super::stopping::{MAX_TIME, Stopping};
+use super::trial::Trial;
+use super::waves::{self, Question};
+use crate::event::{Activity, Event};
+use crate::side::Side;
+use crate::store::{Environment, Results, Row, Status};
+use crate::subject::{self, blank_row, build_all};
+use crate::suite::{EffortSettings, Entry, Suite};
+use crate::verdict::Limit;
+
+#[derive(Clone)]
+pub struct ExperimentSettings {
+    pub effort: EffortSettings,
+    /// How long one benchmark may be measured for a clear verdict.
+    pub max_time: Option<Duration>,
+    /// Whether to compare even what was not measured alike.
+    pub force: bool,
+    /// Whether the results will be a baseline.
+    pub saving: bool,
+    pub search_capacity: CapacitySearch,
+}
+
+pub struct Experiment<'a> {
+    /// The new side, or the only one.
+    pub side: &'a Side,
+    pub other: Other<'a>,
+    pub settings: &'a ExperimentSettings,
+}
+
+/// One benchmark of the new side, built.
+struct NewBenchmark<'a> {
+    entry: &'a Entry,
+    ready: &'a Ready,
+    environment: &'a Environment,
+    /// How many benchmarks share the risk of a false alarm.
+    benchmarks: usize,
+}
+
+impl Experiment<'_> {
+    pub fn run(&self, suite: &Suite) -> Results {
+        let machine = &self.side.machine;
+        let build = || build_all(self.side, &suite.entries, subject::Purpose::Measuring);
+        let on_gpu = suite.entries.iter().any(Entry::is_on_gpu);
+        let built = if on_gpu { Monitor::start_during(build) } else { build() };
+        let old_benchmarks = self.other.benchmarks_for(suite);
+        let environment = &Environment::now(machine.client.used_gpu(), self.side.git.clone());
+        let benchmarks = suite.selected.len();
+        let mut rows = Vec::new();
+        for ((entry, ready), old) in suite.entries.iter().zip(built).zip(old_benchmarks) {
+            let measured = machine.check_interrupt().and(ready).and_then(|ready| {
+                let _task = machine.events.begin(Activity::Measuring, &entry.identity.id);
+                self.benchmark(&NewBenchmark { entry, ready: &ready, environment, benchmarks }, old)
+            });
+            let mut row = measured.unwrap_or_else(|error| match machine.check_interrupt() {
+                Ok(()) => blank_row(entry).ended(Status::Failed, &error),
+                Err(interrupted) => blank_row(entry).ended(Status::Skipped, &interrupted),
+            });
+            if let Some(id) = self.other.former_id(suite, entry, &row) {
+                let cause = format!(
+                    "the model and all its benchmark ids changed together (one was `{id}`), so nothing can be compared; rename them in a separate commit, or pass --allow-inconclusive once"
+                );
+                row.comparison = row.comparison.map(|comparison| comparison.without_check(cause));
+            }
+            machine.events.send(Event::RowFinished(&row));
+            rows.push(row);
+        }
+        rows.extend(self.other.missing(suite));
+        Results { shard: suite.shard, ..Results::new(environment.clone(), rows) }
+    }
+
+    /// Measures two built benchmarks in turns, until the limits of the new one have a verdict.
+    pub fn compare_pair(&self, old: (&Entry, &Ready), new: (&Entry, &Ready)) -> Result<Row> {
+        let environment = &Environment::now(self.side.client().used_gpu(), None);
+        let (entry, ready) = new;
+        let new = NewBenchmark { entry, ready, environment, benchmarks: 1 };
+        let old = OldBenchmark::Live(old.0, Box::new(old.1.clone()));
+        let limits = Limit::parse_all(&entry.spec.settings.limits)?;
+        let measured = self.measure(&new, &old, &limits, &self.settings.effort);
+        Ok(measured.map_err(|failure| failure.error)?.new)
+    }
+
+    fn benchmark(&self, new: &NewBenchmark, mut old: OldBenchmark) -> Result<Row> {
+        let effort = self.settings.effort.or(new.entry.effort.as_ref());
+        let limits = Limit::parse_all(&new.entry.spec.settings.limits)?;
+        let mut measured = self.measure(new, &old, &limits, &effort);
+        // If the old side fails on the way, the new one is measured again alone.
+        if let Err(Failure { side: 0, error }) = &measured
+            && old.ready().is_some()
+        {
+            self.side.machine.check_interrupt()?;
+            old = OldBenchmark::Failed(error.clone());
+            measured = self.measure(new, &old, &limits, &effort);
+        }
+        let mut measured = measured.map_err(|failure| failure.error)?;
+        let wanted = Wanted { by_user: effort.profile_layers, for_baseline: self.settings.saving };
+        passes::run(self.side.client(), &mut measured, new.ready, old.ready(), wanted)?;
+        Ok(measured.new)
+    }
+
+    fn measure(
+        &self,
+        new: &NewBenchmark,
+        old: &OldBenchmark,
+        limits: &[Limit],
+        effort: &EffortSettings,
+    ) -> Result<Measured, Failure> {
+        let NewBenchmark { entry, ready, environment, benchmarks } = *new;
+        let ExperimentSettings { force, saving, search_capacity, .. } = *self.settings;
+        let live = old.ready().is_some();
+        let max_time = self.settings.max_time.unwrap_or(MAX_TIME);
+        let purpose = Purpose { live, compared: old.is_compared(), saving };
+        let schedule =
+            Schedule::new(&entry.spec, ready.job.clock, limits, effort, purpose, max_time);
+        let stopping = Stopping::new(old.stored_processes(), live, max_time);
+        let may_steady = effort.processes.is_none();
+        let question =
+            Question { stored: old.stored(), environment, benchmarks, force, saving, may_steady };
+        let mut trial = Trial::new(&self.side.machine, old.live(), (entry, ready))?;
+        trial.serve(search_capacity, max_time)?;
+        waves::measure(&mut trial, &schedule, &stopping, &question)
+    }
+}

@@ -1,0 +1,65 @@
+//! Shows the events of a command on the terminal, in cargo's manner.
+
+use trtbench_protocol::units::show_nanos;
+
+use super::{console, verdicts};
+use crate::event::{Activity, Event, Events};
+use crate::verdict::Outcome;
+
+pub fn terminal_events() -> Events {
+    Events::new(show)
+}
+
+fn show(event: Event) {
+    match event {
+        Event::Began { activity, label } => begin(activity, label),
+        Event::Progress { label, text } => console::progress(label, text),
+        Event::Ended { label } => console::end_spinner(label),
+        Event::WaitingForDevice { device } => {
+            console::status("Waiting", format_args!("for other work of trtbench on the {device}"));
+        }
+        Event::WorkerPrinted { line } => console::worker_line(line),
+        Event::CompilingRevision { commit } => {
+            console::status("Compiling", format_args!("the benches of {commit:.8}"));
+        }
+        Event::Built { id, took } => console::status("Built", format_args!("{id} in {took:.1?}")),
+        Event::TryingCandidate { change, backend } => {
+            console::status("Trying", format_args!("{change} on {backend}"));
+        }
+        Event::TimingPart { precision, first_node } => {
+            console::status(
+                "Timing",
+                format_args!("what {precision} saves from `{first_node}` on"),
+            );
+        }
+        Event::NewBest { change, p50_ns } => {
+            let time = p50_ns.map(|nanos| format!(", {}", show_nanos(nanos))).unwrap_or_default();
+            console::status("Best", format_args!("so far: {change}{time}"));
+        }
+        Event::ExaminingCommit { description, suspects } => {
+            console::status("Bisecting", format_args!("{description}, of {suspects} commits"));
+        }
+        Event::CommitExamined { commit, finding } => {
+            console::status("Found", format_args!("{commit:.8} {finding}"));
+        }
+        Event::Warning(text) => console::warning(text),
+        // In a long suite, the user can start on a failure before the tables come.
+        Event::RowFinished(row) if row.outcome() != Outcome::Fine => {
+            console::status("Result", format_args!("{}: {}", row.identity.id, verdicts::word(row)));
+        }
+        Event::RowFinished(_) => {}
+    }
+}
+
+/// Work that is always slow also gets a line that stays. Other work is often found in the cache.
+fn begin(activity: Activity, label: &str) {
+    let verb = format!("{activity:?}");
+    match activity {
+        Activity::Fetching => {
+            console::status(&verb, format_args!("{label} with pip, into the cache"))
+        }
+        Activity::Measuring | Activity::Diagnosing => console::status(&verb, label),
+        Activity::Building | Activity::Comparing | Activity::Searching => {}
+    }
+    console::start_spinner(&verb, label);
+}

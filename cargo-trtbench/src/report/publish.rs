@@ -1,0 +1,125 @@
+//! Prints the results, and has the store write every file that is drawn from them.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use trtbench_protocol::error::Result;
+use trtbench_protocol::files;
+
+use super::{charts, console, export, github, html, terminal};
+use crate::store::{self, Format, Indexed, OutDir, Results, json};
+
+/// The files that the user asked for, beside those in the output folder.
+#[derive(Clone, Default)]
+pub struct Destinations {
+    pub json: Option<PathBuf>,
+    pub html: Option<PathBuf>,
+    pub markdown: Option<PathBuf>,
+    pub csv: Option<PathBuf>,
+    pub samples: Option<PathBuf>,
+    pub junit: Option<PathBuf>,
+    pub bencher: Option<PathBuf>,
+    pub github_benchmark: Option<PathBuf>,
+    pub torchbench: Option<PathBuf>,
+    /// Whether to show the HTML report in the browser.
+    pub open: bool,
+}
+
+type Render = fn(&Indexed) -> Result<String>;
+
+impl Destinations {
+    fn exports(&self) -> impl Iterator<Item = (&Path, Format, Render)> {
+        let all: [(&Option<PathBuf>, Format, Render); 7] = [
+            (&self.markdown, Format::Markdown, export::markdown),
+            (&self.csv, Format::Csv, export::csv),
+            (&self.samples, Format::Samples, export::samples),
+            (&self.junit, Format::Junit, export::junit),
+            (&self.bencher, Format::Bencher, export::bencher),
+            (&self.github_benchmark, Format::GithubBenchmark, export::github_benchmark),
+            (&self.torchbench, Format::Torchbench, export::torchbench),
+        ];
+        all.into_iter()
+            .filter_map(|(path, format, render)| Some((path.as_deref()?, format, render)))
+    }
+
+    /// Refuses, before anything is measured, a destination that is a file of the user's.
+    pub fn check(&self) -> Result<()> {
+        if let Some(path) = &self.json {
+            store::check_destination(path, Format::Results)?;
+        }
+        if let Some(path) = &self.html {
+            store::check_destination(path, Format::Html)?;
+        }
+        self.exports().try_for_each(|(path, format, _)| store::check_destination(path, format))
+    }
+
+    /// Removes an earlier run's comment and JUnit report. If this run then fails early, CI would
+    /// publish their verdicts as this run's.
+    pub fn remove_old_verdicts(&self) {
+        for (path, format, _) in self.exports() {
+            if matches!(format, Format::Markdown | Format::Junit) {
+                store::remove_if_ours(path, format);
+            }
+        }
+    }
+}
+
+pub fn show(results: &Results) {
+    console::print(terminal::render(&Indexed::new(results)));
+}
+
+/// Prints the tables, and writes every file. One that cannot be written does not stop the others.
+pub fn publish(results: &Results, out_dir: &OutDir, destinations: &Destinations) -> Result<()> {
+    show(results);
+    let mut outcomes = vec![out_dir.write_results(results)];
+    if let Some(path) = &destinations.json {
+        outcomes.push(store::write(path, Format::Results, json::to_bytes(results)?));
+    }
+    let results = &Indexed::new(results);
+    outcomes.push(draw(results, out_dir, destinations.html.as_deref()));
+    let traces = [
+        ("layers.trace.json", export::layer_trace(results)),
+        ("calls.trace.json", export::call_trace(results)),
+    ];
+    for (name, trace) in traces {
+        outcomes.push(out_dir.replace(name, Format::Trace, trace.as_deref()));
+    }
+    for (path, format, render) in destinations.exports() {
+        outcomes.push(render(results).and_then(|text| store::write(path, format, text)));
+    }
+    outcomes.push(github::report(results));
+    outcomes.into_iter().collect::<Result<()>>()?;
+
+    let page = out_dir.html_file();
+    let names = [&out_dir.results_file(), &page].map(|path| files::name(path)).join(" and ");
+    console::status("Saved", format_args!("{names} in {}", files::near(out_dir.path())));
+    if destinations.open {
+        open(destinations.html.as_ref().unwrap_or(&page))?;
+    }
+    Ok(())
+}
+
+/// Writes the HTML report and the charts.
+fn draw(results: &Indexed, out_dir: &OutDir, further_copy: Option<&Path>) -> Result<()> {
+    let sections = charts::sections(results)?;
+    let page = html::render(results, &sections)?;
+    store::write(&out_dir.html_file(), Format::Html, &page)?;
+    if let Some(path) = further_copy {
+        store::write(path, Format::Html, &page)?;
+    }
+    charts::save(&sections, out_dir)
+}
+
+fn open(page: &Path) -> Result<()> {
+    let browser = std::env::var_os("BROWSER").filter(|name| !name.is_empty());
+    let mut command = Command::new(browser.unwrap_or("xdg-open".into()));
+    command.arg(std::path::absolute(page)?);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    if command.spawn().is_err() {
+        console::warning(format_args!(
+            "no browser was found; set BROWSER, or open `{}` yourself",
+            files::near(page)
+        ));
+    }
+    Ok(())
+}

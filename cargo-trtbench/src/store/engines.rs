@@ -1,0 +1,64 @@
+//! Exports a built engine or its calibration for the user's application.
+
+use std::path::{Path, PathBuf};
+
+use trtbench_graph::onnx::Model;
+use trtbench_protocol::error::{Result, bail};
+use trtbench_protocol::files;
+use trtbench_protocol::job::BuiltJob;
+
+use super::file_set::FileSet;
+
+/// The name of the file that holds a model's weights. It follows the model's name, so that two
+/// models in one folder never share one.
+pub(super) fn weights_name(model_name: &str) -> String {
+    format!("{}.data", model_name.strip_suffix(".onnx").unwrap_or(model_name))
+}
+
+/// Adds an ONNX graph to a set. The weights of all its side files go into one file beside it.
+pub(super) fn add_graph(set: &mut FileSet, name: &str, graph: &Path) -> Result<()> {
+    let model = Model::read(graph)?;
+    if model.side_files().is_empty() {
+        return set.add_copy(name, graph);
+    }
+    let weights = weights_name(name);
+    set.add(&weights);
+    model.write(&set.add(name), Some(&weights))
+}
+
+/// Starts a set whose main file is `destination`, or the file that it links to.
+fn begin(job: &BuiltJob, destination: &Path) -> Result<(FileSet, String)> {
+    let real: PathBuf = destination.canonicalize().unwrap_or_else(|_| destination.to_owned());
+    let name = files::name(&real);
+    let set = FileSet::begin(files::folder_of(&real), &name, job.prepared.source.files())?;
+    Ok((set, name))
+}
+
+/// Writes the plan or the ONNX graph that a job's backend loads.
+pub fn export_engine(job: &BuiltJob, destination: &Path) -> Result<()> {
+    let engine = &job.built.path;
+    let is_graph = files::extension(engine) == "onnx";
+    if is_graph && matches!(&*files::extension(destination), "plan" | "engine" | "trt") {
+        bail!(
+            "this backend loads an ONNX graph, which `{}` would pass off as a plan", destination.display();
+            "pass `--backend tensorrt`, or end the name in .onnx"
+        );
+    }
+    let (mut set, name) = begin(job, destination)?;
+    if job.built.side_files.is_empty() {
+        set.add_copy(&name, engine)?;
+    } else {
+        add_graph(&mut set, &name, engine)?;
+    }
+    set.commit()
+}
+
+/// Writes the scales of an INT8 or FP8 job, as a TensorRT calibration cache.
+pub fn export_calibration(job: &BuiltJob, destination: &Path) -> Result<()> {
+    let Some(scales) = &job.prepared.calibration_cache else {
+        bail!("the model came with its scales, so nothing was calibrated"; "leave --save-calibration out");
+    };
+    let (mut set, name) = begin(job, destination)?;
+    set.add_copy(&name, scales)?;
+    set.commit()
+}

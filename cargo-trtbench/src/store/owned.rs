@@ -1,0 +1,82 @@
+//! Writes and removes single files, unless the file that is there is not ours.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use trtbench_protocol::error::{Error, Result, error};
+use trtbench_protocol::files;
+
+use super::format::Format;
+use super::json;
+use super::results::Results;
+
+/// Keeps other runs of trtbench out of a folder, until the returned file is dropped.
+pub(super) fn lock_folder(folder: &Path) -> Result<File> {
+    fs_err::create_dir_all(folder)?;
+    let handle = fs_err::File::open(folder)?.into_file();
+    handle.lock()?;
+    Ok(handle)
+}
+
+/// The refusal to replace a file. `cause` says in a few words why it is not ours.
+pub(super) fn not_ours(path: &Path, cause: &str) -> Error {
+    let word = files::shell_word(&path.to_string_lossy());
+    error!(
+        "`{}` {cause}, so it is left as it is", path.display();
+        "name another place, or remove the file with `rm -- {word}`"
+    )
+}
+
+/// Refuses a path at which writing would destroy something of the user's. An empty file, as
+/// `mktemp` makes one, holds nothing to lose.
+pub fn check_destination(path: &Path, format: Format) -> Result<()> {
+    let is_free = match path.metadata() {
+        // Writing refuses a folder or a device with a message of its own.
+        Ok(found) => !found.is_file() || found.len() == 0 || format.recognises(path),
+        Err(_) => !path.is_symlink(),
+    };
+    if is_free {
+        return Ok(());
+    }
+    Err(not_ours(path, &format!("is not {} that trtbench wrote", format.description())))
+}
+
+/// Replaces a file of ours in one step with what `fill` writes.
+pub fn write_with(
+    path: &Path,
+    format: Format,
+    fill: impl FnOnce(&mut BufWriter<&mut File>) -> Result<()>,
+) -> Result<()> {
+    check_destination(path, format)?;
+    files::write_with(path, fill)
+}
+
+/// Replaces a file of ours in one step.
+pub fn write(path: &Path, format: Format, bytes: impl AsRef<[u8]>) -> Result<()> {
+    write_with(path, format, |file| Ok(file.write_all(bytes.as_ref())?))
+}
+
+/// Removes a file of an earlier run that would pass for this run's. Any other file stays.
+pub fn remove_if_ours(path: &Path, format: Format) {
+    if !path.is_symlink() && format.recognises(path) {
+        // Another run that shares the folder may have been quicker.
+        let _ = std::fs::remove_file(path);
+    }
+}
+
+/// Marks an earlier run's results as superseded, before a new run starts that will replace them.
+/// If the new run then fails or is killed, the old figures are still there but pass no check.
+pub fn supersede_results(path: &Path) -> Result<()> {
+    if !Format::Results.recognises(path) {
+        return Ok(());
+    }
+    let _lock = lock_folder(files::folder_of(path))?;
+    match Results::read(path) {
+        Ok(results) if !results.superseded => {
+            files::write(path, json::to_bytes(&Results { superseded: true, ..results })?)
+        }
+        // Results that cannot be read pass no check either.
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,75 @@
+//! A whole results file: the rows of a run, and what they have in common.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use trtbench_protocol::error::{Context, Result};
+use trtbench_protocol::files;
+
+use super::environment::Environment;
+use super::row::{Identity, Row};
+use crate::store::json;
+
+const SCHEMA_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Results {
+    pub schema_version: u32,
+    pub environment: Environment,
+    /// Whether a later run was to replace these results, and did not finish. They then pass no check.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
+    /// Which part of how many this is, for one part of a suite.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<(usize, usize)>,
+    /// What the results were compared with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compared_with: Option<String>,
+    /// The name or file of the stored baseline that they were compared with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<String>,
+    /// The files that both sides took from the same place, so that a change in them is not seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_files: Vec<String>,
+    pub results: Vec<Row>,
+}
+
+impl Results {
+    pub fn new(mut environment: Environment, results: Vec<Row>) -> Self {
+        environment.libraries.extend(results.iter().flat_map(|row| row.libraries.clone()));
+        Self {
+            schema_version: SCHEMA_VERSION,
+            environment,
+            superseded: false,
+            shard: None,
+            compared_with: None,
+            baseline: None,
+            shared_files: Vec::new(),
+            results,
+        }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        files::read_text(path, "the file")
+            .and_then(|text| json::parse(&text, SCHEMA_VERSION))
+            .context(format_args!("cannot read `{}`", path.display()))
+    }
+
+    pub fn environment_of<'a>(&'a self, row: &'a Row) -> &'a Environment {
+        row.environment.as_ref().unwrap_or(&self.environment)
+    }
+
+    /// Adds the rows of `other` that this lacks, each with its own environment where that differs.
+    pub fn adopt(&mut self, other: Self) {
+        let mut known: HashSet<Identity> =
+            self.results.iter().map(|row| row.identity.clone()).collect();
+        for mut row in other.results {
+            let theirs = row.environment.take().unwrap_or_else(|| other.environment.clone());
+            row.environment = (!theirs.is_like(&self.environment)).then_some(theirs);
+            if known.insert(row.identity.clone()) {
+                self.results.push(row);
+            }
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The results file: the one record that every report and every baseline is made from.
+//!
+//! A field that was not measured is absent, never zero.
+
+mod capacity;
+mod comparison;
+mod environment;
+mod file;
+mod gpu_work;
+mod indexed;
+mod kind;
+mod row;
+mod studies;
+
+pub use capacity::{Capacity, Deployment, way};
+pub use comparison::{Check, Comparison, Demand, LayerChange, Verdict};
+pub use environment::{Environment, Git};
+pub use file::Results;
+pub use gpu_work::{COPY, GpuWork, KERNEL, Timeline, TimelineSpan};
+pub use indexed::Indexed;
+pub use kind::SubjectKind;
+pub use row::{Disturbance, GenerationSpeed, Identity, ModelInfo, Point, Process, Row, Status};
+pub use studies::{Checked, Diagnosis, Fault, Step, Tuning};

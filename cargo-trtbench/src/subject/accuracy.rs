@@ -1,0 +1,42 @@
+//! Judges the outputs that a process wrote, against the reference and by the body's own metrics.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use tempfile::TempDir;
+use trtbench_protocol::error::Result;
+use trtbench_protocol::job::PreparedJob;
+use trtbench_protocol::record::Accuracy;
+use trtbench_protocol::request::{Check, Score};
+use trtbench_runtime::client::{Client, Program};
+
+/// A folder for a process to write its outputs into.
+pub fn scratch() -> Result<TempDir> {
+    Ok(tempfile::Builder::new().prefix("trtbench-outputs").tempdir()?)
+}
+
+/// Compares the outputs that a session wrote into `folder` with the reference.
+pub fn check(
+    client: &Client,
+    body: &Program,
+    job: &PreparedJob,
+    folder: &Path,
+) -> Result<Accuracy> {
+    let request = Check(job.clone(), folder.to_owned());
+    let mut accuracy = client.ask(&client.own.program, &job.spec.id.0, request)?;
+    accuracy.metrics.extend(score(client, body, job, folder)?);
+    Ok(accuracy)
+}
+
+/// The body's own metrics of those outputs.
+pub fn score(
+    client: &Client,
+    body: &Program,
+    job: &PreparedJob,
+    folder: &Path,
+) -> Result<BTreeMap<String, f64>> {
+    if job.spec.settings.accuracy.metrics.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    client.ask(body, &job.spec.id.0, Score(job.clone(), folder.to_owned()))
+}

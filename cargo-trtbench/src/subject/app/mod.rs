@@ -1,0 +1,69 @@
+//! An application's own code, from `b.app`. It brings its own libraries and streams, so it is timed
+//! by the wall clock, and its work on the GPU is recorded afterwards.
+
+mod activity;
+
+use std::time::Duration;
+
+use trtbench_protocol::error::Result;
+use trtbench_protocol::record::Layer;
+use trtbench_protocol::spec::{Spec, Subject};
+use trtbench_protocol::warning::{Warning, WarningCode};
+use trtbench_runtime::client::{Benchmark, Client, Ready, Session};
+
+pub use self::activity::Activity;
+use super::kind::{Extras, HostRuns, Kind, Purpose};
+use super::load_options;
+use crate::side::Side;
+
+/// The calls that a process records. More would not narrow an interval, since two processes differ
+/// by more than the median of this many calls is unsure.
+const RECORDED_CALLS: usize = 50;
+const RECORDING_TIME: Duration = Duration::from_secs(1);
+
+pub struct App;
+
+impl Kind for App {
+    fn refuse_options(&self, spec: &Spec) -> Result<()> {
+        load_options::check_for_users_code(spec)
+    }
+
+    fn unused_options(&self, benchmark: &Benchmark) -> Vec<Warning> {
+        if load_options::saturating_streams(&benchmark.spec).is_empty() {
+            return Vec::new();
+        }
+        let text = "`streams` has no effect on an application that serves no load";
+        vec![WarningCode::UnusedOption.says(text)]
+    }
+
+    fn build(&self, side: &Side, benchmark: &Benchmark, purpose: Purpose) -> Result<Ready> {
+        side.client().build(benchmark, purpose == Purpose::Measuring)
+    }
+
+    /// The wall clock sees all of a call already.
+    fn has_host_work(&self) -> bool {
+        false
+    }
+
+    fn leaves_gpu_idle(&self) -> bool {
+        true
+    }
+
+    fn gives_outputs(&self, ready: &Ready) -> bool {
+        ready.job.spec.settings.subject == Subject::App { gives_outputs: true }
+    }
+
+    fn read_extras(&self, session: &mut Session, timed_runs: usize, _: HostRuns) -> Result<Extras> {
+        let recording = session.record(timed_runs.min(RECORDED_CALLS), RECORDING_TIME)?;
+        Ok(Extras { recording: Some(recording), ..Extras::default() })
+    }
+
+    fn records_layers(&self) -> bool {
+        true
+    }
+
+    /// An application's kernels and copies are in its recording, so there are no more to find.
+    fn profile_layers(&self, _: &Client, _: &Ready) -> Result<Vec<Layer>> {
+        Ok(Vec::new())
+    }
+}

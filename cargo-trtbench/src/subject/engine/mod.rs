@@ -1,0 +1,122 @@
+//! The bare engine of a model: from an ONNX file, a prebuilt plan, the hub or a framework.
+
+mod framework;
+pub mod generation;
+mod graph;
+mod tensorrt_py;
+
+use trtbench_protocol::backend::Backend;
+use trtbench_protocol::device::Clock;
+use trtbench_protocol::error::{Result, bail, error};
+use trtbench_protocol::job::BuiltJob;
+use trtbench_protocol::record::{Layer, Saturated};
+use trtbench_protocol::request::{Profile, Saturate};
+use trtbench_protocol::spec::{Source, Spec, Task};
+use trtbench_protocol::warning::{Warning, WarningCode};
+use trtbench_runtime::client::{Access, Benchmark, Client, Ready, Session};
+
+use super::kind::{Extras, HostRuns, Kind, Purpose};
+use super::load_options;
+use crate::side::Side;
+use crate::side::python::{Python, hub};
+
+pub struct Engine;
+
+impl Kind for Engine {
+    fn refuse_options(&self, spec: &Spec) -> Result<()> {
+        load_options::check(spec)?;
+        let settings = &spec.settings;
+        let is_loaded = settings.serving.is_loaded();
+        let generates = settings.accuracy.task == Some(Task::Generation);
+        if generates && is_loaded {
+            bail!("generation times the bare engine, with no other load"; "leave --rate and --capacity out");
+        }
+        let has_several_streams = is_loaded && settings.streams.iter().any(|&count| count > 1);
+        if let Some(backend) = spec.backend
+            && backend.needs_python()
+            && (generates || settings.serving.largest_batch() > 1 || has_several_streams)
+        {
+            bail!(
+                "`{backend}` serves one stream at one shape, and does not generate";
+                "use `{}`, `{}` or `{}`", Backend::TensorRt, Backend::OrtCuda, Backend::OrtCpu
+            );
+        }
+        Ok(())
+    }
+
+    fn unused_options(&self, benchmark: &Benchmark) -> Vec<Warning> {
+        let Benchmark { spec, placement } = benchmark;
+        let mut texts = Vec::new();
+        if placement.clock == Clock::Wall && !load_options::saturating_streams(spec).is_empty() {
+            texts.push("streams and energy are not measured on the CPU");
+        }
+        let serving = &spec.settings.serving;
+        if spec.settings.accuracy.task != Some(Task::Generation)
+            && serving.prompt.or(serving.tokens).is_some()
+        {
+            texts.push("`prompt` and `tokens` have no effect without `--task generation`");
+        }
+        texts.into_iter().map(|text| WarningCode::UnusedOption.says(text)).collect()
+    }
+
+    fn build(&self, side: &Side, benchmark: &Benchmark, purpose: Purpose) -> Result<Ready> {
+        let spec = &benchmark.spec;
+        let framework = Python::framework(spec);
+        if let Some(backend) = spec.backend
+            && let Some(wanted) = backend.facts().framework
+            && framework != Some(wanted)
+        {
+            bail!("`{backend}` runs {wanted} models only"; "choose another backend for this model");
+        }
+        if let Some(framework) = framework {
+            return framework::build(side, benchmark, framework, purpose);
+        }
+        let mut benchmark = benchmark.clone();
+        if let Some(address) = spec.settings.source.as_ref().and_then(hub::address) {
+            let file = side.python.fetch(&side.machine, &spec.id.0, address)?;
+            benchmark.spec.settings.source = Some(Source::Model(file));
+        }
+        graph::build(side, &benchmark, purpose)
+    }
+
+    fn has_host_work(&self) -> bool {
+        false
+    }
+
+    fn gives_outputs(&self, _: &Ready) -> bool {
+        true
+    }
+
+    fn read_extras(&self, session: &mut Session, _: usize, host: HostRuns) -> Result<Extras> {
+        if host.count == 0 {
+            return Ok(Extras::default());
+        }
+        Ok(Extras { overheads: session.overheads(host.count, host.time)?, recording: None })
+    }
+
+    fn profile_layers(&self, client: &Client, ready: &Ready) -> Result<Vec<Layer>> {
+        let job = built_job(ready)?;
+        if job.spec.backend == Some(Backend::TensorRtPy) {
+            return tensorrt_py::profile(client, &ready.program, job);
+        }
+        client.ask(&ready.program, &job.spec.id.0, Profile(job.clone()))
+    }
+
+    fn saturate(&self, client: &Client, ready: &Ready) -> Result<Vec<Saturated>> {
+        let job = built_job(ready)?;
+        let counts = load_options::saturating_streams(&job.spec);
+        if counts.is_empty() || job.clock == Clock::Wall {
+            return Ok(Vec::new());
+        }
+        let _lock = client.lock(job.clock, Access::Exclusive)?;
+        let saturate =
+            |&count| client.ask(&ready.program, &job.spec.id.0, Saturate(job.clone(), count));
+        counts.iter().map(saturate).collect()
+    }
+}
+
+fn built_job(ready: &Ready) -> Result<&BuiltJob> {
+    let no_engine =
+        || error!("this benchmark has no engine"; "add `model = \"...\"` to its attribute");
+    ready.job.engine().ok_or_else(no_engine)
+}

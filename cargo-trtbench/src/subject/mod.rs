@@ -1,0 +1,23 @@
+//! What is measured: a bare engine, a closure or an application. Each kind refuses the options that
+//! it cannot use, builds, and reads its own figures in one module.
+
+pub mod accuracy;
+mod app;
+pub mod budget;
+mod build;
+mod closure;
+mod engine;
+mod kind;
+mod kinds;
+mod load_options;
+mod row;
+mod validate;
+
+pub use app::Activity;
+pub use build::{build_all, build_one, fetch_cpu_library};
+pub use engine::generation;
+pub use kind::{Extras, HostRuns, Purpose};
+pub use kinds::kind_of;
+pub use load_options::read_arrivals;
+pub use row::{blank_row, built_row};
+pub use validate::validate;

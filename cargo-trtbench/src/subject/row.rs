@@ -1,0 +1,54 @@
+//! What the row of a benchmark holds before anything is measured.
+
+use trtbench_protocol::backend::Framework;
+use trtbench_protocol::job::{Prepared, Runnable};
+use trtbench_protocol::record::Provenance;
+use trtbench_protocol::spec::Conditions;
+
+use super::kinds::kind_of;
+use crate::side::python::Python;
+use crate::store::{ModelInfo, Row};
+use crate::suite::Entry;
+
+/// From its declaration alone.
+pub fn blank_row(entry: &Entry) -> Row {
+    let spec = &entry.spec;
+    let framework =
+        Python::framework(spec).map(Framework::name).or(entry.in_folder.then_some("onnx"));
+    let mut warnings = entry.warnings.clone();
+    if let Ok(benchmark) = entry.benchmark() {
+        warnings.extend(kind_of(spec).unused_options(&benchmark));
+    }
+    Row {
+        warnings,
+        identity: entry.identity.clone(),
+        backend: spec.backend.map(String::from),
+        precision: spec.precision,
+        batch: spec.batch,
+        subject: spec.settings.subject.into(),
+        conditions: Some(spec.settings.conditions).filter(|it| *it != Conditions::default()),
+        limits: spec.settings.limits.clone(),
+        demands: entry.demands.clone(),
+        source: framework
+            .map(|name| Provenance { framework: name.to_owned(), ..Provenance::default() }),
+        ..Row::default()
+    }
+}
+
+/// With what preparing and building have found.
+pub fn built_row(entry: &Entry, runnable: &Runnable) -> Row {
+    let blank = blank_row(entry);
+    let Some(job) = runnable.engine() else { return blank };
+    let Prepared { source, inputs, provenance, composition, .. } = &job.prepared;
+    Row {
+        model: Some(ModelInfo { path: source.path.clone(), hash: source.digest.clone() }),
+        batch: inputs.shapes.batch,
+        input_sets: Some(inputs.total),
+        timed_sets: Some(inputs.count).filter(|&it| it < inputs.total),
+        emulated: job.built.emulated,
+        source: provenance.clone().or(blank.source),
+        composition: composition.clone(),
+        engine: Some(job.built.engine.clone()),
+        ..blank
+    }
+}

@@ -1,0 +1,41 @@
+//! One benchmark of a suite.
+
+use trtbench_protocol::device::Clock;
+use trtbench_protocol::error::{Error, Result};
+use trtbench_protocol::spec::Spec;
+use trtbench_protocol::warning::Warning;
+use trtbench_runtime::client::{Benchmark, Placement};
+
+use super::effort::EffortSettings;
+use crate::store::{Demand, Identity};
+
+#[derive(Clone)]
+pub struct Entry {
+    pub identity: Identity,
+    pub spec: Spec,
+    /// The workers that run the benchmark, or why it cannot run.
+    pub placement: Result<Placement>,
+    /// Whether its model was found in a folder of models.
+    pub in_folder: bool,
+    /// How much its model's option file says to measure.
+    pub effort: Option<EffortSettings>,
+    pub demands: Vec<Demand>,
+    /// The warnings about options that it has no use for.
+    pub warnings: Vec<Warning>,
+}
+
+impl Entry {
+    /// Why the benchmark cannot run, as far as that is known before it is built.
+    pub fn error(&self) -> Option<&Error> {
+        self.placement.as_ref().err()
+    }
+
+    pub fn benchmark(&self) -> Result<Benchmark> {
+        Ok(Benchmark { spec: self.spec.clone(), placement: self.placement.clone()? })
+    }
+
+    /// Whether the benchmark can run, and is timed by the GPU's clock.
+    pub fn is_on_gpu(&self) -> bool {
+        self.placement.as_ref().is_ok_and(|placement| placement.clock == Clock::CudaEvents)
+    }
+}

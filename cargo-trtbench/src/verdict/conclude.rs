@@ -1,0 +1,171 @@
+//! Gives a measured benchmark its whole comparison with the old side.
+
+use trtbench_graph::accuracy::Moved;
+use trtbench_protocol::error::{Error, Result, bail};
+use trtbench_protocol::warning::WarningCode;
+
+use super::defaults::with_defaults;
+use super::fairness::{self, Observed};
+use super::judge::{Rules, judge};
+use super::limit::Limit;
+use super::metric::{Metric, Needs, OUTPUTS, Pair};
+use super::{gpu_use, outputs};
+use crate::store::{Comparison, Environment, Identity, Indexed, Row, Status, SubjectKind, Verdict};
+
+/// What a row is compared with.
+#[derive(Clone)]
+pub enum Old<'a> {
+    /// No comparison was asked for, so only absolute limits apply.
+    NotAsked,
+    /// The old side lacks the benchmark.
+    Absent,
+    /// The old side has the benchmark, and could not measure it.
+    Failed(Error),
+    Stored(Observed<'a>),
+    /// The old side was measured in turns with the new one. If both have outputs, the second field
+    /// says how far they moved.
+    Live(Observed<'a>, Option<Moved>),
+}
+
+impl<'a> Old<'a> {
+    /// Looks a benchmark up in stored results.
+    pub fn stored(results: &'a Indexed, identity: &Identity) -> Self {
+        match results.find(identity).filter(|row| row.verdict() != Some(Verdict::Missing)) {
+            None => Self::Absent,
+            Some(row) if row.status == Status::Ok => {
+                Self::Stored(Observed { row, environment: results.environment_of(row) })
+            }
+            Some(row) => Self::Failed(Error::new(row.error.clone().unwrap_or_default())),
+        }
+    }
+
+    pub fn observed(&self) -> Option<Observed<'a>> {
+        match self {
+            Self::Stored(observed) | Self::Live(observed, _) => Some(*observed),
+            Self::NotAsked | Self::Absent | Self::Failed(_) => None,
+        }
+    }
+}
+
+/// Gives a measured row its comparison. A comparison that is not fair fails the row.
+pub fn conclude(old: &Old, mut row: Row, environment: &Environment, rules: Rules) -> Row {
+    if row.status != Status::Ok {
+        return row;
+    }
+    let environment = row.environment.as_ref().unwrap_or(environment);
+    let compared = Limit::parse_all(&row.limits).and_then(|given| {
+        let comparison = match old.observed() {
+            Some(before) => {
+                compare(old, before, Observed { row: &row, environment }, &given, rules)?
+            }
+            None => judge_alone(old, &row, &given, rules),
+        };
+        Ok((given, comparison))
+    });
+    let given = match compared {
+        Ok((given, comparison)) => {
+            row.comparison = comparison;
+            given
+        }
+        Err(error) => return row.ended(Status::Failed, &error),
+    };
+    for limit in &given {
+        let metric = &limit.metric;
+        let applies = metric.applies_to(&row);
+        // The user has said how low this score may be, which replaces our own test for a collapse.
+        if applies
+            && !limit.relative
+            && metric.needs == Needs::Task
+            && let Some(accuracy) = &mut row.accuracy
+        {
+            accuracy.collapsed = None;
+        }
+        let applied_before = old.observed().is_some_and(|before| metric.applies_to(before.row));
+        // The bare engine beside an application has that application's limits too.
+        if !applies && !applied_before && metric.needs != Needs::Application {
+            row.warnings.push(WarningCode::IdleLimit.says(format!(
+                "the limit `{}` does not apply, since `{metric}` was not measured",
+                limit.text
+            )));
+        }
+    }
+    row
+}
+
+/// Holds a row that has no old side to its absolute limits.
+fn judge_alone(old: &Old, row: &Row, given: &[Limit], rules: Rules) -> Option<Comparison> {
+    let limits = with_defaults(given, Pair { old: row, new: row, live: false });
+    let judged = judge(None, row, &limits, rules);
+    if matches!(old, Old::NotAsked) {
+        return judged;
+    }
+    let comparison = judged.unwrap_or(Comparison::bare(Verdict::New)).at_best(Verdict::New);
+    let Old::Failed(error) = old else { return Some(comparison) };
+    let help = error.help().map(|help| format!("; {help}")).unwrap_or_default();
+    Some(comparison.without_check(format!("the old side fails: {}{help}", error.message())))
+}
+
+fn compare(
+    old: &Old,
+    before: Observed,
+    now: Observed,
+    given: &[Limit],
+    rules: Rules,
+) -> Result<Option<Comparison>> {
+    let unfair = fairness::unfair(before, now);
+    if !unfair.is_empty() && !rules.force {
+        bail!(
+            "the comparison is not fair: {}", unfair.join("; ");
+            "measure both sides alike, or pass --force"
+        );
+    }
+    let limits = with_defaults(given, Pair { old: before.row, new: now.row, live: rules.live });
+    let Some(mut comparison) = judge(Some(before.row), now.row, &limits, rules) else {
+        return Ok(None);
+    };
+    if now.row.subject == SubjectKind::App {
+        comparison.changes = gpu_use::changes(before.row, now.row, &comparison.checks);
+        if let Some(check) = gpu_use::fall_to_cpu(before.row, now.row) {
+            comparison.checks.insert(0, check);
+            comparison = comparison.at_best(Verdict::Regressed);
+        }
+    }
+    comparison.changes.extend(unfair);
+    comparison.changes.extend(fairness::notable(before, now));
+    comparison.changes.extend(fairness::built_apart(before.row, now.row, rules.live));
+
+    comparison.outputs = match old {
+        Old::Live(_, Some(moved)) => Some(moved.clone()),
+        _ => outputs::stored(before.row, now.row),
+    };
+    let outputs_limit = limits.iter().find(|limit| limit.metric.is(&OUTPUTS));
+    if let (Some(limit), Some(moved)) = (outputs_limit, &comparison.outputs) {
+        let check = outputs::check(limit, moved);
+        let verdict = check.verdict;
+        comparison.checks.push(check);
+        comparison = comparison.at_best(verdict);
+    }
+
+    // A lost metric that has a limit has its own inconclusive check already.
+    for metric in Metric::lost(before.row, now.row) {
+        if limits.iter().all(|limit| limit.metric != metric) {
+            let cause = format!("the old side has `{metric}`, and this run lacks it");
+            comparison = comparison.without_check(cause);
+        }
+    }
+    Ok(Some(comparison))
+}
+
+/// The row for a benchmark that only the old side has.
+pub fn missing(old: &Row) -> Row {
+    Row {
+        identity: old.identity.clone(),
+        status: Status::Skipped,
+        error: Some("only the baseline has this benchmark".to_owned()),
+        backend: old.backend.clone(),
+        precision: old.precision,
+        batch: old.batch,
+        comparison: Some(Comparison::bare(Verdict::Missing)),
+        ..Row::default()
+    }
+}

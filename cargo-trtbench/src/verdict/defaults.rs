@@ -1,0 +1,31 @@
+//! Adds the default limits to the user's own.
+
+use super::limit::Limit;
+use super::metric::{self, DefaultLimit, Pair};
+use crate::store::SubjectKind;
+
+/// The user's limits, and then each default limit that they do not replace.
+pub fn with_defaults(given: &[Limit], pair: Pair) -> Vec<Limit> {
+    let mut implied = Vec::new();
+    if pair.new.subject == SubjectKind::Closure {
+        // A closure's host work does not show on the GPU's clock, so its limits also apply end to end.
+        for limit in given {
+            let twin = limit.metric.end_to_end_twin();
+            implied.extend(twin.map(|metric| Limit { metric, ..limit.clone() }));
+        }
+    }
+    for &definition in metric::ALL {
+        if let DefaultLimit::Change(allowed) = definition.default_limit
+            && let Some(share) = allowed(pair)
+        {
+            implied.push(Limit::on_change(definition.into(), share));
+        }
+    }
+    let mut limits = given.to_vec();
+    for limit in implied {
+        if !limits.iter().any(|earlier| earlier.is_like(&limit)) {
+            limits.push(limit);
+        }
+    }
+    limits
+}

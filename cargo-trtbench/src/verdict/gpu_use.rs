@@ -1,0 +1,43 @@
+//! How an application's use of the GPU has changed, and whether it still uses the GPU at all.
+
+use super::metric::{COUNTS, Metric};
+use crate::store::{Check, Row, Verdict};
+
+/// The `metric` of the check that an application has not fallen to the CPU.
+pub const GPU_USE: &str = "gpu-use";
+
+/// Each count of a call that differs, in words, unless one of `checks` shows that already.
+pub fn changes(old: &Row, new: &Row, checks: &[Check]) -> Vec<String> {
+    let mut changes = Vec::new();
+    for metric in COUNTS.map(Metric::from) {
+        let is_shown = checks
+            .iter()
+            .any(|check| check.metric == metric.name && check.verdict != Verdict::Unchanged);
+        if let (Some(before), Some(now)) = (metric.value(old), metric.value(new))
+            && before != now
+            && !is_shown
+        {
+            changes.push(format!("`{metric}` went from {before} to {now} a call"));
+        }
+    }
+    if !old.uses_gpu() && new.uses_gpu() {
+        changes.push("the code now uses the GPU".to_owned());
+    }
+    changes
+}
+
+/// The broken check for code that ran on the GPU, and has fallen to the CPU.
+pub fn fall_to_cpu(old: &Row, new: &Row) -> Option<Check> {
+    let launches = |row: &Row| row.gpu_work.as_ref().map(|work| work.launches);
+    let computes = |row: &Row| row.uses_gpu() && launches(row) != Some(0);
+    (computes(old) && !computes(new)).then(|| Check {
+        metric: GPU_USE.to_owned(),
+        limit: String::new(),
+        verdict: Verdict::Regressed,
+        baseline: None,
+        current: None,
+        change: None,
+        interval: None,
+        note: None,
+    })
+}

@@ -1,0 +1,165 @@
+//! Applies a benchmark's limits to its readings, and gives the verdict.
+
+use trtbench_protocol::warning::{Warning, WarningCode};
+
+use super::check::{self, Confidence, TOO_FEW, TOO_FEW_IN_BASELINE};
+use super::defaults::with_defaults;
+use super::limit::Limit;
+use super::metric::{Needs, OUTPUTS, Pair};
+use super::reading::Mismatch;
+use crate::store::{Check, Comparison, Row, Verdict};
+
+/// The chance of a false `regressed` anywhere in a suite, even with every change right at its limit.
+const RISK: f64 = 0.01;
+/// The share of its limit that a baseline's own uncertainty may take. A later run needs the rest.
+const STEADY: f64 = 0.7;
+
+/// How a comparison is judged.
+#[derive(Clone, Copy)]
+pub struct Rules {
+    /// Whether both sides were measured in turns just now.
+    pub live: bool,
+    /// How many benchmarks share the risk of a false alarm.
+    pub benchmarks: usize,
+    /// Which look at these measurements this is, from 1. Each look gets half the risk of the one
+    /// before, so that stopping at the first clear verdict is sound.
+    pub look: usize,
+    /// Whether the user asked to compare even what was not measured alike.
+    pub force: bool,
+}
+
+impl Rules {
+    fn confidence(self, limits: &[Limit]) -> Confidence {
+        let noisy = limits.iter().filter(|limit| limit.relative && limit.metric.is_noisy).count();
+        let risk = RISK / (self.benchmarks * noisy).max(1) as f64 / 2_f64.powi(self.look as i32);
+        Confidence { live: self.live, risk }
+    }
+}
+
+/// Judges every limit but the one on `outputs`, which needs both sides' outputs. Without an `old`
+/// side, only absolute limits apply. Returns `None` where there is nothing to check.
+pub fn judge(old: Option<&Row>, new: &Row, limits: &[Limit], rules: Rules) -> Option<Comparison> {
+    let confidence = rules.confidence(limits);
+    let mut comparison = Comparison::bare(Verdict::Unchanged);
+    for limit in limits.iter().filter(|limit| !limit.metric.is(&OUTPUTS)) {
+        let Some(mut check) = check_limit(limit, old, new, confidence) else { continue };
+        let mismatch = old.and_then(|old| mismatch(limit, old, new, rules.force));
+        match mismatch {
+            Some(mismatch) => discount(&mut check, &mismatch, &mut comparison.unchecked),
+            // More processes narrow an interval, but do not make two sides cover the same work.
+            None if check.verdict == Verdict::Inconclusive && check.interval.is_some() => {
+                comparison.open = true;
+            }
+            None => {}
+        }
+        comparison.checks.push(check);
+    }
+    let worst = comparison.checks.iter().map(|check| check.verdict).max()?;
+    Some(comparison.at_best(worst))
+}
+
+/// Returns `None` where the limit does not apply.
+fn check_limit(
+    limit: &Limit,
+    old: Option<&Row>,
+    new: &Row,
+    confidence: Confidence,
+) -> Option<Check> {
+    let metric = &limit.metric;
+    let undecided = Check::undecided(limit);
+    if !metric.applies_to(new) {
+        let old = old.filter(|old| metric.applies_to(old))?;
+        let lost = Check { baseline: metric.value(old), ..undecided };
+        return Some(lost.noting("the old side has this metric, and this run lacks it"));
+    }
+    let old = if limit.relative { Some(old?) } else { None };
+    if let Some(cause) = unrecorded(limit, old, new) {
+        return Some(undecided.noting(&cause));
+    }
+    let Some(old) = old else {
+        return Some(match metric.read(new) {
+            Some(reading) => check::absolute(limit, &reading),
+            None if metric.is_noisy => undecided.noting(TOO_FEW),
+            None => undecided.noting("no output has a figure for it"),
+        });
+    };
+    let (before, now) = match (metric.read(old), metric.read(new)) {
+        (Some(before), Some(now)) => {
+            return Some(check::relative(limit, &before, &now, confidence));
+        }
+        (before, now) => (before.map(|reading| reading.value), now.map(|reading| reading.value)),
+    };
+    let lacks_samples = metric.is_noisy && metric.applies_to(old);
+    let cause = match (lacks_samples, confidence.live) {
+        (true, false) if now.is_some() => TOO_FEW_IN_BASELINE,
+        (true, _) => TOO_FEW,
+        (false, true) => "a side has no figure for it",
+        (false, false) => "the baseline lacks this metric; save it again",
+    };
+    Some(Check { baseline: before, current: now, ..undecided }.noting(cause))
+}
+
+/// Why a limit on an application's GPU work cannot be checked.
+fn unrecorded(limit: &Limit, old: Option<&Row>, new: &Row) -> Option<String> {
+    if limit.metric.needs != Needs::Application {
+        return None;
+    }
+    let cause = |side: &str, row: &Row| match &row.gpu_work_missing {
+        _ if row.gpu_work.is_some() => None,
+        Some(why) => Some(format!("the GPU work of {side} was not recorded: {why}")),
+        None => Some(format!("{side} used no GPU")),
+    };
+    cause("the code", new).or_else(|| cause("the old side", old?))
+}
+
+/// How the two readings of a relative limit cover different work, unless `force` overrules that.
+fn mismatch(limit: &Limit, old: &Row, new: &Row, force: bool) -> Option<Mismatch> {
+    if !limit.relative {
+        return None;
+    }
+    let mismatch = limit.metric.read(old)?.coverage.mismatch(&limit.metric.read(new)?.coverage)?;
+    (!force || mismatch == Mismatch::Bounds).then_some(mismatch)
+}
+
+/// Takes back what a check cannot prove, since its readings cover different work.
+fn discount(check: &mut Check, mismatch: &Mismatch, unchecked: &mut Vec<String>) {
+    let how = match mismatch {
+        Mismatch::Bounds => {
+            check.verdict = Verdict::Inconclusive;
+            check.change = None;
+            check.note = Some("the two sides have different bounds".to_owned());
+            return;
+        }
+        Mismatch::Shapes(how) => {
+            check.verdict = check.verdict.max(Verdict::Inconclusive);
+            how
+        }
+        Mismatch::Work(how) => {
+            check.verdict = Verdict::Inconclusive;
+            how
+        }
+    };
+    let cause = format!(
+        "{how}, so the figures are of other work; pass --force to compare them all the same"
+    );
+    if !unchecked.contains(&cause) {
+        unchecked.push(cause);
+    }
+}
+
+/// A warning for a row that is too unsteady to be a baseline for its limits.
+pub fn unsteadiness(row: &Row, benchmarks: usize) -> Option<Warning> {
+    let given = Limit::parse_all(&row.limits).ok()?;
+    let limits = with_defaults(&given, Pair { old: row, new: row, live: false });
+    let confidence = Rules { live: false, benchmarks, look: 1, force: false }.confidence(&limits);
+    limits.iter().filter(|limit| limit.relative).find_map(|limit| {
+        let reading = limit.metric.read(row)?;
+        let (_, high) = check::relative(limit, &reading, &reading, confidence).interval?;
+        let text = format!(
+            "too unsteady a baseline for the limit {}: the same code could read {:.1}% away, so expect `inconclusive`; compare with --against, or widen the limit",
+            limit.text,
+            high * 100.0
+        );
+        (high > STEADY * limit.bound).then(|| WarningCode::UnsteadyBaseline.says(text))
+    })
+}

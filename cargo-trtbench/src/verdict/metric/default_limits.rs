@@ -1,0 +1,64 @@
+//! How much worse a metric may get unless the user says otherwise.
+
+use trtbench_protocol::device::Clock;
+
+use super::definition::Pair;
+use crate::store::{Row, SubjectKind};
+
+/// How much a GPU time may rise: a share, but never less than some nanoseconds. The processes of a
+/// tiny model differ by a third of a microsecond, and two cards of one kind by more.
+struct Allowance {
+    share: f64,
+    nanos: f64,
+}
+
+const LIVE: Allowance = Allowance { share: 0.005, nanos: 500.0 };
+const STORED: Allowance = Allowance { share: 0.02, nanos: 1000.0 };
+const GPU_BUSY: Allowance = Allowance { share: 0.01, nanos: 500.0 };
+const WALL_CLOCK: f64 = 0.10;
+/// The host drives every step of a decoder, so its times differ far more between processes.
+const GENERATION: f64 = 0.25;
+const TASK_SCORE: f64 = 0.01;
+/// Two equal times may read a whole step of the clock apart, so the limit must be a little more.
+const CLOCK_STEPS: f64 = 1.1;
+
+impl Allowance {
+    /// The allowance as a share of `time_ns`, on a clock that moves in steps of `step_ns`.
+    fn share_of(&self, time_ns: Option<f64>, step_ns: f64) -> f64 {
+        let floor = self.nanos.max(CLOCK_STEPS * step_ns) / time_ns.unwrap_or(f64::MAX).max(1.0);
+        self.share.max((floor * 1e3).ceil() / 1e3)
+    }
+}
+
+pub fn median(Pair { old, new, live }: Pair) -> Option<f64> {
+    if new.clock != Some(Clock::CudaEvents) {
+        return Some(WALL_CLOCK);
+    }
+    let step_ns = [old, new].iter().filter_map(|row| row.clock_step_ns).fold(0.0, f64::max);
+    let allowance = if live { LIVE } else { STORED };
+    Some(allowance.share_of(old.p50(), step_ns))
+}
+
+/// The host work of a closure does not show on the GPU's clock, so the whole call has a limit too.
+pub fn end_to_end(pair: Pair) -> Option<f64> {
+    (pair.new.subject == SubjectKind::Closure).then_some(WALL_CLOCK)
+}
+
+pub fn gpu_busy(Pair { old, new, .. }: Pair) -> Option<f64> {
+    let busy_ns = |row: &Row| row.gpu_work.as_ref().map(|work| work.busy_ns.p50);
+    let has_kernels = |row: &Row| row.uses_gpu() && busy_ns(row) != Some(0.0);
+    let applies = new.subject == SubjectKind::App && has_kernels(old) && has_kernels(new);
+    applies.then(|| GPU_BUSY.share_of(busy_ns(old), 0.0))
+}
+
+pub fn generation(pair: Pair) -> Option<f64> {
+    (pair.old.generation.is_some() || pair.new.generation.is_some()).then_some(GENERATION)
+}
+
+/// The limit on a score against labels, where either side has that score.
+pub fn labelled_score(pair: Pair, key: &str) -> Option<f64> {
+    let has_score = |row: &Row| {
+        row.accuracy.as_ref().is_some_and(|accuracy| accuracy.metrics.contains_key(key))
+    };
+    (has_score(pair.old) || has_score(pair.new)).then_some(TASK_SCORE)
+}

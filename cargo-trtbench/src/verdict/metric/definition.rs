@@ -1,0 +1,95 @@
+//! What the declaration of a metric says.
+
+use super::unit::Unit;
+use crate::store::{Row, SubjectKind};
+use crate::verdict::reading::Reading;
+
+pub struct Definition {
+    /// The metric's name in limits.
+    pub name: &'static str,
+    pub unit: Unit,
+    pub better: Better,
+    pub default_limit: DefaultLimit,
+    pub needs: Needs,
+    /// Whether the figure differs from one process to the next, so that a change has an interval.
+    pub is_noisy: bool,
+    /// How many samples one process must take to give the figure.
+    pub samples_needed: usize,
+    /// The places of the figure in a row of the results file, with `[]` for any entry of a list.
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test holds the schema to these"))]
+    pub fields: &'static [&'static str],
+    /// Takes the metric's reading from a row. The second argument is the metric's own name.
+    pub read: fn(&Row, &str) -> Option<Reading>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Better {
+    Lower,
+    Higher,
+    /// Only the user knows, so each limit must say.
+    AsTheLimitSays,
+}
+
+/// The limit that applies in a comparison unless the user sets another.
+pub enum DefaultLimit {
+    /// Gives the share by which the metric may get worse, for the benchmarks that have this limit.
+    Change(fn(Pair) -> Option<f64>),
+    /// There is none, for this reason.
+    None(
+        #[cfg_attr(not(test), expect(dead_code, reason = "a test puts it in the manual"))]
+        &'static str,
+    ),
+}
+
+/// The two rows of a comparison.
+#[derive(Clone, Copy)]
+pub struct Pair<'a> {
+    pub old: &'a Row,
+    pub new: &'a Row,
+    /// Whether the two were measured in turns just now.
+    pub live: bool,
+}
+
+/// What a benchmark must be, or be asked for, to have a metric.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Needs {
+    /// Every benchmark has the metric.
+    Nothing,
+    Engine,
+    Gpu,
+    Application,
+    Outputs,
+    AccuracyCheck,
+    Task,
+    OwnMetric,
+    Capacity,
+    Generation,
+}
+
+impl Needs {
+    /// Whether a benchmark measures the metric, where that is known even without a figure.
+    pub fn are_met_by(self, row: &Row) -> Option<bool> {
+        match self {
+            Self::Nothing => Some(true),
+            Self::Application => Some(row.subject == SubjectKind::App),
+            Self::Outputs => Some(row.model.is_some() || row.outputs.is_some()),
+            Self::AccuracyCheck => Some(row.accuracy.is_some()),
+            _ => None,
+        }
+    }
+
+    /// What the user must do to get the metric.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Nothing | Self::Engine => "name a `model`",
+            Self::Gpu => "measure on a GPU",
+            Self::Application => "time your own code with `b.app`",
+            Self::Outputs => "name a `model`, or use `b.app_with_outputs`",
+            Self::AccuracyCheck => "turn the accuracy check on",
+            Self::Task => "give the task with --task, or its labels with --labels",
+            Self::OwnMetric => "compute it with `b.metric`",
+            Self::Capacity => "give its bound with --capacity",
+            Self::Generation => "run a decoder with --task generation",
+        }
+    }
+}

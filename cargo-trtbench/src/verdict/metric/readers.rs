@@ -1,0 +1,141 @@
+//! Takes the reading of each kind of metric from a row.
+
+use trtbench_protocol::device::Clock;
+use trtbench_protocol::record::Latency;
+
+use crate::store::{GenerationSpeed, GpuWork, Process, Row};
+use crate::verdict::reading::{Coverage, Doubt, ProcessValue, Reading, Spread, Steps, Timer};
+
+/// A statistic of a distribution of times. A high percentile is absent where there are few samples.
+pub type Statistic = fn(&Latency) -> Option<f64>;
+
+/// A noisy figure with its value in each process that has one.
+fn noisy(
+    row: &Row,
+    value: f64,
+    timer: Timer,
+    of_process: impl Fn(&Process) -> Option<f64>,
+) -> Reading {
+    let values = row.processes.iter().filter_map(|process| {
+        let value = of_process(process).filter(|value| value.is_normal() && *value > 0.0)?;
+        Some(ProcessValue { wave: process.wave, value })
+    });
+    let disturbed = row.disturbance.is_some_and(|rounds| rounds.kept * 4 > rounds.rounds);
+    Reading {
+        value,
+        spread: Spread::Processes { values: values.collect(), timer },
+        coverage: timed_inputs(row),
+        doubt: disturbed.then_some(Doubt::Disturbed),
+    }
+}
+
+fn timed_inputs(row: &Row) -> Coverage {
+    let input_sets = row.timed_sets.or(row.input_sets);
+    Coverage { inputs: row.inputs.clone(), input_sets, ..Coverage::default() }
+}
+
+/// The clock of a row's timed runs. `is_central` says that the figure is their median or mean.
+fn timer(row: &Row, is_central: bool) -> Timer {
+    match &row.latency_ns {
+        Some(latency) if row.clock == Some(Clock::CudaEvents) => Timer::Gpu {
+            step_ns: row.clock_step_ns,
+            time_ns: latency.p50,
+            median_above_min_ns: if is_central { latency.p50 - latency.min } else { 0.0 },
+        },
+        _ => Timer::Host,
+    }
+}
+
+/// The median or the mean of the timed runs.
+pub fn central_latency(row: &Row, statistic: Statistic) -> Option<Reading> {
+    let value = statistic(row.latency_ns.as_ref()?)?;
+    Some(noisy(row, value, timer(row, true), |process| statistic(&process.latency_ns)))
+}
+
+/// A percentile or the minimum of the timed runs.
+pub fn latency(row: &Row, statistic: Statistic) -> Option<Reading> {
+    let value = statistic(row.latency_ns.as_ref()?)?;
+    Some(noisy(row, value, timer(row, false), |process| statistic(&process.latency_ns)))
+}
+
+/// The whole call as the host sees it. On the wall clock, the timed runs are that already.
+pub fn end_to_end(row: &Row, statistic: Statistic) -> Option<Reading> {
+    if row.clock == Some(Clock::Wall) {
+        return latency(row, statistic);
+    }
+    let value = statistic(row.end_to_end_ns.as_ref()?)?;
+    Some(noisy(row, value, Timer::Host, |process| statistic(process.end_to_end_ns.as_ref()?)))
+}
+
+pub fn throughput(row: &Row) -> Option<Reading> {
+    let items_per_second = |times: &Latency| row.batch.unwrap_or(1) as f64 * 1e9 / times.mean;
+    let value = items_per_second(row.latency_ns.as_ref()?);
+    Some(noisy(row, value, timer(row, true), |process| Some(items_per_second(&process.latency_ns))))
+}
+
+pub fn gpu_busy(row: &Row) -> Option<Reading> {
+    let time_ns = row.gpu_work.as_ref()?.busy_ns.p50;
+    let timer = Timer::Gpu { step_ns: None, time_ns, median_above_min_ns: 0.0 };
+    Some(noisy(row, time_ns, timer, |process| Some(process.gpu_work.as_ref()?.busy_ns.p50)))
+}
+
+/// Something that is counted in an application's call. Its processes differ if its calls do.
+pub fn count(row: &Row, counted: fn(&GpuWork) -> u64) -> Option<Reading> {
+    let value = counted(row.gpu_work.as_ref()?) as f64;
+    let of_processes = row.processes.iter().filter_map(|process| process.gpu_work.as_ref());
+    let counts = of_processes.map(|work| counted(work) as f64);
+    let least = counts.clone().fold(value, f64::min);
+    let most = counts.fold(value, f64::max);
+    Some(Reading { spread: Spread::Observed { least, most }, ..Reading::exact(value) })
+}
+
+/// A figure of a decoder's speed.
+pub fn generation(row: &Row, figure: fn(GenerationSpeed) -> f64) -> Option<Reading> {
+    let generation = row.generation.as_ref()?;
+    let value = figure(GenerationSpeed::from(generation));
+    let mut reading = noisy(row, value, Timer::Host, |process| process.generation.map(figure));
+    if let Spread::Processes { values, .. } = &mut reading.spread
+        && values.is_empty()
+    {
+        // Stored results may have generated in one process only, and hold no figure per process.
+        values.push(ProcessValue { wave: 0, value });
+    }
+    let steps =
+        Steps { prompt_tokens: generation.prompt, generated_tokens: generation.tokens.len() };
+    reading.coverage.steps = Some(steps);
+    Some(reading)
+}
+
+pub fn capacity(row: &Row) -> Option<Reading> {
+    let capacity = row.capacity.as_ref()?;
+    Some(Reading {
+        value: capacity.best.rate,
+        spread: Spread::Bracket { upper: capacity.best.upper },
+        coverage: Coverage { bound: Some(capacity.bound), ..timed_inputs(row) },
+        doubt: None,
+    })
+}
+
+pub fn memory(row: &Row) -> Option<Reading> {
+    let doubt = row.memory_disturbed.then_some(Doubt::SharedMemory);
+    Some(Reading { doubt, ..Reading::exact(row.memory?.peak_bytes.0 as f64) })
+}
+
+pub fn engine_size(row: &Row) -> Option<Reading> {
+    Some(Reading::exact(row.engine.as_ref()?.bytes.0 as f64))
+}
+
+/// A figure of the accuracy check, which covers all the input sets.
+fn checked(row: &Row, value: f64) -> Reading {
+    let coverage = Coverage { input_sets: row.input_sets, ..Coverage::default() };
+    Reading { coverage, ..Reading::exact(value) }
+}
+
+pub fn drift(row: &Row) -> Option<Reading> {
+    Some(checked(row, row.accuracy.as_ref()?.drift()?))
+}
+
+/// A task's score or one of the user's own metrics, by its key in the results.
+pub fn score(row: &Row, key: &str) -> Option<Reading> {
+    Some(checked(row, *row.accuracy.as_ref()?.metrics.get(key)?))
+}

@@ -1,0 +1,30 @@
+//! Turns the readings of two sides and their limits into a verdict. Nothing in here measures.
+
+#[cfg(test)]
+mod app_tests;
+mod audit;
+mod check;
+mod conclude;
+mod defaults;
+mod explain;
+mod fairness;
+mod gpu_use;
+mod interval;
+mod judge;
+mod limit;
+pub mod metric;
+mod outcome;
+mod outputs;
+mod reading;
+#[cfg(test)]
+mod tests;
+
+pub use audit::{Finding, audit, outcome};
+pub use conclude::{Old, conclude, missing};
+pub use explain::{explain, wants_layers};
+pub use fairness::Observed;
+pub use gpu_use::GPU_USE;
+pub use judge::{Rules, unsteadiness};
+pub use limit::Limit;
+pub use metric::Metric;
+pub use outcome::Outcome;

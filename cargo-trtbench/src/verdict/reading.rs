@@ -1,0 +1,149 @@
+//! One metric's values for one benchmark, with what they cover. Verdicts are drawn from these alone.
+
+use trtbench_graph::accuracy::paired;
+use trtbench_protocol::record::TensorInfo;
+use trtbench_protocol::spec::Bound;
+
+#[derive(Clone, Debug)]
+pub struct Reading {
+    /// The figure over all processes, in the metric's unit. An absolute limit applies to it.
+    pub value: f64,
+    pub spread: Spread,
+    pub coverage: Coverage,
+    pub doubt: Option<Doubt>,
+}
+
+/// What is known of how far a reading may be from the truth.
+#[derive(Clone, Debug)]
+pub enum Spread {
+    /// The figure is noisy, and each fresh process gives one value of it.
+    Processes {
+        values: Vec<ProcessValue>,
+        timer: Timer,
+    },
+    /// The figure is exact in one process, but the processes gave values between these two.
+    Observed {
+        least: f64,
+        most: f64,
+    },
+    /// The figure is the lower end of a bracket around the true value.
+    Bracket {
+        upper: f64,
+    },
+    Exact,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ProcessValue {
+    /// The processes of one wave ran at about the same time.
+    pub wave: usize,
+    pub value: f64,
+}
+
+/// The clock behind a noisy figure.
+#[derive(Clone, Copy, Debug)]
+pub enum Timer {
+    Host,
+    Gpu {
+        /// The step in which the clock reads, if the samples show it.
+        step_ns: Option<f64>,
+        /// The time that the figure is made from.
+        time_ns: f64,
+        /// For a median or a mean, how far the median lies above the fastest sample; otherwise 0.
+        /// A middle of samples that fall on several steps is finer than one step.
+        median_above_min_ns: f64,
+    },
+}
+
+/// Why a reading cannot be trusted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    /// The GPU was busy with other work in many rounds, so the times prove no change.
+    Disturbed,
+    /// The memory may include that of other processes, so it proves nothing either way.
+    SharedMemory,
+}
+
+/// The work that a reading is of. A part that does not matter to the metric is left empty.
+#[derive(Clone, Debug, Default)]
+pub struct Coverage {
+    pub inputs: Vec<TensorInfo>,
+    pub input_sets: Option<usize>,
+    pub steps: Option<Steps>,
+    /// The bound on the latency that a rate was searched for.
+    pub bound: Option<Bound>,
+}
+
+/// The steps of a decoder.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Steps {
+    pub prompt_tokens: usize,
+    pub generated_tokens: usize,
+}
+
+/// A way in which two readings cover different work.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mismatch {
+    /// Less input may hide a slowdown, so a pass proves nothing. A slowdown is still a slowdown.
+    Shapes(String),
+    /// Other input sets or steps can move the figure either way.
+    Work(String),
+    /// Rates under two bounds are different quantities, which not even `--force` compares.
+    Bounds,
+}
+
+impl Reading {
+    /// A figure that is the same in every process, whatever the inputs.
+    pub fn exact(value: f64) -> Self {
+        Self { value, spread: Spread::Exact, coverage: Coverage::default(), doubt: None }
+    }
+
+    /// The least and the greatest that the figure may be, apart from noise.
+    pub fn range(&self) -> (f64, f64) {
+        match self.spread {
+            Spread::Observed { least, most } => (least, most),
+            Spread::Bracket { upper } => (self.value, upper),
+            Spread::Processes { .. } | Spread::Exact => (self.value, self.value),
+        }
+    }
+}
+
+impl Coverage {
+    /// How this, the old side's coverage, differs from the new side's.
+    pub fn mismatch(&self, new: &Self) -> Option<Mismatch> {
+        if self.bound != new.bound {
+            return Some(Mismatch::Bounds);
+        }
+        if let (Some(before), Some(now)) = (self.steps, new.steps)
+            && before != now
+        {
+            return Some(Mismatch::Work(format!(
+                "the old side generated {} tokens after a prompt of {}, and this run {} after {}",
+                before.generated_tokens,
+                before.prompt_tokens,
+                now.generated_tokens,
+                now.prompt_tokens
+            )));
+        }
+        if let Some(how) = other_shapes(&self.inputs, &new.inputs) {
+            return Some(Mismatch::Shapes(how));
+        }
+        match (self.input_sets, new.input_sets) {
+            (Some(before), Some(now)) if before != now => Some(Mismatch::Work(format!(
+                "the number of input sets went from {before} to {now}"
+            ))),
+            _ => None,
+        }
+    }
+}
+
+fn other_shapes(old: &[TensorInfo], new: &[TensorInfo]) -> Option<String> {
+    let partners = paired(old, new, |input| &input.name);
+    if partners.iter().all(Option::is_none) && !old.is_empty() && !new.is_empty() {
+        return Some("the model has other inputs".to_owned());
+    }
+    old.iter().zip(partners).find_map(|(before, partner)| {
+        let (_, now) = partner.filter(|(_, now)| now.shape != before.shape)?;
+        Some(format!("input `{}` had the shape {}, and has {}", now.name, before.shape, now.shape))
+    })
+}

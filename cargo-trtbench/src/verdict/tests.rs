@@ -1,0 +1,91 @@
+//! Verdicts on scripted rows: what a reading covers, and the metrics of a decoder.
+
+use trtbench_protocol::device::Clock;
+use trtbench_protocol::record::{Generation, Latency};
+
+use super::conclude::{Old, conclude};
+use super::fairness::Observed;
+use super::judge::Rules;
+use super::metric::{self, Metric};
+use crate::store::{Comparison, Environment, GenerationSpeed, Process, Row, Verdict};
+
+/// A decoder whose prompt takes 1 ms, in six processes that differ by 0.1%.
+fn decoder(tokens: usize, tokens_per_second: f64) -> Row {
+    let latency = Latency::of(&[1_000_000]).unwrap();
+    let process = |number: u8| {
+        let scale = 1.0 + f64::from(number % 2) / 1000.0;
+        let speed = GenerationSpeed {
+            first_token_ns: 1e6 * scale,
+            tokens_per_second: tokens_per_second * scale,
+        };
+        Process {
+            wave: 0,
+            latency_ns: latency.clone(),
+            end_to_end_ns: None,
+            gpu_work: None,
+            generation: Some(speed),
+        }
+    };
+    let generation = Generation {
+        prompt: 8,
+        first_token_ns: 1e6,
+        total_ns: 1e6 + (tokens - 1) as f64 * 1e9 / tokens_per_second,
+        tokens_per_second,
+        token_ns: vec![1e9 / tokens_per_second; tokens - 1],
+        tokens: vec![0; tokens],
+        same_tokens: None,
+    };
+    Row {
+        clock: Some(Clock::Wall),
+        processes: (0..6).map(process).collect(),
+        latency_ns: Some(latency),
+        generation: Some(generation),
+        input_sets: Some(1),
+        ..Row::default()
+    }
+}
+
+fn compared(old: &Row, new: Row, force: bool) -> Comparison {
+    let environment = &Environment::default();
+    let old = Old::Live(Observed { row: old, environment }, None);
+    let rules = Rules { live: true, benchmarks: 1, look: 1, force };
+    conclude(&old, new, environment, rules).comparison.unwrap()
+}
+
+#[test]
+fn slower_tokens_regress_although_the_prompt_is_as_fast() {
+    let old = decoder(16, 1000.0);
+    assert_eq!(compared(&old, decoder(16, 1000.0), false).verdict, Verdict::Unchanged);
+    let slower = compared(&old, decoder(16, 500.0), false);
+    let broken = slower.checks.iter().filter(|check| check.verdict == Verdict::Regressed);
+    assert_eq!(
+        broken.map(|check| &check.limit[..]).collect::<Vec<_>>(),
+        ["tokens-per-second=-25%"]
+    );
+}
+
+#[test]
+fn a_side_that_no_longer_generates_is_no_pass() {
+    let silent = Row { generation: None, ..decoder(16, 1000.0) };
+    assert_eq!(compared(&decoder(16, 1000.0), silent, false).verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn readings_of_other_steps_or_other_input_sets_are_inconclusive_unless_forced() {
+    let old = decoder(16, 1000.0);
+    let other_sets = Row { input_sets: Some(3), ..old.clone() };
+    for (new, cause) in [(decoder(8, 1000.0), "16 tokens"), (other_sets, "from 1 to 3")] {
+        let comparison = compared(&old, new.clone(), false);
+        assert_eq!(comparison.verdict, Verdict::Inconclusive);
+        assert!(comparison.unchecked[0].contains(cause) && !comparison.open, "{comparison:?}");
+        assert_eq!(compared(&old, new, true).verdict, Verdict::Unchanged);
+    }
+}
+
+#[test]
+fn every_metric_is_found_by_its_own_name_alone() {
+    for (position, definition) in metric::ALL.iter().enumerate() {
+        assert!(definition.name.parse::<Metric>().unwrap().is(definition));
+        assert!(metric::ALL[..position].iter().all(|earlier| earlier.name != definition.name));
+    }
+}

@@ -1,0 +1,10 @@
+//! Reads what earlier releases wrote, and talks to their bench binaries.
+//!
+//! `--against` and archives run the bench binaries of every release, and stored results must keep
+//! opening. All knowledge of their older forms is in this folder.
+
+mod hello;
+mod requests;
+
+pub use hello::read_hello;
+pub use requests::fit_request;

@@ -1,0 +1,215 @@
+//! The stages of a job: [`Job`], then [`PreparedJob`], then [`BuiltJob`].
+//!
+//! Each step makes a new type, so no step has to ask whether the one before it has happened. A
+//! stage is not changed once it is made. To run with other inputs or options, derive a new one.
+
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+use super::prepared::{Built, Prepared};
+use crate::device::{Clock, GpuInfo};
+use crate::error::{Error, Result, error};
+use crate::spec::{Precision, Spec};
+use crate::warning::Warning;
+
+/// A benchmark with the device that it runs on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Message", into = "Message")]
+pub struct Job {
+    pub spec: Spec,
+    pub clock: Clock,
+    /// `None` on the CPU, and for a build on a machine with no GPU. An application may leave its
+    /// GPU idle.
+    pub gpu: Option<GpuInfo>,
+}
+
+/// A job with its inputs, its reference outputs and its converted graph.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Message", into = "Message")]
+pub struct PreparedJob {
+    pub job: Job,
+    pub prepared: Prepared,
+}
+
+/// A prepared job with its engine.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Message", into = "Message")]
+pub struct BuiltJob {
+    pub job: PreparedJob,
+    pub built: Built,
+}
+
+/// A job at its last stage, which a worker can load and time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Message", into = "Message")]
+pub enum Runnable {
+    /// An application, or a closure that names no model. There is nothing to prepare or build.
+    WithoutModel(Box<Job>),
+    /// An engine, bare or inside a closure.
+    WithEngine(Box<BuiltJob>),
+}
+
+impl Job {
+    pub fn precision(&self) -> Precision {
+        self.spec.precision.unwrap_or(Precision::Native)
+    }
+}
+
+impl PreparedJob {
+    /// A job with the same prepared model and other options.
+    #[must_use]
+    pub fn with_spec(&self, spec: Spec) -> Self {
+        Self { job: Job { spec, ..self.job.clone() }, prepared: self.prepared.clone() }
+    }
+
+    /// A job with the same options and other inputs, reference or graph.
+    #[must_use]
+    pub fn with_prepared(&self, prepared: Prepared) -> Self {
+        Self { job: self.job.clone(), prepared }
+    }
+}
+
+impl BuiltJob {
+    /// A job with the same engine and other options.
+    #[must_use]
+    pub fn with_spec(&self, spec: Spec) -> Self {
+        Self { job: self.job.with_spec(spec), built: self.built.clone() }
+    }
+
+    /// A job with the same engine and other inputs or reference.
+    #[must_use]
+    pub fn with_prepared(&self, prepared: Prepared) -> Self {
+        Self { job: self.job.with_prepared(prepared), built: self.built.clone() }
+    }
+
+    /// The warnings from preparing and building.
+    pub fn warnings(&self) -> impl Iterator<Item = &Warning> {
+        self.prepared.warnings.iter().chain(&self.built.warnings)
+    }
+}
+
+impl Runnable {
+    pub fn engine(&self) -> Option<&BuiltJob> {
+        match self {
+            Self::WithoutModel(_) => None,
+            Self::WithEngine(job) => Some(job),
+        }
+    }
+
+    /// A job with the same engine, if it has one, and other options.
+    #[must_use]
+    pub fn with_spec(&self, spec: Spec) -> Self {
+        match self {
+            Self::WithoutModel(job) => {
+                Self::WithoutModel(Box::new(Job { spec, ..(**job).clone() }))
+            }
+            Self::WithEngine(job) => Self::WithEngine(Box::new(job.with_spec(spec))),
+        }
+    }
+}
+
+impl Deref for PreparedJob {
+    type Target = Job;
+
+    fn deref(&self) -> &Job {
+        &self.job
+    }
+}
+
+impl Deref for BuiltJob {
+    type Target = PreparedJob;
+
+    fn deref(&self) -> &PreparedJob {
+        &self.job
+    }
+}
+
+impl Deref for Runnable {
+    type Target = Job;
+
+    fn deref(&self) -> &Job {
+        match self {
+            Self::WithoutModel(job) => job,
+            Self::WithEngine(job) => job,
+        }
+    }
+}
+
+/// The one form in which a job of any stage is sent. Version 1 of the protocol fixes it.
+#[derive(Serialize, Deserialize)]
+struct Message {
+    spec: Spec,
+    clock: Clock,
+    gpu: Option<GpuInfo>,
+    prepared: Option<Prepared>,
+    built: Option<Built>,
+}
+
+impl From<Job> for Message {
+    fn from(Job { spec, clock, gpu }: Job) -> Self {
+        Self { spec, clock, gpu, prepared: None, built: None }
+    }
+}
+
+impl From<PreparedJob> for Message {
+    fn from(PreparedJob { job, prepared }: PreparedJob) -> Self {
+        Self { prepared: Some(prepared), ..job.into() }
+    }
+}
+
+impl From<BuiltJob> for Message {
+    fn from(BuiltJob { job, built }: BuiltJob) -> Self {
+        Self { built: Some(built), ..job.into() }
+    }
+}
+
+impl From<Runnable> for Message {
+    fn from(runnable: Runnable) -> Self {
+        match runnable {
+            Runnable::WithoutModel(job) => (*job).into(),
+            Runnable::WithEngine(job) => (*job).into(),
+        }
+    }
+}
+
+impl From<Message> for Job {
+    fn from(Message { spec, clock, gpu, .. }: Message) -> Self {
+        Self { spec, clock, gpu }
+    }
+}
+
+impl TryFrom<Message> for PreparedJob {
+    type Error = Error;
+
+    fn try_from(mut message: Message) -> Result<Self> {
+        let prepared = message
+            .prepared
+            .take()
+            .ok_or_else(|| error!("`{}` has no prepared model", message.spec.id))?;
+        Ok(Self { job: message.into(), prepared })
+    }
+}
+
+impl TryFrom<Message> for BuiltJob {
+    type Error = Error;
+
+    fn try_from(mut message: Message) -> Result<Self> {
+        let built = message
+            .built
+            .take()
+            .ok_or_else(|| error!("`{}` has no engine yet", message.spec.id))?;
+        Ok(Self { job: message.try_into()?, built })
+    }
+}
+
+impl TryFrom<Message> for Runnable {
+    type Error = Error;
+
+    fn try_from(message: Message) -> Result<Self> {
+        Ok(match message.spec.backend {
+            Some(_) => Self::WithEngine(Box::new(message.try_into()?)),
+            None => Self::WithoutModel(Box::new(message.into())),
+        })
+    }
+}

@@ -1,0 +1,53 @@
+//! Where a benchmark's model comes from.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// An ONNX file.
+    Model(PathBuf),
+    /// A TensorRT plan built elsewhere.
+    Engine(PathBuf),
+    /// A zoo name, or such as `timm:resnet18`. The plugin exports it, as it does the next.
+    Named(String),
+    /// A PyTorch or Paddle file, or a Python file with a function that makes the model.
+    Framework { file: PathBuf, factory: Option<String> },
+    /// A model that runs in its own framework, by the file in which the Python worker described it.
+    Described(PathBuf),
+}
+
+impl Source {
+    /// What `model = "..."` or `--model` stands for, by its spelling alone.
+    pub fn of_model(text: &str) -> Self {
+        let (path, library) =
+            (PathBuf::from(text), text.split_once(':').map(|(library, _)| library));
+        match (text.rsplit_once(".py:"), crate::files::extension(&path).as_str()) {
+            _ if matches!(library, Some("torchvision" | "timm" | "torchbench" | "hf")) => {
+                Self::Named(text.to_owned())
+            }
+            (Some((stem, function)), _) => Self::Framework {
+                file: format!("{stem}.py").into(),
+                factory: Some(function.to_owned()),
+            },
+            (_, "py" | "pt" | "pt2" | "pth" | "ts" | "torchscript" | "pdmodel" | "json") => {
+                Self::Framework { file: path, factory: None }
+            }
+            _ if !text.contains(['/', '.']) => Self::Named(text.to_owned()),
+            _ => Self::Model(path),
+        }
+    }
+
+    pub fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        match self {
+            Self::Model(file) | Self::Engine(file) | Self::Framework { file, .. } => Some(file),
+            Self::Named(_) | Self::Described(_) => None,
+        }
+    }
+
+    pub fn needs_python(&self) -> bool {
+        matches!(self, Self::Named(_) | Self::Framework { .. })
+    }
+}
