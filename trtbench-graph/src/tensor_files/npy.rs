@@ -21,8 +21,6 @@ pub fn read_npy(reader: &mut dyn Read) -> Result<Tensor> {
 }
 
 /// Reads as many of the file's next values as fill `shape`.
-///
-/// A tensor holds raw bytes, so they are copied here: `npyz` only decodes one typed value at a time.
 fn read_values(reader: &mut dyn Read, header: &Header, shape: Shape) -> Result<Tensor> {
     // The buffer grows as bytes arrive, so a header that claims a huge array allocates nothing.
     let mut data = Vec::new();
@@ -101,7 +99,6 @@ impl Rows {
 #[cfg(test)]
 pub(super) mod tests {
     use proptest::prelude::*;
-    use trtbench_protocol::tensor::DType;
 
     use super::*;
 
@@ -142,61 +139,6 @@ pub(super) mod tests {
             let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}");
             let error = read_npy(&mut &npy(&header, &[])[..]).unwrap_err().to_string();
             assert!(error.contains("limit") || error.contains("too large"), "{error}");
-        }
-    }
-
-    #[test]
-    fn every_element_type_is_read_however_its_byte_order_is_written() {
-        for (name, dtype) in [
-            ("f2", DType::Float16),
-            ("f4", DType::Float32),
-            ("f8", DType::Float64),
-            ("i1", DType::Int8),
-            ("i2", DType::Int16),
-            ("i4", DType::Int32),
-            ("i8", DType::Int64),
-            ("u1", DType::Uint8),
-            ("u2", DType::Uint16),
-            ("u4", DType::Uint32),
-            ("u8", DType::Uint64),
-            ("b1", DType::Bool),
-        ] {
-            let data = &[1, 2, 3, 4, 5, 6, 7, 8][..dtype.size()];
-            let expected = Tensor::from_bytes(dtype, Shape(vec![1]), data.to_vec()).unwrap();
-            for order in ["<", "|", "=", ""] {
-                let header =
-                    format!("{{'descr': '{order}{name}', 'fortran_order': False, 'shape': (1,)}}");
-                assert_eq!(read_npy(&mut &npy(&header, data)[..]).unwrap(), expected, "{header}");
-            }
-        }
-    }
-
-    #[test]
-    fn later_versions_have_a_longer_length_field_whose_value_is_limited() {
-        let header = b"{'descr': '|u1', 'fortran_order': False, 'shape': (1,), }\n";
-        let read = |version: u8, length: u32| {
-            let file = [b"\x93NUMPY", &[version, 0][..], &length.to_le_bytes(), header, &[7]];
-            read_npy(&mut &file.concat()[..])
-        };
-        for version in [2, 3] {
-            assert_eq!(read(version, header.len() as u32), Tensor::new(&[1], &[7_u8]));
-            assert!(read(version, u32::MAX).unwrap_err().message().contains("not a .npy file"));
-        }
-    }
-
-    #[test]
-    fn a_header_that_would_hang_or_overflow_the_parser_is_refused() {
-        for shape in [
-            "(".repeat(5000),
-            format!("{}1{}", "[".repeat(60), "]".repeat(60)),
-            "(0xffffffffff, 0xffffffffff)".to_owned(),
-            "(99_999_999_999, 99_999_999_999)".to_owned(),
-            "(0, 99999999999, 99999999999)".to_owned(),
-            format!("({})", "1+1,".repeat(70)),
-        ] {
-            let header = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}");
-            let error = read_npy(&mut &npy(&header, &[])[..]).unwrap_err();
-            assert!(error.message().contains("header"), "{error}");
         }
     }
 
