@@ -25,12 +25,12 @@ pub struct Error {
     code: Option<ErrorCode>,
     /// The graph node that a library refused, where it is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    culprit: Option<Box<Culprit>>,
+    culprit: Option<Box<RefusedNode>>,
 }
 
 /// The graph node that a library refused.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Culprit {
+pub struct RefusedNode {
     /// The name of the node.
     pub node: String,
     /// The node's operator type.
@@ -91,12 +91,12 @@ impl Error {
 
     #[doc(hidden)]
     #[must_use]
-    pub fn with_culprit(self, culprit: Culprit) -> Self {
+    pub fn with_culprit(self, culprit: RefusedNode) -> Self {
         Self { culprit: Some(Box::new(culprit)), ..self }
     }
 
     #[doc(hidden)]
-    pub fn culprit(&self) -> Option<&Culprit> {
+    pub fn culprit(&self) -> Option<&RefusedNode> {
         self.culprit.as_deref()
     }
 

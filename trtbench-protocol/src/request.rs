@@ -93,9 +93,9 @@ requests! {
     /// Judges the output sets in a folder.
     Check(PreparedJob, PathBuf) -> Accuracy;
     /// Finds the nodes that cause the drift of a converted graph.
-    ["graphs"] Diagnose(PreparedJob, crate::study::Question) -> crate::study::Findings;
+    ["graphs"] Diagnose(PreparedJob, crate::study::StudyRequest) -> crate::study::Findings;
     /// Finds a conversion that saves most, and keeps the accuracy.
-    ["graphs"] Select(PreparedJob, crate::study::Question) -> crate::study::Selection;
+    ["graphs"] Select(PreparedJob, crate::study::StudyRequest) -> crate::study::PinSelection;
     /// Writes this function's calibration samples into a folder.
     Spool(String) -> PathBuf;
     /// Computes the body's own metrics of the output sets in a folder.
@@ -107,7 +107,7 @@ requests! {
     ["graphs"] Generate(BuiltJob) -> record::Generation;
     /// Loads it for so many streams and so large a batch. From then on, the worker takes only [`Serve`].
     StartServing { subject: Runnable, streams: usize, max_batch: usize } -> Option<crate::spec::Launch>;
-    Serve(crate::serving::Offer) -> crate::serving::Served;
+    Serve(crate::serving::LoadRun) -> crate::serving::Served;
     /// From then on, the worker takes only [`Memory`] and the requests below.
     Load(Runnable) -> Loaded;
     Sample { count: usize, limit: Duration } -> Samples;

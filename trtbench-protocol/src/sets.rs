@@ -19,12 +19,12 @@ const RAW_DATA: u32 = 9;
 
 /// Whether a tensor is an input or an output of a model.
 #[derive(Clone, Copy)]
-pub enum Side {
+pub enum TensorRole {
     Input,
     Output,
 }
 
-impl Side {
+impl TensorRole {
     /// The word that starts the tensor's file name.
     pub fn name(self) -> &'static str {
         match self {
@@ -87,7 +87,7 @@ fn decode(mut file: Vec<u8>) -> Result<(String, Tensor)> {
 }
 
 /// Reads a set's inputs (`input_0.pb`, `input_1.pb` and so on) or its outputs.
-pub fn read_set(folder: &Path, side: Side) -> Result<TensorSet> {
+pub fn read_set(folder: &Path, side: TensorRole) -> Result<TensorSet> {
     let paths = (0..).map(|index| side.file(folder, index)).take_while(|path| path.is_file());
     paths.map(|path| read_tensor(&path)).collect()
 }
@@ -97,7 +97,7 @@ fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
 }
 
 /// Writes a set's inputs or outputs. The writes are not atomic, so nothing may read the folder yet.
-pub fn write_set(folder: &Path, side: Side, set: &[(String, Tensor)]) -> Result<()> {
+pub fn write_set(folder: &Path, side: TensorRole, set: &[(String, Tensor)]) -> Result<()> {
     fs_err::create_dir_all(folder)?;
     for (index, (name, tensor)) in set.iter().enumerate() {
         fs_err::write(side.file(folder, index), encode(name, tensor))?;
@@ -118,7 +118,7 @@ pub fn spool(
     produce(&mut |set| {
         let folder = set_folder(scratch.path(), count);
         count += 1;
-        write_set(&folder, Side::Input, &set)
+        write_set(&folder, TensorRole::Input, &set)
     })?;
     if count == 0 {
         bail!("the iterator of calibration samples is empty"; "give it at least one sample");

@@ -112,7 +112,7 @@ impl Quartiles {
 
 /// Looks for a shift from one level to another in times that are in running order. Returns the
 /// medians before and after the largest shift.
-pub fn step_in(nanos: &[u64], clock: Clock) -> Option<(f64, f64)> {
+pub fn level_shift(nanos: &[u64], clock: Clock) -> Option<(f64, f64)> {
     const MIN_SAMPLES: usize = 24;
     const MIN_SAMPLES_PER_LEVEL: usize = 8;
     if nanos.len() < MIN_SAMPLES {
@@ -241,9 +241,9 @@ mod tests {
         let noisy = |level: fn(u64) -> u64| -> Vec<u64> {
             (0..200).map(|run| level(run) + run * 7919 % 31 * 32).collect()
         };
-        assert_eq!(step_in(&noisy(|_| 348_000), Clock::CudaEvents), None);
+        assert_eq!(level_shift(&noisy(|_| 348_000), Clock::CudaEvents), None);
         let stepped = noisy(|run| if run < 60 { 356_000 } else { 348_000 });
-        let (before, after) = step_in(&stepped, Clock::CudaEvents).unwrap();
+        let (before, after) = level_shift(&stepped, Clock::CudaEvents).unwrap();
         assert!(before > 355e3 && after < 350e3);
     }
 

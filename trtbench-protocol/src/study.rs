@@ -60,7 +60,7 @@ fn share(error: f64, allowed: f64) -> f64 {
 
 /// The goal and the limits of a diagnosis, or of a search for the nodes to pin.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Question {
+pub struct StudyRequest {
     pub budget: Budget,
     /// How many input sets the worker may use, counted from the first set.
     pub sets: usize,
@@ -135,7 +135,7 @@ pub enum Reason {
 
 /// The calibration and the pinned nodes that a search chose to keep the accuracy budget.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Selection {
+pub struct PinSelection {
     pub calibrator: Option<Calibrator>,
     /// The share of the activations' outliers that is moved into the weights, as in SmoothQuant.
     pub smooth: Option<f64>,

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use tempfile::TempDir;
-use trtbench_graph::accuracy::{OutputSummary, Written};
+use trtbench_graph::accuracy::{OutputSummary, WrittenOutputs};
 use trtbench_protocol::device::{Clock, GpuState};
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::{
     Accuracy, EngineInfo, Generation, Latency, Loaded, Memory, Overheads, Recording, Samples,
 };
-use trtbench_protocol::stats::{clock_step, step_in};
+use trtbench_protocol::stats::{clock_step, level_shift};
 use trtbench_protocol::units::show_nanos;
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Client, Ready, Session};
@@ -165,7 +165,7 @@ impl<'a> Gathered<'a> {
         let process =
             |latency_ns| Process { wave, latency_ns, end_to_end_ns, gpu_work, generation: None };
         self.processes.extend(latency(&samples.times, clock).map(process));
-        self.step = self.step.or_else(|| step_in(&samples.times, clock));
+        self.step = self.step.or_else(|| level_shift(&samples.times, clock));
         self.samples.append(samples);
         Ok(())
     }
@@ -215,7 +215,7 @@ impl<'a> Gathered<'a> {
         let (settings, job) = (&self.ready.job.spec.settings, self.ready.job.engine());
         let folder = accuracy::scratch()?;
         session.outputs(folder.path())?;
-        let written = Written { model: self.ready.prepared(), folder: folder.path() };
+        let written = WrittenOutputs { model: self.ready.prepared(), folder: folder.path() };
         let summary = OutputSummary::of(written, &settings.accuracy)?;
         if let Some(job) =
             job.filter(|it| it.prepared.reference.is_some() && self.accuracy.is_none())
@@ -229,8 +229,11 @@ impl<'a> Gathered<'a> {
         Ok(())
     }
 
-    pub fn outputs(&self) -> Option<Written<'_>> {
-        Some(Written { model: self.ready.prepared(), folder: self.outputs.as_ref()?.0.path() })
+    pub fn outputs(&self) -> Option<WrittenOutputs<'_>> {
+        Some(WrittenOutputs {
+            model: self.ready.prepared(),
+            folder: self.outputs.as_ref()?.0.path(),
+        })
     }
 
     pub fn has_samples(&self) -> bool {

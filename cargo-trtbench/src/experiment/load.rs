@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::serving::{Arrivals, Offer, Served};
+use trtbench_protocol::serving::{Arrivals, LoadRun, Served};
 use trtbench_protocol::spec::Bound;
 use trtbench_protocol::units::show_nanos;
 use trtbench_protocol::warning::{Warning, WarningCode};
@@ -35,13 +35,13 @@ pub struct Serving {
 pub type CapacitySearch = fn(
     Bound,
     f64,
-    (&Offer, u64),
+    (&LoadRun, u64),
     Duration,
-    &mut dyn FnMut(&Offer) -> Result<Served>,
-) -> Result<Found>;
+    &mut dyn FnMut(&LoadRun) -> Result<Served>,
+) -> Result<CapacityRange>;
 
 /// What a search for a capacity found.
-pub struct Found {
+pub struct CapacityRange {
     /// The highest rate that passed, or 0.
     pub rate: f64,
     /// The lowest rate that is known to fail.
@@ -68,7 +68,7 @@ pub fn measure(
     for (max_batch, streams) in ways.filter(|_| serving.is_loaded()) {
         let mut server = Server::start(&machine.client, ready, streams, max_batch)?;
         let max_wait = Duration::from_nanos(serving.max_wait_ns.unwrap_or(0));
-        let like = Offer {
+        let like = LoadRun {
             arrivals: Arrivals::Closed(CARD_WARM_UP),
             streams,
             max_batch,
@@ -90,7 +90,7 @@ pub fn measure(
         for arrivals in
             serving.rates.iter().map(at_rate).chain(serving.arrivals.as_deref().map(read_arrivals))
         {
-            found.served.push(server.serve(&Offer { arrivals: arrivals?, ..like.clone() })?);
+            found.served.push(server.serve(&LoadRun { arrivals: arrivals?, ..like.clone() })?);
         }
         found.warnings.extend(slow_changes_of_size(&full, &found.served[earlier..]));
     }
@@ -131,11 +131,11 @@ fn deployment(
     server: &mut Server,
     search: CapacitySearch,
     bound: Bound,
-    (like, seed): (&Offer, u64),
+    (like, seed): (&LoadRun, u64),
     time: Duration,
     found: &mut Serving,
 ) -> Result<Deployment> {
-    let alone = server.serve(&Offer {
+    let alone = server.serve(&LoadRun {
         arrivals: Arrivals::Closed(UNLOADED),
         streams: 1,
         max_batch: 1,
@@ -149,7 +149,7 @@ fn deployment(
     }
     let long = Duration::from_secs_f64(SATURATED * alone.latency_ns.p50 / 1e9);
     let arrivals = Arrivals::Closed(long.min(time / 10).max(CARD_WARM_UP));
-    let most = server.serve(&Offer { arrivals, ..like.clone() })?.achieved;
+    let most = server.serve(&LoadRun { arrivals, ..like.clone() })?.achieved;
     let searched = search(bound, most, (like, seed), time, &mut |offer| server.serve(offer))?;
     if searched.cut_short {
         found.warnings.push(WarningCode::FewRuns.says(format!(

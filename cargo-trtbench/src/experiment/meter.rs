@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trtbench_graph::accuracy::Moved;
+use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::error::{Error, Result};
 use trtbench_runtime::client::Effort;
 
@@ -22,7 +22,7 @@ pub trait Meter {
     fn rows(&self) -> Measured;
 
     /// How far the outputs moved, where there are two sides with a model.
-    fn outputs_moved(&self) -> Option<Moved>;
+    fn outputs_moved(&self) -> Option<OutputChange>;
 
     /// The time since measuring could start.
     fn elapsed(&self) -> Duration;

@@ -19,7 +19,7 @@ mod trial;
 mod watch;
 mod waves;
 
-pub use load::Found;
+pub use load::CapacityRange;
 pub use naming::{name_file, name_revision};
 pub use old_side::Other;
 pub use run::{Experiment, ExperimentSettings};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trtbench_graph::accuracy::Moved;
+use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::Latency;
@@ -108,7 +108,7 @@ impl<F: FnMut(usize) -> Vec<u64>> Meter for Scripted<'_, F> {
         Measured { new: rows.next_back().unwrap(), old: rows.next() }
     }
 
-    fn outputs_moved(&self) -> Option<Moved> {
+    fn outputs_moved(&self) -> Option<OutputChange> {
         None
     }
 

@@ -6,7 +6,7 @@
 use std::cell::OnceCell;
 use std::time::{Duration, Instant};
 
-use trtbench_graph::accuracy::Moved;
+use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Error, Result, error};
 use trtbench_protocol::record::{Loaded, Samples};
@@ -36,7 +36,7 @@ pub struct Trial<'a> {
     machine: &'a Machine,
     sides: Vec<Gathered<'a>>,
     began: Instant,
-    moved: OnceCell<Option<Moved>>,
+    moved: OnceCell<Option<OutputChange>>,
     together: bool,
     waves: usize,
     watch: Watch,
@@ -83,7 +83,7 @@ impl Meter for Trial<'_> {
         Measured { old: self.sides[..new].first().map(Gathered::row), new: self.sides[new].row() }
     }
 
-    fn outputs_moved(&self) -> Option<Moved> {
+    fn outputs_moved(&self) -> Option<OutputChange> {
         let [old, new] = &self.sides[..] else { return None };
         let client = &self.machine.client;
         let compare = || {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use trtbench_graph::accuracy::Moved;
+use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::error::ErrorCode;
 use trtbench_protocol::record::{Agreement, Composition, Layer, OutputAccuracy};
 use trtbench_protocol::spec::Precision;
@@ -108,12 +108,12 @@ fn verdict_lines(row: &Row) -> Vec<([Cell; 6], Outcome)> {
         (cells[0], cells[1]) =
             (check.map_or("no limit".to_owned(), Check::word).into(), "outputs".to_owned().into());
         cells[4] = match moved {
-            Moved::By { share, estimated: true, .. } if *share > 0.0 => {
+            OutputChange::By { share, estimated: true, .. } if *share > 0.0 => {
                 Cell { text: format!("≈{}", percent(*share)), value: Some(*share) }
             }
-            Moved::By { share, .. } => cell(Some(*share), percent),
-            Moved::Unlike(_) => "unlike".to_owned().into(),
-            Moved::Unknown(_) => "not compared".to_owned().into(),
+            OutputChange::By { share, .. } => cell(Some(*share), percent),
+            OutputChange::Unlike(_) => "unlike".to_owned().into(),
+            OutputChange::Unknown(_) => "not compared".to_owned().into(),
         };
         lines.push((cells, check.map_or(Outcome::Fine, |it| it.verdict.into())));
     }

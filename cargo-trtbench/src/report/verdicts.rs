@@ -1,6 +1,6 @@
 //! Comparisons in words.
 
-use trtbench_graph::accuracy::Moved;
+use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::error::Error;
 use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy};
 use trtbench_protocol::spec::Precision;
@@ -185,9 +185,9 @@ pub fn reasons(row: &Row) -> Vec<String> {
     });
     let limited = comparison.checks.iter().any(Check::is_on_outputs);
     let outputs = match comparison.outputs.as_ref().filter(|_| !limited) {
-        Some(Moved::Unlike(how)) => Some(format!("the outputs changed: {how}")),
-        Some(Moved::Unknown(why)) => Some(format!("the outputs were not compared: {why}")),
-        Some(Moved::By { share, output, .. }) if *share > NOTABLE_MOVE => Some(format!(
+        Some(OutputChange::Unlike(how)) => Some(format!("the outputs changed: {how}")),
+        Some(OutputChange::Unknown(why)) => Some(format!("the outputs were not compared: {why}")),
+        Some(OutputChange::By { share, output, .. }) if *share > NOTABLE_MOVE => Some(format!(
             "the outputs moved by {}, in `{output}`; `--limit outputs=1%` would fail on that",
             percent(*share)
         )),

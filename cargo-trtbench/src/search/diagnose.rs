@@ -5,7 +5,7 @@ use std::time::Duration;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Context as _, Result, bail};
 use trtbench_protocol::request::Diagnose;
-use trtbench_protocol::study::{Findings, Question};
+use trtbench_protocol::study::{Findings, StudyRequest};
 use trtbench_runtime::client::{Access, Ready};
 
 use crate::event::Activity;
@@ -35,7 +35,7 @@ pub fn diagnose(side: &Side, entry: &Entry, row: &Row, time: Duration) -> Result
     if job.prepared.graph.digest == job.prepared.source.digest {
         bail!("the model runs as it is, so no conversion can be at fault"; "start from the FP32 model");
     }
-    let question = Question {
+    let question = StudyRequest {
         budget,
         sets: job.prepared.inputs.count,
         margin: MARGIN,
@@ -75,7 +75,7 @@ fn mend(
     side: &Side,
     entry: &Entry,
     findings: &mut Findings,
-    question: &Question,
+    question: &StudyRequest,
 ) -> Result<Option<Checked>> {
     let (pins, mut checked) = (&mut findings.keep_fp32, None::<Checked>);
     for _ in 0..=MORE_PINS {

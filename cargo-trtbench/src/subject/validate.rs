@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use tempfile::TempDir;
-use trtbench_graph::accuracy::{Check, Supplied};
+use trtbench_graph::accuracy::{Check, SuppliedReferences};
 use trtbench_graph::model::inputs::{Sources, next_part};
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
@@ -31,9 +31,9 @@ pub fn validate(machine: &Machine, ready: &Ready) -> Result<Option<Accuracy>> {
     let (first, total) = (&job.prepared, job.prepared.inputs.total);
     let sources = Sources::find(&first.signature, &job.spec)?;
     let has_files = !job.spec.settings.accuracy.references.is_empty();
-    let supplied = has_files.then(|| Supplied::find(job, first)).transpose()?;
+    let supplied = has_files.then(|| SuppliedReferences::find(job, first)).transpose()?;
     let (mut sets, mut references) =
-        (sources.sets(&first.inputs), supplied.as_ref().map(Supplied::sets));
+        (sources.sets(&first.inputs), supplied.as_ref().map(SuppliedReferences::sets));
     for stream in [&mut sets].into_iter().chain(&mut references) {
         stream.take(first.inputs.count).try_for_each(|set| set.map(drop))?;
     }
@@ -60,7 +60,7 @@ pub fn validate(machine: &Machine, ready: &Ready) -> Result<Option<Accuracy>> {
         let inputs = next_part(&part.inputs, &first.signature, &mut sets, folder.path())?;
         part.inputs = inputs;
         part.reference = Some(match &mut references {
-            Some(sets) => Supplied::write(sets, part.inputs.count, folder.path())?,
+            Some(sets) => SuppliedReferences::write(sets, part.inputs.count, folder.path())?,
             None => reference(client, ready, &job.job.with_prepared(part.clone()))?,
         });
     }

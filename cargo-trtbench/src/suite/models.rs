@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use trtbench_graph::tensor_files::{read_user_set, set_folders};
 use trtbench_protocol::error::{Result, bail, error, quoted};
 use trtbench_protocol::files::{self, normalized};
-use trtbench_protocol::sets::Side;
+use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::spec::{DataFile, Declaration, Declared, Settings, Source};
 
 use super::options_file;
@@ -209,7 +209,7 @@ fn use_test_data(folder: &Path, settings: &mut Settings) -> Result<()> {
     };
     let sets = DataFile { name: None, path: folder.to_owned() };
     if settings.accuracy.references.is_empty()
-        && !read_user_set(&first, Side::Output).is_ok_and(|it| it.is_empty())
+        && !read_user_set(&first, TensorRole::Output).is_ok_and(|it| it.is_empty())
     {
         settings.accuracy.references.push(sets.clone());
     }

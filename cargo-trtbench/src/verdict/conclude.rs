@@ -1,6 +1,6 @@
 //! Gives a measured benchmark its whole comparison with the old side.
 
-use trtbench_graph::accuracy::Moved;
+use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::error::{Error, Result, bail};
 use trtbench_protocol::warning::WarningCode;
 
@@ -24,7 +24,7 @@ pub enum Old<'a> {
     Stored(Observed<'a>),
     /// The old side was measured in turns with the new one. If both have outputs, the second field
     /// says how far they moved.
-    Live(Observed<'a>, Option<Moved>),
+    Live(Observed<'a>, Option<OutputChange>),
 }
 
 impl<'a> Old<'a> {

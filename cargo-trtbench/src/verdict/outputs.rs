@@ -1,29 +1,29 @@
 //! Applies `outputs=` to how far the outputs moved.
 
-use trtbench_graph::accuracy::{ESTIMATE_RANGE, Moved};
+use trtbench_graph::accuracy::{ESTIMATE_RANGE, OutputChange};
 
 use super::limit::Limit;
 use crate::store::{Check, Row, Verdict};
 
 /// From the summaries of two rows. `None` where neither has a model.
-pub fn stored(old: &Row, new: &Row) -> Option<Moved> {
+pub fn stored(old: &Row, new: &Row) -> Option<OutputChange> {
     match (&old.outputs, &new.outputs) {
         (Some(old), Some(new)) => Some(old.distance(new)),
         (None, None) if old.model.is_none() && new.model.is_none() => None,
-        (None, _) => {
-            Some(Moved::Unknown("the baseline has no summary of them; save it again".to_owned()))
-        }
-        (_, None) => Some(Moved::Unknown("the new side has no summary of them".to_owned())),
+        (None, _) => Some(OutputChange::Unknown(
+            "the baseline has no summary of them; save it again".to_owned(),
+        )),
+        (_, None) => Some(OutputChange::Unknown("the new side has no summary of them".to_owned())),
     }
 }
 
-pub fn check(limit: &Limit, moved: &Moved) -> Check {
+pub fn check(limit: &Limit, moved: &OutputChange) -> Check {
     let (verdict, current, note) = match moved {
-        Moved::Unknown(why) => {
+        OutputChange::Unknown(why) => {
             (Verdict::Inconclusive, None, format!("they were not compared: {why}"))
         }
-        Moved::Unlike(how) => (Verdict::Regressed, None, how.clone()),
-        Moved::By { share, output, estimated } => {
+        OutputChange::Unlike(how) => (Verdict::Regressed, None, how.clone()),
+        OutputChange::By { share, output, estimated } => {
             let (low, high) = if *estimated { ESTIMATE_RANGE } else { (1.0, 1.0) };
             let (verdict, note) = match () {
                 () if share * low > limit.bound => {

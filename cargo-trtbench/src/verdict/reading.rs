@@ -1,6 +1,6 @@
 //! One metric's values for one benchmark, with what they cover. Verdicts are drawn from these alone.
 
-use trtbench_graph::accuracy::paired;
+use trtbench_graph::accuracy::match_by_name;
 use trtbench_protocol::record::TensorInfo;
 use trtbench_protocol::spec::Bound;
 
@@ -138,7 +138,7 @@ impl Coverage {
 }
 
 fn other_shapes(old: &[TensorInfo], new: &[TensorInfo]) -> Option<String> {
-    let partners = paired(old, new, |input| &input.name);
+    let partners = match_by_name(old, new, |input| &input.name);
     if partners.iter().all(Option::is_none) && !old.is_empty() && !new.is_empty() {
         return Some("the model has other inputs".to_owned());
     }

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::InputSets;
 use trtbench_protocol::record::{Agreement, OutputAccuracy};
-use trtbench_protocol::sets::{Side, set_folder, write_set};
+use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
 use trtbench_protocol::spec::{AccuracyOptions, Judge};
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
 use super::judge::{Comparer, Criteria};
 use super::reference::choice_scores;
-use super::{RANDOM_MODEL, Written};
+use super::{RANDOM_MODEL, WrittenOutputs};
 
 /// This tolerance only decides which scores count as tied. Nothing passes or fails by it.
 const TIE_TOLERANCE: f64 = 0.005;
@@ -20,7 +20,7 @@ const TIE_TOLERANCE: f64 = 0.005;
 /// How a benchmark's outputs changed from the old side of a comparison to the new side.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Moved {
+pub enum OutputChange {
     /// The outputs were compared. `share` is the relative error of the output that changed most.
     By {
         share: f64,
@@ -35,7 +35,7 @@ pub enum Moved {
     Unknown(String),
 }
 
-impl Moved {
+impl OutputChange {
     pub(super) fn random() -> Self {
         Self::Unknown(RANDOM_MODEL.to_owned())
     }
@@ -62,14 +62,14 @@ impl Moved {
 
     /// Compares the outputs that both sides computed from the same inputs. If the old side has a
     /// reference, it must be the reference for those inputs.
-    pub fn between([old, new]: [Written; 2], options: &AccuracyOptions) -> Result<Self> {
+    pub fn between([old, new]: [WrittenOutputs; 2], options: &AccuracyOptions) -> Result<Self> {
         let batch = new.model.and_then(|model| model.inputs.shapes.batch);
         let mut comparer = None;
         let mut has_random_output = false;
         for index in 0..new.set_count() {
             let old_outputs = old.read(index)?;
             let new_outputs = new.read(index)?;
-            let counterparts = paired(&old_outputs, &new_outputs, |(name, _)| name);
+            let counterparts = match_by_name(&old_outputs, &new_outputs, |(name, _)| name);
             let mut criteria = Vec::new();
             let mut tensors = Vec::new();
             for ((name, old_tensor), counterpart) in old_outputs.iter().zip(counterparts) {
@@ -102,7 +102,7 @@ impl Moved {
     }
 }
 
-impl From<OutputAccuracy> for Moved {
+impl From<OutputAccuracy> for OutputChange {
     fn from(output: OutputAccuracy) -> Self {
         let reason = format!("output `{}` {}", output.name, output.detail.unwrap_or_default());
         match output.error {
@@ -117,7 +117,7 @@ impl From<OutputAccuracy> for Moved {
 ///
 /// Elements are matched by name. An export may rename tensors, so the unmatched elements are then
 /// matched in order, provided that both lists have equally many of them.
-pub fn paired<'a, T>(
+pub fn match_by_name<'a, T>(
     old: &[T],
     new: &'a [T],
     name: fn(&T) -> &String,
@@ -146,7 +146,7 @@ pub fn inputs_for_old_side(old: &InputSets, new: &InputSets, folder: &Path) -> R
     let old_inputs = old.read(0)?;
     for (index, new_inputs) in new.iter().enumerate() {
         let new_inputs = new_inputs?;
-        let counterparts = paired(&old_inputs, &new_inputs, |(name, _)| name);
+        let counterparts = match_by_name(&old_inputs, &new_inputs, |(name, _)| name);
         let mut inputs = TensorSet::new();
         for ((name, old_tensor), counterpart) in old_inputs.iter().zip(counterparts) {
             let tensor = match counterpart {
@@ -155,7 +155,7 @@ pub fn inputs_for_old_side(old: &InputSets, new: &InputSets, folder: &Path) -> R
             };
             inputs.push((name.clone(), tensor));
         }
-        write_set(&set_folder(folder, index), Side::Input, &inputs)?;
+        write_set(&set_folder(folder, index), TensorRole::Input, &inputs)?;
     }
 
     let old_values = old.shape_values.iter().map(|(_, values)| values);

@@ -11,13 +11,13 @@ mod supplied;
 mod tasks;
 mod written;
 
-pub use change::{Moved, inputs_for_old_side, paired};
+pub use change::{OutputChange, inputs_for_old_side, match_by_name};
 pub use check::{Check, check, check_sets, default_tolerance, error_between};
 pub use reference::{from_model, reference};
 pub use summary::{ESTIMATE_RANGE, OutputSummary};
-pub use supplied::Supplied;
+pub use supplied::SuppliedReferences;
 use trtbench_protocol::tensor::Tensor;
-pub use written::Written;
+pub use written::WrittenOutputs;
 
 /// The reason given when outputs cannot be compared because they are random.
 const RANDOM_MODEL: &str = "the model draws random numbers";

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use trtbench_protocol::cache::{Digest, Key};
 use trtbench_protocol::error::{Context, Error, Result, bail, quoted};
 use trtbench_protocol::job::{Job, Prepared, Reference};
-use trtbench_protocol::sets::{Side, read_set, set_folder, write_set};
+use trtbench_protocol::sets::{TensorRole, read_set, set_folder, write_set};
 use trtbench_protocol::spec::{AccuracyOptions, Judge, Source, Task};
 use trtbench_protocol::tensor::{Shape, TensorSet};
 
 use super::noise::RoundingNoise;
 use super::tasks::TaskScoring;
-use super::{Supplied, tensor_named};
+use super::{SuppliedReferences, tensor_named};
 use crate::evaluator::{Evaluation, LoadGraph};
 use crate::model::data;
 use crate::onnx::{Model, ValueInfo};
@@ -95,12 +95,12 @@ fn from_files(job: &Job, prepared: &Prepared) -> Result<Reference> {
         .field("files", &data::digests(&settings.accuracy.references)?)
         .field("outputs", &prepared.signature.outputs);
     let entry = key.get_or_create(&settings.name, |folder| {
-        let supplied = Supplied::find(job, prepared)?;
-        Supplied::write(&mut supplied.sets(), prepared.inputs.count, folder)?;
+        let supplied = SuppliedReferences::find(job, prepared)?;
+        SuppliedReferences::write(&mut supplied.sets(), prepared.inputs.count, folder)?;
         Ok(supplied.output_names())
     })?;
     check_options(&settings.accuracy, &entry.meta, "the reference")?;
-    Ok(Supplied::reference(&entry.folder))
+    Ok(SuppliedReferences::reference(&entry.folder))
 }
 
 /// Computes the original model's outputs for the input sets of `prepared`, or takes them from the
@@ -174,7 +174,7 @@ fn write_reference(
             Some(first_shapes) => sizes_vary |= *first_shapes != shapes,
             None => first_shapes = Some(shapes),
         }
-        write_set(&set_folder(folder, index), Side::Output, &outputs)?;
+        write_set(&set_folder(folder, index), TensorRole::Output, &outputs)?;
     }
     Ok((sizes_vary, noise.finish()))
 }
@@ -218,7 +218,7 @@ fn write_scores(outputs: &TensorSet, names: &ScoreNames, folder: &Path) -> Resul
         }
     }
     if !scores.is_empty() {
-        write_set(folder, Side::Output, &scores)?;
+        write_set(folder, TensorRole::Output, &scores)?;
     }
     Ok(())
 }
@@ -227,7 +227,7 @@ fn write_scores(outputs: &TensorSet, names: &ScoreNames, folder: &Path) -> Resul
 pub fn choice_scores(prepared: &Prepared, index: usize) -> Result<TensorSet> {
     match &prepared.reference {
         Some(Reference { scores: Some(folder), .. }) => {
-            read_set(&set_folder(folder, index), Side::Output)
+            read_set(&set_folder(folder, index), TensorRole::Output)
         }
         _ => Ok(TensorSet::new()),
     }

@@ -11,8 +11,8 @@ use trtbench_protocol::spec::{AccuracyOptions, Judge};
 use trtbench_protocol::tensor::{DType, Shape, Tensor};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
-use super::Written;
-use super::change::{Moved, paired};
+use super::WrittenOutputs;
+use super::change::{OutputChange, match_by_name};
 use super::judge::tiers::{self, Tier};
 use super::judge::{ROUNDING, default_judge, foreground_size, norm_floor};
 
@@ -59,7 +59,7 @@ pub struct Sketch {
 
 impl OutputSummary {
     /// Summarises the outputs that a worker has written.
-    pub fn of(written: Written, options: &AccuracyOptions) -> Result<Self> {
+    pub fn of(written: WrittenOutputs, options: &AccuracyOptions) -> Result<Self> {
         let mut summarisers = Vec::new();
         for set in 0..written.set_count() {
             for (index, (name, tensor)) in written.read(set)?.into_iter().enumerate() {
@@ -78,20 +78,20 @@ impl OutputSummary {
     }
 
     /// Estimates how far the outputs of `new` are from those of this baseline.
-    pub fn distance(&self, new: &Self) -> Moved {
+    pub fn distance(&self, new: &Self) -> OutputChange {
         if self.inputs != new.inputs {
-            return Moved::Unknown("the inputs differ from the baseline's".to_owned());
+            return OutputChange::Unknown("the inputs differ from the baseline's".to_owned());
         }
-        let counterparts = paired(&self.outputs, &new.outputs, |output| &output.name);
+        let counterparts = match_by_name(&self.outputs, &new.outputs, |output| &output.name);
         let mut changes = Vec::new();
         for (old, counterpart) in self.outputs.iter().zip(counterparts) {
             match counterpart {
-                None => changes.push(Moved::gone(&old.name)),
+                None => changes.push(OutputChange::gone(&old.name)),
                 Some((_, new)) if new.judge == Judge::Ignore => {}
                 Some((_, new)) => changes.push(old.distance(new)),
             }
         }
-        Moved::worst(changes)
+        OutputChange::worst(changes)
     }
 }
 
@@ -191,7 +191,7 @@ impl SummaryEntry {
         self.judge == Judge::Labels
     }
 
-    fn distance(&self, new: &Self) -> Moved {
+    fn distance(&self, new: &Self) -> OutputChange {
         if let Some(change) = self.incomparable(new) {
             return change;
         }
@@ -204,30 +204,30 @@ impl SummaryEntry {
             self.sketch_distance(&self.parts, &new.parts)
         };
         let estimated = self.count > SUM_COUNT as u64 || self.holds_labels();
-        Moved::By { share, output: self.name.clone(), estimated }
+        OutputChange::By { share, output: self.name.clone(), estimated }
     }
 
     /// Says why no distance to `new` can be given, if that is so.
-    fn incomparable(&self, new: &Self) -> Option<Moved> {
+    fn incomparable(&self, new: &Self) -> Option<OutputChange> {
         let output = format!("output `{}`", self.name);
         let change = if self.random {
-            Moved::random()
+            OutputChange::random()
         } else if self.dtype != new.dtype {
-            Moved::Unlike(format!("{output} is {}, not {}", new.dtype, self.dtype))
+            OutputChange::Unlike(format!("{output} is {}, not {}", new.dtype, self.dtype))
         } else if self.shape != new.shape || self.count != new.count {
-            Moved::Unlike(format!(
+            OutputChange::Unlike(format!(
                 "{output} has {} values of shape {}, not {} of {}",
                 new.count, new.shape, self.count, self.shape
             ))
         } else if self.non_finite != new.non_finite {
-            Moved::Unlike(format!(
+            OutputChange::Unlike(format!(
                 "{output} has {} values that are NaN or infinite, not {}",
                 new.non_finite, self.non_finite
             ))
         } else if 2 * self.non_finite > self.count {
-            Moved::Unknown(format!("{output} is mostly NaN or infinite on both sides"))
+            OutputChange::Unknown(format!("{output} is mostly NaN or infinite on both sides"))
         } else if self.holds_labels() != new.holds_labels() {
-            Moved::Unlike(format!("{output} holds labels on one side only"))
+            OutputChange::Unlike(format!("{output} holds labels on one side only"))
         } else {
             return None;
         };

@@ -6,15 +6,15 @@ use std::path::Path;
 
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::{InputSets, Job, Prepared, Reference};
-use trtbench_protocol::sets::{Side, set_folder, write_set};
+use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
 use crate::model::columns;
 use crate::model::columns::{Column, Stream};
-use crate::model::data::{Found, Kind};
+use crate::model::data::{FileTensor, Kind};
 
 /// The user's reference files, by the name of their output.
-pub struct Supplied(BTreeMap<String, OutputFiles>);
+pub struct SuppliedReferences(BTreeMap<String, OutputFiles>);
 
 /// The reference files of one output.
 struct OutputFiles {
@@ -23,13 +23,13 @@ struct OutputFiles {
     batch: Option<usize>,
 }
 
-impl Supplied {
+impl SuppliedReferences {
     /// Finds the files of each output, and checks that they give one tensor for each input set.
     pub fn find(job: &Job, prepared: &Prepared) -> Result<Self> {
         let names: Vec<&str> = prepared.signature.outputs.iter().map(String::as_str).collect();
         let references = &job.spec.settings.accuracy.references;
         let mut outputs = BTreeMap::new();
-        for (name, files) in columns::survey(references, &names, Side::Output)? {
+        for (name, files) in columns::find_columns(references, &names, TensorRole::Output)? {
             let files = OutputFiles::match_to_inputs(&name, files, &prepared.inputs)?;
             outputs.insert(name, files);
         }
@@ -65,7 +65,7 @@ impl Supplied {
                     "run the benchmark again once nothing is writing to them"
                 );
             };
-            write_set(&set_folder(folder, index), Side::Output, &set?)?;
+            write_set(&set_folder(folder, index), TensorRole::Output, &set?)?;
         }
         Ok(Self::reference(folder))
     }
@@ -117,7 +117,7 @@ impl OutputFiles {
 }
 
 /// Takes the tensor of a reference file, and refuses a file that stores no type and shape.
-fn typed_tensor(file: Result<Found>) -> Result<Tensor> {
+fn typed_tensor(file: Result<FileTensor>) -> Result<Tensor> {
     let file = file?;
     if file.kind != Kind::Typed {
         bail!(

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use trtbench_protocol::error::{Context, Result};
-use trtbench_protocol::sets::Side;
+use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::spec::DataFile;
 use trtbench_protocol::tensor::Shape;
 
 pub use super::batches::{Stream, batches};
-use super::data::{self, Found, Kind};
-use crate::tensor_files::npy::Rows;
+use super::data::{self, FileTensor, Kind};
+use crate::tensor_files::npy::LargeNpyFile;
 
 /// The files that hold the tensors of one input or one output, in order.
 pub struct Column {
@@ -20,7 +20,7 @@ pub struct Column {
     name: String,
     /// The names of all of the model's inputs, or of all of its outputs, in order.
     all_names: Vec<String>,
-    side: Side,
+    side: TensorRole,
     files: Vec<ColumnFile>,
     /// The shape in the first file, or `None` if that file is an image or raw bytes.
     pub first_shape: Option<Shape>,
@@ -46,7 +46,11 @@ struct TensorInfo {
 
 /// Finds out which of the inputs or outputs in `names` each file is for. Returns the files of each,
 /// keyed by its name.
-pub fn survey(files: &[DataFile], names: &[&str], side: Side) -> Result<BTreeMap<String, Column>> {
+pub fn find_columns(
+    files: &[DataFile],
+    names: &[&str],
+    side: TensorRole,
+) -> Result<BTreeMap<String, Column>> {
     let mut columns = BTreeMap::<String, Column>::new();
     for file in files {
         let given_name = file.name.as_deref();
@@ -70,9 +74,9 @@ fn list_tensors(
     path: &Path,
     given_name: Option<&str>,
     names: &[&str],
-    side: Side,
+    side: TensorRole,
 ) -> Result<Vec<TensorInfo>> {
-    if let Some(large_file) = Rows::open_if_large(path)? {
+    if let Some(large_file) = LargeNpyFile::open_if_large(path)? {
         let name = data::name_of_single_tensor(path, "", given_name, names, side)?;
         return Ok(vec![TensorInfo { name, kind: Kind::Typed, shape: large_file.shape.clone() }]);
     }
@@ -85,7 +89,7 @@ fn list_tensors(
 
 impl Column {
     /// Creates a column with no files yet, which takes its name and its shape from `first`.
-    fn new(first: &TensorInfo, all_names: &[&str], side: Side) -> Self {
+    fn new(first: &TensorInfo, all_names: &[&str], side: TensorRole) -> Self {
         let first_shape = (first.kind == Kind::Typed).then(|| first.shape.clone());
         Self {
             name: first.name.clone(),
@@ -120,7 +124,7 @@ impl Column {
     ///
     /// Pass `rows` if the first axis of the tensors counts items. A large file is then read in
     /// pieces, each of which has a multiple of that many rows.
-    pub fn found<'a>(&'a self, rows: Option<usize>) -> Stream<'a, Found> {
+    pub fn found<'a>(&'a self, rows: Option<usize>) -> Stream<'a, FileTensor> {
         Box::new(self.files.iter().flat_map(move |file| match self.read(file, rows) {
             Ok(tensors) => tensors,
             Err(error) => Box::new(std::iter::once(Err(error))),
@@ -128,12 +132,16 @@ impl Column {
     }
 
     /// Streams this column's tensors from one file.
-    fn read<'a>(&'a self, file: &'a ColumnFile, rows: Option<usize>) -> Result<Stream<'a, Found>> {
+    fn read<'a>(
+        &'a self,
+        file: &'a ColumnFile,
+        rows: Option<usize>,
+    ) -> Result<Stream<'a, FileTensor>> {
         let path = &file.path;
-        if let (Some(large_file), Some(rows)) = (Rows::open_if_large(path)?, rows) {
+        if let (Some(large_file), Some(rows)) = (LargeNpyFile::open_if_large(path)?, rows) {
             return Ok(Box::new(large_file.pieces(rows).map(move |piece| {
                 let tensor = piece.context(format_args!("cannot read `{}`", path.display()))?;
-                Ok(Found { origin: path.clone(), tensor, kind: Kind::Typed })
+                Ok(FileTensor { origin: path.clone(), tensor, kind: Kind::Typed })
             })));
         }
         let names: Vec<&str> = self.all_names.iter().map(String::as_str).collect();

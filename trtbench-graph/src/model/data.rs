@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use trtbench_protocol::cache::Digest;
 use trtbench_protocol::error::{Error, Result, bail, error, quoted};
 use trtbench_protocol::files;
-use trtbench_protocol::sets::Side;
+use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::spec::DataFile;
 use trtbench_protocol::tensor::{DType, Shape, Tensor, TensorSet};
 
 use crate::tensor_files::{self, Content};
 
 /// One tensor from a user's file, before it is fitted to an input or output.
-pub struct Found {
+pub struct FileTensor {
     /// The file that the tensor comes from.
     pub origin: PathBuf,
     pub tensor: Tensor,
@@ -81,7 +81,7 @@ pub fn list_files(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn unknown_name_error(path: &Path, name: &str, names: &[&str], side: Side) -> Error {
+fn unknown_name_error(path: &Path, name: &str, names: &[&str], side: TensorRole) -> Error {
     let kind = side.name();
     error!(
         "`{}` is for `{name}`, but the model has no such {kind}", path.display();
@@ -98,7 +98,7 @@ pub fn name_of_single_tensor(
     stored_name: &str,
     given_name: Option<&str>,
     names: &[&str],
-    side: Side,
+    side: TensorRole,
 ) -> Result<String> {
     if let Some(name) = given_name {
         if !names.contains(&name) {
@@ -125,14 +125,14 @@ pub fn read_file(
     path: &Path,
     given_name: Option<&str>,
     names: &[&str],
-    side: Side,
-) -> Result<Vec<(String, Found)>> {
+    side: TensorRole,
+) -> Result<Vec<(String, FileTensor)>> {
     if let Some(name) = given_name
         && !names.contains(&name)
     {
         return Err(unknown_name_error(path, name, names, side));
     }
-    let found = |tensor, kind| Found { origin: path.to_owned(), tensor, kind };
+    let found = |tensor, kind| FileTensor { origin: path.to_owned(), tensor, kind };
     match read_content(path, given_name.is_some(), side)? {
         FileContent::Single { stored_name, tensor, kind } => {
             let name = name_of_single_tensor(path, &stored_name, given_name, names, side)?;
@@ -158,7 +158,7 @@ impl FileContent {
     }
 }
 
-fn read_content(path: &Path, has_given_name: bool, side: Side) -> Result<FileContent> {
+fn read_content(path: &Path, has_given_name: bool, side: TensorRole) -> Result<FileContent> {
     if path.is_dir() {
         return Ok(FileContent::Set(tensor_files::read_user_set(path, side)?));
     }
@@ -186,7 +186,7 @@ fn select_tensors(
     path: &Path,
     given_name: Option<&str>,
     names: &[&str],
-    side: Side,
+    side: TensorRole,
 ) -> Result<TensorSet> {
     // Unnamed tensors, which a `test_data_set_N` folder may hold, are matched by position.
     for ((stored_name, _), &name) in set.iter_mut().zip(names) {

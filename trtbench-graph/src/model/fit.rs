@@ -6,7 +6,7 @@ use trtbench_protocol::spec::ImageOptions;
 use trtbench_protocol::tensor::{DType, Shape, Tensor};
 use trtbench_protocol::warning::{Warning, WarningCode};
 
-use super::data::{Found, Kind};
+use super::data::{FileTensor, Kind};
 use super::dims::is_fixed;
 use super::images;
 
@@ -20,7 +20,7 @@ pub fn with_batch_axis(input: &Input, mut shape: Shape) -> Shape {
 
 /// Returns `shape` with the file's own size for each open dimension after the first. This lets the
 /// files of one input differ, as sentences do in length.
-pub fn with_file_sizes(input: &Input, shape: &Shape, found: &Found) -> Shape {
+pub fn with_file_sizes(input: &Input, shape: &Shape, found: &FileTensor) -> Shape {
     let file_shape = with_batch_axis(input, found.tensor.shape.clone());
     let mut shape = shape.clone();
     if found.kind != Kind::Typed || file_shape.len() != shape.len() {
@@ -39,11 +39,11 @@ pub fn with_file_sizes(input: &Input, shape: &Shape, found: &Found) -> Shape {
 pub fn fit(
     input: &Input,
     shape: &Shape,
-    found: Found,
+    found: FileTensor,
     image_options: &ImageOptions,
     warnings: &mut Vec<Warning>,
 ) -> Result<Tensor> {
-    let Found { origin, mut tensor, kind } = found;
+    let FileTensor { origin, mut tensor, kind } = found;
     if kind == Kind::Image {
         return images::load(&origin, input, shape, image_options);
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Error, Result, bail, error};
 use trtbench_protocol::job::{InputSets, Signature, Usage};
-use trtbench_protocol::sets::{Side, set_folder, write_set};
+use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
 use trtbench_protocol::spec::Spec;
 use trtbench_protocol::tensor::TensorSet;
 
@@ -99,7 +99,7 @@ fn write_part(
         if values != first_values {
             return Err(differing_shape_values_error());
         }
-        write_set(&set_folder(folder, index), Side::Input, &set)?;
+        write_set(&set_folder(folder, index), TensorRole::Input, &set)?;
     }
     Ok(first_values)
 }

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use trtbench_protocol::cache::{Digest, Key};
 use trtbench_protocol::error::{Context, Result, bail, quoted};
 use trtbench_protocol::job::{Input, InputSets, Signature, Usage};
-use trtbench_protocol::sets::Side;
+use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::spec::{DataFile, ImageOptions, Spec};
 use trtbench_protocol::tensor::{Shape, Tensor, TensorSet};
 
 use super::batches::batches;
-use super::data::{self, Found};
+use super::data::{self, FileTensor};
 use super::dims::is_fixed;
 use super::fit::{fit, with_file_sizes};
 use super::inputs;
@@ -103,7 +103,12 @@ impl Samples {
         let names: Vec<&str> = self.inputs.iter().map(|input| input.name.as_str()).collect();
         let mut tensors = BTreeMap::new();
         for (name, paths) in &self.files {
-            tensors.extend(data::read_file(&paths[index], name.as_deref(), &names, Side::Input)?);
+            tensors.extend(data::read_file(
+                &paths[index],
+                name.as_deref(),
+                &names,
+                TensorRole::Input,
+            )?);
         }
 
         let mut batches_by_input = Vec::new();
@@ -127,7 +132,7 @@ impl Samples {
         &self,
         input: &Input,
         shape: &Shape,
-        found: Found,
+        found: FileTensor,
     ) -> Result<Vec<Tensor>> {
         let file_shape = with_file_sizes(input, shape, &found);
         let tensor = fit(input, &file_shape, found, &self.images, &mut Vec::new())?;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::{Input, InputSets, Range, Shapes, Signature};
-use trtbench_protocol::sets::Side;
+use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::spec::{InputOptions, Spec};
 use trtbench_protocol::tensor::{Shape, Tensor, TensorSet};
 use trtbench_protocol::warning::{Warning, WarningCode};
@@ -14,7 +14,7 @@ use trtbench_protocol::{files, limits};
 
 use super::batches::{Stream, batches};
 use super::columns::{self, Column};
-use super::data::Found;
+use super::data::FileTensor;
 use super::dims::ShapesByInput;
 use super::generate::generate;
 use super::suggest::{self, Loader};
@@ -47,7 +47,7 @@ impl Sources {
     pub fn find(signature: &Signature, spec: &Spec) -> Result<Self> {
         let options = &spec.settings.inputs;
         let names: Vec<&str> = signature.inputs.iter().map(|input| input.name.as_str()).collect();
-        let columns = columns::survey(&options.files, &names, Side::Input)?;
+        let columns = columns::find_columns(&options.files, &names, TensorRole::Input)?;
         if let Some(name) = options.values.keys().find(|&name| columns.contains_key(name)) {
             bail!(
                 "input `{name}` has both a file and values";
@@ -193,7 +193,7 @@ impl Sources {
         &self,
         input: &Input,
         shape: &Shape,
-        found: Found,
+        found: FileTensor,
         warnings: &mut Vec<Warning>,
     ) -> Result<Tensor> {
         let shape = if self.shapes_vary {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use trtbench_protocol::error::Result;
-use trtbench_protocol::record::Kept;
+use trtbench_protocol::record::KeptNode;
 
 use super::fp32_reasons::{Constraints, QUANTISED, fp32_reasons};
 use super::input_dependence::depends_on_inputs;
@@ -18,7 +18,7 @@ pub struct Choice {
     /// The outputs of the nodes that are converted to 16 bits.
     pub converted: HashSet<String>,
     /// The nodes that compute on the inputs and stay in FP32, each with the reason.
-    pub kept: Vec<Kept>,
+    pub kept: Vec<KeptNode>,
 }
 
 /// Chooses the nodes to convert to the 16-bit type of `constraints`.
@@ -45,7 +45,7 @@ pub fn choose_half_nodes(view: &View, constraints: &Constraints) -> Result<Choic
             && let Some(reason) = reasons[position]
             && reason != QUANTISED
         {
-            choice.kept.push(Kept {
+            choice.kept.push(KeptNode {
                 node: node.label().to_owned(),
                 op: node.op_type.clone(),
                 reason: reason.to_owned(),

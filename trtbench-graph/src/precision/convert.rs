@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Error, ErrorCode, Result, bail, error};
 use trtbench_protocol::job::{Job, Prepared};
-use trtbench_protocol::record::{Composition, Kept};
+use trtbench_protocol::record::{Composition, KeptNode};
 use trtbench_protocol::spec::Precision;
 use trtbench_protocol::warning::{Warning, WarningCode};
 
@@ -142,7 +142,7 @@ fn required_opset(precision: Precision) -> i64 {
     }
 }
 
-fn nothing_to_convert(precision: Precision, kept_fp32: &[Kept]) -> Error {
+fn nothing_to_convert(precision: Precision, kept_fp32: &[KeptNode]) -> Error {
     let example = match kept_fp32.first() {
         Some(kept) => format!("; {} node `{}` stays in FP32: {}", kept.op, kept.node, kept.reason),
         None => String::new(),

@@ -42,4 +42,4 @@ pub(crate) mod view;
 pub(crate) use self::cached::{CONVERTER, GRAPH_FILE};
 pub use self::convert::{Converted, convert};
 pub use self::emulate::emulated;
-pub use self::sites::{has_attention, quantisable};
+pub use self::sites::{has_quantisable_attention, quantisable};

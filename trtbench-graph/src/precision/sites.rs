@@ -94,7 +94,7 @@ pub fn attention_products(model: &Model, options: &ConversionOptions) -> Vec<Str
 
 /// Whether a recipe's `attention` setting would quantise more nodes. With a calibration table the
 /// answer is no, since the table may have no ranges for the operands of those nodes.
-pub fn has_attention(model: &Model, options: &ConversionOptions) -> Result<bool> {
+pub fn has_quantisable_attention(model: &Model, options: &ConversionOptions) -> Result<bool> {
     if scales::given_table(options).is_some() {
         return Ok(false);
     }

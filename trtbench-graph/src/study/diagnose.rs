@@ -2,7 +2,7 @@
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::PreparedJob;
-use trtbench_protocol::study::{Cause, Findings, Question};
+use trtbench_protocol::study::{Cause, Findings, StudyRequest};
 
 use super::emulation::{Emulation, WorstCase};
 use super::explain::{Explanation, explain};
@@ -16,7 +16,7 @@ const MOST_EXPLAINED: usize = 10;
 const MOST_LISTED: usize = 200;
 
 /// Ranks the nodes of a job's model by the error that each causes in the job's precision.
-pub fn diagnose(job: &PreparedJob, question: &Question, cpu: LoadGraph) -> Result<Findings> {
+pub fn diagnose(job: &PreparedJob, question: &StudyRequest, cpu: LoadGraph) -> Result<Findings> {
     let mut emulation = Emulation::load(job, question, cpu)?;
     let all = emulation.all_switches();
     let used_in_fp32 = emulation.budget_used(&[])?;

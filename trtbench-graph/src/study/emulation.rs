@@ -10,9 +10,9 @@ use tempfile::TempDir;
 use trtbench_protocol::cache;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::job::PreparedJob;
-use trtbench_protocol::sets::{Side, set_folder, write_set};
+use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
 use trtbench_protocol::spec::Precision;
-use trtbench_protocol::study::Question;
+use trtbench_protocol::study::StudyRequest;
 use trtbench_protocol::tensor::{Tensor, TensorSet, distance};
 
 use super::extra_outputs::OutputLayout;
@@ -32,7 +32,7 @@ const TIME_FOR_WORST_INPUTS: Duration = Duration::from_millis(100);
 /// A loaded model that has a switch on each node of the lower precision.
 pub struct Emulation<'a> {
     job: &'a PreparedJob,
-    question: &'a Question,
+    question: &'a StudyRequest,
     pub switches: Vec<Switch>,
     /// The FP32 model without switches.
     plain: Model,
@@ -83,7 +83,7 @@ impl Runner {
 }
 
 impl<'a> Emulation<'a> {
-    pub fn load(job: &'a PreparedJob, question: &'a Question, cpu: LoadGraph) -> Result<Self> {
+    pub fn load(job: &'a PreparedJob, question: &'a StudyRequest, cpu: LoadGraph) -> Result<Self> {
         let signature = &job.prepared.signature;
         if signature.outputs.iter().all(|name| signature.traits_of(name).random) {
             bail!(
@@ -136,7 +136,7 @@ impl<'a> Emulation<'a> {
             let inputs = self.job.prepared.inputs.read(index)?;
             let results = self.runner.run(&inputs, lowered)?;
             let outputs = self.layout.model_outputs(&results);
-            write_set(&set_folder(&folder, index), Side::Output, outputs)?;
+            write_set(&set_folder(&folder, index), TensorRole::Output, outputs)?;
         }
         let accuracy = check_sets(self.job, &folder, sets)?;
         Ok(self.question.budget.used(&accuracy))

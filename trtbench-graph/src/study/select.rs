@@ -8,7 +8,7 @@ use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::PreparedJob;
 use trtbench_protocol::progress;
 use trtbench_protocol::spec::{Calibrator, ConversionOptions};
-use trtbench_protocol::study::{Question, Selection};
+use trtbench_protocol::study::{PinSelection, StudyRequest};
 
 use super::emulation::Emulation;
 use super::work::Work;
@@ -31,13 +31,13 @@ const CALIBRATORS: [Calibrator; 4] = [
 
 /// Chooses the calibration and the pins for a job. The result is cached, so that a `tune` which was
 /// interrupted does not repeat the search.
-pub fn select(job: &PreparedJob, question: &Question, cpu: LoadGraph) -> Result<Selection> {
+pub fn select(job: &PreparedJob, question: &StudyRequest, cpu: LoadGraph) -> Result<PinSelection> {
     let key = cache_key(job, question)?;
     let entry = key.get_or_create(&job.spec.id.0, |_| search(job, question, cpu))?;
     Ok(entry.meta)
 }
 
-fn cache_key(job: &PreparedJob, question: &Question) -> Result<Key> {
+fn cache_key(job: &PreparedJob, question: &StudyRequest) -> Result<Key> {
     let prepared = &job.prepared;
     let settings = &job.spec.settings;
     let labels = settings.accuracy.labels.as_deref().map(Digest::of_path).transpose()?;
@@ -53,7 +53,7 @@ fn cache_key(job: &PreparedJob, question: &Question) -> Result<Key> {
         .field("question", &goal))
 }
 
-fn search(job: &PreparedJob, question: &Question, cpu: LoadGraph) -> Result<Selection> {
+fn search(job: &PreparedJob, question: &StudyRequest, cpu: LoadGraph) -> Result<PinSelection> {
     let started = Instant::now();
     let candidates = calibration_candidates(job)?;
     let best = best_candidate(&candidates, question, started, cpu)?;
@@ -78,7 +78,7 @@ fn search(job: &PreparedJob, question: &Question, cpu: LoadGraph) -> Result<Sele
     let lowered_work: f64 = lowered.iter().map(|&position| work.by_switch[position]).sum();
     let total_work = work.total.max(1.0);
     let options = &best.job.spec.settings.conversion;
-    Ok(Selection {
+    Ok(PinSelection {
         calibrator: options.calibrator,
         smooth: options.smooth,
         share: lowered_work / total_work,
@@ -136,7 +136,7 @@ struct Trial<'a> {
 /// Tries candidates until one meets the target or the time is up. Returns the most accurate one.
 fn best_candidate<'a>(
     candidates: &'a [PreparedJob],
-    question: &'a Question,
+    question: &'a StudyRequest,
     started: Instant,
     cpu: LoadGraph,
 ) -> Result<Trial<'a>> {
@@ -198,7 +198,7 @@ fn pinning_order(
     emulation: &mut Emulation,
     pinnable: &[usize],
     work: &Work,
-    question: &Question,
+    question: &StudyRequest,
 ) -> Result<Vec<usize>> {
     let to_positions = |indices: &[usize]| -> Vec<usize> {
         indices.iter().map(|&index| pinnable[index]).collect()

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files::{self, extension};
 use trtbench_protocol::limits;
-use trtbench_protocol::sets::Side;
+use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
 use self::npy::read_npy;
@@ -66,7 +66,7 @@ fn cannot_read(path: &Path) -> String {
 
 /// Lists the `test_data_set_N` folders in `folder`, or `folder` itself if it holds one set's files.
 pub fn set_folders(folder: &Path) -> Result<Vec<PathBuf>> {
-    if Side::Input.file(folder, 0).is_file() || Side::Output.file(folder, 0).is_file() {
+    if TensorRole::Input.file(folder, 0).is_file() || TensorRole::Output.file(folder, 0).is_file() {
         return Ok(vec![folder.to_owned()]);
     }
     let mut folders = files::sorted_entries(folder)?;
@@ -76,7 +76,7 @@ pub fn set_folders(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// Reads `input_0.pb`, `input_1.pb` and so on, or the output files, from a `test_data_set_N` folder.
 /// A tensor's name is empty if its file stores none.
-pub fn read_user_set(folder: &Path, side: Side) -> Result<TensorSet> {
+pub fn read_user_set(folder: &Path, side: TensorRole) -> Result<TensorSet> {
     let paths = (0..).map(|index| side.file(folder, index)).take_while(|path| path.is_file());
     paths.map(|path| onnx::read_tensor(&path).context(cannot_read(&path))).collect()
 }

@@ -57,14 +57,14 @@ fn column_major_index(row_major_index: usize, shape: &[usize]) -> usize {
 }
 
 /// A large `.npy` file that is read a few rows at a time.
-pub struct Rows {
+pub struct LargeNpyFile {
     /// The shape of the whole array.
     pub shape: Shape,
     header: Header,
     file: fs_err::File,
 }
 
-impl Rows {
+impl LargeNpyFile {
     /// Opens a large `.npy` file. Returns `None` for any other file, and for an array that has no
     /// rows or is in column-major order.
     pub fn open_if_large(path: &Path) -> Result<Option<Self>> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::prepared::Prepared;
 use crate::error::{Result, bail, quoted};
-use crate::sets::{Side, read_set, set_folder};
+use crate::sets::{TensorRole, read_set, set_folder};
 use crate::tensor::{Tensor, TensorSet};
 
 /// One input set, with the engine's outputs for it and the reference outputs.
@@ -55,7 +55,7 @@ impl Inference {
 }
 
 fn read_outputs(folder: &Path, index: usize) -> Result<TensorSet> {
-    read_set(&set_folder(folder, index), Side::Output)
+    read_set(&set_folder(folder, index), TensorRole::Output)
 }
 
 /// The tensor of this name, or an error that lists the names in the set.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::Digest;
 use crate::error::Result;
-use crate::sets::{Side, read_set, set_folder};
+use crate::sets::{TensorRole, read_set, set_folder};
 use crate::tensor::{Shape, TensorSet};
 use crate::warning::Warning;
 
@@ -94,7 +94,7 @@ pub struct InputSets {
 impl InputSets {
     /// Reads the set at `index` within this part.
     pub fn read(&self, index: usize) -> Result<TensorSet> {
-        read_set(&set_folder(&self.folder, index), Side::Input)
+        read_set(&set_folder(&self.folder, index), TensorRole::Input)
     }
 
     /// Reads the sets of this part, one at a time.

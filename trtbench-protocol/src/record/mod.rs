@@ -211,12 +211,12 @@ pub struct Composition {
     pub weights: BTreeMap<Precision, f64>,
     /// The nodes that the conversion left in FP32.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub kept_fp32: Vec<Kept>,
+    pub kept_fp32: Vec<KeptNode>,
 }
 
 /// A node that a conversion to a lower precision left in FP32.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Kept {
+pub struct KeptNode {
     /// The name of the node.
     pub node: String,
     /// The node's operator type.

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 pub use queue::{Batch, Queue};
 use serde::{Deserialize, Serialize};
-pub use tally::{Parts, Tally};
+pub use tally::{BatchTimes, LoadTotals};
 
 /// One load run: when its requests arrive, and how they are served.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Offer {
+pub struct LoadRun {
     /// When the requests arrive.
     pub arrivals: Arrivals,
     /// The number of streams that serve requests at the same time.

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Arrivals, Offer};
+use super::{Arrivals, LoadRun};
 
 /// The requests that one inference serves. Times are nanoseconds from the start of the load run.
 pub struct Batch {
@@ -23,7 +23,7 @@ pub struct Batch {
 
 /// The requests of a load run that no stream has taken yet.
 pub struct Queue {
-    offer: Offer,
+    offer: LoadRun,
     schedule: Box<dyn Iterator<Item = u64> + Send>,
     /// The next arrival times. There is one more than a batch holds, to show whether any request
     /// is left waiting.
@@ -33,7 +33,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(offer: &Offer) -> Self {
+    pub fn new(offer: &LoadRun) -> Self {
         Self {
             schedule: offer.arrivals.times(),
             offer: offer.clone(),

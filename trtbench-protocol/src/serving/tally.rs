@@ -2,7 +2,7 @@
 
 use super::histogram::Histogram;
 use super::queue::Batch;
-use super::{Offer, Served};
+use super::{LoadRun, Served};
 
 /// A request counts as started late if a free stream delayed it by more than this.
 const LATE_NS: u64 = 20_000;
@@ -16,7 +16,7 @@ const MIN_REQUESTS_FOR_BACKLOG: u64 = 200;
 
 /// How long one batch took, in nanoseconds.
 #[derive(Clone, Copy)]
-pub struct Parts {
+pub struct BatchTimes {
     /// The time of the whole batch, with its copies.
     pub whole: u64,
     /// The time of the inference alone.
@@ -33,8 +33,8 @@ struct Sums {
 }
 
 /// The running totals of a load run. Their memory does not grow with the number of requests.
-pub struct Tally {
-    offer: Offer,
+pub struct LoadTotals {
+    offer: LoadRun,
     latencies: Histogram,
     sums: Sums,
     batches: u64,
@@ -52,8 +52,8 @@ pub struct Tally {
     waited_too_long: bool,
 }
 
-impl Tally {
-    pub fn new(offer: &Offer) -> Self {
+impl LoadTotals {
+    pub fn new(offer: &LoadRun) -> Self {
         Self {
             offer: offer.clone(),
             latencies: Histogram::new(),
@@ -70,7 +70,7 @@ impl Tally {
     }
 
     /// Counts a finished batch, and returns whether the load run should go on.
-    pub fn add(&mut self, batch: &Batch, times: Parts) -> bool {
+    pub fn add(&mut self, batch: &Batch, times: BatchTimes) -> bool {
         for &arrival in &batch.arrivals {
             self.add_request(arrival, batch, times);
         }
@@ -84,7 +84,7 @@ impl Tally {
         !self.waited_too_long && !broke_bound
     }
 
-    fn add_request(&mut self, arrival: u64, batch: &Batch, times: Parts) {
+    fn add_request(&mut self, arrival: u64, batch: &Batch, times: BatchTimes) {
         let waited = batch.started - arrival;
         let latency = waited + times.whole;
         let compute = times.compute.min(times.whole);
@@ -160,8 +160,8 @@ mod tests {
 
     const SERVICE: u64 = 1_000_000;
 
-    fn offer(rate: f64, count: u64) -> Offer {
-        Offer {
+    fn offer(rate: f64, count: u64) -> LoadRun {
+        LoadRun {
             arrivals: Arrivals::Poisson { rate, count, seed: 1 },
             streams: 1,
             max_batch: 1,
@@ -171,15 +171,15 @@ mod tests {
     }
 
     /// Serves a load run from one stream on a scripted clock. `service` gives each batch's time.
-    fn serve(offer: &Offer, service: impl Fn(&Batch) -> u64) -> Served {
+    fn serve(offer: &LoadRun, service: impl Fn(&Batch) -> u64) -> Served {
         let mut queue = Queue::new(offer);
-        let mut tally = Tally::new(offer);
+        let mut tally = LoadTotals::new(offer);
         let mut now = 0;
         while let Some(due) = queue.due(now) {
             let batch = queue.take(due, due);
             let time = service(&batch);
             now = due + time;
-            if !tally.add(&batch, Parts { whole: time, compute: time }) {
+            if !tally.add(&batch, BatchTimes { whole: time, compute: time }) {
                 break;
             }
         }
@@ -212,8 +212,11 @@ mod tests {
 
     #[test]
     fn batches_fill_under_load_and_wait_no_longer_than_allowed() {
-        let batched =
-            |rate| Offer { max_batch: 8, max_wait: Duration::from_millis(2), ..offer(rate, 5000) };
+        let batched = |rate| LoadRun {
+            max_batch: 8,
+            max_wait: Duration::from_millis(2),
+            ..offer(rate, 5000)
+        };
         let busy = serve(&batched(6000.0), |_| SERVICE);
         let idle = serve(&batched(10.0), |_| SERVICE);
         assert!(busy.mean_batch > 7.0 && !busy.overloaded, "{busy:?}");

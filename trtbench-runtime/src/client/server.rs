@@ -6,7 +6,7 @@ use serde_json::json;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::request::{Load, Serve, StartServing};
-use trtbench_protocol::serving::{Arrivals, Offer, Served};
+use trtbench_protocol::serving::{Arrivals, LoadRun, Served};
 use trtbench_protocol::spec::Launch;
 
 use super::process::Worker;
@@ -42,7 +42,7 @@ impl<'a> Server<'a> {
         Ok(Self { worker, timeout: client.options.run_timeout(), is_fed, launch })
     }
 
-    pub fn serve(&mut self, offer: &Offer) -> Result<Served> {
+    pub fn serve(&mut self, offer: &LoadRun) -> Result<Served> {
         if self.is_fed {
             let stretch = Stretch::new(offer);
             stretch.attend(&mut |batch| {

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use trtbench_protocol::error::{Result, catching};
-use trtbench_protocol::serving::{Batch, Offer, Parts, Queue, Served, Tally};
+use trtbench_protocol::serving::{Batch, BatchTimes, LoadRun, LoadTotals, Queue, Served};
 
 /// A sleep may last this much too long, so the rest of a wait is spent spinning.
 const SPIN: Duration = Duration::from_micros(300);
@@ -15,7 +15,7 @@ const HEAD_START: Duration = Duration::from_millis(5);
 pub struct Stretch {
     start: Instant,
     queue: Mutex<Queue>,
-    tally: Mutex<Tally>,
+    tally: Mutex<LoadTotals>,
     has_ended: AtomicBool,
 }
 
@@ -24,8 +24,8 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Stretch {
-    pub fn new(offer: &Offer) -> Self {
-        let (queue, tally) = (Mutex::new(Queue::new(offer)), Mutex::new(Tally::new(offer)));
+    pub fn new(offer: &LoadRun) -> Self {
+        let (queue, tally) = (Mutex::new(Queue::new(offer)), Mutex::new(LoadTotals::new(offer)));
         Self { start: Instant::now() + HEAD_START, queue, tally, has_ended: AtomicBool::new(false) }
     }
 
@@ -65,7 +65,7 @@ impl Stretch {
             let batch = queue.take(due, self.now());
             drop(queue);
             let compute = serve(&batch)?.as_nanos() as u64;
-            let parts = Parts { whole: self.now() - batch.started, compute };
+            let parts = BatchTimes { whole: self.now() - batch.started, compute };
             if !locked(&self.tally).add(&batch, parts) {
                 self.has_ended.store(true, Ordering::Relaxed);
             }

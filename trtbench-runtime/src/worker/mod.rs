@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 
 use trtbench_protocol::error::{Error, Result, bail, error};
 use trtbench_protocol::request::*;
-use trtbench_protocol::sets::{Side, set_folder, spool, write_set};
+use trtbench_protocol::sets::{TensorRole, set_folder, spool, write_set};
 
 use self::channel::{Channel, die};
 use self::start::{Running, with_subject};
@@ -83,7 +83,11 @@ fn measure(channel: &Channel, request: &Load, mut sampler: Sampler) -> Result<()
             Request::Memory => channel.answer(&Memory, |_| sampler.memory()),
             Request::Outputs(it) => channel.answer(&*it, |Outputs(folder)| {
                 (0..sets).try_for_each(|set| {
-                    write_set(&set_folder(folder, set), Side::Output, &sampler.outputs_for(set)?)
+                    write_set(
+                        &set_folder(folder, set),
+                        TensorRole::Output,
+                        &sampler.outputs_for(set)?,
+                    )
                 })
             }),
             _ => bail!("a worker measures one instance, and does nothing else"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use trtbench_protocol::error::{Result, bail, catching, error};
 use trtbench_protocol::request::{Request, Serve, StartServing};
-use trtbench_protocol::serving::{Batch, Offer, Served};
+use trtbench_protocol::serving::{Batch, LoadRun, Served};
 use trtbench_protocol::spec::Launch;
 
 use super::channel::Channel;
@@ -40,7 +40,7 @@ pub fn serve(channel: &Channel, request: &StartServing) -> Result<()> {
     }
 }
 
-fn run(offer: &Offer, threads: &[Thread]) -> Result<Served> {
+fn run(offer: &LoadRun, threads: &[Thread]) -> Result<Served> {
     let stretch = Arc::new(Stretch::new(offer));
     threads.iter().for_each(|thread| drop(thread.orders.send(Arc::clone(&stretch))));
     threads.iter().try_for_each(|thread| thread.report().map(drop))?;

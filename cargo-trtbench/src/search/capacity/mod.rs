@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use statrs::distribution::{Binomial, DiscreteCDF};
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::serving::{Arrivals, Offer, Served};
+use trtbench_protocol::serving::{Arrivals, LoadRun, Served};
 use trtbench_protocol::spec::Bound;
 
 use self::replay::{Replay, highest};
-use crate::experiment::Found;
+use crate::experiment::CapacityRange;
 
 const RISK: f64 = 0.01;
 /// It ends when a rate that passes is this close to one that does not, or is not expected to.
@@ -56,12 +56,12 @@ fn thresholds(bound: Bound, count: u64) -> Result<(Option<u64>, u64)> {
 struct Search<'a> {
     bound: Bound,
     most: f64,
-    like: &'a Offer,
+    like: &'a LoadRun,
     seed: u64,
     time: Duration,
     /// The seconds of a stretch that decides.
     long: f64,
-    serve: &'a mut dyn FnMut(&Offer) -> Result<Served>,
+    serve: &'a mut dyn FnMut(&LoadRun) -> Result<Served>,
     stretches: Vec<Served>,
     /// In such stretches: the highest rate that has passed, or 0, and the lowest that has not.
     passed: f64,
@@ -74,10 +74,10 @@ struct Search<'a> {
 pub fn search(
     bound: Bound,
     most: f64,
-    (like, seed): (&Offer, u64),
+    (like, seed): (&LoadRun, u64),
     time: Duration,
-    serve: &mut dyn FnMut(&Offer) -> Result<Served>,
-) -> Result<Found> {
+    serve: &mut dyn FnMut(&LoadRun) -> Result<Served>,
+) -> Result<CapacityRange> {
     let long = (time.as_secs_f64() / 4.0).clamp(SECONDS.0, SECONDS.1);
     let (stretches, passed, failed, broken) = (Vec::new(), 0.0, most, Vec::new());
     let mut search =
@@ -97,7 +97,12 @@ pub fn search(
         // The schedule may begin calmly. A long stretch ends as soon as the bound is broken.
         (rate, seconds) = (rate * STEP.sqrt(), long);
     }
-    Ok(Found { rate: search.passed, upper: search.upper(), cut_short, stretches: search.stretches })
+    Ok(CapacityRange {
+        rate: search.passed,
+        upper: search.upper(),
+        cut_short,
+        stretches: search.stretches,
+    })
 }
 
 impl Search<'_> {
@@ -116,8 +121,8 @@ impl Search<'_> {
     }
 
     /// It ends early once more than `late` requests have exceeded the bound.
-    fn offer(&self, rate: f64, count: u64, late: u64) -> Offer {
-        Offer {
+    fn offer(&self, rate: f64, count: u64, late: u64) -> LoadRun {
+        LoadRun {
             arrivals: Arrivals::Poisson { rate, count, seed: self.seed },
             bound: Some((self.bound.latency_ns, late)),
             ..self.like.clone()

@@ -3,7 +3,7 @@
 //! The late requests come from a few bursts of the seeded schedule, which no formula knows. The
 //! model only aims: whether a rate passes is always measured.
 
-use trtbench_protocol::serving::{Offer, Queue, Served};
+use trtbench_protocol::serving::{LoadRun, Queue, Served};
 
 /// The least and the most by which the model's times may be scaled to fit what was seen.
 const SCALES: (f64, f64) = (0.7, 1.4);
@@ -19,7 +19,7 @@ pub struct Replay {
 impl Replay {
     /// The slowest that keeps the bound of `offer`, which allows as many late requests as were `seen`.
     /// If its times are within the factor `doubt` of those measured, it has those instead.
-    pub fn fitted(offer: &Offer, seen: &Served, doubt: f64) -> Self {
+    pub fn fitted(offer: &LoadRun, seen: &Served, doubt: f64) -> Self {
         let nanos = (seen.copies_ns + seen.compute_ns) / seen.mean_batch.sqrt();
         let scaled = |by| Self { nanos: nanos * by };
         // Without a late request, nothing speaks for slower times than those measured.
@@ -31,7 +31,7 @@ impl Replay {
     }
 
     /// Whether no more requests are late than the offer's bound allows.
-    pub fn keeps(&self, offer: &Offer) -> bool {
+    pub fn keeps(&self, offer: &LoadRun) -> bool {
         let Some((bound, allowed)) = offer.bound else { return true };
         let (mut queue, mut free_at) = (Queue::new(offer), vec![0; offer.streams]);
         let (mut now, mut late) = (0, 0);

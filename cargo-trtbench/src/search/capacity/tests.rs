@@ -1,13 +1,13 @@
 //! The search on scripted times.
 
-use trtbench_protocol::serving::{Batch, Parts, Queue, Tally};
+use trtbench_protocol::serving::{Batch, BatchTimes, LoadTotals, Queue};
 
 use super::*;
 
 const BOUND: Bound = Bound { percentile: 99.0, latency_ns: 2_000_000 };
 /// ResNet-50's on an H100, with its copies.
 const SERVICE: u64 = 378_000;
-const ONE_STREAM: Offer = Offer {
+const ONE_STREAM: LoadRun = LoadRun {
     arrivals: Arrivals::Times(Vec::new()),
     streams: 1,
     max_batch: 1,
@@ -16,24 +16,24 @@ const ONE_STREAM: Offer = Offer {
 };
 
 /// `service` gives the nanoseconds of each request, by its number.
-fn scripted(offer: &Offer, service: &dyn Fn(u64) -> u64) -> Served {
+fn scripted(offer: &LoadRun, service: &dyn Fn(u64) -> u64) -> Served {
     in_batches(offer, &|batch| service(batch.first))
 }
 
-fn in_batches(offer: &Offer, service: &dyn Fn(&Batch) -> u64) -> Served {
-    let (mut queue, mut tally, mut now) = (Queue::new(offer), Tally::new(offer), 0);
+fn in_batches(offer: &LoadRun, service: &dyn Fn(&Batch) -> u64) -> Served {
+    let (mut queue, mut tally, mut now) = (Queue::new(offer), LoadTotals::new(offer), 0);
     while let Some(due) = queue.due(now) {
         let batch = queue.take(due, due);
         let whole = service(&batch);
         now = due + whole;
-        if !tally.add(&batch, Parts { whole, compute: whole }) {
+        if !tally.add(&batch, BatchTimes { whole, compute: whole }) {
             break;
         }
     }
     tally.finish()
 }
 
-fn found(bound: Bound, seed: u64, seconds: u64, service: &dyn Fn(u64) -> u64) -> Found {
+fn found(bound: Bound, seed: u64, seconds: u64, service: &dyn Fn(u64) -> u64) -> CapacityRange {
     let (most, time) = (1e9 / service(1) as f64, Duration::from_secs(seconds));
     search(bound, most, (&ONE_STREAM, seed), time, &mut |it| Ok(scripted(it, service))).unwrap()
 }
@@ -44,7 +44,7 @@ fn seconds_of(stretches: &[Served]) -> f64 {
 
 /// Whether at most `late` requests exceed the bound.
 fn keeps(bound: Bound, arrivals: Arrivals, late: u64, service: u64) -> bool {
-    let offer = Offer { arrivals, bound: Some((bound.latency_ns, late)), ..ONE_STREAM };
+    let offer = LoadRun { arrivals, bound: Some((bound.latency_ns, late)), ..ONE_STREAM };
     scripted(&offer, &|_| service).over_bound <= Some(late)
 }
 
@@ -70,7 +70,7 @@ fn the_true_capacity_of_a_queue_is_near_what_is_found() {
     for bound in [BOUND, Bound { latency_ns: 20_000_000, ..BOUND }] {
         let truth = true_capacity(bound, SERVICE);
         let share = |seed| {
-            let Found { rate, upper, cut_short, .. } = found(bound, seed, 60, &|_| SERVICE);
+            let CapacityRange { rate, upper, cut_short, .. } = found(bound, seed, 60, &|_| SERVICE);
             assert!(!cut_short && (rate..1.3 * truth).contains(&upper), "{rate} to {upper}");
             rate / truth
         };
@@ -88,7 +88,8 @@ fn the_default_seed_overstates_little_for_slow_models_and_tight_bounds() {
         for times in [2.5, 6.0, 20.0] {
             let bound = Bound { latency_ns: (times * service as f64) as u64, ..BOUND };
             let truth = true_capacity(bound, service);
-            let all: Vec<Found> = (0..20).map(|it| found(bound, it, 60, &|_| service)).collect();
+            let all: Vec<CapacityRange> =
+                (0..20).map(|it| found(bound, it, 60, &|_| service)).collect();
             let mut shares: Vec<f64> = all.iter().map(|it| it.rate / truth).collect();
             let (kept, broken) = (shares[0], all[0].upper / truth);
             shares.sort_by(f64::total_cmp);
@@ -123,7 +124,7 @@ fn twenty_seconds_find_the_capacity_of_a_queue() {
     };
     let truth = (1500..2200).step_by(20).map(f64::from).find(is_broken).unwrap();
     for seed in 0..5 {
-        let Found { rate, upper, cut_short, .. } = found(BOUND, seed, 20, &|_| 350_000);
+        let CapacityRange { rate, upper, cut_short, .. } = found(BOUND, seed, 20, &|_| 350_000);
         println!("{truth}: {rate} to {upper}, cut short: {cut_short}");
         assert!(!cut_short && (0.85 * truth..1.08 * truth).contains(&rate));
         assert!((rate..1.3 * truth).contains(&upper));
@@ -134,7 +135,7 @@ fn twenty_seconds_find_the_capacity_of_a_queue() {
 fn processes_that_differ_a_little_find_nearly_one_rate_in_few_stretches() {
     let all = [376_000, 378_000, 380_000].map(|service| found(BOUND, 0, 60, &|_| service));
     assert!(all.iter().all(|a| all.iter().all(|b| a.rate <= 1.03 * b.rate)));
-    for Found { stretches, .. } in all {
+    for CapacityRange { stretches, .. } in all {
         assert!(seconds_of(&stretches) < 17.0);
     }
 }
@@ -145,7 +146,7 @@ fn two_long_stretches_come_near_the_highest_rate_that_passes() {
     // rate made no difference.
     for (least, slope) in (362..=378).flat_map(|micros| [(micros, 0.0), (micros, 40.0)]) {
         let service = |rate: f64| least * 1000 + (slope * (1660.0 - rate)).clamp(0.0, 6e3) as u64;
-        let serve = |offer: &Offer| {
+        let serve = |offer: &LoadRun| {
             let Arrivals::Poisson { rate, .. } = offer.arrivals else { unreachable!() };
             scripted(offer, &|_| service(rate))
         };
@@ -155,7 +156,7 @@ fn two_long_stretches_come_near_the_highest_rate_that_passes() {
             keeps(BOUND, Arrivals::Poisson { rate, count, seed: 0 }, late, service(rate))
         };
         let (most, time) = (1e6 / least as f64, Duration::from_secs(60));
-        let Found { rate, stretches, .. } =
+        let CapacityRange { rate, stretches, .. } =
             search(BOUND, most, (&ONE_STREAM, 0), time, &mut |it| Ok(serve(it))).unwrap();
         let decides = |it: &&Served| it.requests as f64 > 4.4 * it.rate;
         let long = stretches.iter().filter(decides).count();
@@ -182,12 +183,12 @@ fn stalls_of_the_host_seldom_set_five_searches_apart() {
 
 #[test]
 fn a_server_that_is_slower_than_its_times_say_is_aimed_at_too() {
-    let mut serve = |offer: &Offer| {
+    let mut serve = |offer: &LoadRun| {
         let served = scripted(offer, &|_| SERVICE);
         Ok(Served { compute_ns: served.compute_ns / 1.04, ..served })
     };
     let (most, time) = (1e9 / SERVICE as f64, Duration::from_secs(60));
-    let Found { rate, stretches, .. } =
+    let CapacityRange { rate, stretches, .. } =
         search(BOUND, most, (&ONE_STREAM, 0), time, &mut serve).unwrap();
     let seconds = seconds_of(&stretches);
     let plain = found(BOUND, 0, 60, &|_| SERVICE).rate;
@@ -196,12 +197,12 @@ fn a_server_that_is_slower_than_its_times_say_is_aimed_at_too() {
 
 #[test]
 fn batches_are_aimed_at_too() {
-    let like = Offer { max_batch: 16, ..ONE_STREAM };
-    let mut serve = |offer: &Offer| {
+    let like = LoadRun { max_batch: 16, ..ONE_STREAM };
+    let mut serve = |offer: &LoadRun| {
         Ok(in_batches(offer, &|batch| 300_000 + 70_000 * batch.arrivals.len() as u64))
     };
     for seed in 0..3 {
-        let Found { rate, upper, stretches, .. } =
+        let CapacityRange { rate, upper, stretches, .. } =
             search(BOUND, 16e6 / 1420.0, (&like, seed), Duration::from_secs(60), &mut serve)
                 .unwrap();
         let seconds = seconds_of(&stretches);
@@ -213,7 +214,7 @@ fn batches_are_aimed_at_too() {
 fn stalls_that_break_the_bound_at_any_rate_give_no_capacity() {
     for every in [30, 120] {
         let service = |number| if number % every == 0 { 3_000_000 } else { SERVICE };
-        let Found { rate, cut_short, .. } = found(BOUND, 0, 600, &service);
+        let CapacityRange { rate, cut_short, .. } = found(BOUND, 0, 600, &service);
         assert!(rate == 0.0 && !cut_short, "{every}: {rate}");
     }
 }
@@ -226,7 +227,7 @@ fn one_stall_in_the_first_stretch_does_not_cap_the_search() {
         false => SERVICE,
     };
     let bound = Bound { latency_ns: 5_000_000, ..BOUND };
-    let Found { rate, upper, .. } = found(bound, 0, 60, &service);
+    let CapacityRange { rate, upper, .. } = found(bound, 0, 60, &service);
     assert!(rate > 0.9 * true_capacity(bound, SERVICE) && upper > rate, "{rate} to {upper}");
 }
 
@@ -235,7 +236,7 @@ fn a_slow_model_gets_the_highest_rate_that_passed() {
     let bound = Bound { latency_ns: 25_000_000, ..BOUND };
     let passing = thresholds(bound, 1000).unwrap().0;
     for seed in 0..60 {
-        let Found { rate, stretches, .. } = found(bound, seed, 600, &|_| 5_000_000);
+        let CapacityRange { rate, stretches, .. } = found(bound, seed, 600, &|_| 5_000_000);
         let passed = stretches.iter().filter(|it| it.over_bound <= passing);
         assert_eq!(passed.map(|it| it.rate).fold(0.0, f64::max), rate);
     }
@@ -250,7 +251,7 @@ fn a_model_too_slow_for_the_time_is_refused_before_any_load() {
 
 #[test]
 fn a_search_that_runs_out_of_time_says_so_and_keeps_what_has_passed() {
-    let Found { rate, cut_short, .. } =
+    let CapacityRange { rate, cut_short, .. } =
         found(Bound { latency_ns: 20_000_000, ..BOUND }, 0, 3, &|_| SERVICE);
     assert!(cut_short && rate > 0.5e9 / SERVICE as f64);
 }

@@ -9,7 +9,7 @@ use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, error};
 use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::request::Select;
-use trtbench_protocol::study::{Budget, Question, Selection};
+use trtbench_protocol::study::{Budget, PinSelection, StudyRequest};
 use trtbench_runtime::client::{Access, Ready};
 
 use crate::event::Activity;
@@ -102,9 +102,9 @@ impl Lab<'_> {
         start: &Candidate,
         margin: f64,
         savings: &[(Vec<String>, f64)],
-    ) -> Result<Selection> {
+    ) -> Result<PinSelection> {
         let (client, job) = (self.side.client(), start.job()?);
-        let question = Question {
+        let question = StudyRequest {
             budget: self.budget.clone(),
             sets: start.checked.sets,
             margin,

@@ -9,7 +9,7 @@ mod lab;
 mod refine;
 
 use trtbench_graph::onnx::Model;
-use trtbench_graph::precision::{has_attention, quantisable};
+use trtbench_graph::precision::{has_quantisable_attention, quantisable};
 use trtbench_graph::recipe::Recipe;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Error, ErrorCode, Result};
@@ -114,7 +114,7 @@ impl<'a> Search<'a> {
     fn quantise_attention(&mut self, start: &Candidate) -> Result<()> {
         let job = start.job()?;
         let is_open = start.recipe.precision.is_quantised()
-            && has_attention(
+            && has_quantisable_attention(
                 &Model::read(&job.prepared.source.path)?,
                 &job.spec.settings.conversion,
             )?;

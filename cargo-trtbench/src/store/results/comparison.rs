@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
-use trtbench_graph::accuracy::Moved;
+use trtbench_graph::accuracy::OutputChange;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub struct Comparison {
     pub layers: Vec<LayerChange>,
     /// How far the outputs moved, whether or not a limit is on that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub outputs: Option<Moved>,
+    pub outputs: Option<OutputChange>,
     /// Why a part of the comparison could not be made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unchecked: Vec<String>,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use trtbench_graph::onnx::{Model, Node, is_standard};
-use trtbench_protocol::error::{Culprit, Error, ErrorCode, error};
+use trtbench_protocol::error::{Error, ErrorCode, RefusedNode, error};
 
 const TURING_HELP: &str = "on Turing, TensorRT-RTX 1.7 has no FP32 product and no INT8 convolution; pass `--precision fp16` and keep no product in FP32, or use full TensorRT through `--backend tensorrt-py`";
 
@@ -39,7 +39,7 @@ fn describe(library: &str, graph: &Path, message: &str, alternative: &str) -> Er
         "{library} refused node `{label}` ({}): {message}", describe_operator(&model, node);
         "export the model without that operator or with another opset, load a --plugin that has it, or {alternative}"
     );
-    error.with_culprit(Culprit { node: label.to_owned(), op: node.op_type.clone() })
+    error.with_culprit(RefusedNode { node: label.to_owned(), op: node.op_type.clone() })
 }
 
 /// Names a node's operator and its opset, as in "operator Conv, opset 17".

@@ -10,7 +10,7 @@ use ort::value::{DynTensor, DynTensorValueType};
 use trtbench_protocol::error::{Context, Error, Result, error};
 use trtbench_protocol::job::PreparedJob;
 use trtbench_protocol::record::Layer;
-use trtbench_protocol::sets::Side;
+use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::tensor::{Shape, TensorSet};
 use trtbench_protocol::warning::WarningCode;
 
@@ -129,7 +129,7 @@ impl OrtEngine {
     fn bind_inputs(&mut self, set: &TensorSet) -> Result<()> {
         // Each input must be allocated where the session wants it. Otherwise ONNX Runtime copies
         // the input once when it is bound, and later writes to the buffer are lost.
-        let wanted_on_gpu = raw::on_gpu(&self.session, Side::Input)?;
+        let wanted_on_gpu = raw::on_gpu(&self.session, TensorRole::Input)?;
         for (name, tensor) in set {
             let index = self.session.inputs().iter().position(|input| input.name() == name);
             let on_gpu = self.stream.is_some() && index.is_some_and(|index| wanted_on_gpu[index]);
@@ -263,7 +263,7 @@ fn gpu_allocator(session: &Session) -> Result<Allocator> {
 }
 
 fn output_locations(session: &Session, has_gpu: bool) -> Result<Vec<OutputLocation>> {
-    let wanted_on_gpu = raw::on_gpu(session, Side::Output)?;
+    let wanted_on_gpu = raw::on_gpu(session, TensorRole::Output)?;
     let mut locations = Vec::new();
     for (output, wanted) in session.outputs().iter().zip(wanted_on_gpu) {
         locations

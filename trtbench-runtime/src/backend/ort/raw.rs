@@ -10,7 +10,7 @@ use ort::session::{IoBinding, RunOptions, Session};
 use ort::sys::{OrtDeviceMemoryType, OrtMemoryInfo, OrtMemoryInfoDeviceType, OrtStatusPtr};
 use ort::{AsPointer, api};
 use trtbench_protocol::error::Result;
-use trtbench_protocol::sets::Side;
+use trtbench_protocol::sets::TensorRole;
 
 /// The options of an execution provider, by name.
 pub type Options = BTreeMap<String, String>;
@@ -88,10 +88,10 @@ pub fn run(session: &mut Session, options: &RunOptions, binding: &IoBinding) -> 
 }
 
 /// For each input or for each output, whether the session wants it in GPU memory.
-pub fn on_gpu(session: &Session, side: Side) -> Result<Vec<bool>> {
+pub fn on_gpu(session: &Session, side: TensorRole) -> Result<Vec<bool>> {
     let (get_memory_infos, count) = match side {
-        Side::Input => (api().SessionGetMemoryInfoForInputs, session.inputs().len()),
-        Side::Output => (api().SessionGetMemoryInfoForOutputs, session.outputs().len()),
+        TensorRole::Input => (api().SessionGetMemoryInfoForInputs, session.inputs().len()),
+        TensorRole::Output => (api().SessionGetMemoryInfoForOutputs, session.outputs().len()),
     };
     let mut infos: Vec<*const OrtMemoryInfo> = vec![null(); count];
     // SAFETY: The session is borrowed, and the list has room for `count` pointers.
