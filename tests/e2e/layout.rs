@@ -1,9 +1,9 @@
 //! The rules of docs/architecture.md, checked on the source.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::imports::{self, Imports};
 use crate::support::*;
 
 const CRATES: [&str; 5] = [
@@ -27,38 +27,81 @@ fn sources(name: &str) -> Vec<(PathBuf, String)> {
     all.into_iter().filter(|file| files::extension(file) == "rs").map(read).collect()
 }
 
-/// The first names of the paths that follow `prefix`, also within braces.
-fn names_after<'a>(code: &'a str, prefix: &str) -> Vec<&'a str> {
-    let name =
-        |path: &'a str| path.trim_start().split(|c: char| c != '_' && !c.is_alphanumeric()).next();
-    let paths = code.split(prefix).skip(1).flat_map(|rest| match rest.strip_prefix('{') {
-        Some(list) => list.split(';').next().unwrap().split(',').collect(),
-        None => vec![rest],
-    });
-    paths.filter_map(name).collect()
+/// The parts of the plugin, from the top. A part uses only those on its own level or below.
+const LEVELS: [&[&str]; 9] = [
+    &["cli", "commands"],
+    &["report"],
+    &["search"],
+    &["experiment"],
+    &["subject"],
+    &["suite", "side"],
+    &["verdict"],
+    &["event"],
+    &["store"],
+];
+
+fn imports_of(name: &str) -> Imports {
+    imports::of_crate(&repository().join(name).join("src"))
 }
 
 #[test]
-fn no_modules_import_each_other_in_a_cycle() {
-    for name in CRATES {
-        let mut imports = BTreeMap::<String, BTreeSet<String>>::new();
-        for (file, code) in sources(name).iter().filter(|it| !it.0.ends_with("lib.rs")) {
-            let module =
-                file.with_extension("").iter().next().unwrap().to_str().unwrap().to_owned();
-            let others = names_after(code, "crate::")
-                .into_iter()
-                .filter(|it| *it != module)
-                .map(str::to_owned);
-            imports.entry(module.clone()).or_default().extend(others);
+fn a_folder_of_the_plugin_uses_only_those_below_it() {
+    let level = |part: &String| {
+        let found = LEVELS.iter().position(|parts| parts.contains(&part.as_str()));
+        found.unwrap_or_else(|| panic!("`{part}` has no level"))
+    };
+    for (user, definers) in imports_of("cargo-trtbench") {
+        let Some(from) = user.first() else { continue };
+        for definer in definers {
+            let is_below = definer.first().is_some_and(|to| level(to) >= level(from));
+            assert!(is_below, "{} uses {}", user.join("/"), definer.join("/"));
         }
-        // Without a cycle, some module always imports none of those that are left.
-        let leaf = |left: &BTreeMap<String, BTreeSet<String>>| {
-            left.keys().find(|&it| left[it].iter().all(|other| !left.contains_key(other))).cloned()
-        };
-        while let Some(module) = leaf(&imports) {
-            imports.remove(&module);
-        }
-        assert!(imports.is_empty(), "{name}: {imports:#?}");
+    }
+}
+
+#[test]
+fn no_modules_import_each_other_in_a_cycle_at_any_depth() {
+    let python =
+        imports::of_python_package(&repository().join("cargo-trtbench/python/trtbench_worker"));
+    let mut found = Vec::new();
+    for (name, imports) in
+        CRATES.map(|name| (name, imports_of(name))).into_iter().chain([("Python", python)])
+    {
+        assert!(imports.values().any(|used| !used.is_empty()), "no import was found in {name}");
+        found.extend(imports::cycles(&imports).into_iter().map(|cycle| format!("{name}, {cycle}")));
+    }
+    assert!(found.is_empty(), "{found:#?}");
+}
+
+#[test]
+fn a_planted_cycle_is_found_deep_in_a_crate_and_inside_a_python_function() {
+    let sandbox = Sandbox::inheriting();
+    sandbox.write("src/lib.rs", "mod outer;");
+    sandbox.write("src/outer/mod.rs", "mod a; mod b; pub use a::A; pub use b::*;");
+    sandbox.write("src/outer/a.rs", "use super::{B, b}; pub struct A(B);");
+    sandbox
+        .write("src/outer/b.rs", "pub struct B; #[cfg(test)] mod tests { use crate::outer::A; }");
+    let cycles = || imports::cycles(&imports::of_crate(&sandbox.path("src")));
+    assert_eq!(cycles(), Vec::<String>::new());
+    sandbox.write(
+        "src/outer/b.rs",
+        r#"pub struct B; fn f() { format!("{}", crate::outer::A::NAME); }"#,
+    );
+    assert_eq!(cycles(), [r#"in `outer`: {"a": {"b"}, "b": {"a"}}"#]);
+
+    sandbox.write("worker/a.py", "from .b import f\n");
+    sandbox.write("worker/b.py", "def f():\n    from . import (\n        a,\n    )\n");
+    assert_eq!(imports::cycles(&imports::of_python_package(&sandbox.path("worker"))).len(), 1);
+}
+
+#[test]
+fn only_the_command_line_knows_clap_and_only_reports_print() {
+    for (file, code) in sources("cargo-trtbench") {
+        let code = code.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        assert!(file.starts_with("cli") || !code.contains("clap::"), "{}", file.display());
+        let prints = ["println!", "print!", "anstream::"].iter().any(|call| code.contains(call));
+        let is_test = file.ends_with("tests.rs") || file.ends_with("simulation.rs");
+        assert!(!prints || is_test || file.ends_with("report/console.rs"), "{}", file.display());
     }
 }
 

@@ -18,6 +18,7 @@ mod faults;
 mod files;
 mod folders;
 mod generation;
+mod imports;
 mod inputs;
 mod layout;
 mod lengths;

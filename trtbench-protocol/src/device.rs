@@ -6,6 +6,7 @@ use crate::units::Bytes;
 
 /// The clock that times a benchmark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Clock {
     /// CUDA events, which measure time on the GPU.
@@ -16,6 +17,7 @@ pub enum Clock {
 
 /// The GPU that a benchmark runs on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GpuInfo {
     /// The product name, such as `NVIDIA H200`.
     pub name: String,
@@ -34,6 +36,7 @@ pub struct GpuInfo {
 
 /// The clocks and temperature of a GPU at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct GpuState {
     /// The clock of the streaming multiprocessors, in MHz.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -39,6 +39,7 @@ pub struct RefusedNode {
 
 /// The kind of an error. Programs should act on this code, since messages may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum ErrorCode {
     /// A worker process ended unexpectedly.

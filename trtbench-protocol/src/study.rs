@@ -75,6 +75,7 @@ pub struct StudyRequest {
 
 /// The result of a diagnosis. An error of `None` means that the error was NaN or infinite.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Findings {
     /// How many nodes are in the lower precision.
     pub nodes: usize,
@@ -95,6 +96,7 @@ pub struct Findings {
 
 /// What one node does to the model's outputs when it alone is in the lower precision.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Cause {
     /// The node's name, or the name of its first output if the node has no name.
     pub node: String,
@@ -117,6 +119,7 @@ pub struct Cause {
 
 /// Why a node loses accuracy in a lower precision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
     /// The node reads or produces a value that is too large for FP16.

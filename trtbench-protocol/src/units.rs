@@ -13,6 +13,7 @@ const DURATION_LIMIT: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// A size in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Bytes(pub u64);
 
 /// Splits a text such as `1.5ms` into its number and its unit.

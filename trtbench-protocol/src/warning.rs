@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// The kind of a warning, for programs. Its text is for people, and may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum WarningCode {
     AlreadyConverted,
@@ -73,9 +74,12 @@ pub mod two_lists {
     use super::{Warning, WarningCode};
 
     #[derive(Default, Serialize, Deserialize)]
+    #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
     #[serde(default)]
-    struct Lists {
+    pub struct Lists {
+        /// The texts are for people, and may change.
         warnings: Vec<String>,
+        /// The kind of each of `warnings`, for programs.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         warning_codes: Vec<WarningCode>,
     }

@@ -19,6 +19,7 @@ const TIE_TOLERANCE: f64 = 0.005;
 
 /// How a benchmark's outputs changed from the old side of a comparison to the new side.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum OutputChange {
     /// The outputs were compared. `share` is the relative error of the output that changed most.

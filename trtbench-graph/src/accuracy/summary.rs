@@ -22,6 +22,7 @@ pub const ESTIMATE_RANGE: (f64, f64) = (0.81, 1.29);
 
 /// The summary of all outputs of one benchmark.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct OutputSummary {
     /// A hash of the values of the inputs, whatever their names and order.
     pub inputs: String,
@@ -30,6 +31,7 @@ pub struct OutputSummary {
 
 /// The summary of one output over all input sets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct SummaryEntry {
     pub name: String,
     pub dtype: DType,
@@ -49,6 +51,7 @@ pub struct SummaryEntry {
 
 /// The count sketch of those values of an output that lie in one tier.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Sketch {
     pub tier: Tier,
     pub count: u64,

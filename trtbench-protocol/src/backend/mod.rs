@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorCode, Result, error, quoted};
 
 /// A library that runs models. A backend is serialized as its name, such as `ort-cuda`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(try_from = "String", into = "String")]
 pub enum Backend {
     TensorRt,

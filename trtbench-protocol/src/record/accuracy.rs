@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// The result of comparing a benchmark's outputs with their reference.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Accuracy {
     /// What the outputs were compared with, in words.
     pub reference: String,
@@ -27,6 +28,7 @@ pub struct Accuracy {
 
 /// How an output agrees with its reference, ordered from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Agreement {
     /// The output is within its tolerance.
@@ -44,6 +46,7 @@ pub enum Agreement {
 
 /// The accuracy of one output over all input sets.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct OutputAccuracy {
     /// The name of the output.
     pub name: String,
@@ -79,6 +82,7 @@ pub struct OutputAccuracy {
 
 /// Error statistics over the elements that are finite in both the output and its reference.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Errors {
     /// The largest absolute error, in the output's own unit.
     pub max_abs: f64,

@@ -21,6 +21,7 @@ use crate::warning::Warning;
 
 /// The name, element type and shape of a tensor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct TensorInfo {
     /// The name of the tensor.
     pub name: String,
@@ -32,6 +33,7 @@ pub struct TensorInfo {
 
 /// The engine that a benchmark ran.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct EngineInfo {
     /// The hash that names the engine in the cache.
     pub key: Digest,
@@ -92,6 +94,7 @@ pub struct Samples {
 
 /// The GPU memory of a loaded benchmark, without the memory of the CUDA context.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Memory {
     /// The bytes in use after loading.
     pub loaded_bytes: Bytes,
@@ -101,6 +104,7 @@ pub struct Memory {
 
 /// A throughput measurement that keeps the GPU fully busy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Saturated {
     /// The number of CUDA streams that ran inferences at the same time.
     pub streams: usize,
@@ -119,6 +123,7 @@ pub struct Saturated {
 
 /// One layer of an engine after the backend's fusions, or an application's kernel or kind of copy.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Layer {
     /// The name of the layer or kernel.
     pub name: String,
@@ -154,6 +159,7 @@ pub struct Overheads {
 
 /// A distribution of times. A percentile above the median needs ten samples above it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Latency {
     /// The shortest time, in nanoseconds.
     pub min: f64,
@@ -185,6 +191,7 @@ pub struct Latency {
 
 /// Where a model came from, unless it is an ONNX file that the user named.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Provenance {
     /// The model's format: `pytorch`, `paddle`, or `onnx` for a file in a folder of models.
     pub framework: String,
@@ -204,6 +211,7 @@ pub struct Provenance {
 
 /// The mix of precisions in the graph that a backend was given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Composition {
     /// For each precision, its share from 0 to 1 of the nodes that compute on the inputs.
     pub nodes: BTreeMap<Precision, f64>,
@@ -216,6 +224,7 @@ pub struct Composition {
 
 /// A node that a conversion to a lower precision left in FP32.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeptNode {
     /// The name of the node.
     pub node: String,
@@ -252,6 +261,7 @@ impl Samples {
 
 /// The timing of a decoder that generates tokens. Times are wall-clock and include token selection.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Generation {
     /// The number of tokens in the prompt.
     pub prompt: usize,

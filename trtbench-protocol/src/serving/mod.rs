@@ -48,6 +48,7 @@ pub enum Arrivals {
 
 /// The latencies of a load run. A percentile above the median needs ten requests above it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Distribution {
     /// The mean, in nanoseconds.
     pub mean: f64,
@@ -68,6 +69,7 @@ pub struct Distribution {
 
 /// The result of one load run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Served {
     /// The offered load, in requests per second.
     pub rate: f64,

@@ -13,6 +13,7 @@ use crate::units::{parse_duration, show_nanos};
 
 /// How an inference is launched on the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Launch {
@@ -24,6 +25,7 @@ pub enum Launch {
 
 /// What happens before each timed run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Conditions {
     /// Whether the GPU's L2 cache is flushed before each run.
@@ -119,6 +121,7 @@ pub enum Task {
 
 /// How an output is compared with its reference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Judge {
@@ -146,6 +149,7 @@ pub enum Size {
 
 /// A limit on a percentile of the latency, such as `p99=2ms`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Bound {
     /// The percentile, from 50 to 99.99.
     pub percentile: f64,

@@ -8,6 +8,7 @@ use super::precision::Precision;
 
 /// A benchmark's id, such as `resnet50/tensorrt/fp16/b32`. Other swept values follow as `key=value`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct BenchId(pub String);
 
 impl fmt::Display for BenchId {

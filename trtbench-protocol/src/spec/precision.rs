@@ -9,6 +9,7 @@ use crate::error::{Error, Result, bail, quoted};
 
 /// The number format that a model computes in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
     /// The graph's own types, with the backend's defaults.

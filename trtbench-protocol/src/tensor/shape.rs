@@ -12,6 +12,7 @@ use crate::limits;
 
 /// The size of each dimension of a tensor, in elements.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Shape(pub Vec<usize>);
 
 impl Shape {

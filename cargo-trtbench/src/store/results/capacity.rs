@@ -5,6 +5,7 @@ use serde_with::skip_serializing_none;
 use trtbench_protocol::spec::{Bound, Launch};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Capacity {
     pub bound: Bound,
     #[serde(flatten)]
@@ -15,6 +16,7 @@ pub struct Capacity {
 /// One way of serving.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Deployment {
     /// The requests a second that are shown to keep the bound, or 0.
     pub rate: f64,

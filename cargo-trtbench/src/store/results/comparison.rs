@@ -8,6 +8,7 @@ use trtbench_graph::accuracy::OutputChange;
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Unchanged,
@@ -25,6 +26,7 @@ impl fmt::Display for Verdict {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Comparison {
     pub verdict: Verdict,
     #[serde(default)]
@@ -68,6 +70,7 @@ impl Comparison {
 
 /// A limit that at least one of the benchmarks that it was written for must have a metric for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Demand {
     pub limit: String,
     pub written_in: String,
@@ -76,6 +79,7 @@ pub struct Demand {
 /// One limit, applied. Values are in the unit of the metric: nanoseconds, bytes or a share.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Check {
     pub metric: String,
     pub limit: String,
@@ -91,6 +95,7 @@ pub struct Check {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LayerChange {
     pub name: String,
     /// `kernel` or `copy`, for an application.

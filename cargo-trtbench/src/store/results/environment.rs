@@ -8,6 +8,7 @@ use trtbench_protocol::device::GpuInfo;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Environment {
     /// The plugin's version.
     pub trtbench: String,
@@ -22,6 +23,7 @@ pub struct Environment {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Git {
     pub commit: String,
     pub branch: Option<String>,

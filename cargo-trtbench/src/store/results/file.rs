@@ -13,8 +13,12 @@ use crate::store::json;
 
 const SCHEMA_VERSION: u32 = 1;
 
+/// The results of a run, or a baseline. A field that was not measured is absent, never zero. Later
+/// releases may add fields.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Results {
+    #[cfg_attr(test, schemars(extend("const" = SCHEMA_VERSION)))]
     pub schema_version: u32,
     pub environment: Environment,
     /// Whether a later run was to replace these results, and did not finish. They then pass no check.

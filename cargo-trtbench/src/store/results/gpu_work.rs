@@ -5,6 +5,7 @@ use trtbench_protocol::record::Latency;
 
 /// Each figure is the median over the calls that were recorded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GpuWork {
     /// The time in which at least one kernel ran.
     pub busy_ns: Latency,
@@ -21,6 +22,7 @@ pub struct GpuWork {
 
 /// The recorded call of median length.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Timeline {
     pub length_ns: u64,
     /// The earliest first.
@@ -30,6 +32,7 @@ pub struct Timeline {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TimelineSpan {
     /// Its position in the row's `layers`.
     pub layer: usize,

@@ -5,6 +5,7 @@ use trtbench_protocol::spec::Subject;
 
 /// What was timed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(from = "Flags", into = "Flags")]
 pub enum SubjectKind {
     #[default]
@@ -25,6 +26,7 @@ impl From<Subject> for SubjectKind {
 
 /// The two fields in which the results file stores the kind.
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Flags {
     /// Whether the user's closure was timed, in place of the bare engine.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -10,6 +10,8 @@ mod gpu_work;
 mod indexed;
 mod kind;
 mod row;
+#[cfg(test)]
+mod schema;
 mod studies;
 
 pub use capacity::{Capacity, Deployment, way};
@@ -20,4 +22,6 @@ pub use gpu_work::{COPY, GpuWork, KERNEL, Timeline, TimelineSpan};
 pub use indexed::Indexed;
 pub use kind::SubjectKind;
 pub use row::{Disturbance, GenerationSpeed, Identity, ModelInfo, Point, Process, Row, Status};
+#[cfg(test)]
+pub use schema::schema;
 pub use studies::{Checked, Diagnosis, Fault, Step, Tuning};

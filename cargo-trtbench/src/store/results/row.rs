@@ -27,6 +27,7 @@ use super::studies::{Diagnosis, Tuning};
 /// What makes a benchmark the same one in another run.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Identity {
     pub id: BenchId,
     pub package: Option<String>,
@@ -34,6 +35,7 @@ pub struct Identity {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     #[default]
@@ -43,6 +45,7 @@ pub enum Status {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ModelInfo {
     pub path: PathBuf,
     /// Of its content and that of its side files.
@@ -52,6 +55,7 @@ pub struct ModelInfo {
 /// What one fresh process measured. Comparisons count these, and not the samples.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Process {
     /// The processes of one wave ran at about the same time.
     pub wave: usize,
@@ -63,6 +67,7 @@ pub struct Process {
 
 /// How fast a decoder generated in one process, by the host's clock.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GenerationSpeed {
     pub first_token_ns: f64,
     pub tokens_per_second: f64,
@@ -77,6 +82,7 @@ impl From<&Generation> for GenerationSpeed {
 
 /// The rounds in which another process or a slower clock was in the way.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Disturbance {
     pub rounds: usize,
     pub repeated: usize,
@@ -86,6 +92,7 @@ pub struct Disturbance {
 
 /// An earlier median of the same benchmark on the same kind of machine.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Point {
     pub commit: String,
     pub date: String,
@@ -94,6 +101,7 @@ pub struct Point {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Row {
     #[serde(flatten)]
     pub identity: Identity,
@@ -180,6 +188,7 @@ pub struct Row {
     /// Where it was measured, if that is not what the file says for all.
     pub environment: Option<Environment>,
     #[serde(flatten, with = "two_lists")]
+    #[cfg_attr(test, schemars(with = "two_lists::Lists"))]
     pub warnings: Vec<Warning>,
     /// Every timed run, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

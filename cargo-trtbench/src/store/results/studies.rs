@@ -8,6 +8,7 @@ use trtbench_protocol::study::Findings;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Diagnosis {
     /// Absent where the accuracy check passes.
     pub fault: Option<Fault>,
@@ -18,6 +19,7 @@ pub struct Diagnosis {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Fault {
     /// The emulation drifts too, or nearly as far.
@@ -31,6 +33,7 @@ pub enum Fault {
 /// An accuracy check of a real run.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Checked {
     pub passes: bool,
     pub drift: Option<f64>,
@@ -39,6 +42,7 @@ pub struct Checked {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tuning {
     pub steps: Vec<Step>,
     /// Over the first step, by a live comparison.
@@ -60,6 +64,7 @@ pub struct Tuning {
 /// One candidate.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Step {
     /// What it changes, in words.
     pub change: String,

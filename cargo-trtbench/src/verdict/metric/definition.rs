@@ -36,7 +36,7 @@ pub enum DefaultLimit {
     Change(fn(Pair) -> Option<f64>),
     /// There is none, for this reason.
     None(
-        #[cfg_attr(not(test), expect(dead_code, reason = "a test puts it in the manual"))]
+        #[cfg_attr(not(test), expect(dead_code, reason = "a test holds the manual to it"))]
         &'static str,
     ),
 }

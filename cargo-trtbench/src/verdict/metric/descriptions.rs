@@ -1,1 +1,84 @@
-//! The numbers in the results that are no metrics.
+//! The numbers in the results that are no metrics, each with the reason why no limit is on it.
+//!
+//! A test fails for any number that is neither listed here nor among a metric's `fields`. So whoever
+//! adds a measurement must decide whether the check covers it.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::definition::DefaultLimit;
+use super::table::ALL;
+use crate::store::schema;
+
+/// Each reason, with the places in a row that it is for. Places are separated by spaces. `[]` stands
+/// for any entry of a list, `*` for any key of a map, and `{a,b}` for each of these names.
+const DESCRIPTIONS: &[(&str, &str)] = &[];
+
+/// Every place below `schema` that holds a number.
+fn numbers(root: &Value, schema: &Value, place: &str, found: &mut BTreeSet<String>) {
+    if let Some(reference) = schema["$ref"].as_str() {
+        numbers(root, root.pointer(&reference[1..]).unwrap(), place, found);
+    }
+    let kinds =
+        schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+    if kinds.iter().any(|kind| kind == "number" || kind == "integer") {
+        found.insert(place.trim_start_matches('.').to_owned());
+    }
+    let list = |key: &str| schema[key].as_array().into_iter().flatten();
+    for choice in list("anyOf").chain(list("oneOf")).chain(list("allOf")) {
+        numbers(root, choice, place, found);
+    }
+    for entry in list("prefixItems").chain(schema.get("items")) {
+        numbers(root, entry, &format!("{place}[]"), found);
+    }
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        numbers(root, field, &format!("{place}.{name}"), found);
+    }
+    if let Some(any_key) = schema.get("additionalProperties") {
+        numbers(root, any_key, &format!("{place}.*"), found);
+    }
+}
+
+fn expand(pattern: &str) -> Vec<String> {
+    let Some((before, rest)) = pattern.split_once('{') else { return vec![pattern.to_owned()] };
+    let (names, after) = rest.split_once('}').unwrap();
+    names.split(',').flat_map(|name| expand(&format!("{before}{name}{after}"))).collect()
+}
+
+#[test]
+fn every_number_in_the_results_is_a_metric_or_a_declared_description() {
+    let schema = schema();
+    let mut in_results = BTreeSet::new();
+    numbers(&schema, &schema["$defs"]["Row"], "", &mut in_results);
+    let of_metrics = ALL.iter().flat_map(|metric| metric.fields).map(|&field| field.to_owned());
+    let mut declared: BTreeSet<String> = of_metrics.collect();
+    for (_, places) in DESCRIPTIONS {
+        for place in places.split_whitespace().flat_map(expand) {
+            assert!(declared.insert(place.clone()), "`{place}` is declared twice");
+        }
+    }
+    let undeclared = Vec::from_iter(in_results.difference(&declared));
+    assert!(undeclared.is_empty(), "declare each as a metric or a description: {undeclared:?}");
+    let unknown = Vec::from_iter(declared.difference(&in_results));
+    assert!(unknown.is_empty(), "the results have no such numbers: {unknown:?}");
+}
+
+#[test]
+fn the_manual_lists_every_metric_with_its_default_limit_or_the_reason_for_none() {
+    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md");
+    let manual = std::fs::read_to_string(manual).unwrap();
+    for metric in ALL {
+        let start =
+            |line: &&str| line.split(" | ").next().unwrap().contains(&format!("`{}`", metric.name));
+        let mut lines = manual.lines().filter(|line| line.starts_with("| "));
+        let line =
+            lines.find(start).unwrap_or_else(|| panic!("docs/metrics.md lacks `{}`", metric.name));
+        match metric.default_limit {
+            DefaultLimit::None(reason) => {
+                assert!(line.contains(&format!("none: {reason}")), "{line}")
+            }
+            DefaultLimit::Change(_) => assert!(!line.contains("none:"), "{line}"),
+        }
+    }
+}

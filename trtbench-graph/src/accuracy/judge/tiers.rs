@@ -16,6 +16,7 @@ const MAX_BOX_TABLE_COLUMNS: usize = 8;
 
 /// A group of values of similar magnitude.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
     /// The largest values, or all values if there is only one tier.
