@@ -1,0 +1,50 @@
+//! A candidate of the search: a recipe that has been built and checked for accuracy.
+
+use std::ops::Range;
+
+use trtbench_graph::recipe::{Flaw, Recipe};
+
+use crate::store::Checked;
+use crate::verdict::Outcome;
+
+#[derive(Clone)]
+pub struct Candidate<Engine> {
+    pub recipe: Recipe,
+    /// What the runner built from the recipe. The policy never looks inside.
+    pub engine: Engine,
+    /// Whether the backend only emulates the precision, so that the candidate's time says nothing.
+    pub is_emulated: bool,
+    /// The number of input sets, including the held-out sets.
+    pub input_sets: usize,
+    /// Whether the inputs were generated because the user gave no input files.
+    pub has_generated_inputs: bool,
+    /// The accuracy check on the input sets that the search sees.
+    pub checked: Checked,
+    /// The share of the accuracy budget that the candidate uses on the input sets that the search sees.
+    pub budget_used: f64,
+    /// The share of the multiply-adds that run in the lower precision, once they have been counted.
+    pub share: Option<f64>,
+    /// How much `share` would grow if attention were quantised too.
+    pub attention_share: f64,
+}
+
+impl<Engine> Candidate<Engine> {
+    /// The input sets that the search does not see.
+    pub fn held_out_sets(&self) -> Range<usize> {
+        self.checked.sets..self.input_sets
+    }
+
+    /// The recipe to write for this candidate, given the outcome of its final measurement.
+    pub fn final_recipe(&self, outcome: Outcome) -> Recipe {
+        let flaw = match outcome {
+            Outcome::Fine => None,
+            Outcome::Regressed => Some(Flaw::OverBudget),
+            Outcome::Inconclusive | Outcome::Failed if self.checked.passes => {
+                Some(Flaw::Unconfirmed)
+            }
+            Outcome::Inconclusive | Outcome::Failed => Some(Flaw::OverBudget),
+        };
+        let backend = if self.is_emulated { None } else { self.recipe.backend };
+        Recipe { flaw, backend, generated_inputs: self.has_generated_inputs, ..self.recipe.clone() }
+    }
+}
