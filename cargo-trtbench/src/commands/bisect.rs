@@ -1,19 +1,18 @@
-//! `bisect GOOD [BAD]`: the first commit that breaks a limit, by live comparisons with GOOD.
+//! `bisect GOOD [BAD]`: finds the first commit that breaks a limit, by live comparisons with GOOD.
 
 use trtbench_protocol::error::{Context, Error, Result, bail};
 
 use super::context::{self, experiment_settings};
 use crate::cli::BisectArgs;
-use crate::event::Event;
 use crate::experiment::{Experiment, Other, name_revision};
 use crate::report::{self, console};
-use crate::search::bisect::{Finding, Search, Suspicion};
+use crate::search::bisect::{Bisection, BrokenChecks, Conclusion, Finding, GitHistory, History};
 use crate::side::{Side, Slot};
 use crate::store::{OutDir, Results};
 use crate::suite::{Suite, Target};
 use crate::verdict::{self, Outcome};
 
-/// The commits that an undecided search lists.
+/// A search that ends with a range of commits lists at most this many of them.
 const MOST_LISTED: usize = 10;
 
 pub fn run(args: &BisectArgs) -> Result<Outcome> {
@@ -21,125 +20,131 @@ pub fn run(args: &BisectArgs) -> Result<Outcome> {
         context::start_measuring(&args.selection, &args.reports.destinations())?;
     let (repository, good) = current.resolve(&args.good)?;
     let (_, bad) = current.resolve(&args.bad)?;
-    let mut search = Search::new(repository, &good, &bad)?;
-    // Each commit borrows the compiled dependencies of the current tree.
+    let history = GitHistory::new(repository, &good, &bad)?;
+    // The current tree is compiled first, because each commit borrows its compiled dependencies.
     if let Some(project) = current.project() {
         Target::of_binaries(current.client(), &project.compile()?)?;
     }
-    let found = Sides::new(args, &current, &out_dir, &good)
-        .and_then(|sides| find(sides, &mut search, &good, &bad));
-    // Ctrl-C also ends git and cargo, whose errors would then mislead.
-    current.machine.check_interrupt().or_help(search.how_to_resume())?;
-    found
+    let mut bisection = Bisection::new(&good, &bad);
+    let outcome = CommitComparer::new(args, &current, &out_dir, &good)
+        .and_then(|comparer| find_first_bad(comparer, &mut bisection, &history, &bad));
+    // Ctrl-C also ends git and cargo. Their errors would mislead, so the interrupt is reported instead.
+    current.machine.check_interrupt().or_help(bisection.how_to_resume())?;
+    outcome
 }
 
-fn find(mut sides: Sides, search: &mut Search, good: &str, bad: &str) -> Result<Outcome> {
-    let (args, out_dir) = (sides.args, sides.out_dir);
-    let events = &sides.current.machine.events;
-    let mut first =
-        sides.compare(bad, None)?.context(format_args!("`{}` cannot be measured", args.bad))?;
-    let Some(suspicion) = Suspicion::of(&first) else {
-        report::publish(&first, out_dir, &args.reports.destinations())?;
-        let why = match verdict::outcome(&first, false) {
-            Outcome::Fine => "breaks no limit, so there is nothing to find",
-            _ => "has no clear verdict, so the search cannot start",
+fn find_first_bad(
+    mut comparer: CommitComparer,
+    bisection: &mut Bisection,
+    history: &GitHistory,
+    bad: &str,
+) -> Result<Outcome> {
+    let args = comparer.args;
+    let reports = args.reports.destinations();
+    // The report shows the results of the oldest commit that is known to be bad.
+    let mut bad_results =
+        comparer.compare(bad, None)?.context(format_args!("`{}` cannot be measured", args.bad))?;
+    let Some(broken) = BrokenChecks::of(&bad_results) else {
+        report::publish(&bad_results, comparer.out_dir, &reports)?;
+        print_nothing_to_find(&args.bad, &bad_results);
+        return Ok(verdict::outcome(&bad_results, args.verdicts.allow_inconclusive));
+    };
+    broken.narrow(&mut comparer.good_suite);
+    let examine = |commit: &str| {
+        let results = match comparer.compare(commit, Some(&broken))? {
+            Ok(results) => results,
+            Err(error) => return Ok(Finding::Skipped(error.message().to_owned())),
         };
-        console::print(format_args!("{} {why}", console::plain(&args.bad)));
-        return Ok(verdict::outcome(&first, args.verdicts.allow_inconclusive));
+        let finding = broken.judge(&results, &comparer.good_suite);
+        if finding == Finding::Bad {
+            bad_results = results;
+        }
+        Ok(finding)
     };
-    suspicion.narrow(&mut sides.old);
-    let examine = |commit: &str| -> Result<_> {
-        Ok(match sides.compare(commit, Some(&suspicion))? {
-            Ok(results) => (suspicion.judge(&results, &sides.old), Some(results)),
-            Err(error) => (Finding::Skipped(error.message().to_owned()), None),
-        })
+    let suspects = match bisection.run(history, &comparer.current.machine.events, examine)? {
+        Conclusion::Suspects(suspects) => suspects,
+        Conclusion::GoodCommitIsBad => {
+            bail!("`{}` breaks the limit too", args.good; "name an older commit as the good one")
+        }
     };
-    while let Some((commit, left)) = search.next()? {
-        events.send(Event::ExaminingCommit {
-            description: &search.describe(&commit),
-            suspects: left,
-        });
-        let (finding, results) = examine(&commit)?;
-        events.send(Event::CommitExamined { commit: &commit, finding: &finding.to_string() });
-        first = results.filter(|_| finding == Finding::Bad).unwrap_or(first);
-        search.record(commit, finding);
-    }
-    // An absolute limit or a tolerance can be broken with no change at all.
-    if !search.has_met_a_good_one() && examine(good)?.0 == Finding::Bad {
-        bail!("`{}` breaks the limit too", args.good; "name an older commit as the good one");
-    }
-    report::publish(&first, out_dir, &args.reports.destinations())?;
-    conclude(search)
+    report::publish(&bad_results, comparer.out_dir, &reports)?;
+    print_suspects(&suspects, history);
+    Ok(if suspects.len() == 1 { Outcome::Regressed } else { Outcome::Inconclusive })
 }
 
-fn conclude(search: &Search) -> Result<Outcome> {
-    let suspects = search.suspects()?;
-    if let [only] = &suspects[..] {
-        let line = format!("the first commit that breaks a limit is {}", search.describe(only));
+fn print_nothing_to_find(bad: &str, results: &Results) {
+    let reason = match verdict::outcome(results, false) {
+        Outcome::Fine => "breaks no limit, so there is nothing to find",
+        _ => "has no clear verdict, so the search cannot start",
+    };
+    console::print(format_args!("{} {reason}", console::plain(bad)));
+}
+
+fn print_suspects(suspects: &[(String, Finding)], history: &GitHistory) {
+    if let [(only, _)] = suspects {
+        let line = format!("the first commit that breaks a limit is {}", history.describe(only));
         console::print(console::plain(line));
-        return Ok(Outcome::Regressed);
+        return;
     }
-    console::print(format_args!(
-        "the first commit that breaks a limit is one of these {}:",
-        suspects.len()
-    ));
-    for commit in suspects.iter().take(MOST_LISTED) {
-        let finding = search.finding(commit).unwrap_or(&Finding::Bad);
-        console::print(console::wrapped(
-            " ",
-            console::BOLD,
-            format_args!("{}, which {finding}", search.describe(commit)),
-        ));
+    let count = suspects.len();
+    console::print(format_args!("the first commit that breaks a limit is one of these {count}:"));
+    for (commit, finding) in suspects.iter().take(MOST_LISTED) {
+        let line = format!("{}, which {finding}", history.describe(commit));
+        console::print(console::wrapped(" ", console::BOLD, line));
     }
-    if suspects.len() > MOST_LISTED {
-        console::print(format_args!("  and {} older ones", suspects.len() - MOST_LISTED));
+    if count > MOST_LISTED {
+        console::print(format_args!("  and {} older commits", count - MOST_LISTED));
     }
-    Ok(Outcome::Inconclusive)
 }
 
-/// The good commit, which every other is compared with.
-struct Sides<'a> {
+/// Compares any commit with the good commit, which stays checked out for the whole search.
+struct CommitComparer<'a> {
     args: &'a BisectArgs,
+    /// The user's working tree.
     current: &'a Side,
     out_dir: &'a OutDir,
-    old_side: Side,
-    old: Suite,
+    good_side: Side,
+    good_suite: Suite,
 }
 
-impl<'a> Sides<'a> {
+impl<'a> CommitComparer<'a> {
     fn new(
         args: &'a BisectArgs,
         current: &'a Side,
         out_dir: &'a OutDir,
         good: &str,
     ) -> Result<Self> {
-        let mut old_side = current.revision(good, Slot::Old, out_dir)?;
-        let old = Suite::open_revision(&mut old_side, current, &args.selection.selection())?
-            .context(format_args!("`{}` cannot be measured", args.good))?;
-        Ok(Self { args, current, out_dir, old_side, old })
+        let mut good_side = current.revision(good, Slot::Old, out_dir)?;
+        let good_suite =
+            Suite::open_revision(&mut good_side, current, &args.selection.selection())?
+                .context(format_args!("`{}` cannot be measured", args.good))?;
+        Ok(Self { args, current, out_dir, good_side, good_suite })
     }
 
-    /// The inner error says why the commit cannot be measured.
+    /// Measures a commit against the good commit. If `broken` is given, only its benchmarks run.
+    /// The outer error ends the search, and the inner error says why this commit cannot be measured.
     fn compare(
         &self,
         commit: &str,
-        suspicion: Option<&Suspicion>,
+        broken: Option<&BrokenChecks>,
     ) -> Result<Result<Results, Error>> {
-        let args = self.args;
         let mut side = self.current.revision(commit, Slot::Examined, self.out_dir)?;
-        let opened = Suite::open_revision(&mut side, self.current, &args.selection.selection());
-        let results = opened.flatten().and_then(|mut suite| {
-            match suspicion {
-                Some(suspicion) => suspicion.narrow(&mut suite),
-                None => suite.require_overlap(&self.old.selected)?,
-            }
-            let other = Other::Live(&self.old_side, &self.old);
-            let settings = &experiment_settings(args.effort.settings(), &args.verdicts);
-            let mut results = Experiment { side: &side, other, settings }.run(&suite);
-            name_revision(&mut results, &args.good, &self.old_side, &side);
-            Ok(results)
-        });
+        let results = self.measure(&mut side, broken);
         side.machine.check_interrupt()?;
+        Ok(results)
+    }
+
+    fn measure(&self, side: &mut Side, broken: Option<&BrokenChecks>) -> Result<Results> {
+        let args = self.args;
+        let mut suite = Suite::open_revision(side, self.current, &args.selection.selection())??;
+        match broken {
+            Some(broken) => broken.narrow(&mut suite),
+            None => suite.require_overlap(&self.good_suite.selected)?,
+        }
+        let other = Other::Live(&self.good_side, &self.good_suite);
+        let settings = &experiment_settings(args.effort.settings(), &args.verdicts);
+        let mut results = Experiment { side, other, settings }.run(&suite);
+        name_revision(&mut results, &args.good, &self.good_side, side);
         Ok(results)
     }
 }

@@ -1,7 +1,9 @@
 //! Finds the first commit that breaks a limit.
 
-mod search;
-mod suspicion;
+mod broken_checks;
+mod history;
+mod policy;
 
-pub use search::{Finding, Search};
-pub use suspicion::Suspicion;
+pub use broken_checks::BrokenChecks;
+pub use history::{GitHistory, History};
+pub use policy::{Bisection, Conclusion, Finding};
