@@ -1,4 +1,4 @@
-//! `diagnose`: the nodes that cause a drift, and the flags that fix it.
+//! `diagnose`: finds the nodes that cause a drift, and the flags that fix it.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use crate::store::Status;
 use crate::suite::{EffortSettings, Entry, Suite};
 use crate::verdict::Outcome;
 
-const RANKING_TIME: Duration = Duration::from_secs(45);
+/// How long the nodes of one benchmark are ranked, unless the user sets `--max-time`.
+const DEFAULT_RANKING_TIME: Duration = Duration::from_secs(45);
 
 pub fn run(args: &DiagnoseArgs) -> Result<Outcome> {
     let reports = args.reports.destinations();
@@ -30,11 +31,12 @@ pub fn run(args: &DiagnoseArgs) -> Result<Outcome> {
     let effort = EffortSettings { quick: true, ..args.effort.settings() };
     let settings = &experiment_settings(effort, &args.verdicts);
     let mut results = Experiment { side: &side, other: Other::Nothing, settings }.run(&suite);
+    let ranking_time = args.verdicts.max_time.unwrap_or(DEFAULT_RANKING_TIME);
     for (entry, row) in suite.entries.iter().zip(&mut results.results) {
         if row.status != Status::Ok {
             continue;
         }
-        match diagnose(&side, entry, row, args.verdicts.max_time.unwrap_or(RANKING_TIME)) {
+        match diagnose(&side, entry, row, ranking_time) {
             Ok(diagnosis) => row.diagnosis = Some(diagnosis),
             Err(error) => *row = std::mem::take(row).ended(Status::Failed, &error),
         }
