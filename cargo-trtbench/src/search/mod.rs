@@ -1,4 +1,4 @@
-//! The searches: policies that choose what to try next. A test can script what each try finds.
+//! The searches: policies that choose what to try next. A test can script the result of each attempt.
 
 pub mod bisect;
 pub mod capacity;
