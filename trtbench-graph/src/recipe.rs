@@ -1,4 +1,5 @@
-//! The file that `tune` writes: how to convert and build a model, to be applied with no search.
+//! The recipe file that `tune` writes. A recipe says how to convert and build a model, so that a
+//! benchmark can repeat the result with no search.
 
 use std::path::Path;
 
@@ -10,13 +11,15 @@ use trtbench_protocol::spec::{
     Calibrator, Declaration, Declared, Precision, Source, Spec, options,
 };
 
+/// The version of the recipe format that this release reads and writes.
 pub const VERSION: u32 = 1;
 /// The first line of every recipe that `tune` writes.
 pub const HEADING: &str = "# From `cargo trtbench tune`. Apply it with `--recipe` or `b.recipe`.\n";
-/// The options that `builder` may set.
-const BUILDER: [&str; 4] =
+/// The options that a recipe's `builder` list may set.
+const BUILDER_OPTIONS: [&str; 4] =
     ["aux-streams", "optimization-level", "provider-option", "workspace-size"];
 
+/// The contents of a `recipe.toml`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Recipe {
@@ -24,36 +27,44 @@ pub struct Recipe {
     /// Why `tune` does not vouch for this recipe. A recipe that passed every check has no flaw.
     pub flaw: Option<Flaw>,
     pub precision: Precision,
-    /// The one that it was timed on, and that `builder` is for. An emulation has none.
+    /// The backend that the recipe was timed on, and that `builder` is for. A recipe that was tuned
+    /// by emulation has no backend.
     pub backend: Option<Backend>,
-    /// Whether it was tuned on generated inputs.
+    /// Whether the recipe was tuned on generated inputs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub generated_inputs: bool,
-    /// Without calibration data, no accuracy check would hold it to its tolerance.
+    /// Whether the recipe refuses to apply without calibration data. Without such data, no accuracy
+    /// check would hold the model to its tolerance.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_calibration: bool,
-    /// As for the flag, like the next two.
+    /// The calibration method, written as for `--calibrator`.
     pub calibrator: Option<String>,
+    /// The tolerances of the outputs, each written as for `--tolerance`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerance: Vec<String>,
+    /// The nodes that stay in FP32, each written as for `--keep-fp32`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keep_fp32: Vec<String>,
+    /// The nodes that are not quantised. On a GPU, they compute in FP16.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unquantised: Vec<String>,
     /// Whether products of two activations are quantised too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub attention: bool,
+    /// The share of the activations' outliers that is moved into the weights, as in SmoothQuant.
     pub smooth: Option<f64>,
+    /// The strided convolutions that become `SpaceToDepth` and a convolution of stride 1.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fold: Vec<String>,
+    /// The names of the exact rewrites to apply, wherever they fit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rewrites: Vec<String>,
-    /// Each is an option's name, a space and its value.
+    /// The backend's builder options. Each entry is an option's name, a space and its value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub builder: Vec<String>,
 }
 
-/// How a search ended short of a confirmed result, from the lesser flaw to the worse.
+/// Why a search's result is not confirmed. The variants are ordered from the lesser flaw to the worse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Flaw {
@@ -74,8 +85,8 @@ impl Flaw {
 }
 
 impl Recipe {
+    /// A recipe that only converts the model to a precision.
     pub fn plain(precision: Precision, backend: Backend) -> Self {
-        let (tolerance, keep_fp32, unquantised, fold, rewrites, builder) = Default::default();
         Self {
             version: VERSION,
             flaw: None,
@@ -84,14 +95,14 @@ impl Recipe {
             generated_inputs: false,
             needs_calibration: false,
             calibrator: None,
-            tolerance,
-            keep_fp32,
-            unquantised,
+            tolerance: Vec::new(),
+            keep_fp32: Vec::new(),
+            unquantised: Vec::new(),
             attention: false,
             smooth: None,
-            fold,
-            rewrites,
-            builder,
+            fold: Vec::new(),
+            rewrites: Vec::new(),
+            builder: Vec::new(),
         }
     }
 
@@ -102,62 +113,75 @@ impl Recipe {
         });
     }
 
+    /// Reads a recipe file, and checks all its settings.
     pub fn read(path: &Path) -> Result<Self> {
+        files::read_text(path, "the file")
+            .and_then(|text| Self::parse(&text))
+            .context(format_args!("cannot read the recipe `{}`", path.display()))
+            .or_help("make the recipe again with `cargo trtbench tune`")
+    }
+
+    fn parse(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
         }
-        let read = || {
-            let text = files::read_text(path, "the file")?;
-            let Versioned { version } = toml_edit::de::from_str(&text)?;
-            if version != VERSION {
-                bail!("it has version {version}, and this trtbench reads version {VERSION}"; "update trtbench");
-            }
-            let recipe: Self = toml_edit::de::from_str(&text)?;
-            if recipe.smooth.is_some_and(|share| !(0.0..=1.0).contains(&share)) {
-                bail!("`smooth` must be from 0 to 1");
-            }
-            crate::rewrite::check_names(&recipe.rewrites)?;
-            recipe.layer(true).map(|_| recipe)
-        };
-        read()
-            .context(format_args!("cannot read the recipe `{}`", path.display()))
-            .or_help("make it again with `cargo trtbench tune`")
+        // The version is read alone first, because another version may have unknown keys.
+        let Versioned { version } = toml_edit::de::from_str(text)?;
+        if version != VERSION {
+            bail!(
+                "the file has version {version}, but this trtbench reads version {VERSION}";
+                "update trtbench"
+            );
+        }
+        let recipe: Self = toml_edit::de::from_str(text)?;
+        if recipe.smooth.is_some_and(|share| !(0.0..=1.0).contains(&share)) {
+            bail!("`smooth` must be from 0 to 1");
+        }
+        crate::rewrite::check_names(&recipe.rewrites)?;
+        // Parsing the options here reports a bad value before any benchmark uses it.
+        recipe.to_options(&recipe.builder)?;
+        Ok(recipe)
     }
 
+    /// The text of the recipe's file, which opens with a comment on its origin and any flaw.
     pub fn text(&self) -> Result<String> {
         let caution = self.flaw.map(|flaw| format!("# This result is {}.\n", flaw.description()));
         let keys = toml_edit::ser::to_string_pretty(self)?;
         Ok(format!("{HEADING}{}{keys}", caution.unwrap_or_default()))
     }
 
-    /// What it has of the ordinary options.
-    fn layer(&self, with_builder: bool) -> Result<Declaration> {
-        let mut layer = Declaration::default();
-        let mut set = |name: &str, value: &str| {
-            options::find(name)
-                .map_or(Ok(()), |option| option.read(&mut layer, value, Path::new("")))
-        };
-        self.calibrator.iter().try_for_each(|it| set("calibrator", it))?;
-        self.tolerance.iter().try_for_each(|it| set("tolerance", it))?;
-        self.keep_fp32.iter().try_for_each(|it| set("keep-fp32", it))?;
-        for setting in self.builder.iter().filter(|_| with_builder) {
-            let known = setting.split_once(' ').filter(|(name, _)| BUILDER.contains(name));
-            let (name, value) =
-                known.ok_or_else(|| error!("`{setting}` is no builder option with a value"))?;
-            set(name, value)?;
+    /// Parses the recipe's settings that are also benchmark options, and the given builder options.
+    fn to_options(&self, builder: &[String]) -> Result<Declaration> {
+        let mut declaration = Declaration::default();
+        if let Some(method) = &self.calibrator {
+            set_option(&mut declaration, "calibrator", method)?;
         }
-        Ok(layer)
+        for tolerance in &self.tolerance {
+            set_option(&mut declaration, "tolerance", tolerance)?;
+        }
+        for node in &self.keep_fp32 {
+            set_option(&mut declaration, "keep-fp32", node)?;
+        }
+        for setting in builder {
+            match setting.split_once(' ') {
+                Some((name, value)) if BUILDER_OPTIONS.contains(&name) => {
+                    set_option(&mut declaration, name, value)?;
+                }
+                _ => bail!("no builder option with a value matches `{setting}`"),
+            }
+        }
+        Ok(declaration)
     }
 
-    /// Reads a declaration's recipe, and adds its precision and backend to the lists. A fault in it
-    /// fails the declaration.
+    /// Reads the recipe that a declaration names, and adds the recipe's precision and backend to the
+    /// declaration's lists. An error in the recipe is recorded in the declaration, which then fails.
     pub fn declared(declared: &mut Declared, base: &Path) -> Option<Self> {
         let settings = &declared.declaration.settings;
         let path = base.join(settings.conversion.recipe.as_ref()?);
         let read = match settings.source {
             None | Some(Source::Engine(_)) => {
-                Err(error!("a recipe needs a model to convert"; "name one with `model`"))
+                Err(error!("a recipe needs a model to convert"; "name a model with `model`"))
             }
             Some(_) => Self::read(&path),
         };
@@ -172,36 +196,51 @@ impl Recipe {
         Some(recipe)
     }
 
-    /// Changes a benchmark of its precision. What that sets itself wins.
+    /// Applies the recipe to a benchmark. The benchmark's own settings win over the recipe's. A
+    /// benchmark in another precision, or on a framework's backend, stays plain.
     pub fn apply(&self, spec: &mut Spec) -> Result<()> {
-        if spec.precision != Some(self.precision) || spec.backend.is_none_or(Backend::is_framework)
-        {
+        let runs_onnx = spec.backend.is_some_and(|backend| !backend.is_framework());
+        if spec.precision != Some(self.precision) || !runs_onnx {
             spec.settings.conversion.recipe = None;
             return Ok(());
         }
-        let layer = self.layer(spec.backend == self.backend).unwrap_or_default();
-        let mut own =
-            Declaration { settings: std::mem::take(&mut spec.settings), ..Declaration::default() };
-        for option in layer.options() {
-            let mut merged = layer.clone();
-            if option.is_set(&own) {
-                option.merge(&mut merged, &own);
-            }
-            option.merge(&mut own, &merged);
-        }
-        spec.settings = own.settings;
+        let builder = if spec.backend == self.backend { self.builder.as_slice() } else { &[] };
+        add_as_defaults(spec, &self.to_options(builder).unwrap_or_default());
         let conversion = &mut spec.settings.conversion;
         conversion.keep_fp32.sort();
         conversion.keep_fp32.dedup();
-        (conversion.fold, conversion.smooth, conversion.unquantised) =
-            (self.fold.clone(), self.smooth, self.unquantised.clone());
-        (conversion.attention, conversion.rewrites) = (self.attention, self.rewrites.clone());
+        conversion.fold.clone_from(&self.fold);
+        conversion.smooth = self.smooth;
+        conversion.unquantised.clone_from(&self.unquantised);
+        conversion.attention = self.attention;
+        conversion.rewrites.clone_from(&self.rewrites);
         if self.needs_calibration && conversion.calibration.is_empty() && !conversion.from_body {
             bail!(
-                "the recipe was tuned with calibration data, and none is given";
-                "give the same with --calibration or `b.calibration`"
+                "the recipe was tuned with calibration data, but none is given";
+                "give the same data with --calibration or `b.calibration`"
             );
         }
         Ok(())
     }
+}
+
+fn set_option(declaration: &mut Declaration, name: &str, value: &str) -> Result<()> {
+    match options::find(name) {
+        Some(option) => option.read(declaration, value, Path::new("")),
+        None => Ok(()),
+    }
+}
+
+/// Merges the options of `defaults` into a benchmark's settings. The benchmark's own values win.
+fn add_as_defaults(spec: &mut Spec, defaults: &Declaration) {
+    let settings = std::mem::take(&mut spec.settings);
+    let mut own = Declaration { settings, ..Declaration::default() };
+    for option in defaults.options() {
+        let mut merged = defaults.clone();
+        if option.is_set(&own) {
+            option.merge(&mut merged, &own);
+        }
+        option.merge(&mut own, &merged);
+    }
+    spec.settings = own.settings;
 }
