@@ -9,12 +9,13 @@ use trtbench_protocol::error::Result;
 use trtbench_protocol::record::{
     Accuracy, EngineInfo, Generation, Latency, Loaded, Memory, Overheads, Recording, Samples,
 };
-use trtbench_protocol::stats::{clock_step, level_shift};
+use trtbench_protocol::stats::clock_step;
 use trtbench_protocol::units::show_nanos;
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Client, Ready, Session};
 
 use super::load::Serving;
+use super::stats::{event_latency, level_shift, spread};
 use super::{outputs, watch};
 use crate::store::{Disturbance, GpuWork, Process, Row};
 use crate::subject::{
@@ -23,7 +24,7 @@ use crate::subject::{
 use crate::suite::Entry;
 
 fn latency(times: &[u64], clock: Clock) -> Option<Latency> {
-    if clock == Clock::CudaEvents { Latency::of_events(times) } else { Latency::of(times) }
+    if clock == Clock::CudaEvents { event_latency(times) } else { Latency::of(times) }
 }
 
 /// What is the same in every process, from one that loaded with the GPU to itself.
@@ -261,7 +262,7 @@ impl<'a> Gathered<'a> {
             libraries: loaded.libraries.clone(),
             warmup_runs: self.warmup_runs,
             samples: Some(samples.times.len()),
-            spread: latency_ns.as_ref().and_then(Latency::spread),
+            spread: latency_ns.as_ref().and_then(spread),
             warnings: self.all_warnings(latency_ns.as_ref()),
             latency_ns,
             items_per_second: mean.map(|mean| built.batch.unwrap_or(1) as f64 * 1e9 / mean),

@@ -14,6 +14,7 @@ mod schedule;
 mod scripted;
 #[cfg(test)]
 mod simulation;
+mod stats;
 mod stopping;
 mod trial;
 mod watch;

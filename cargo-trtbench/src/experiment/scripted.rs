@@ -5,12 +5,12 @@ use std::time::Duration;
 use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
-use trtbench_protocol::record::Latency;
 use trtbench_protocol::spec::Declaration;
 use trtbench_protocol::stats::clock_step;
 
 use super::meter::{Failure, Measured, Meter, Workload};
 use super::schedule::{Purpose, Schedule};
+use super::stats::event_latency;
 use super::stopping::{MAX_TIME, Stopping};
 use super::trial::running_order;
 use super::waves::{self, Question};
@@ -85,7 +85,7 @@ impl<F: FnMut(usize) -> Vec<u64>> Meter for Scripted<'_, F> {
         let wave = self.waves.len();
         for side in running_order(self.sides.len(), processes, wave) {
             let times = (self.times)(side);
-            let latency_ns = Latency::of_events(&times).unwrap();
+            let latency_ns = event_latency(&times).unwrap();
             self.sides[side].processes.push(Process {
                 wave,
                 latency_ns,
@@ -101,7 +101,7 @@ impl<F: FnMut(usize) -> Vec<u64>> Meter for Scripted<'_, F> {
 
     fn rows(&self) -> Measured {
         let mut rows = self.sides.iter().map(|row| Row {
-            latency_ns: Latency::of_events(&row.times_ns),
+            latency_ns: event_latency(&row.times_ns),
             clock_step_ns: clock_step(&row.times_ns),
             ..row.clone()
         });
