@@ -1,4 +1,5 @@
-//! What an experiment asks of whatever measures for it. A test answers with scripted times.
+//! The interface between an experiment and whatever measures for it. The real meter starts
+//! processes, and a test's meter answers with scripted times.
 
 use std::time::Duration;
 
@@ -6,58 +7,68 @@ use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::error::{Error, Result};
 use trtbench_runtime::client::Effort;
 
+use super::sides::SideId;
 use crate::store::Row;
 
-/// On a GPU, a process's median is as exact after this long as it needs to be...
+/// On a GPU, timing for this long makes a process's median as exact as a comparison needs.
 const TIME_PER_PROCESS: Duration = Duration::from_millis(200);
-/// ...if that is at least this many runs.
-const FEWEST_RUNS: usize = 12;
+/// The fewest runs that a process's median needs, however slow the model is.
+const MIN_RUNS: usize = 12;
 
 /// Measures one benchmark, or the two sides of one.
 pub trait Meter {
-    /// Measures a wave of so many fresh processes on every side.
+    /// Measures one wave, with this number of fresh processes on each side.
     fn measure(&mut self, processes: usize, workload: &Workload) -> Result<(), Failure>;
 
-    /// All that has been measured so far.
+    /// The rows of everything that has been measured so far.
     fn rows(&self) -> Measured;
 
-    /// How far the outputs moved, where there are two sides with a model.
-    fn outputs_moved(&self) -> Option<OutputChange>;
+    /// How the outputs differ between the sides, if there are two sides with outputs.
+    fn output_change(&self) -> Option<OutputChange>;
 
     /// The time since measuring could start.
     fn elapsed(&self) -> Duration;
 }
 
+/// The row of each side.
 pub struct Measured {
     pub old: Option<Row>,
     pub new: Row,
 }
 
+/// An error, with the side that caused it.
 pub struct Failure {
-    /// The old side is 0 where there are two.
-    pub side: usize,
+    pub side: SideId,
     pub error: Error,
 }
 
-/// What each process does.
+/// Returns a function for `map_err` that attributes an error to `side`.
+pub fn blame(side: SideId) -> impl FnOnce(Error) -> Failure {
+    move |error| Failure { side, error }
+}
+
+/// How much each process measures.
 #[derive(Clone, Copy, Debug)]
 pub struct Workload {
     pub effort: Effort,
-    /// The runs that the limits need.
-    pub needed: usize,
-    /// Whether a slow model gets fewer runs than `effort` has.
-    pub by_time: bool,
-    /// How often it times the whole call, copies included. The first of each side always does.
+    /// The runs that each process must time for the limits to be checked, such as 1000 for p99.
+    pub runs_for_limits: usize,
+    /// Whether a slow model gets fewer runs than `effort` asks for.
+    pub fewer_runs_if_slow: bool,
+    /// How many end-to-end calls, copies included, each process times. The first process of each
+    /// side times some even if this is 0.
     pub host_runs: usize,
 }
 
 impl Workload {
-    /// The runs of a process whose warm-up showed this `typical` time.
+    /// The number of runs for a process whose warm-up showed this `typical` time.
     pub fn runs(&self, typical: Option<Duration>) -> usize {
-        let fit = typical
-            .filter(|_| self.by_time)
-            .map(|time| TIME_PER_PROCESS.div_duration_f64(time) as usize);
-        fit.map_or(usize::MAX, |runs| runs.max(FEWEST_RUNS).max(self.needed))
-            .min(self.effort.iterations)
+        match typical {
+            Some(time) if self.fewer_runs_if_slow => {
+                let runs_that_fit = TIME_PER_PROCESS.div_duration_f64(time) as usize;
+                runs_that_fit.max(MIN_RUNS).max(self.runs_for_limits).min(self.effort.iterations)
+            }
+            _ => self.effort.iterations,
+        }
     }
 }

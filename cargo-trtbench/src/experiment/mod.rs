@@ -1,22 +1,23 @@
 //! Measures benchmarks in waves of fresh processes, alone or against another side, until each
 //! verdict is clear or the time is up.
 
-mod gathered;
 mod load;
+mod measurements;
 mod meter;
 mod naming;
 mod old_side;
 mod outputs;
 mod passes;
+mod processes;
 mod run;
 mod schedule;
 #[cfg(test)]
 mod scripted;
+mod sides;
 #[cfg(test)]
 mod simulation;
 mod stats;
 mod stopping;
-mod trial;
 mod watch;
 mod waves;
 

@@ -1,6 +1,7 @@
 //! Finds the old side of each benchmark.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use trtbench_protocol::cache::Digest;
 use trtbench_protocol::error::{Error, Result};
@@ -8,15 +9,18 @@ use trtbench_protocol::spec::BenchId;
 use trtbench_runtime::client::Ready;
 
 use crate::side::Side;
-use crate::store::{Identity, Indexed, Row, Verdict};
+use crate::store::{Identity, Indexed, ModelInfo, Row, Verdict};
 use crate::subject::{Purpose, blank_row, build_all};
 use crate::suite::{Entry, Suite};
 use crate::verdict::{self, Old};
 
 /// What a suite is compared with.
 pub enum Other<'a> {
+    /// The suite is measured alone.
     Nothing,
+    /// A baseline or a results file.
     Stored(&'a Indexed<'a>),
+    /// An old side that is measured in turns with the new one.
     Live(&'a Side, &'a Suite),
     /// An old side whose benchmarks could not even be listed.
     Failed(&'a Error),
@@ -24,25 +28,28 @@ pub enum Other<'a> {
 
 /// The old side of one benchmark.
 pub enum OldBenchmark<'a> {
+    /// Nothing is measured: there is a stored row, or no old benchmark at all.
     Stored(Old<'a>),
+    /// The old benchmark is built and ready to measure.
     Live(&'a Entry, Box<Ready>),
+    /// The old benchmark could not be listed, built or measured.
     Failed(Error),
 }
 
-/// What the benchmarks of one declaration have in common.
-fn declared_as(entry: &Entry) -> (&Option<String>, &Option<String>, &str) {
+/// The package, target and name, which all benchmarks of one declaration share.
+fn declaration_key(entry: &Entry) -> (&Option<String>, &Option<String>, &str) {
     (&entry.identity.package, &entry.identity.target, &entry.spec.settings.name)
 }
 
 impl<'a> Other<'a> {
-    /// Stored results as the old side of `suite`. They must have one of its benchmarks.
+    /// Uses stored results as the old side of `suite`. They must share a benchmark with it.
     pub fn stored(stored: &'a Indexed<'a>, suite: &Suite) -> Result<Self> {
         suite.require_overlap(stored.results.iter().map(|row| &row.identity))?;
         Ok(Self::Stored(stored))
     }
 
-    /// An old side to measure in turns with `suite`. It must have one of its benchmarks, unless a
-    /// fault in a declaration may have changed its ids.
+    /// Uses an old side that is measured in turns with `suite`. The two must share a benchmark,
+    /// unless a broken declaration may have changed the old ids.
     pub fn live(side: &'a Side, old: &'a Suite, suite: &Suite) -> Result<Self> {
         if old.broken.is_empty() {
             suite.require_overlap(&old.selected)?;
@@ -50,100 +57,129 @@ impl<'a> Other<'a> {
         Ok(Self::Live(side, old))
     }
 
-    /// One for each entry, built.
+    /// Returns the old benchmark for each entry of `suite`, and builds those that are live.
     pub fn benchmarks_for(&self, suite: &Suite) -> Vec<OldBenchmark<'a>> {
         let entries = suite.entries.iter();
-        let (side, old) = match *self {
-            Self::Nothing => return entries.map(|_| OldBenchmark::Stored(Old::NotAsked)).collect(),
-            Self::Stored(stored) => {
-                return entries
-                    .map(|it| OldBenchmark::Stored(Old::stored(stored, &it.identity)))
-                    .collect();
-            }
-            Self::Failed(error) => {
-                return entries.map(|_| OldBenchmark::Failed(error.clone())).collect();
-            }
-            Self::Live(side, old) => (side, old),
-        };
-        let by_identity: HashMap<&Identity, &Entry> =
-            old.entries.iter().map(|it| (&it.identity, it)).collect();
-        // A declaration that failed has not set its sizes, so its ids are not the usual ones.
-        let broken: HashMap<_, _> = old.broken.iter().map(|it| (declared_as(it), it)).collect();
-        let twins: Vec<Option<&Entry>> = entries
-            .map(|it| by_identity.get(&it.identity).or(broken.get(&declared_as(it))).copied())
-            .collect();
-        let to_build: Vec<Entry> = twins.iter().flatten().map(|&it| it.clone()).collect();
-        let mut built = build_all(side, &to_build, Purpose::Measuring).into_iter();
-        let rival = |twin: Option<_>| match twin.and_then(|twin| Some((twin, built.next()?))) {
-            Some((twin, Ok(ready))) => OldBenchmark::Live(twin, Box::new(ready)),
-            Some((_, Err(error))) => OldBenchmark::Failed(error),
-            None => OldBenchmark::Stored(Old::Absent),
-        };
-        twins.into_iter().map(rival).collect()
+        match *self {
+            Self::Nothing => entries.map(|_| OldBenchmark::Stored(Old::NotAsked)).collect(),
+            Self::Stored(stored) => entries
+                .map(|entry| OldBenchmark::Stored(Old::stored(stored, &entry.identity)))
+                .collect(),
+            Self::Failed(error) => entries.map(|_| OldBenchmark::Failed(error.clone())).collect(),
+            Self::Live(side, old) => build_counterparts(side, old, suite),
+        }
     }
 
-    /// The old id of a model that has changed, and that no longer has any of its old ids.
+    /// Detects a model that changed together with all its benchmark ids, so that its row only looks
+    /// new. Returns one of the ids that the model had on the old side.
     pub fn former_id(&self, suite: &Suite, entry: &Entry, row: &Row) -> Option<BenchId> {
-        let model = row.model.as_ref().filter(|_| row.verdict() == Some(Verdict::New))?;
-        let old: Vec<(&Identity, bool)> = match self {
+        if row.verdict() != Some(Verdict::New) {
+            return None;
+        }
+        let model = row.model.as_ref()?;
+        let old_uses: Vec<OldUse> = match self {
             Self::Nothing | Self::Failed(_) => return None,
-            // A baseline keeps only the file's name.
             Self::Stored(stored) => {
                 let name = &entry.spec.settings.name;
-                let same = |it: &'a Row| {
-                    let old = it
-                        .model
-                        .as_ref()
-                        .filter(|old| old.path.file_name() == model.path.file_name())?;
-                    it.identity
-                        .id
-                        .is_variant_of(name)
-                        .then_some((&it.identity, old.hash != model.hash))
-                };
-                stored.results.iter().filter_map(same).collect()
+                stored.results.iter().filter_map(|old| OldUse::in_row(old, name, model)).collect()
             }
-            // The old revision repeats each file's whole path.
             Self::Live(_, old) => {
-                let same = |it: &'a Entry| {
-                    let mut source = it.spec.settings.source.clone()?;
-                    let path = source.path_mut().filter(|it| {
-                        model.path.strip_prefix("/").is_ok_and(|own| it.ends_with(own))
-                    })?;
-                    Some((
-                        &it.identity,
-                        Digest::of_file(path).ok()? != Digest::of_file(&model.path).ok()?,
-                    ))
-                };
-                old.entries.iter().filter_map(same).collect()
+                old.entries.iter().filter_map(|old| OldUse::in_entry(old, &model.path)).collect()
             }
         };
-        let all_gone = old.iter().all(|(identity, _)| !suite.selected.contains(identity));
-        old.into_iter()
-            .find(|(_, changed)| all_gone && *changed)
-            .map(|(identity, _)| identity.id.clone())
+        if old_uses.iter().any(|old_use| suite.selected.contains(old_use.identity)) {
+            return None;
+        }
+        let changed = old_uses.iter().find(|old_use| old_use.model_changed)?;
+        Some(changed.identity.id.clone())
     }
 
-    /// A row for each benchmark that only the other side has.
+    /// Returns a row for each benchmark that only the old side has.
     pub fn missing(&self, suite: &Suite) -> Vec<Row> {
-        let absent = |row: &Row| suite.lacks(&row.identity).then(|| verdict::missing(row));
+        let missing_row = |row: &Row| suite.lacks(&row.identity).then(|| verdict::missing(row));
         match self {
             Self::Nothing | Self::Failed(_) => Vec::new(),
-            Self::Stored(stored) => stored.results.iter().filter_map(absent).collect(),
+            Self::Stored(stored) => stored.results.iter().filter_map(missing_row).collect(),
             Self::Live(_, old) => {
-                let ours: HashSet<_> = suite.entries.iter().map(declared_as).collect();
-                let stood_in =
-                    |it: &&Entry| it.error().is_some() && ours.contains(&declared_as(it));
-                old.entries
-                    .iter()
-                    .filter(|it| !stood_in(it))
-                    .filter_map(|it| absent(&blank_row(it)))
-                    .collect()
+                let new_keys: HashSet<_> = suite.entries.iter().map(declaration_key).collect();
+                let mut rows = Vec::new();
+                for entry in &old.entries {
+                    // A broken old declaration is reported in the rows of its new counterpart.
+                    let is_reported =
+                        entry.error().is_some() && new_keys.contains(&declaration_key(entry));
+                    if !is_reported {
+                        rows.extend(missing_row(&blank_row(entry)));
+                    }
+                }
+                rows
             }
         }
     }
 }
 
+/// Finds the counterpart in `old` of each entry of `new`, and builds it on the old `side`.
+fn build_counterparts<'a>(side: &Side, old: &'a Suite, new: &Suite) -> Vec<OldBenchmark<'a>> {
+    let by_identity: HashMap<&Identity, &Entry> =
+        old.entries.iter().map(|entry| (&entry.identity, entry)).collect();
+    // A declaration that failed has not set its sizes, so its ids are not the usual ones.
+    let broken: HashMap<_, &Entry> =
+        old.broken.iter().map(|entry| (declaration_key(entry), entry)).collect();
+    let mut counterparts: Vec<Option<&Entry>> = Vec::new();
+    for entry in &new.entries {
+        let found = by_identity.get(&entry.identity).or(broken.get(&declaration_key(entry)));
+        counterparts.push(found.copied());
+    }
+
+    let to_build: Vec<Entry> = counterparts.iter().flatten().copied().cloned().collect();
+    let mut built = build_all(side, &to_build, Purpose::Measuring).into_iter();
+    let mut benchmarks = Vec::new();
+    for counterpart in counterparts {
+        let benchmark = if let Some(entry) = counterpart
+            && let Some(build) = built.next()
+        {
+            match build {
+                Ok(ready) => OldBenchmark::Live(entry, Box::new(ready)),
+                Err(error) => OldBenchmark::Failed(error),
+            }
+        } else {
+            OldBenchmark::Stored(Old::Absent)
+        };
+        benchmarks.push(benchmark);
+    }
+    benchmarks
+}
+
+/// A benchmark of the old side that used the same model file as a new benchmark.
+struct OldUse<'a> {
+    identity: &'a Identity,
+    /// Whether the file's content differs between the sides.
+    model_changed: bool,
+}
+
+impl<'a> OldUse<'a> {
+    /// Matches a stored row by its benchmark's `name` and its model's file name, since a baseline
+    /// does not keep the whole path.
+    fn in_row(old: &'a Row, name: &str, model: &ModelInfo) -> Option<Self> {
+        let old_model = old.model.as_ref()?;
+        let is_same_file = old_model.path.file_name() == model.path.file_name();
+        (is_same_file && old.identity.id.is_variant_of(name))
+            .then(|| Self { identity: &old.identity, model_changed: old_model.hash != model.hash })
+    }
+
+    /// Matches an entry of an old revision, whose folder repeats each file's whole absolute path.
+    fn in_entry(old: &'a Entry, model: &Path) -> Option<Self> {
+        let mut source = old.spec.settings.source.clone()?;
+        let old_model = source.path_mut()?;
+        if !old_model.ends_with(model.strip_prefix("/").ok()?) {
+            return None;
+        }
+        let model_changed = Digest::of_file(old_model).ok()? != Digest::of_file(model).ok()?;
+        Some(Self { identity: &old.identity, model_changed })
+    }
+}
+
 impl<'a> OldBenchmark<'a> {
+    /// The old benchmark, if it is measured live.
     pub fn live(&self) -> Option<(&Entry, &Ready)> {
         if let Self::Live(entry, ready) = self { Some((entry, ready)) } else { None }
     }
@@ -152,7 +188,7 @@ impl<'a> OldBenchmark<'a> {
         self.live().map(|(_, ready)| ready)
     }
 
-    /// What a rival that is not measured now has to compare with.
+    /// What to compare with when the old side is not measured live.
     pub fn stored(&self) -> Old<'a> {
         match self {
             Self::Stored(old) => old.clone(),
@@ -161,10 +197,12 @@ impl<'a> OldBenchmark<'a> {
         }
     }
 
+    /// Whether the old side has, or will have, figures to compare with.
     pub fn is_compared(&self) -> bool {
         matches!(self, Self::Live(..) | Self::Stored(Old::Stored(_)))
     }
 
+    /// The number of processes that measured the stored row, or 0.
     pub fn stored_processes(&self) -> usize {
         self.stored().observed().map_or(0, |old| old.row.processes.len())
     }

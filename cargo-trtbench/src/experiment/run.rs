@@ -9,10 +9,11 @@ use super::load::CapacitySearch;
 use super::meter::{Failure, Measured};
 use super::old_side::{OldBenchmark, Other};
 use super::passes::{self, Wanted};
+use super::processes::ProcessMeter;
 use super::schedule::{Purpose, Schedule};
+use super::sides::SideId;
 use super::stopping::{MAX_TIME, Stopping};
-use super::trial::Trial;
-use super::waves::{self, Question};
+use super::waves::{self, VerdictContext};
 use crate::event::{Activity, Event};
 use crate::side::Side;
 use crate::store::{Environment, Results, Row, Status};
@@ -96,7 +97,7 @@ impl Experiment<'_> {
         let limits = Limit::parse_all(&new.entry.spec.settings.limits)?;
         let mut measured = self.measure(new, &old, &limits, &effort);
         // If the old side fails on the way, the new one is measured again alone.
-        if let Err(Failure { side: 0, error }) = &measured
+        if let Err(Failure { side: SideId::Old, error }) = &measured
             && old.ready().is_some()
         {
             self.side.machine.check_interrupt()?;
@@ -124,11 +125,17 @@ impl Experiment<'_> {
         let schedule =
             Schedule::new(&entry.spec, ready.job.clock, limits, effort, purpose, max_time);
         let stopping = Stopping::new(old.stored_processes(), live, max_time);
-        let may_steady = effort.processes.is_none();
-        let question =
-            Question { stored: old.stored(), environment, benchmarks, force, saving, may_steady };
-        let mut trial = Trial::new(&self.side.machine, old.live(), (entry, ready))?;
-        trial.serve(search_capacity, max_time)?;
-        waves::measure(&mut trial, &schedule, &stopping, &question)
+        let may_extend_baseline = effort.processes.is_none();
+        let context = VerdictContext {
+            stored: old.stored(),
+            environment,
+            benchmarks,
+            force,
+            saving,
+            may_extend_baseline,
+        };
+        let mut meter = ProcessMeter::new(&self.side.machine, old.live(), (entry, ready))?;
+        meter.measure_under_load(search_capacity, max_time)?;
+        waves::measure(&mut meter, &schedule, &stopping, &context)
     }
 }

@@ -1,4 +1,4 @@
-//! How many processes measure a benchmark, and how much each of them does.
+//! Decides how many processes measure a benchmark, and how much each of them does.
 
 use std::time::Duration;
 
@@ -11,22 +11,28 @@ use crate::subject::kind_of;
 use crate::suite::EffortSettings;
 use crate::verdict::Limit;
 
-/// The processes of each side in one wave. With medians that spread by 0.2%, one wave mostly decides.
+/// The processes of each side in one wave. Where the medians of processes spread by 0.2%, one wave
+/// usually decides the verdict.
 pub const PER_WAVE: usize = 6;
 const PROCESSES_FOR_A_BASELINE: usize = 8;
 /// On a GPU, the medians of two processes differ by more than further runs in one can average out.
 const PROCESSES_FOR_A_PLAIN_RUN: usize = 3;
-/// Enough for p95. A wave adds up to more than a plain run has.
+/// The runs of each process in a comparison or a baseline. They are enough for p95, and a whole
+/// wave still has more runs than a plain run does.
 const RUNS_PER_PROCESS: usize = 200;
 
+/// What the measurements of a benchmark are for.
 #[derive(Clone, Copy)]
 pub struct Purpose {
     /// Whether an old side is measured in turns with the new one.
     pub live: bool,
+    /// Whether there is an old side to compare with, live or stored.
     pub compared: bool,
+    /// Whether the results will be a baseline.
     pub saving: bool,
 }
 
+/// The number of processes that measure a benchmark, and the work of each.
 #[derive(Clone, Copy, Debug)]
 pub struct Schedule {
     /// The processes of each side before the first look at the results.
@@ -44,59 +50,81 @@ impl Schedule {
         max_time: Duration,
     ) -> Self {
         let on_gpu = clock == Clock::CudaEvents;
-        // A framework takes many seconds to start in each process.
-        let framework = spec.backend.is_some_and(Backend::is_framework);
-        let usual = !asked_for.quick && asked_for.iterations.is_none();
-        // Each of these contributes one median to an interval, where the others share one run.
-        let replicas = match asked_for.processes {
-            Some(count) => Some(count.into()),
-            None if purpose.saving => Some(PROCESSES_FOR_A_BASELINE),
-            None => purpose.compared.then_some(PER_WAVE),
-        };
-        let processes = replicas.unwrap_or(if usual && on_gpu && !framework {
-            PROCESSES_FOR_A_PLAIN_RUN
-        } else {
-            1
-        });
-        // An absolute limit is on the runs of all processes together.
-        let needs = |limit: &Limit| match limit.relative {
-            true => limit.metric.samples_needed,
-            false => limit.metric.samples_needed.div_ceil(processes),
-        };
-        let (needed, mut effort) =
-            (limits.iter().map(needs).max().unwrap_or(1), asked_for.effort());
-        if asked_for.iterations.is_none() {
-            (effort.iterations, effort.cap) = match replicas {
-                Some(2..) => (effort.iterations.min(RUNS_PER_PROCESS), effort.cap / 8),
-                _ => (effort.iterations.div_ceil(processes), effort.cap / processes as u32),
-            };
-            if needed > 1 {
-                let all = processes * (1 + usize::from(purpose.live));
-                (effort.iterations, effort.cap) =
-                    (effort.iterations.max(needed), max_time / all as u32);
+        let replicas = replicas(asked_for, purpose);
+        let processes = replicas.unwrap_or_else(|| plain_run_processes(spec, on_gpu, asked_for));
+        let runs_for_limits = runs_for_limits(limits, processes);
+
+        let mut effort = asked_for.effort();
+        let may_choose_runs = asked_for.iterations.is_none();
+        if may_choose_runs {
+            if replicas.is_some_and(|count| count >= 2) {
+                effort.iterations = effort.iterations.min(RUNS_PER_PROCESS);
+                effort.cap /= 8;
+            } else {
+                // The processes of a plain run share its runs and its time.
+                effort.iterations = effort.iterations.div_ceil(processes);
+                effort.cap /= processes as u32;
+            }
+            if runs_for_limits > 1 {
+                let sides = if purpose.live { 2 } else { 1 };
+                effort.iterations = effort.iterations.max(runs_for_limits);
+                effort.cap = max_time / (sides * processes) as u32;
             }
         }
-        let on_host = kind_of(spec).has_host_work()
+
+        let needs_end_to_end = kind_of(spec).has_host_work()
             || limits.iter().any(|limit| limit.metric.is_end_to_end());
-        let host_runs = match () {
-            () if on_host => effort.iterations,
-            () if purpose.live && !purpose.saving => 0,
-            () => effort.host_runs(),
+        let host_runs = if needs_end_to_end {
+            effort.iterations
+        } else if purpose.live && !purpose.saving {
+            0
+        } else {
+            effort.host_runs()
         };
-        let by_time =
-            on_gpu && purpose.compared && !purpose.saving && asked_for.iterations.is_none();
-        Self { processes, workload: Workload { effort, needed, by_time, host_runs } }
+        let fewer_runs_if_slow = on_gpu && purpose.compared && !purpose.saving && may_choose_runs;
+        let workload = Workload { effort, runs_for_limits, fewer_runs_if_slow, host_runs };
+        Self { processes, workload }
     }
 
-    /// The processes of each side in the wave that follows `done` of them.
-    pub fn next_wave(&self, done: usize) -> usize {
-        if done < self.processes { PER_WAVE.min(self.processes - done) } else { PER_WAVE }
+    /// The processes of each side in the next wave, once each side has had `finished` of them.
+    pub fn next_wave(&self, finished: usize) -> usize {
+        if finished < self.processes { PER_WAVE.min(self.processes - finished) } else { PER_WAVE }
     }
 
-    /// Which look at the results follows `done` processes, from 1; `None` if it is too early.
-    pub fn look(&self, done: usize) -> Option<usize> {
-        Some(done.checked_sub(self.processes)? / PER_WAVE + 1)
+    /// Which look at the results follows `finished` processes, from 1, or `None` if it is too early
+    /// for the first look.
+    pub fn look(&self, finished: usize) -> Option<usize> {
+        let extra_processes = finished.checked_sub(self.processes)?;
+        Some(extra_processes / PER_WAVE + 1)
     }
+}
+
+/// The number of processes where each must give a median of its own to a confidence interval.
+/// Returns `None` for a plain run.
+fn replicas(asked_for: &EffortSettings, purpose: Purpose) -> Option<usize> {
+    match asked_for.processes {
+        Some(count) => Some(count.into()),
+        None if purpose.saving => Some(PROCESSES_FOR_A_BASELINE),
+        None => purpose.compared.then_some(PER_WAVE),
+    }
+}
+
+/// The number of processes for a run that is neither compared nor saved.
+fn plain_run_processes(spec: &Spec, on_gpu: bool, asked_for: &EffortSettings) -> usize {
+    let is_full_run = !asked_for.quick && asked_for.iterations.is_none();
+    // A framework takes many seconds to start in each process.
+    let is_framework = spec.backend.is_some_and(Backend::is_framework);
+    if is_full_run && on_gpu && !is_framework { PROCESSES_FOR_A_PLAIN_RUN } else { 1 }
+}
+
+/// The runs that each process must time, so that every limit has enough samples.
+fn runs_for_limits(limits: &[Limit], processes: usize) -> usize {
+    let runs_for = |limit: &Limit| {
+        let samples = limit.metric.samples_needed;
+        // An absolute limit applies to the runs of all processes together.
+        if limit.relative { samples } else { samples.div_ceil(processes) }
+    };
+    limits.iter().map(runs_for).max().unwrap_or(1)
 }
 
 #[cfg(test)]
@@ -110,7 +138,7 @@ mod tests {
 
     fn schedule(clock: Clock, limits: &[&str], purpose: Purpose) -> Schedule {
         let spec = Declaration::default().expand().unwrap().remove(0);
-        let limits: Vec<Limit> = limits.iter().map(|it| it.parse().unwrap()).collect();
+        let limits: Vec<Limit> = limits.iter().map(|text| text.parse().unwrap()).collect();
         Schedule::new(
             &spec,
             clock,

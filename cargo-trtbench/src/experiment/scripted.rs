@@ -1,4 +1,4 @@
-//! An experiment on a GPU whose times a test makes up. All else is the real code.
+//! Runs the real schedule, stopping rule and verdict on GPU times that a test makes up.
 
 use std::time::Duration;
 
@@ -10,24 +10,28 @@ use trtbench_protocol::stats::clock_step;
 
 use super::meter::{Failure, Measured, Meter, Workload};
 use super::schedule::{Purpose, Schedule};
+use super::sides::{SideId, Sides};
 use super::stats::event_latency;
 use super::stopping::{MAX_TIME, Stopping};
-use super::trial::running_order;
-use super::waves::{self, Question};
+use super::waves::{self, VerdictContext};
 use crate::store::{Environment, Process, Row};
 use crate::suite::EffortSettings;
 use crate::verdict::{Limit, Observed, Old};
 
+/// The settings of a scripted experiment.
 #[derive(Default)]
 pub struct Script {
+    /// Whether an old side is measured in turns with the new one.
     pub live: bool,
+    /// The baseline to compare with.
     pub stored: Option<Row>,
+    /// Whether the results will be a baseline.
     pub saving: bool,
     pub effort: EffortSettings,
     pub limits: Vec<String>,
-    /// The other benchmarks of the suite.
-    pub others: usize,
-    pub seconds_a_wave: u64,
+    /// How many other benchmarks the suite has.
+    pub other_benchmarks: usize,
+    pub seconds_per_wave: u64,
 }
 
 impl Script {
@@ -35,84 +39,82 @@ impl Script {
         Self { live: true, ..Self::default() }
     }
 
-    /// `times` gives those of the next process of a side. Returns the new side's row, and the
-    /// processes that each side had in each wave.
-    pub fn run(&self, times: impl FnMut(usize) -> Vec<u64>) -> (Row, Vec<usize>) {
-        let (live, saving, environment) = (self.live, self.saving, &Environment::default());
+    /// Runs the experiment. `times` gives the timed runs of the next process of a side. Returns the
+    /// new side's row, and the number of processes per side in each wave.
+    pub fn run(&self, times: impl FnMut(SideId) -> Vec<u64>) -> (Row, Vec<usize>) {
+        let Self { live, saving, .. } = *self;
         let spec = Declaration::default().expand().unwrap().remove(0);
         let purpose = Purpose { live, compared: live || self.stored.is_some(), saving };
         let limits = Limit::parse_all(&self.limits).unwrap();
         let schedule =
             Schedule::new(&spec, Clock::CudaEvents, &limits, &self.effort, purpose, MAX_TIME);
-        let stopping = Stopping::new(
-            self.stored.as_ref().map_or(0, |row| row.processes.len()),
-            live,
-            MAX_TIME,
-        );
-        let question = Question {
-            stored: self
-                .stored
-                .as_ref()
-                .map_or(Old::NotAsked, |row| Old::Stored(Observed { row, environment })),
+        let stored_processes = self.stored.as_ref().map_or(0, |row| row.processes.len());
+        let stopping = Stopping::new(stored_processes, live, MAX_TIME);
+
+        let environment = &Environment::default();
+        let stored = match &self.stored {
+            Some(row) => Old::Stored(Observed { row, environment }),
+            None => Old::NotAsked,
+        };
+        let context = VerdictContext {
+            stored,
             environment,
-            benchmarks: self.others + 1,
+            benchmarks: self.other_benchmarks + 1,
             force: false,
             saving,
-            may_steady: self.effort.processes.is_none(),
+            may_extend_baseline: self.effort.processes.is_none(),
         };
         let row =
             Row { clock: Some(Clock::CudaEvents), limits: self.limits.clone(), ..Row::default() };
-        let mut meter = Scripted {
-            script: self,
-            times,
-            sides: vec![row; 1 + usize::from(live)],
-            waves: Vec::new(),
-        };
-        let measured = waves::measure(&mut meter, &schedule, &stopping, &question);
-        (measured.map_err(|failure| failure.error).unwrap().new, meter.waves)
+        let sides = Sides { old: live.then(|| row.clone()), new: row };
+        let mut meter = ScriptedMeter { script: self, times, sides, waves: Vec::new() };
+        let measured = waves::measure(&mut meter, &schedule, &stopping, &context);
+        let measured = measured.map_err(|failure| failure.error).unwrap();
+        (measured.new, meter.waves)
     }
 }
 
-struct Scripted<'a, F> {
+struct ScriptedMeter<'a, F> {
     script: &'a Script,
     times: F,
-    sides: Vec<Row>,
+    sides: Sides<Row>,
+    /// The number of processes per side in each wave so far.
     waves: Vec<usize>,
 }
 
-impl<F: FnMut(usize) -> Vec<u64>> Meter for Scripted<'_, F> {
+impl<F: FnMut(SideId) -> Vec<u64>> Meter for ScriptedMeter<'_, F> {
     fn measure(&mut self, processes: usize, _: &Workload) -> Result<(), Failure> {
         let wave = self.waves.len();
-        for side in running_order(self.sides.len(), processes, wave) {
+        for side in self.sides.running_order(processes, wave) {
             let times = (self.times)(side);
-            let latency_ns = event_latency(&times).unwrap();
-            self.sides[side].processes.push(Process {
+            let row = &mut self.sides[side];
+            row.processes.push(Process {
                 wave,
-                latency_ns,
+                latency_ns: event_latency(&times).unwrap(),
                 end_to_end_ns: None,
                 gpu_work: None,
                 generation: None,
             });
-            self.sides[side].times_ns.extend(times);
+            row.times_ns.extend(times);
         }
         self.waves.push(processes);
         Ok(())
     }
 
     fn rows(&self) -> Measured {
-        let mut rows = self.sides.iter().map(|row| Row {
+        let summarised = |row: &Row| Row {
             latency_ns: event_latency(&row.times_ns),
             clock_step_ns: clock_step(&row.times_ns),
             ..row.clone()
-        });
-        Measured { new: rows.next_back().unwrap(), old: rows.next() }
+        };
+        Measured { old: self.sides.old.as_ref().map(summarised), new: summarised(&self.sides.new) }
     }
 
-    fn outputs_moved(&self) -> Option<OutputChange> {
+    fn output_change(&self) -> Option<OutputChange> {
         None
     }
 
     fn elapsed(&self) -> Duration {
-        Duration::from_secs(self.script.seconds_a_wave * self.waves.len() as u64)
+        Duration::from_secs(self.script.seconds_per_wave * self.waves.len() as u64)
     }
 }

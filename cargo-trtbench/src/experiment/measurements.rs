@@ -1,0 +1,358 @@
+//! Accumulates what the processes of one side of a benchmark measure, and makes its row from that.
+
+use std::time::Duration;
+
+use tempfile::TempDir;
+use trtbench_graph::accuracy::{OutputSummary, WrittenOutputs};
+use trtbench_protocol::device::{Clock, GpuState};
+use trtbench_protocol::error::Result;
+use trtbench_protocol::record::{
+    Accuracy, EngineInfo, Generation, Latency, Loaded, Memory, Overheads, Recording, Samples,
+};
+use trtbench_protocol::stats::clock_step;
+use trtbench_protocol::units::show_nanos;
+use trtbench_protocol::warning::{Warning, WarningCode};
+use trtbench_runtime::client::{Client, Ready, Session};
+
+use super::load::LoadResults;
+use super::stats::{event_latency, level_shift, spread};
+use super::{outputs, watch};
+use crate::store::{Disturbance, GpuWork, Process, Row};
+use crate::subject::{
+    Activity, Extras, HostRuns, accuracy, blank_row, built_row, generation, kind_of,
+};
+use crate::suite::Entry;
+
+/// How many times the first process is asked for its GPU memory. Each request reads the memory
+/// during one inference, and the last answer is kept.
+const MEMORY_READINGS: usize = 3;
+
+fn latency(times: &[u64], clock: Clock) -> Option<Latency> {
+    if clock == Clock::CudaEvents { event_latency(times) } else { Latency::of(times) }
+}
+
+/// The facts that all processes share. They come from the first process, which loads while no
+/// other process of ours is loading.
+struct FirstLoad {
+    loaded: Loaded,
+    first_result: Duration,
+    memory: Option<Memory>,
+    memory_disturbed: bool,
+}
+
+/// Everything that has been measured of one side so far.
+pub struct Measurements<'a> {
+    entry: &'a Entry,
+    pub ready: &'a Ready,
+    first_load: Option<FirstLoad>,
+    warmup_runs: Option<usize>,
+    /// The timed runs of all processes, pooled.
+    samples: Samples,
+    processes: Vec<Process>,
+    /// The first process's overheads, with the end-to-end times of all processes.
+    overheads: Overheads,
+    /// The folder that holds the outputs for each input set, and their summary.
+    outputs: Option<(TempDir, OutputSummary)>,
+    accuracy: Option<Accuracy>,
+    /// The medians before and after the first level shift in any process's timed runs.
+    level_shift: Option<(f64, f64)>,
+    activity: Activity,
+    /// Why a process that has a CUDA context could not record its GPU work.
+    recording_error: Option<String>,
+    gpu_state: Option<GpuState>,
+    pub disturbance: Disturbance,
+    /// Whether another process was on the GPU while this side was timed by CUDA events.
+    pub shared_gpu: bool,
+    pub under_load: LoadResults,
+    /// For a decoder, the generation figures of each process.
+    generations: Vec<Generation>,
+    warnings: Vec<Warning>,
+}
+
+impl<'a> Measurements<'a> {
+    /// `accuracy` is given if it was checked beforehand, on more input sets than are timed.
+    pub fn new(entry: &'a Entry, ready: &'a Ready, accuracy: Option<Accuracy>) -> Self {
+        let mut warnings = blank_row(entry).warnings;
+        warnings.extend(ready.warnings().cloned());
+        Self {
+            entry,
+            ready,
+            first_load: None,
+            warmup_runs: None,
+            samples: Samples::default(),
+            processes: Vec::new(),
+            overheads: Overheads::default(),
+            outputs: None,
+            accuracy,
+            level_shift: None,
+            activity: Activity::default(),
+            recording_error: None,
+            gpu_state: None,
+            disturbance: Disturbance::default(),
+            shared_gpu: false,
+            under_load: LoadResults::default(),
+            generations: Vec::new(),
+            warnings,
+        }
+    }
+
+    /// Whether the first process of this side has loaded.
+    pub fn has_loaded(&self) -> bool {
+        self.first_load.is_some()
+    }
+
+    pub fn has_samples(&self) -> bool {
+        !self.samples.times.is_empty()
+    }
+
+    /// Records the load time and the memory. The session must have had the GPU to itself while it
+    /// loaded.
+    pub fn record_first_load(&mut self, session: &mut Session) -> Result<()> {
+        let loaded = session.loaded.clone();
+        let mut memory = None;
+        if loaded.clock == Clock::CudaEvents {
+            for _ in 0..MEMORY_READINGS {
+                memory = session.memory()?;
+            }
+        }
+        self.warnings.extend_from_slice(&loaded.warnings);
+        let first_result = session.first_result;
+        self.first_load = Some(FirstLoad { loaded, first_result, memory, memory_disturbed: false });
+        Ok(())
+    }
+
+    /// Adds a warning, unless an equal one is there already.
+    pub fn warn(&mut self, warning: Warning) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Notes that the memory figure may include the allocations of other processes.
+    pub fn mark_memory_disturbed(&mut self) {
+        if let Some(first_load) = &mut self.first_load {
+            first_load.memory_disturbed = true;
+        }
+        self.warn(WarningCode::DoubtfulMemory.says(
+            "the GPU memory may be wrong: it was measured for the whole card, which other processes were using",
+        ));
+    }
+
+    /// Keeps the number of warm-up runs of the first process.
+    pub fn record_warm_up(&mut self, runs: usize) {
+        self.warmup_runs.get_or_insert(runs);
+    }
+
+    /// Keeps the latest state of the GPU, with every reason for throttling that was ever seen.
+    pub fn record_gpu_state(&mut self, mut state: GpuState) {
+        if let Some(earlier) = self.gpu_state.take() {
+            state.throttled_by.extend(earlier.throttled_by);
+        }
+        state.throttled_by.sort();
+        state.throttled_by.dedup();
+        self.gpu_state = Some(state);
+    }
+
+    /// Adds a process whose runs have been timed. The first process also supplies the times of the
+    /// copies and the outputs for the accuracy check.
+    pub fn add_process(
+        &mut self,
+        client: &Client,
+        session: &mut Session,
+        wave: usize,
+        samples: Samples,
+        host_runs: HostRuns,
+    ) -> Result<()> {
+        if !self.is_timed_like_first(&session.loaded, &samples) {
+            let text = "a process was left out, since its launch mode or gating differed from the first process's";
+            self.warn(WarningCode::ProcessLeftOut.says(text));
+            return Ok(());
+        }
+        let clock = session.loaded.clock;
+        let kind = kind_of(&self.ready.job.spec);
+        let Extras { overheads, recording } =
+            kind.read_extras(session, samples.times.len(), host_runs)?;
+        let end_to_end_ns = Latency::of(&overheads.end_to_end);
+        if self.has_samples() {
+            self.overheads.end_to_end.extend(overheads.end_to_end);
+        } else {
+            self.overheads = overheads;
+            if kind.gives_outputs(self.ready) {
+                self.check_outputs(client, session)?;
+            }
+        }
+        let gpu_work = recording.and_then(|recording| self.add_recording(recording));
+        if let Some(latency_ns) = latency(&samples.times, clock) {
+            let process = Process { wave, latency_ns, end_to_end_ns, gpu_work, generation: None };
+            self.processes.push(process);
+        }
+        if self.level_shift.is_none() {
+            self.level_shift = level_shift(&samples.times, clock);
+        }
+        self.samples.append(samples);
+        Ok(())
+    }
+
+    /// Whether a process has the first one's launch mode and gating, so that their times can be
+    /// pooled.
+    fn is_timed_like_first(&self, loaded: &Loaded, samples: &Samples) -> bool {
+        let first_launch = self.first_load.as_ref().and_then(|first| first.loaded.launch);
+        let same_gating = !self.has_samples() || samples.ungated == self.samples.ungated;
+        loaded.launch == first_launch && same_gating
+    }
+
+    /// For a decoder, times generation in a fresh process, and stores the figures with the next
+    /// process that has none. The first call also compares the tokens with the original model's.
+    pub fn measure_generation(&mut self, client: &Client) -> Result<()> {
+        let Some(process) = self.processes.get_mut(self.generations.len()) else { return Ok(()) };
+        let Some(mut generated) = generation::generate(client, self.ready)? else { return Ok(()) };
+        process.generation = Some((&generated).into());
+        if self.generations.is_empty() {
+            generated.same_tokens = generation::same_tokens(client, self.ready, &generated.tokens)?;
+        }
+        if let Some(same_tokens) = generated.same_tokens
+            && same_tokens < generated.tokens.len()
+        {
+            self.warn(WarningCode::OtherTokens.says(format!(
+                "from token {} on, the engine generates other tokens than the original model on the CPU",
+                same_tokens + 1
+            )));
+        }
+        self.generations.push(generated);
+        Ok(())
+    }
+
+    /// The generation times of the process of median speed, with the tokens of the first process,
+    /// which are the ones that were checked.
+    fn typical_generation(&self) -> Option<Generation> {
+        let Generation { tokens, same_tokens, .. } = self.generations.first()?.clone();
+        let mut by_speed: Vec<&Generation> = self.generations.iter().collect();
+        by_speed.sort_by(|a, b| a.tokens_per_second.total_cmp(&b.tokens_per_second));
+        let median = by_speed[by_speed.len() / 2].clone();
+        Some(Generation { tokens, same_tokens, ..median })
+    }
+
+    /// Adds the recorded calls of one process of an application, and returns their summary.
+    fn add_recording(&mut self, recording: Recording) -> Option<GpuWork> {
+        match recording {
+            Recording::Calls { names, calls } => self.activity.add(&names, calls),
+            Recording::NoContext => None,
+            Recording::Unavailable(cause) => {
+                let text = format!("the GPU's work was not recorded: {cause}");
+                self.warn(WarningCode::NoGpuWork.says(text));
+                self.recording_error = Some(cause);
+                None
+            }
+        }
+    }
+
+    /// Has the session write its outputs, checks their accuracy, and keeps them for a comparison.
+    fn check_outputs(&mut self, client: &Client, session: &mut Session) -> Result<()> {
+        let options = &self.ready.job.spec.settings.accuracy;
+        let folder = accuracy::scratch()?;
+        session.outputs(folder.path())?;
+        let written = WrittenOutputs { model: self.ready.prepared(), folder: folder.path() };
+        let summary = OutputSummary::of(written, options)?;
+        if self.accuracy.is_none()
+            && let Some(job) = self.ready.job.engine()
+            && job.prepared.reference.is_some()
+        {
+            self.accuracy = Some(accuracy::check(client, &self.ready.body, job, folder.path())?);
+        }
+        if let Some(accuracy) = &self.accuracy
+            && accuracy.failures().next().is_some()
+        {
+            self.warnings.extend(outputs::unrepeatable(session, written, options)?);
+        }
+        self.outputs = Some((folder, summary));
+        Ok(())
+    }
+
+    /// The outputs that the first process wrote, if it wrote any.
+    pub fn outputs(&self) -> Option<WrittenOutputs<'_>> {
+        let (folder, _) = self.outputs.as_ref()?;
+        Some(WrittenOutputs { model: self.ready.prepared(), folder: folder.path() })
+    }
+
+    /// Makes the row from what has been measured so far, with the samples of all processes pooled.
+    pub fn row(&self) -> Row {
+        let built = built_row(self.entry, &self.ready.job);
+        let Some(FirstLoad { loaded, first_result, memory, memory_disturbed }) = &self.first_load
+        else {
+            return built;
+        };
+        let samples = &self.samples;
+        let overheads = &self.overheads;
+        let on_gpu = loaded.clock == Clock::CudaEvents;
+        let latency_ns = latency(&samples.times, loaded.clock);
+        let mean = latency_ns.as_ref().map(|latency| latency.mean).filter(|&mean| mean > 0.0);
+        let gpu_work = self.activity.work();
+        let load_ms = Some(loaded.load_ms);
+        Row {
+            clock: Some(loaded.clock),
+            launch: loaded.launch,
+            gated: on_gpu.then_some(!samples.ungated),
+            inputs: loaded.inputs.clone(),
+            engine: built.engine.map(|engine| EngineInfo { load_ms, ..engine }),
+            providers: loaded.providers.clone(),
+            libraries: loaded.libraries.clone(),
+            warmup_runs: self.warmup_runs,
+            samples: Some(samples.times.len()),
+            spread: latency_ns.as_ref().and_then(spread),
+            warnings: self.all_warnings(latency_ns.as_ref()),
+            latency_ns,
+            items_per_second: mean.map(|mean| built.batch.unwrap_or(1) as f64 * 1e9 / mean),
+            enqueue_ns: Latency::of(&samples.enqueue),
+            host_to_device_ns: Latency::of(&overheads.host_to_device),
+            device_to_host_ns: Latency::of(&overheads.device_to_host),
+            end_to_end_ns: Latency::of(&overheads.end_to_end),
+            clock_floor_ns: Latency::of(&overheads.clock_floor).map(|floor| floor.p50),
+            clock_step_ns: if on_gpu { clock_step(&samples.times) } else { None },
+            first_result_ms: Some((first_result.as_secs_f64() * 1e4).round() / 10.0),
+            gpu_work_missing: if gpu_work.is_none() { self.recording_error.clone() } else { None },
+            gpu_work,
+            layers: self.activity.layers(),
+            timeline: self.activity.timeline(),
+            memory: *memory,
+            memory_disturbed: *memory_disturbed,
+            gpu_state: self.gpu_state.clone(),
+            disturbance: (self.disturbance.repeated > 0).then_some(self.disturbance),
+            accuracy: self.accuracy.clone(),
+            outputs: self.outputs.as_ref().map(|(_, summary)| summary.clone()),
+            processes: self.processes.clone(),
+            served: self.under_load.served.clone(),
+            capacity: self.under_load.capacity.clone(),
+            generation: self.typical_generation(),
+            times_ns: samples.times.clone(),
+            ..built
+        }
+    }
+
+    /// The warnings that were raised on the way, and those that follow from the pooled samples.
+    fn all_warnings(&self, latency: Option<&Latency>) -> Vec<Warning> {
+        let mut warnings = self.warnings.clone();
+        warnings.extend_from_slice(&self.under_load.warnings);
+        if let Some((before, after)) = self.level_shift {
+            warnings.push(WarningCode::Step.says(format!(
+                "the times shifted from {} to {} during the timed runs; warm up for longer with --warmup, or free the machine",
+                show_nanos(before),
+                show_nanos(after)
+            )));
+        }
+        if self.samples.ungated {
+            warnings.push(Warning::ungated());
+        }
+        let Disturbance { rounds, repeated, kept } = self.disturbance;
+        if repeated > 0 {
+            warnings.push(WarningCode::Disturbed.says(format!(
+                "another process or a slower clock disturbed {repeated} of {rounds} rounds; they were measured again, and {kept} stayed disturbed"
+            )));
+        }
+        // Inputs that vary give the times a long tail by themselves.
+        let inputs_vary = self.ready.prepared().is_some_and(|prepared| prepared.inputs.varies);
+        if self.shared_gpu && !inputs_vary {
+            warnings.extend(latency.and_then(watch::long_tail));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,367 @@
+//! The real meter: it measures one benchmark, or the two sides of one, in waves of fresh processes.
+//!
+//! On a GPU, the processes of a wave are loaded together and take short turns, so that drift
+//! affects them all alike. On the CPU an idle thread pool still spins, so the processes run one
+//! after the other.
+
+use std::cell::OnceCell;
+use std::time::{Duration, Instant};
+
+use trtbench_graph::accuracy::OutputChange;
+use trtbench_protocol::device::Clock;
+use trtbench_protocol::error::{Result, error};
+use trtbench_protocol::record::Samples;
+use trtbench_protocol::warning::WarningCode;
+use trtbench_runtime::client::{CARD_WARM_UP, DeviceLock, Ready, Session, Warmup};
+
+use super::load::{self, CapacitySearch};
+use super::measurements::Measurements;
+use super::meter::{Failure, Measured, Meter, Workload, blame};
+use super::outputs;
+use super::sides::{SideId, Sides};
+use super::watch::{GpuWatch, RoundReport};
+use crate::side::Machine;
+use crate::store::Disturbance;
+use crate::subject::{HostRuns, kind_of, validate};
+use crate::suite::Entry;
+
+/// The number of rounds in a wave. Each process has one turn in each round.
+const ROUNDS: usize = 4;
+/// How many times a turn is attempted while it is disturbed.
+const ATTEMPTS: u32 = 5;
+/// The attempts on a GPU that is hardly ever free, where waiting for it again and again is no use.
+const ATTEMPTS_ON_BUSY_GPU: u32 = 2;
+/// The pause after a disturbed attempt. It is multiplied by the number of the attempt.
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// How long one process times the copies and the end-to-end calls. The calls get half of it.
+const HOST_TIME: Duration = Duration::from_secs(2);
+/// The most that `HOST_TIME` grows to where a limit is on the end-to-end time. The end-to-end calls
+/// then get as long as the runs on the GPU's clock.
+const MAX_HOST_TIME: Duration = Duration::from_secs(60);
+/// The untimed runs that refill the GPU's caches after another process has had its turn.
+const REWARM_RUNS: usize = 8;
+/// The time limit of the runs that refill the caches.
+const REWARM_TIME: Duration = Duration::from_millis(20);
+
+/// A meter that starts worker processes. It holds the device's lock for as long as it lives.
+pub struct ProcessMeter<'a> {
+    machine: &'a Machine,
+    sides: Sides<Measurements<'a>>,
+    began: Instant,
+    output_change: OnceCell<Option<OutputChange>>,
+    /// Whether the processes of a wave are loaded at the same time.
+    load_together: bool,
+    finished_waves: usize,
+    watch: GpuWatch,
+    /// This field is last, so that the device is released after all else is dropped.
+    _locks: Vec<DeviceLock>,
+}
+
+/// A worker process that has loaded the benchmark.
+struct RunningProcess<'a> {
+    side: SideId,
+    session: Session<'a>,
+    samples: Samples,
+    /// The number of runs to time over all rounds. The warm-up decides it.
+    planned_runs: usize,
+}
+
+impl<'a> RunningProcess<'a> {
+    fn new(side: SideId, session: Session<'a>) -> Self {
+        Self { side, session, samples: Samples::default(), planned_runs: 0 }
+    }
+}
+
+impl Meter for ProcessMeter<'_> {
+    fn measure(&mut self, processes: usize, workload: &Workload) -> Result<(), Failure> {
+        let order = self.sides.running_order(processes, self.finished_waves);
+        if let Some(group) = self.try_start_together(&order) {
+            self.measure_group(group, workload)?;
+        } else {
+            for &side in &order {
+                let process = self.start(side, 0).map_err(blame(side))?;
+                self.measure_group(vec![process], workload)?;
+            }
+        }
+        // Generation loads an engine of its own, so it waits until the wave's processes have ended.
+        for side in order {
+            self.sides[side].measure_generation(&self.machine.client).map_err(blame(side))?;
+        }
+        self.finished_waves += 1;
+        Ok(())
+    }
+
+    fn rows(&self) -> Measured {
+        Measured { old: self.sides.old.as_ref().map(Measurements::row), new: self.sides.new.row() }
+    }
+
+    fn output_change(&self) -> Option<OutputChange> {
+        let old = self.sides.old.as_ref()?;
+        let new = &self.sides.new;
+        let compare = || {
+            let before = (old.ready, old.outputs()?);
+            let after = (new.ready, new.outputs()?);
+            Some(outputs::compare(&self.machine.client, before, after))
+        };
+        self.output_change.get_or_init(compare).clone()
+    }
+
+    fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+}
+
+impl<'a> ProcessMeter<'a> {
+    /// Checks any large validation sets, then waits for the device and locks it.
+    pub fn new(
+        machine: &'a Machine,
+        old: Option<(&'a Entry, &'a Ready)>,
+        new: (&'a Entry, &'a Ready),
+    ) -> Result<Self, Failure> {
+        let validated = |(entry, ready): (&'a Entry, &'a Ready)| -> Result<Measurements<'a>> {
+            let accuracy = validate(machine, ready)?;
+            Ok(Measurements::new(entry, ready, accuracy))
+        };
+        let old = old.map(validated).transpose().map_err(blame(SideId::Old))?;
+        let new = validated(new).map_err(blame(SideId::New))?;
+        let job = &new.ready.job;
+        let locks = machine.client.lock_to_measure(job).map_err(blame(SideId::New))?;
+        Ok(Self {
+            machine,
+            sides: Sides { old, new },
+            output_change: OnceCell::new(),
+            load_together: job.clock == Clock::CudaEvents,
+            finished_waves: 0,
+            watch: GpuWatch::new(job.gpu.as_ref()),
+            began: Instant::now(),
+            _locks: locks,
+        })
+    }
+
+    /// Measures each side under load, if the benchmark asks for that. `max_time` bounds each
+    /// capacity search, and none of this time counts towards [`Meter::elapsed`].
+    pub fn measure_under_load(
+        &mut self,
+        search: CapacitySearch,
+        max_time: Duration,
+    ) -> Result<(), Failure> {
+        for &side in self.sides.ids() {
+            let measurements = &mut self.sides[side];
+            measurements.under_load =
+                load::measure(self.machine, measurements.ready, search, max_time)
+                    .map_err(blame(side))?;
+        }
+        self.began = Instant::now();
+        Ok(())
+    }
+
+    /// Starts one process while `already_running` other processes of ours are on the device.
+    fn start(&mut self, side: SideId, already_running: usize) -> Result<RunningProcess<'a>> {
+        let measurements = &mut self.sides[side];
+        let is_first = !measurements.has_loaded();
+        let shared_before = is_first && self.watch.sees_others(already_running);
+        let mut session = Session::start(&self.machine.client, measurements.ready)?;
+        if is_first {
+            measurements.record_first_load(&mut session)?;
+            let loaded = &session.loaded;
+            let uses_gpu = loaded.clock == Clock::CudaEvents || loaded.own_context;
+            if uses_gpu && !self.watch.is_available() {
+                measurements.warn(WarningCode::Unwatched.says(
+                    "NVML does not show this GPU, so other processes and throttling would go unnoticed",
+                ));
+            }
+            if loaded.whole_card_memory
+                && (shared_before || self.watch.sees_others(already_running + 1))
+            {
+                measurements.mark_memory_disturbed();
+            }
+        }
+        Ok(RunningProcess::new(side, session))
+    }
+
+    /// Starts all processes of a wave, or returns `None` if they must run one after the other.
+    fn try_start_together(&mut self, order: &[SideId]) -> Option<Vec<RunningProcess<'a>>> {
+        if !self.load_together || order.len() <= 1 {
+            return None;
+        }
+        // The processes may not all fit in memory, or the GPU may admit only one process. An error
+        // with any other cause shows again when they are started one by one.
+        let group = self.start_together(order).ok();
+        self.load_together = group.is_some();
+        group
+    }
+
+    fn start_together(&mut self, order: &[SideId]) -> Result<Vec<RunningProcess<'a>>> {
+        // The first process of each side loads alone, since its memory and load time are recorded.
+        let alone_count = if self.finished_waves == 0 { self.sides.ids().len() } else { 0 };
+        let (alone, in_parallel) = order.split_at(alone_count);
+        let mut group = Vec::new();
+        for &side in alone {
+            group.push(self.start(side, group.len())?);
+        }
+        let client = &self.machine.client;
+        let sides = &self.sides;
+        std::thread::scope(|scope| {
+            let mut threads = Vec::new();
+            for &side in in_parallel {
+                let ready = sides[side].ready;
+                threads.push((side, scope.spawn(move || Session::start(client, ready))));
+            }
+            for (side, thread) in threads {
+                let started = thread.join().map_err(|_| error!("a worker did not start"))?;
+                group.push(RunningProcess::new(side, started?));
+            }
+            Ok(group)
+        })
+    }
+
+    /// Warms up a group of running processes, times them in turns, and ends them.
+    fn measure_group(
+        &mut self,
+        mut group: Vec<RunningProcess<'a>>,
+        workload: &Workload,
+    ) -> Result<(), Failure> {
+        self.warm_up(&mut group, workload)?;
+        let group_size = group.len();
+        for round in 0..ROUNDS {
+            for turn in 0..group_size {
+                // Every other round runs backwards, so that no process is always the earliest.
+                let index = if round % 2 == 0 { turn } else { group_size - 1 - turn };
+                let process = &mut group[index];
+                self.take_turn(process, workload, ROUNDS - round, group_size)
+                    .map_err(blame(process.side))?;
+            }
+        }
+        for process in &mut group {
+            self.collect(process, workload).map_err(blame(process.side))?;
+        }
+        // A process takes a while to release its CUDA context, so they are ended in parallel.
+        std::thread::scope(|scope| {
+            for process in group {
+                scope.spawn(move || drop(process));
+            }
+        });
+        Ok(())
+    }
+
+    /// Warms up each process, and plans its number of runs from the times that it showed.
+    fn warm_up(
+        &mut self,
+        group: &mut [RunningProcess],
+        workload: &Workload,
+    ) -> Result<(), Failure> {
+        let group_size = group.len();
+        let began = Instant::now();
+        for (index, process) in group.iter_mut().enumerate() {
+            // The GPU itself warms up whichever process keeps it busy, so only the last process
+            // has to run for the rest of that time.
+            let is_last = index + 1 == group_size;
+            let min_time =
+                if is_last { CARD_WARM_UP.saturating_sub(began.elapsed()) } else { Duration::ZERO };
+            let warmed = process
+                .session
+                .warm_up(workload.effort.warmup, min_time)
+                .map_err(blame(process.side))?;
+            process.planned_runs = workload.runs(warmed.typical);
+            let measurements = &mut self.sides[process.side];
+            measurements.record_warm_up(warmed.runs);
+            if warmed.unsettled {
+                let text = "the times had not settled when the warm-up ended";
+                measurements.warn(WarningCode::Unsettled.says(text));
+            }
+        }
+        Ok(())
+    }
+
+    /// Times one round's share of a process's runs, and repeats the turn while it is disturbed.
+    fn take_turn(
+        &mut self,
+        process: &mut RunningProcess,
+        workload: &Workload,
+        rounds_left: usize,
+        group_size: usize,
+    ) -> Result<()> {
+        let runs_left = process.planned_runs.saturating_sub(process.samples.times.len());
+        let runs = runs_left.div_ceil(rounds_left);
+        if runs == 0 {
+            return Ok(());
+        }
+        let measurements = &mut self.sides[process.side];
+        let session = &mut process.session;
+        let spec = &measurements.ready.job.spec;
+        let leaves_gpu_idle =
+            spec.settings.conditions.idle_gap_ns.is_some() || kind_of(spec).leaves_gpu_idle();
+        let attempts = allowed_attempts(measurements.disturbance);
+        for attempt in 1..=attempts {
+            if attempt > 1 {
+                // The GPU has slowed down again during the pause.
+                session.warm_up(Warmup::Time(CARD_WARM_UP), Duration::ZERO)?;
+            } else if group_size > 1 {
+                session.sample(REWARM_RUNS, REWARM_TIME)?;
+            }
+            let samples = session.sample(runs, workload.effort.cap / ROUNDS as u32)?;
+            let uses_gpu = session.loaded.clock == Clock::CudaEvents || session.loaded.own_context;
+            let RoundReport { gpu_state, disturbed } = if uses_gpu {
+                self.watch.check_round(&samples, group_size, leaves_gpu_idle)
+            } else {
+                RoundReport::default()
+            };
+            if let Some(state) = gpu_state {
+                measurements.record_gpu_state(state);
+            }
+            let disturbance = &mut measurements.disturbance;
+            if disturbed && attempt == 1 {
+                disturbance.repeated += 1;
+            }
+            if !disturbed || attempt == attempts {
+                disturbance.rounds += 1;
+                disturbance.kept += usize::from(disturbed);
+                process.samples.append(samples);
+                break;
+            }
+            std::thread::sleep(RETRY_PAUSE * attempt);
+        }
+        Ok(())
+    }
+
+    /// Hands a process's samples to its side, which also has the process time end-to-end calls.
+    fn collect(&mut self, process: &mut RunningProcess, workload: &Workload) -> Result<()> {
+        let measurements = &mut self.sides[process.side];
+        if process.samples.times.len() < process.planned_runs {
+            let flag = if workload.runs_for_limits > 1 { "--max-time" } else { "--iterations" };
+            measurements.warn(WarningCode::FewRuns.says(format!(
+                "fewer than {} runs fit in {:.1?}; ask for more with {flag}",
+                workload.effort.iterations, workload.effort.cap
+            )));
+        }
+        let host_runs = host_runs(workload, !measurements.has_samples());
+        let loaded = &process.session.loaded;
+        if loaded.own_context && self.watch.sees_others(1) {
+            let text = "another process was on the GPU, and may have slowed the application";
+            measurements.warn(WarningCode::Disturbed.says(text));
+        }
+        measurements.shared_gpu = self.watch.saw_others && loaded.clock == Clock::CudaEvents;
+        let samples = std::mem::take(&mut process.samples);
+        let client = &self.machine.client;
+        let wave = self.finished_waves;
+        measurements.add_process(client, &mut process.session, wave, samples, host_runs)
+    }
+}
+
+/// How many times to attempt a turn, given how the side's earlier rounds went.
+fn allowed_attempts(so_far: Disturbance) -> u32 {
+    let is_gpu_always_busy = so_far.kept >= ROUNDS && so_far.kept * 2 > so_far.rounds;
+    if is_gpu_always_busy { ATTEMPTS_ON_BUSY_GPU } else { ATTEMPTS }
+}
+
+/// How many end-to-end calls a process times, and for how long at most.
+fn host_runs(workload: &Workload, is_first_process: bool) -> HostRuns {
+    let effort = workload.effort;
+    let time = if workload.host_runs >= effort.iterations {
+        effort.cap.saturating_mul(2).clamp(HOST_TIME, MAX_HOST_TIME)
+    } else {
+        HOST_TIME
+    };
+    let min_count = if is_first_process { effort.host_runs() } else { 0 };
+    HostRuns { count: workload.host_runs.max(min_count), time }
+}
