@@ -1,4 +1,5 @@
-//! Judges the outputs that a process wrote, against the reference and by the body's own metrics.
+//! Judges the outputs that a process wrote, against the reference and by the metrics that the
+//! bench function defines.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,12 +11,13 @@ use trtbench_protocol::record::Accuracy;
 use trtbench_protocol::request::{Check, Score};
 use trtbench_runtime::client::{Client, Program};
 
-/// A folder for a process to write its outputs into.
+/// Makes a temporary folder for a process to write its outputs into.
 pub fn scratch() -> Result<TempDir> {
     Ok(tempfile::Builder::new().prefix("trtbench-outputs").tempdir()?)
 }
 
-/// Compares the outputs that a session wrote into `folder` with the reference.
+/// Compares the outputs that a session wrote into `folder` with the reference, and adds the bench
+/// function's own metrics. `body` is the program that holds the bench function.
 pub fn check(
     client: &Client,
     body: &Program,
@@ -28,7 +30,7 @@ pub fn check(
     Ok(accuracy)
 }
 
-/// The body's own metrics of those outputs.
+/// Asks the bench function for its own metrics of the outputs in `folder`.
 pub fn score(
     client: &Client,
     body: &Program,

@@ -1,4 +1,4 @@
-//! Runs an engine for its outputs alone, and holds some of them to a budget of accuracy.
+//! Runs an engine for its outputs alone, and checks chosen input sets against an accuracy budget.
 
 use std::ops::Range;
 
@@ -14,10 +14,11 @@ use crate::store::Checked;
 use crate::verdict::Limit;
 use crate::verdict::metric::{DRIFT, Needs};
 
-/// The limits on accuracy that a search can see. Any other is checked when the winner is measured.
+/// Collects the absolute limits on accuracy, which a search can check for each candidate. All other
+/// limits are checked when the winner is measured.
 pub fn budget(limits: &[String]) -> Result<Budget> {
     let mut budget = Budget::default();
-    for limit in Limit::parse_all(limits)?.into_iter().filter(|it| !it.relative) {
+    for limit in Limit::parse_all(limits)?.into_iter().filter(|limit| !limit.relative) {
         if limit.metric.needs == Needs::Task {
             budget.floors.push((limit.metric.name.replace('-', "_"), limit.bound));
         } else if limit.metric.is(&DRIFT) {
@@ -27,27 +28,29 @@ pub fn budget(limits: &[String]) -> Result<Budget> {
     Ok(budget)
 }
 
-/// The job of a benchmark whose accuracy can be checked.
+/// Returns a benchmark's job, or an error if it has no reference to check its accuracy against.
 pub fn checked_job(ready: &Ready) -> Result<&BuiltJob> {
     let job = ready.job.engine().filter(|job| job.prepared.reference.is_some());
     job.ok_or_else(
-        || error!("`{}` has no accuracy check", ready.job.spec.id; "leave `no-accuracy` out"),
+        || error!("`{}` has no accuracy check", ready.job.spec.id; "remove the option `no-accuracy`"),
     )
 }
 
-/// Also returns the share of the budget that is used.
+/// Runs the bare engine and checks its outputs for the input `sets`. Returns the result, with the
+/// share of the budget that the engine uses.
 pub fn judge(
     client: &Client,
     ready: &Ready,
     budget: &Budget,
     sets: Range<usize>,
 ) -> Result<(Checked, f64)> {
-    let (job, folder) = (checked_job(ready)?, scratch()?);
+    let job = checked_job(ready)?;
+    let folder = scratch()?;
     let mut spec = job.spec.clone();
     spec.settings.subject = Subject::Engine;
-    let bare = ready.with(job.with_spec(spec));
+    let bare_engine = ready.with(job.with_spec(spec));
     let _lock = client.lock(job.clock, Access::Shared)?;
-    Session::start(client, &bare)?.outputs(folder.path())?;
+    Session::start(client, &bare_engine)?.outputs(folder.path())?;
     let accuracy = check_sets(job, folder.path(), sets.clone())?;
     let used = budget.used(&accuracy);
     Ok((Checked { passes: used <= 1.0, drift: accuracy.drift(), sets: sets.len() }, used))

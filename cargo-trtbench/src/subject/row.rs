@@ -1,4 +1,4 @@
-//! What the row of a benchmark holds before anything is measured.
+//! Fills in the parts of a benchmark's row that are known before anything is measured.
 
 use trtbench_protocol::backend::Framework;
 use trtbench_protocol::job::{Prepared, Runnable};
@@ -10,7 +10,7 @@ use crate::side::python::Python;
 use crate::store::{ModelInfo, Row};
 use crate::suite::Entry;
 
-/// From its declaration alone.
+/// Makes a row from the benchmark's declaration alone.
 pub fn blank_row(entry: &Entry) -> Row {
     let spec = &entry.spec;
     let framework =
@@ -19,6 +19,7 @@ pub fn blank_row(entry: &Entry) -> Row {
     if let Ok(benchmark) = entry.benchmark() {
         warnings.extend(kind_of(spec).unused_options(&benchmark));
     }
+    let conditions = spec.settings.conditions;
     Row {
         warnings,
         identity: entry.identity.clone(),
@@ -26,7 +27,7 @@ pub fn blank_row(entry: &Entry) -> Row {
         precision: spec.precision,
         batch: spec.batch,
         subject: spec.settings.subject.into(),
-        conditions: Some(spec.settings.conditions).filter(|it| *it != Conditions::default()),
+        conditions: (conditions != Conditions::default()).then_some(conditions),
         limits: spec.settings.limits.clone(),
         demands: entry.demands.clone(),
         source: framework
@@ -35,7 +36,7 @@ pub fn blank_row(entry: &Entry) -> Row {
     }
 }
 
-/// With what preparing and building have found.
+/// Makes a row that also holds what preparing the model and building the engine have found.
 pub fn built_row(entry: &Entry, runnable: &Runnable) -> Row {
     let blank = blank_row(entry);
     let Some(job) = runnable.engine() else { return blank };
@@ -44,7 +45,7 @@ pub fn built_row(entry: &Entry, runnable: &Runnable) -> Row {
         model: Some(ModelInfo { path: source.path.clone(), hash: source.digest.clone() }),
         batch: inputs.shapes.batch,
         input_sets: Some(inputs.total),
-        timed_sets: Some(inputs.count).filter(|&it| it < inputs.total),
+        timed_sets: (inputs.count < inputs.total).then_some(inputs.count),
         emulated: job.built.emulated,
         source: provenance.clone().or(blank.source),
         composition: composition.clone(),

@@ -1,4 +1,4 @@
-//! Verdicts on an application's GPU work, from scripted rows.
+//! Tests the verdicts on an application's GPU work, from scripted rows.
 
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::record::{Latency, Layer};
@@ -9,34 +9,43 @@ use super::fairness::Observed;
 use super::judge::Rules;
 use crate::store::{Comparison, Environment, GpuWork, KERNEL, Process, Row, SubjectKind, Verdict};
 
-/// Six processes that differ by 0.1%, whose kernels take so many microseconds.
-fn app(kernels: &[(&str, u64, u64)]) -> Row {
-    let work = |process: u64| {
-        let busy = kernels.iter().map(|it| it.2).sum::<u64>() * (1000 + process % 2);
-        (busy > 0).then(|| GpuWork {
-            busy_ns: Latency::of(&[busy]).unwrap(),
-            copies_ns: 0,
-            launches: kernels.iter().map(|it| it.1).sum(),
-            bytes_to_device: 0,
-            bytes_to_host: 0,
-            pageable_bytes: 0,
-            synchronizations: 1,
-            allocations: 0,
-        })
-    };
+/// A kernel's name, its launches in one call, and its total time in microseconds.
+type Kernel = (&'static str, u64, u64);
+
+const CONV: Kernel = ("conv", 50, 800);
+
+/// The GPU work of one process. The odd processes are 0.1% slower.
+fn gpu_work(kernels: &[Kernel], process: u64) -> Option<GpuWork> {
+    let busy_micros: u64 = kernels.iter().map(|&(_, _, micros)| micros).sum();
+    let busy_ns = busy_micros * (1000 + process % 2);
+    (busy_ns > 0).then(|| GpuWork {
+        busy_ns: Latency::of(&[busy_ns]).unwrap(),
+        copies_ns: 0,
+        launches: kernels.iter().map(|&(_, launches, _)| launches).sum(),
+        bytes_to_device: 0,
+        bytes_to_host: 0,
+        pageable_bytes: 0,
+        synchronizations: 1,
+        allocations: 0,
+    })
+}
+
+/// The row of an application that runs these kernels, measured in six processes. Its wall time is
+/// always 2 ms.
+fn app(kernels: &[Kernel]) -> Row {
     let wall = Latency::of(&[2_000_000]).unwrap();
-    let process = |at| Process {
+    let process = |index| Process {
         wave: 0,
         latency_ns: wall.clone(),
         end_to_end_ns: None,
-        gpu_work: work(at),
+        gpu_work: gpu_work(kernels, index),
         generation: None,
     };
-    let layer = |&(name, count, micros): &(&str, u64, u64)| Layer {
+    let layer = |&(name, launches, micros): &Kernel| Layer {
         name: name.to_owned(),
         kind: KERNEL.to_owned(),
         time_ns: micros as f64 * 1e3,
-        count: Some(count),
+        count: Some(launches),
         ..Layer::default()
     };
     Row {
@@ -44,23 +53,22 @@ fn app(kernels: &[(&str, u64, u64)]) -> Row {
         clock: Some(Clock::Wall),
         processes: (0..6).map(process).collect(),
         latency_ns: Some(wall),
-        gpu_work: work(0),
+        gpu_work: gpu_work(kernels, 0),
         layers: kernels.iter().map(layer).collect(),
         ..Row::default()
     }
 }
 
+/// Compares two rows as the sides of a live comparison.
 fn judged(old: &Row, new: &Row, limits: &[&str]) -> Comparison {
-    let (environment, rules) =
-        (&Environment::default(), Rules { live: true, benchmarks: 1, look: 1, force: false });
-    let new = Row { limits: limits.iter().map(|&it| it.to_owned()).collect(), ..new.clone() };
-    let mut new =
-        conclude(&Old::Live(Observed { row: old, environment }, None), new, environment, rules);
+    let environment = &Environment::default();
+    let rules = Rules { live: true, benchmarks: 1, look: 1, force: false };
+    let limits = limits.iter().copied().map(str::to_owned).collect();
+    let old_side = Old::Live(Observed { row: old, environment }, None);
+    let mut new = conclude(&old_side, Row { limits, ..new.clone() }, environment, rules);
     explain(old, &mut new);
     new.comparison.unwrap()
 }
-
-const CONV: (&str, u64, u64) = ("conv", 50, 800);
 
 #[test]
 fn two_percent_more_gpu_work_regresses_although_the_wall_clock_hides_it() {
@@ -78,7 +86,8 @@ fn two_percent_more_gpu_work_regresses_although_the_wall_clock_hides_it() {
 
 #[test]
 fn a_changed_count_is_shown_and_breaks_only_its_own_limit() {
-    let (old, mut new) = (app(&[CONV]), app(&[CONV, ("cast", 1, 1)]));
+    let old = app(&[CONV]);
+    let mut new = app(&[CONV, ("cast", 1, 1)]);
     let found = judged(&old, &new, &[]);
     assert_eq!(
         (found.verdict, &found.changes[0][..]),
@@ -97,8 +106,9 @@ fn a_changed_count_is_shown_and_breaks_only_its_own_limit() {
 }
 
 #[test]
-fn a_fall_to_the_cpu_regresses_and_missing_records_are_no_pass() {
-    let (gpu, cpu) = (app(&[CONV]), app(&[]));
+fn a_fallback_to_the_cpu_regresses_and_missing_records_are_no_pass() {
+    let gpu = app(&[CONV]);
+    let cpu = app(&[]);
     let unrecorded =
         Row { gpu_work_missing: Some("CUPTI was not found".to_owned()), ..cpu.clone() };
     for (old, new, limits, verdict) in [

@@ -1,79 +1,92 @@
-//! Which layers differ between two profiles.
+//! Explains a regression by the layers that differ between the two sides' profiles.
 
 use trtbench_protocol::record::Layer;
 
 use super::metric::OUTPUTS;
 use crate::store::{LayerChange, Row, Verdict};
 
-const MOST: usize = 10;
+/// The most layer changes that a comparison keeps.
+const MAX_CHANGES: usize = 10;
+/// The share by which a kernel's time may grow as noise. A kernel is timed directly.
+const KERNEL_NOISE: f64 = 0.01;
+/// The share by which a layer's time may grow as noise. It is the difference of two times.
+const LAYER_NOISE: f64 = 0.05;
+/// A slowdown is listed only if it is more than this share of the time of all layers.
+const MIN_SHARE_OF_TOTAL: f64 = 0.002;
 
-/// Whether a row regressed in a way that its layers may explain. Other weights do not show there.
+/// Whether a row regressed in a way that a layer profile may explain. A change in the outputs, as
+/// from other weights, does not show in a profile.
 pub fn wants_layers(row: &Row) -> bool {
-    let mut checks = row.comparison.iter().flat_map(|it| &it.checks);
-    checks.any(|it| it.verdict == Verdict::Regressed && it.metric != OUTPUTS.name)
+    let Some(comparison) = &row.comparison else { return false };
+    let mut checks = comparison.checks.iter();
+    checks.any(|check| check.verdict == Verdict::Regressed && check.metric != OUTPUTS.name)
 }
 
-/// Gives a row that regressed the layers that differ from the old side's.
+/// If the new row regressed, adds the layers that differ from the old side's to its comparison.
 pub fn explain(old: &Row, new: &mut Row) {
-    if wants_layers(new) {
-        new.comparison
-            .iter_mut()
-            .for_each(|it| it.layers = layer_changes(&old.layers, &new.layers));
+    if wants_layers(new)
+        && let Some(comparison) = &mut new.comparison
+    {
+        comparison.layers = layer_changes(&old.layers, &new.layers);
     }
 }
 
-/// The layers that were added, removed, slowed or changed in precision, the largest difference first.
+/// The layers that were added, removed or changed, the largest difference in time first.
 fn layer_changes(old: &[Layer], new: &[Layer]) -> Vec<LayerChange> {
     if old.is_empty() || new.is_empty() {
         return Vec::new();
     }
-    let kind = |layer: &Layer| layer.count.map(|_| layer.kind.clone());
-    let total: f64 = old.iter().map(|layer| layer.time_ns).sum();
-    let (mut unmatched, mut changes): (Vec<&Layer>, _) = (old.iter().collect(), Vec::new());
+    let old_total_ns: f64 = old.iter().map(|layer| layer.time_ns).sum();
+    let mut unmatched: Vec<&Layer> = old.iter().collect();
+    let mut changes = Vec::new();
     for layer in new {
-        // Layers of one name pair up in order.
-        let before =
-            unmatched.iter().position(|it| it.name == layer.name).map(|at| unmatched.remove(at));
-        // A kernel's time is read directly, and a layer's is the difference of two times.
-        let noise = if layer.count.is_some() { 0.01 } else { 0.05 };
-        let change = match before {
-            None => "added".to_owned(),
-            Some(Layer { precision: Some(was), .. })
-                if layer.precision.as_ref().is_some_and(|is| is != was) =>
-            {
-                format!("{was} to {}", layer.precision.as_deref().unwrap_or_default())
-            }
-            Some(Layer { count: Some(was), .. })
-                if let Some(is) = layer.count.filter(|is| is != was) =>
-            {
-                format!("runs {is} times, not {was}")
-            }
-            Some(before)
-                if layer.time_ns - before.time_ns > (noise * before.time_ns).max(0.002 * total) =>
-            {
-                "slowed".to_owned()
-            }
-            Some(_) => continue,
-        };
+        // Layers that share a name pair up in order.
+        let position = unmatched.iter().position(|old| old.name == layer.name);
+        let before = position.map(|index| unmatched.remove(index));
+        let Some(change) = describe_change(before, layer, old_total_ns) else { continue };
         changes.push(LayerChange {
             name: layer.name.clone(),
-            kind: kind(layer),
+            kind: application_kind(layer),
             change,
-            baseline_ns: before.map(|it| it.time_ns),
+            baseline_ns: before.map(|before| before.time_ns),
             current_ns: Some(layer.time_ns),
         });
     }
-    let removed = |layer: &Layer| LayerChange {
-        name: layer.name.clone(),
-        kind: kind(layer),
-        change: "removed".to_owned(),
-        baseline_ns: Some(layer.time_ns),
-        current_ns: None,
-    };
-    changes.extend(unmatched.into_iter().map(removed));
+    for layer in unmatched {
+        changes.push(LayerChange {
+            name: layer.name.clone(),
+            kind: application_kind(layer),
+            change: "removed".to_owned(),
+            baseline_ns: Some(layer.time_ns),
+            current_ns: None,
+        });
+    }
     changes.sort_by(|a, b| b.difference().abs().total_cmp(&a.difference().abs()));
-    changes.truncate(MOST);
+    changes.truncate(MAX_CHANGES);
     changes
+}
+
+/// Says how a layer differs from its old counterpart, or returns `None` if it is only by noise.
+fn describe_change(old: Option<&Layer>, new: &Layer, old_total_ns: f64) -> Option<String> {
+    let Some(old) = old else { return Some("added".to_owned()) };
+    if let (Some(before), Some(now)) = (&old.precision, &new.precision)
+        && before != now
+    {
+        return Some(format!("{before} to {now}"));
+    }
+    if let (Some(before), Some(now)) = (old.count, new.count)
+        && before != now
+    {
+        return Some(format!("runs {now} times, not {before}"));
+    }
+    let noise = if new.count.is_some() { KERNEL_NOISE } else { LAYER_NOISE };
+    let threshold_ns = (noise * old.time_ns).max(MIN_SHARE_OF_TOTAL * old_total_ns);
+    (new.time_ns - old.time_ns > threshold_ns).then(|| "slowed".to_owned())
+}
+
+/// `kernel` or `copy` for an application's layer. Only those layers have a count.
+fn application_kind(layer: &Layer) -> Option<String> {
+    layer.count.is_some().then(|| layer.kind.clone())
 }
 
 #[cfg(test)]
@@ -96,7 +109,7 @@ mod tests {
                 .map(layer);
         let found: Vec<String> = layer_changes(&old, &new)
             .iter()
-            .map(|it| format!("{} {}", it.name, it.change))
+            .map(|layer| format!("{} {}", layer.name, layer.change))
             .collect();
         assert_eq!(found, ["c slowed", "e added", "d removed", "b fp16 to fp32"]);
     }

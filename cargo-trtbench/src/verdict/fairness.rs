@@ -1,9 +1,11 @@
-//! What differs between two sides besides the code. Some differences make a comparison unfair.
+//! Finds what differs between two sides besides the code. Some differences make a comparison
+//! unfair, and others may explain its result.
 
 use std::collections::BTreeSet;
 
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::device::{Clock, GpuInfo};
+use trtbench_protocol::units::show_nanos;
 
 use crate::store::{Environment, Row, SubjectKind};
 
@@ -14,93 +16,136 @@ pub struct Observed<'a> {
     pub environment: &'a Environment,
 }
 
-type Aspect = fn(Observed) -> Option<String>;
+/// A condition of a measurement: its name in messages, and a function that gives its value as text.
+type Aspect = (&'static str, fn(Observed) -> Option<String>);
 
-fn named(value: impl serde::Serialize) -> Option<String> {
-    serde_json::to_value(value).ok()?.as_str().map(str::to_owned)
-}
-
-fn on_gpu<'a>(side: Observed<'a>) -> Option<&'a GpuInfo> {
-    side.environment.gpu.as_ref().filter(|_| side.row.uses_gpu())
-}
-
-/// The GPU comes first.
-const UNFAIR: [(&str, Aspect); 5] = [
-    ("GPU", |it| on_gpu(it).map(|gpu| gpu.name.clone())),
-    ("clock", |it| named(it.row.clock)),
-    ("launch mode", |it| {
-        named(it.row.launch)
-            .map(|mode| if it.row.gated == Some(false) { format!("{mode}, ungated") } else { mode })
-    }),
-    ("L2 cache", |it| {
-        Some(
-            if it.row.conditions.is_some_and(|it| it.cold_l2) { "cold" } else { "warm" }.to_owned(),
-        )
-    }),
-    ("idle gap", |it| {
-        it.row.conditions?.idle_gap_ns.map(|gap| trtbench_protocol::units::show_nanos(gap as f64))
-    }),
-];
-
-const NOTABLE: [(&str, Aspect); 4] = [
-    ("driver", |it| on_gpu(it)?.driver.clone()),
-    ("CPU", |it| it.environment.cpu.clone().filter(|_| it.row.clock == Some(Clock::Wall))),
-    ("model", |it| Some(it.row.model.as_ref()?.hash.to_string().chars().take(8).collect())),
-    ("input shapes", |it| {
-        Some(
-            it.row
-                .inputs
-                .iter()
-                .map(|input| input.shape.to_string())
-                .collect::<Vec<_>>()
-                .join(", "),
-        )
-    }),
-];
-
-fn changed(what: &str, old: Option<String>, new: Option<String>) -> Option<String> {
-    let show = |value: &Option<String>| value.clone().unwrap_or("none".to_owned());
-    (old != new).then(|| format!("the {what} changed from {} to {}", show(&old), show(&new)))
-}
-
-fn differences(aspects: &[(&str, Aspect)], old: Observed, new: Observed) -> Vec<String> {
-    aspects.iter().filter_map(|(what, read)| changed(what, read(old), read(new))).collect()
-}
-
-/// The differences with which the two times are not of the same thing.
+/// Lists the differences because of which the two sides' times cannot be compared.
 pub fn unfair(old: Observed, new: Observed) -> Vec<String> {
-    differences(&UNFAIR[usize::from(has_moved(old, new))..], old, new)
-}
-
-/// An application that has left the GPU, or taken it up, has changed in its own right. So the first
-/// aspect of each list, which is of the GPU, does not count.
-fn has_moved(old: Observed, new: Observed) -> bool {
-    new.row.subject == SubjectKind::App && old.row.uses_gpu() != new.row.uses_gpu()
-}
-
-/// The differences that may explain a change.
-pub fn notable(old: Observed, new: Observed) -> Vec<String> {
-    let mut found = differences(&NOTABLE[usize::from(has_moved(old, new))..], old, new);
-    for library in old.row.libraries.keys().chain(new.row.libraries.keys()).collect::<BTreeSet<_>>()
-    {
-        let version = |side: Observed| side.row.libraries.get(library).cloned();
-        found.extend(changed(&format!("version of {library}"), version(old), version(new)));
+    let mut aspects: Vec<Aspect> = Vec::new();
+    if !app_changed_device(old, new) {
+        aspects.push(("GPU", gpu_name));
     }
-    let speed = |side: Observed| side.row.gpu_state.as_ref()?.sm_clock_mhz;
-    let speeds = speed(old).zip(speed(new)).filter(|(old, new)| old.abs_diff(*new) > old / 50);
-    found.extend(
-        speeds.map(|(old, new)| format!("the GPU's clock changed from {old} to {new} MHz")),
-    );
+    aspects.push(("clock", clock));
+    aspects.push(("launch mode", launch_mode));
+    aspects.push(("L2 cache", l2_cache));
+    aspects.push(("idle gap", idle_gap));
+    differences(&aspects, old, new)
+}
+
+/// Lists the differences that allow a comparison, but may explain a change.
+pub fn notable(old: Observed, new: Observed) -> Vec<String> {
+    let mut aspects: Vec<Aspect> = Vec::new();
+    if !app_changed_device(old, new) {
+        aspects.push(("driver", driver));
+    }
+    aspects.push(("CPU", cpu));
+    aspects.push(("model", model_hash));
+    aspects.push(("input shapes", input_shapes));
+    let mut found = differences(&aspects, old, new);
+
+    let libraries: BTreeSet<_> = old.row.libraries.keys().chain(new.row.libraries.keys()).collect();
+    for library in libraries {
+        let version = |side: Observed| side.row.libraries.get(library).cloned();
+        found.extend(difference(&format!("version of {library}"), version(old), version(new)));
+    }
+    // The GPU's clock is mentioned if it moved by more than 2%.
+    if let (Some(before), Some(now)) = (gpu_clock_mhz(old), gpu_clock_mhz(new))
+        && before.abs_diff(now) > before / 50
+    {
+        found.push(format!("the GPU's clock changed from {before} to {now} MHz"));
+    }
     found
 }
 
-/// Full TensorRT picks its kernels by timing them, so two builds of one model differ. Sides that are
-/// built on one machine share those timings, unless the backend cannot keep them.
+/// Returns a note if the two engines may run different kernels for the same model.
+///
+/// Full TensorRT picks its kernels by timing them, so two builds of one model differ. Sides that
+/// are built on one machine share those timings, unless the backend cannot keep them.
 pub fn built_apart(old: &Row, new: &Row, live: bool) -> Option<String> {
-    let build = |row: &Row| row.engine.as_ref().map(|it| (it.key.clone(), it.build_ms));
-    let keeps_timings =
-        new.backend.as_deref()?.parse() != Ok(Backend::TensorRt) && build(new)?.1.is_some();
-    (new.libraries.contains_key("tensorrt") && build(old) != build(new) && !(live && keeps_timings)).then(|| {
-        "the engines were built apart, and TensorRT may have picked other kernels; the interval does not cover that".to_owned()
+    let build = |row: &Row| row.engine.as_ref().map(|engine| (engine.key.clone(), engine.build_ms));
+    let backend = new.backend.as_deref()?.parse();
+    let keeps_timings = backend != Ok(Backend::TensorRt) && new.engine.as_ref()?.build_ms.is_some();
+    let shared_timings = live && keeps_timings;
+    let is_full_tensorrt = new.libraries.contains_key("tensorrt");
+    (is_full_tensorrt && build(old) != build(new) && !shared_timings).then(|| {
+        "the engines were built apart, and TensorRT may have picked other kernels; the confidence interval does not cover that".to_owned()
     })
+}
+
+/// Whether an application has started or stopped using the GPU. That is a change in its code, so it
+/// does not count as a change of the GPU or the driver.
+fn app_changed_device(old: Observed, new: Observed) -> bool {
+    new.row.subject == SubjectKind::App && old.row.uses_gpu() != new.row.uses_gpu()
+}
+
+fn differences(aspects: &[Aspect], old: Observed, new: Observed) -> Vec<String> {
+    aspects.iter().filter_map(|(name, read)| difference(name, read(old), read(new))).collect()
+}
+
+/// Describes a change in the value of `name`, or returns `None` if the two values are equal.
+fn difference(name: &str, old: Option<String>, new: Option<String>) -> Option<String> {
+    if old == new {
+        return None;
+    }
+    let old = old.as_deref().unwrap_or("none");
+    let new = new.as_deref().unwrap_or("none");
+    Some(format!("the {name} changed from {old} to {new}"))
+}
+
+/// The name that an enum's variant has in the results file.
+fn serialized_name(value: impl serde::Serialize) -> Option<String> {
+    serde_json::to_value(value).ok()?.as_str().map(str::to_owned)
+}
+
+/// The machine's GPU, if the benchmark used it.
+fn used_gpu(side: Observed<'_>) -> Option<&GpuInfo> {
+    if side.row.uses_gpu() { side.environment.gpu.as_ref() } else { None }
+}
+
+fn gpu_name(side: Observed) -> Option<String> {
+    Some(used_gpu(side)?.name.clone())
+}
+
+fn driver(side: Observed) -> Option<String> {
+    used_gpu(side)?.driver.clone()
+}
+
+fn gpu_clock_mhz(side: Observed) -> Option<u32> {
+    side.row.gpu_state.as_ref()?.sm_clock_mhz
+}
+
+fn clock(side: Observed) -> Option<String> {
+    serialized_name(side.row.clock)
+}
+
+fn launch_mode(side: Observed) -> Option<String> {
+    let mode = serialized_name(side.row.launch)?;
+    Some(if side.row.gated == Some(false) { format!("{mode}, ungated") } else { mode })
+}
+
+fn l2_cache(side: Observed) -> Option<String> {
+    let is_cold = side.row.conditions.is_some_and(|conditions| conditions.cold_l2);
+    let state = if is_cold { "cold" } else { "warm" };
+    Some(state.to_owned())
+}
+
+fn idle_gap(side: Observed) -> Option<String> {
+    let gap_ns = side.row.conditions?.idle_gap_ns?;
+    Some(show_nanos(gap_ns as f64))
+}
+
+/// The machine's CPU, if the benchmark was timed by the wall clock.
+fn cpu(side: Observed) -> Option<String> {
+    if side.row.clock == Some(Clock::Wall) { side.environment.cpu.clone() } else { None }
+}
+
+/// The first eight digits of the model's hash.
+fn model_hash(side: Observed) -> Option<String> {
+    let hash = side.row.model.as_ref()?.hash.to_string();
+    Some(hash.chars().take(8).collect())
+}
+
+fn input_shapes(side: Observed) -> Option<String> {
+    let shapes: Vec<String> = side.row.inputs.iter().map(|input| input.shape.to_string()).collect();
+    Some(shapes.join(", "))
 }

@@ -1,12 +1,13 @@
-//! How an application's use of the GPU has changed, and whether it still uses the GPU at all.
+//! Compares how two sides of an application use the GPU, and whether the new one uses it at all.
 
 use super::metric::{COUNTS, Metric};
 use crate::store::{Check, Row, Verdict};
 
-/// The `metric` of the check that an application has not fallen to the CPU.
+/// The metric name of the check that an application has not fallen back to the CPU.
 pub const GPU_USE: &str = "gpu-use";
 
-/// Each count of a call that differs, in words, unless one of `checks` shows that already.
+/// Describes each count per call that differs between the sides, such as the kernel launches,
+/// unless one of `checks` shows that already.
 pub fn changes(old: &Row, new: &Row, checks: &[Check]) -> Vec<String> {
     let mut changes = Vec::new();
     for metric in COUNTS.map(Metric::from) {
@@ -26,11 +27,11 @@ pub fn changes(old: &Row, new: &Row, checks: &[Check]) -> Vec<String> {
     changes
 }
 
-/// The broken check for code that ran on the GPU, and has fallen to the CPU.
+/// Returns a failed check if the old side ran kernels on the GPU and the new side runs none.
 pub fn fall_to_cpu(old: &Row, new: &Row) -> Option<Check> {
     let launches = |row: &Row| row.gpu_work.as_ref().map(|work| work.launches);
-    let computes = |row: &Row| row.uses_gpu() && launches(row) != Some(0);
-    (computes(old) && !computes(new)).then(|| Check {
+    let runs_kernels = |row: &Row| row.uses_gpu() && launches(row) != Some(0);
+    (runs_kernels(old) && !runs_kernels(new)).then(|| Check {
         metric: GPU_USE.to_owned(),
         limit: String::new(),
         verdict: Verdict::Regressed,

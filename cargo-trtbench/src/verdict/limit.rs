@@ -1,4 +1,4 @@
-//! Limits such as `p50=+1%` and `p99=2ms`.
+//! Parses limits such as `p50=+1%` and `p99=2ms`.
 
 use std::str::FromStr;
 
@@ -7,14 +7,16 @@ use trtbench_protocol::units::parse_share;
 
 use super::metric::{Better, Metric, OUTPUTS, Unit};
 
+/// A bound on one metric: either on its value, or on its change since the baseline.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limit {
     pub metric: Metric,
     /// Whether `bound` is a share of the baseline's value, rather than a value.
     pub relative: bool,
+    /// How much worse the metric may get, or else its worst allowed value in its own unit.
     pub bound: f64,
     pub higher_is_better: bool,
-    /// As it was written.
+    /// The limit as the user wrote it.
     pub text: String,
 }
 
@@ -22,15 +24,13 @@ impl Limit {
     /// A limit that lets a metric get worse by this share of the old value.
     pub fn on_change(metric: Metric, share: f64) -> Self {
         let higher_is_better = metric.better != Better::Lower;
-        let text = format!(
-            "{metric}={}{}%",
-            if higher_is_better { '-' } else { '+' },
-            (share * 1e6).round() / 1e4
-        );
+        let sign = if higher_is_better { '-' } else { '+' };
+        let percent = (share * 1e6).round() / 1e4;
+        let text = format!("{metric}={sign}{percent}%");
         Self { metric, relative: true, bound: share, higher_is_better, text }
     }
 
-    /// Reads them all. A later one replaces an earlier one of the same metric and kind.
+    /// Parses a list of limits. A later limit replaces an earlier one that [`Self::is_like`] it.
     pub fn parse_all<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Vec<Self>> {
         let mut limits: Vec<Self> = Vec::new();
         for text in texts {
@@ -41,6 +41,7 @@ impl Limit {
         Ok(limits)
     }
 
+    /// Whether this limit can be checked only in a comparison.
     pub fn needs_old_side(&self) -> bool {
         self.relative || self.metric.is(&OUTPUTS)
     }
@@ -50,48 +51,60 @@ impl Limit {
         if self.higher_is_better { value < self.bound } else { value > self.bound }
     }
 
+    /// Whether both limits are on the same metric, and both are relative or both absolute.
     pub fn is_like(&self, other: &Self) -> bool {
         self.metric == other.metric && self.relative == other.relative
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let Some(at) = text.find(['=', '<', '>']) else {
+        let Some(position) = text.find(['=', '<', '>']) else {
             bail!("it has no value"; "write it like `p50=+1%` or `p99=2ms`");
         };
-        let metric: Metric = text[..at].trim().parse()?;
-        let value = text[at + 1..].trim_start_matches('=').trim();
+        let metric: Metric = text[..position].trim().parse()?;
+        let operator = &text[position..=position];
+        let value = text[position + 1..].trim_start_matches('=').trim();
+        let has_sign = value.starts_with(['+', '-']);
+        // For a metric that is itself a share, as in `top1=75%`, only a sign marks a change. A
+        // distance between two sides is a change already.
         let relative = metric.unit != Unit::Distance
             && value.ends_with('%')
-            && (value.starts_with(['+', '-']) || !metric.unit.is_share());
-        let stated = match (&text[at..=at], value.chars().next()) {
-            (_, Some(sign @ ('+' | '-'))) if relative => Some(sign == '-'),
-            ("=", _) => None,
-            (sign, _) => Some(sign == ">"),
+            && (has_sign || !metric.unit.is_share());
+        let stated_direction = if relative && has_sign {
+            Some(value.starts_with('-'))
+        } else if operator == "=" {
+            None
+        } else {
+            Some(operator == ">")
         };
-        let declared = match metric.better {
-            Better::Higher => Some(true),
-            Better::Lower => Some(false),
-            Better::AsTheLimitSays => None,
-        };
-        let higher_is_better = match (stated, declared) {
-            (Some(stated), Some(known)) if stated != known => {
-                let (way, sign) = if known { ("falls", '-') } else { ("rises", '+') };
-                bail!("`{metric}` gets worse as it {way}"; "write it like `{metric}={sign}1%`")
-            }
-            (None, None) => {
-                bail!("it does not say which way is worse"; "write it like `{metric}>0.9`, `{metric}<0.1` or `{metric}=-1%`")
-            }
-            (stated, known) => stated.or(known) == Some(true),
-        };
-        let bound = match parse_share(value) {
-            Some(share) if relative => share.abs(),
-            None if relative => bail!("`{value}` is not a percentage"),
-            _ => metric
-                .unit
-                .parse(value)
-                .or_help("write a change like `+1%`, or a value with its unit")?,
+        let higher_is_better = is_higher_better(&metric, stated_direction)?;
+        let bound = if relative {
+            let Some(share) = parse_share(value) else { bail!("`{value}` is not a percentage") };
+            share.abs()
+        } else {
+            let help = "write a change like `+1%`, or a value with its unit";
+            metric.unit.parse(value).or_help(help)?
         };
         Ok(Self { metric, relative, bound, higher_is_better, text: text.trim().to_owned() })
+    }
+}
+
+/// Decides whether higher values of a metric are better. `stated` is what the limit's sign or
+/// operator implies, and must agree with the metric's own direction if it has one.
+fn is_higher_better(metric: &Metric, stated: Option<bool>) -> Result<bool> {
+    match (&metric.better, stated) {
+        (Better::Higher, Some(false)) => {
+            bail!("`{metric}` gets worse as it falls"; "write it like `{metric}=-1%`")
+        }
+        (Better::Lower, Some(true)) => {
+            bail!("`{metric}` gets worse as it rises"; "write it like `{metric}=+1%`")
+        }
+        (Better::Higher, _) => Ok(true),
+        (Better::Lower, _) => Ok(false),
+        (Better::AsTheLimitSays, Some(stated)) => Ok(stated),
+        (Better::AsTheLimitSays, None) => bail!(
+            "it does not say whether higher or lower values are worse";
+            "write it like `{metric}>0.9`, `{metric}<0.1` or `{metric}=-1%`"
+        ),
     }
 }
 
@@ -112,7 +125,7 @@ mod tests {
     #[test]
     fn a_limit_is_a_change_or_a_value_in_the_metrics_own_direction() {
         let read = |text: &str| {
-            text.parse::<Limit>().map(|it| (it.relative, it.bound, it.higher_is_better))
+            text.parse::<Limit>().map(|limit| (limit.relative, limit.bound, limit.higher_is_better))
         };
         assert_eq!(read("p50=+1%"), Ok((true, 0.01, false)));
         assert_eq!(read("P99 = 2ms"), Ok((false, 2e6, false)));

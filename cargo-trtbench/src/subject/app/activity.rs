@@ -7,15 +7,16 @@ use trtbench_protocol::record::{Call, Latency, Layer, Route, Span, Work};
 
 use crate::store::{COPY, GpuWork, KERNEL, Timeline, TimelineSpan};
 
-const MOST_EVENTS: usize = 5000;
-/// A template's arguments can take thousands of characters.
-const LONGEST_NAME: usize = 160;
+/// The most spans that a timeline keeps.
+const MAX_TIMELINE_SPANS: usize = 5000;
+/// Kernel names are cut to this many characters, since a template's arguments can take thousands.
+const MAX_NAME_LENGTH: usize = 160;
 
-/// A kind and a readable name.
+/// Identifies a kernel or a kind of copy: the `kind` of its layer, and a readable name.
 type Label = (&'static str, String);
 
-/// What one call comes to.
-struct Totals {
+/// The sums over one call. The fields mean what those of [`GpuWork`] do.
+struct CallTotals {
     busy_ns: u64,
     copies_ns: u64,
     launches: u64,
@@ -26,144 +27,181 @@ struct Totals {
     allocations: u64,
 }
 
+/// The total time of one kernel or kind of copy in one call, and how often it ran there.
+#[derive(Default)]
+struct Usage {
+    time_ns: u64,
+    count: u64,
+}
+
+/// The call that the timeline shows.
+struct TypicalCall {
+    call: Call,
+    /// The label of each of the call's spans.
+    labels: Vec<Label>,
+}
+
+/// The GPU activity of an application, over the recorded calls of all its processes.
 #[derive(Default)]
 pub struct Activity {
-    calls: Vec<Totals>,
-    /// In each call that has it, its nanoseconds and how often it ran.
-    parts: BTreeMap<Label, Vec<(u64, u64)>>,
-    /// The first process's call of median length, with the label of each span.
-    typical: Option<(Call, Vec<Label>)>,
+    calls: Vec<CallTotals>,
+    /// For each kernel and kind of copy, its usage in each call in which it ran.
+    usages: BTreeMap<Label, Vec<Usage>>,
+    /// The first process's call of median length.
+    typical: Option<TypicalCall>,
 }
 
 impl Activity {
-    /// Adds the calls of one process, and returns their own summary.
-    pub fn add(&mut self, names: &[String], mut calls: Vec<Call>) -> Option<GpuWork> {
-        let (names, before): (Vec<_>, _) =
-            (names.iter().map(|name| readable(name)).collect(), self.calls.len());
+    /// Adds the calls of one process, and returns the summary of those calls alone. The spans refer
+    /// to kernels by their positions in `mangled_names`.
+    pub fn add(&mut self, mangled_names: &[String], mut calls: Vec<Call>) -> Option<GpuWork> {
+        let names: Vec<String> = mangled_names.iter().map(|name| readable(name)).collect();
+        let first_new_call = self.calls.len();
         for call in &mut calls {
             call.spans.sort_by_key(|span| span.start_ns);
-            self.calls.push(Totals::of(call));
-            let mut own = BTreeMap::<_, (u64, u64)>::new();
-            for span in &call.spans {
-                let (nanos, count) = own.entry(label(span.work, &names)).or_default();
-                (*nanos, *count) = (*nanos + span.end_ns - span.start_ns, *count + 1);
-            }
-            for ((kind, name), part) in own {
-                self.parts.entry((kind, name.to_owned())).or_default().push(part);
-            }
+            self.calls.push(CallTotals::of(call));
+            self.add_usages(call, &names);
         }
         if self.typical.is_none() && !calls.is_empty() {
             calls.sort_by_key(|call| call.length_ns);
             let call = calls.swap_remove(calls.len() / 2);
             let labels = call.spans.iter().map(|span| label(span.work, &names));
             let labels = labels.map(|(kind, name)| (kind, name.to_owned())).collect();
-            self.typical = Some((call, labels));
+            self.typical = Some(TypicalCall { call, labels });
         }
-        summary(&self.calls[before..])
+        summary(&self.calls[first_new_call..])
     }
 
-    /// `None` where no call gave the GPU anything to do.
+    fn add_usages(&mut self, call: &Call, names: &[String]) {
+        let mut in_call = BTreeMap::<_, Usage>::new();
+        for span in &call.spans {
+            let usage = in_call.entry(label(span.work, names)).or_default();
+            usage.time_ns = usage.time_ns + span.end_ns - span.start_ns;
+            usage.count += 1;
+        }
+        for ((kind, name), usage) in in_call {
+            self.usages.entry((kind, name.to_owned())).or_default().push(usage);
+        }
+    }
+
+    /// The summary of all calls, or `None` if no call gave the GPU anything to do.
     pub fn work(&self) -> Option<GpuWork> {
         summary(&self.calls)
     }
 
-    /// Each kernel and each kind of copy, with its mean time in a call.
+    /// One layer for each kernel and each kind of copy, with its mean time in a call.
     pub fn layers(&self) -> Vec<Layer> {
         let calls = self.calls.len();
-        let nanos = |seen: &[(u64, u64)]| seen.iter().map(|it| it.0).sum::<u64>() as f64;
-        let total: f64 = self.parts.values().map(|seen| nanos(seen)).sum();
-        let layer = |((kind, name), seen): (&Label, &Vec<(u64, u64)>)| {
-            let absent = std::iter::repeat_n(0, calls - seen.len());
-            Layer {
+        let time_of =
+            |usages: &[Usage]| usages.iter().map(|usage| usage.time_ns).sum::<u64>() as f64;
+        let total_ns: f64 = self.usages.values().map(|usages| time_of(usages)).sum();
+        let mut layers = Vec::new();
+        for ((kind, name), usages) in &self.usages {
+            let time_ns = time_of(usages);
+            let mut counts: Vec<u64> = usages.iter().map(|usage| usage.count).collect();
+            // A call in which the layer did not run counts as 0.
+            counts.resize(calls, 0);
+            layers.push(Layer {
                 name: name.clone(),
                 kind: (*kind).to_owned(),
-                time_ns: (nanos(seen) / calls as f64).round(),
-                share: (nanos(seen) / total.max(1.0) * 1e4).round() / 1e4,
-                count: Some(middle(seen.iter().map(|it| it.1).chain(absent))),
+                time_ns: (time_ns / calls as f64).round(),
+                share: (time_ns / total_ns.max(1.0) * 1e4).round() / 1e4,
+                count: Some(upper_median(counts)),
                 ..Layer::default()
-            }
-        };
-        self.parts.iter().map(layer).collect()
+            });
+        }
+        layers
     }
 
+    /// The spans of the typical call, or `None` if it has none.
     pub fn timeline(&self) -> Option<Timeline> {
-        let (Call { length_ns, spans, .. }, labels) =
-            self.typical.as_ref().filter(|it| !it.0.spans.is_empty())?;
-        let order: Vec<&Label> = self.parts.keys().collect();
-        let event = |(&Span { stream, start_ns, end_ns, .. }, label): (&Span, &Label)| {
-            Some(TimelineSpan {
-                layer: order.binary_search(&label).ok()?,
-                stream,
-                start_ns,
-                end_ns,
-            })
-        };
-        let events = spans.iter().zip(labels).take(MOST_EVENTS).filter_map(event).collect();
-        Some(Timeline {
-            length_ns: *length_ns,
-            events,
-            left_out: spans.len().saturating_sub(MOST_EVENTS),
-        })
+        let TypicalCall { call, labels } = self.typical.as_ref()?;
+        if call.spans.is_empty() {
+            return None;
+        }
+        let layer_labels: Vec<&Label> = self.usages.keys().collect();
+        let mut events = Vec::new();
+        for (span, label) in call.spans.iter().zip(labels).take(MAX_TIMELINE_SPANS) {
+            let Span { stream, start_ns, end_ns, .. } = *span;
+            if let Ok(layer) = layer_labels.binary_search(&label) {
+                events.push(TimelineSpan { layer, stream, start_ns, end_ns });
+            }
+        }
+        let left_out = call.spans.len().saturating_sub(MAX_TIMELINE_SPANS);
+        Some(Timeline { length_ns: call.length_ns, events, left_out })
     }
 }
 
-impl Totals {
-    /// The spans are in the order of their starts.
+impl CallTotals {
+    /// The call's spans must be sorted by their starts.
     fn of(call: &Call) -> Self {
         let kernels = || call.spans.iter().filter(|span| matches!(span.work, Work::Kernel(_)));
-        let copied = |counts: fn(Route, bool) -> bool| {
-            let bytes = |span: &Span| match span.work {
-                Work::Copy { route, bytes, pageable } if counts(route, pageable) => bytes,
-                _ => 0,
-            };
-            call.spans.iter().map(bytes).sum()
-        };
-        Self {
-            busy_ns: covered(kernels()),
-            copies_ns: covered(call.spans.iter()) - covered(kernels()),
+        let busy_ns = covered_ns(kernels());
+        let mut totals = Self {
+            busy_ns,
+            copies_ns: covered_ns(call.spans.iter()) - busy_ns,
             launches: kernels().count() as u64,
-            bytes_to_device: copied(|route, _| route == Route::ToDevice),
-            bytes_to_host: copied(|route, _| route == Route::ToHost),
-            pageable_bytes: copied(|route, pageable| pageable && route != Route::Other),
+            bytes_to_device: 0,
+            bytes_to_host: 0,
+            pageable_bytes: 0,
             synchronizations: call.synchronizations,
             allocations: call.allocations,
+        };
+        for span in &call.spans {
+            let Work::Copy { route, bytes, pageable } = span.work else { continue };
+            match route {
+                Route::ToDevice => totals.bytes_to_device += bytes,
+                Route::ToHost => totals.bytes_to_host += bytes,
+                Route::Other => continue,
+            }
+            if pageable {
+                totals.pageable_bytes += bytes;
+            }
         }
+        totals
     }
 }
 
-/// The length of their union, so that work on two streams at once counts once.
-fn covered<'a>(by_start: impl Iterator<Item = &'a Span>) -> u64 {
-    let add = |(sum, reached): (u64, u64), span: &Span| {
-        (sum + span.end_ns.saturating_sub(span.start_ns.max(reached)), reached.max(span.end_ns))
-    };
-    by_start.fold((0, 0), add).0
+/// The length of the union of the spans, so that work on two streams at once counts once.
+fn covered_ns<'a>(spans_by_start: impl Iterator<Item = &'a Span>) -> u64 {
+    let mut covered = 0;
+    let mut latest_end = 0;
+    for span in spans_by_start {
+        covered += span.end_ns.saturating_sub(span.start_ns.max(latest_end));
+        latest_end = latest_end.max(span.end_ns);
+    }
+    covered
 }
 
-/// The median, as a value that one call really had.
-fn middle(values: impl Iterator<Item = u64>) -> u64 {
-    let mut sorted: Vec<u64> = values.collect();
-    sorted.sort_unstable();
-    sorted.get(sorted.len() / 2).copied().unwrap_or(0)
+/// The median without interpolation, so that it is a value that one call really had.
+fn upper_median(mut values: Vec<u64>) -> u64 {
+    values.sort_unstable();
+    values.get(values.len() / 2).copied().unwrap_or(0)
 }
 
-fn summary(calls: &[Totals]) -> Option<GpuWork> {
-    let usual = |figure: fn(&Totals) -> u64| middle(calls.iter().map(figure));
-    let work = GpuWork {
-        busy_ns: Latency::of(&calls.iter().map(|it| it.busy_ns).collect::<Vec<_>>())?,
-        copies_ns: usual(|it| it.copies_ns),
-        launches: usual(|it| it.launches),
-        bytes_to_device: usual(|it| it.bytes_to_device),
-        bytes_to_host: usual(|it| it.bytes_to_host),
-        pageable_bytes: usual(|it| it.pageable_bytes),
-        synchronizations: usual(|it| it.synchronizations),
-        allocations: usual(|it| it.allocations),
-    };
-    calls.iter().any(|it| it.launches + it.copies_ns > 0).then_some(work)
+/// The median of each figure over the calls, or `None` if no call gave the GPU anything to do.
+fn summary(calls: &[CallTotals]) -> Option<GpuWork> {
+    if calls.iter().all(|call| call.launches == 0 && call.copies_ns == 0) {
+        return None;
+    }
+    let median = |figure: fn(&CallTotals) -> u64| upper_median(calls.iter().map(figure).collect());
+    let busy_times: Vec<u64> = calls.iter().map(|call| call.busy_ns).collect();
+    Some(GpuWork {
+        busy_ns: Latency::of(&busy_times)?,
+        copies_ns: median(|call| call.copies_ns),
+        launches: median(|call| call.launches),
+        bytes_to_device: median(|call| call.bytes_to_device),
+        bytes_to_host: median(|call| call.bytes_to_host),
+        pageable_bytes: median(|call| call.pageable_bytes),
+        synchronizations: median(|call| call.synchronizations),
+        allocations: median(|call| call.allocations),
+    })
 }
 
+/// The kind and the name of the layer that a span's work belongs to.
 fn label(work: Work, names: &[String]) -> (&'static str, &str) {
     match work {
-        Work::Kernel(at) => (KERNEL, names.get(at).map_or("unnamed", String::as_str)),
+        Work::Kernel(index) => (KERNEL, names.get(index).map_or("unnamed", String::as_str)),
         Work::Copy { route: Route::ToDevice, pageable: true, .. } => (COPY, "to the GPU, pageable"),
         Work::Copy { route: Route::ToDevice, .. } => (COPY, "to the GPU"),
         Work::Copy { route: Route::ToHost, pageable: true, .. } => (COPY, "to the host, pageable"),
@@ -175,15 +213,20 @@ fn label(work: Work, names: &[String]) -> (&'static str, &str) {
 
 /// A kernel's name as in its source, without its parameters.
 fn readable(mangled: &str) -> String {
-    let options = DemangleOptions::new().no_params().no_return_type();
-    // Without the prefix, a C name such as `f` would be read as a type.
-    let symbol = mangled.starts_with("_Z").then(|| Symbol::new(mangled).ok()).flatten();
-    let name = symbol.and_then(|it| it.demangle_with_options(&options).ok());
-    let name = name.as_deref().unwrap_or(mangled);
-    match name.char_indices().nth(LONGEST_NAME) {
+    let name = demangle(mangled).unwrap_or_else(|| mangled.to_owned());
+    match name.char_indices().nth(MAX_NAME_LENGTH) {
         Some((end, _)) => format!("{}…", &name[..end]),
-        None => name.to_owned(),
+        None => name,
     }
+}
+
+fn demangle(mangled: &str) -> Option<String> {
+    // Without this check for the C++ prefix, a C name such as `f` would be read as a type.
+    if !mangled.starts_with("_Z") {
+        return None;
+    }
+    let options = DemangleOptions::new().no_params().no_return_type();
+    Symbol::new(mangled).ok()?.demangle_with_options(&options).ok()
 }
 
 #[cfg(test)]
@@ -208,8 +251,8 @@ mod tests {
             allocations: 0,
         };
         let odd = Call { allocations: 3, length_ns: 9000, ..usual.clone() };
-        let (mut activity, names) =
-            (Activity::default(), ["_ZN3ops7softmaxIfEEvPT_i".to_owned(), "f".to_owned()]);
+        let mut activity = Activity::default();
+        let names = ["_ZN3ops7softmaxIfEEvPT_i".to_owned(), "f".to_owned()];
         let work = activity.add(&names, vec![odd, usual.clone(), usual]).unwrap();
         assert_eq!(
             (work.busy_ns.p50, work.copies_ns, work.waiting_ns(1000.0)),
@@ -226,7 +269,8 @@ mod tests {
             ],
             [3, 64, 8, 64, 1, 0]
         );
-        let (layers, timeline) = (activity.layers(), activity.timeline().unwrap());
+        let layers = activity.layers();
+        let timeline = activity.timeline().unwrap();
         let shown = |event: &TimelineSpan| {
             let Layer { name, time_ns, count, .. } = &layers[event.layer];
             format!("{name} {time_ns} {}", count.unwrap())
