@@ -22,7 +22,7 @@ pub struct EffortArgs {
     /// Warm up for this many runs or this long [default: at least 100 runs, until the times settle]
     #[arg(long, value_name = "N|DURATION", value_parser = explained(parse_warmup))]
     pub warmup: Option<Warmup>,
-    /// A tenth of the runs, for a first look
+    /// Time a tenth of the runs, for a first look
     #[arg(long)]
     pub quick: bool,
     /// Measure in at least this many fresh processes [default: 1, or 3 for a full run on a GPU; 6 to compare; 8 for a baseline]
@@ -172,7 +172,7 @@ pub struct CompareArgs {
 }
 
 impl CompareArgs {
-    /// What both sides share.
+    /// The selection flags that apply to both sides.
     pub fn selection(&self) -> SelectionArgs {
         SelectionArgs {
             filter: self.filter.clone(),
@@ -226,11 +226,11 @@ pub struct BaselineArgs {
 
 #[derive(Subcommand)]
 pub enum BaselineAction {
-    /// Show the name, size and origin of each (the default)
+    /// Show the name, size and origin of each baseline (the default)
     List,
-    /// Show the results in one
+    /// Show the results in a baseline
     Show { name: String },
-    /// Delete one
+    /// Delete a baseline
     #[command(alias = "rm")]
     Remove { name: String },
 }

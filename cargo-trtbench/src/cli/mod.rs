@@ -1,4 +1,4 @@
-//! The command line.
+//! Defines the subcommands and their flags. The doc comments on them are the text of `--help`.
 
 mod measuring;
 mod overrides;
@@ -8,7 +8,7 @@ mod values;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{Arg, Args, CommandFactory, Parser, Subcommand};
 pub use measuring::*;
 pub use selection::{CargoArgs, Common, SelectionArgs};
 use trtbench_protocol::units::{Bytes, parse_duration};
@@ -39,7 +39,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Build what is stale, measure, and report (the default)
+    /// Build what is out of date, measure, and report (the default)
     Run(Box<RunArgs>),
     /// Build the engines without measuring them
     Build(Box<BuildArgs>),
@@ -49,11 +49,11 @@ pub enum Command {
     Compare(Box<CompareArgs>),
     /// Find the first commit that breaks a limit
     Bisect(Box<BisectArgs>),
-    /// Find the nodes that cause a drift, and the flags that mend it
+    /// Find the nodes that cause a drift, and the flags that fix it
     Diagnose(Box<DiagnoseArgs>),
     /// Search for the fastest engine that keeps its accuracy
     Tune(Box<TuneArgs>),
-    /// Draw stored results again, or merge those of several shards
+    /// Write the reports for stored results, or merge the results of several shards
     Report(Box<RedrawArgs>),
     /// List, show or remove the stored baselines
     Baseline(BaselineArgs),
@@ -71,12 +71,14 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// Generates the completion script for a shell.
 pub fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "cargo-trtbench", &mut script);
     String::from_utf8_lossy(&script).into_owned()
 }
 
+/// Parses the process's arguments, and exits on `--help` or wrong usage.
 pub fn parse() -> Command {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     // Cargo passes the subcommand's own name first.
@@ -101,12 +103,19 @@ pub struct RunArgs {
     pub reports: ReportArgs,
 }
 
+/// Hides and refuses the flags that make no sense for `bisect`. They are refused through a conflict
+/// with its required argument.
+fn refuse_in_bisect(arg: Arg) -> Arg {
+    let is_refused = ["archive", "shard", "data_dir"].contains(&arg.get_id().as_str());
+    if is_refused { arg.hide(true).conflicts_with("good") } else { arg }
+}
+
 #[derive(Args)]
-#[command(mut_args(|arg| if ["archive", "shard", "data_dir"].contains(&arg.get_id().as_str()) { arg.hide(true).conflicts_with("good") } else { arg }))]
+#[command(mut_args(refuse_in_bisect))]
 pub struct BisectArgs {
     /// A commit that keeps the limits; every other is compared with it
     pub good: String,
-    /// A later one that breaks a limit
+    /// A later commit that breaks a limit
     #[arg(default_value = "HEAD")]
     pub bad: String,
     #[command(flatten)]
@@ -170,7 +179,7 @@ pub struct ArchiveArgs {
     /// Leave the models and data out; the other machine supplies them with --data-dir
     #[arg(long)]
     pub no_data: bool,
-    /// Also pack this file or folder, for a bench body that reads it by itself
+    /// Also pack this file or folder, for a bench function that reads it by itself
     #[arg(long, value_name = "PATH")]
     pub include: Vec<PathBuf>,
     #[command(flatten)]
@@ -190,7 +199,7 @@ pub struct InitArgs {
     /// The name of the bench target
     #[arg(long, default_value = "models")]
     pub name: String,
-    /// The package to add it to, in a workspace
+    /// The package to add the bench target to, in a workspace
     #[arg(short, long, value_name = "NAME")]
     pub package: Option<String>,
     #[command(flatten)]
@@ -221,10 +230,10 @@ pub enum CacheAction {
     /// Remove the entries that were used longest ago
     #[command(group = clap::ArgGroup::new("rule").required(true).multiple(true))]
     Prune {
-        /// Those not used for this long, such as 30d
+        /// Remove the entries that were not used for this long, such as 30d
         #[arg(long, value_name = "DURATION", group = "rule", value_parser = explained(parse_duration))]
         older_than: Option<Duration>,
-        /// As many as it takes to fit into this size, such as 20GiB
+        /// Remove entries until the cache fits into this size, such as 20GiB
         #[arg(long, value_name = "SIZE", group = "rule", value_parser = explained(str::parse::<Bytes>))]
         max_size: Option<Bytes>,
     },

@@ -1,4 +1,5 @@
-//! The flags that set what a bench file could also set, made from the table of options.
+//! Generates a flag for each row in the table of benchmark options. These flags override what a
+//! bench file sets.
 
 use std::path::Path;
 
@@ -10,8 +11,9 @@ use trtbench_protocol::spec::options::{self, Row};
 
 use crate::suite::Overrides;
 
+/// Defines the flag for one option.
 fn flag(option: &'static Row) -> Arg {
-    let (about, words) = (&option.about, (option.about.words)());
+    let about = &option.about;
     let flag = Arg::new(option.name)
         .long(option.name)
         .aliases(about.aliases)
@@ -23,15 +25,24 @@ fn flag(option: &'static Row) -> Arg {
     }
     let action = if option.repeats() { ArgAction::Append } else { ArgAction::Set };
     let flag = flag.value_name(about.value).action(action);
+    let words = (about.words)();
     if !words.is_empty() {
         let words = PossibleValuesParser::new(words);
         return flag.value_delimiter(',').ignore_case(true).value_parser(words);
     }
-    // Each value is tried here, so that clap names the flag of a wrong one.
+    // Each value is parsed once here and thrown away, so that clap names the flag if it is wrong.
     flag.value_parser(move |text: &str| {
         let read = Overrides::default().read(option, text, Path::new(""));
         read.map(|()| text.to_owned()).map_err(|error| error.to_string())
     })
+}
+
+/// The values that the command line gives for an option. A switch that is set has one empty value.
+fn given_values<'a>(matches: &'a ArgMatches, option: &Row) -> Vec<&'a str> {
+    if option.is_switch() {
+        return if matches.get_flag(option.name) { vec![""] } else { Vec::new() };
+    }
+    matches.get_many(option.name).unwrap_or_default().map(String::as_str).collect()
 }
 
 impl Args for Overrides {
@@ -46,24 +57,18 @@ impl Args for Overrides {
 
 impl FromArgMatches for Overrides {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut this = Self::default();
-        this.update_from_arg_matches(matches).map(|()| this)
+        let mut overrides = Self::default();
+        overrides.update_from_arg_matches(matches)?;
+        Ok(overrides)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         let here = std::env::current_dir()?;
         for option in options::all() {
-            let texts: Vec<&str> = match option.is_switch() {
-                true => Vec::from_iter(matches.get_flag(option.name).then_some("")),
-                false => matches
-                    .get_many(option.name)
-                    .into_iter()
-                    .flatten()
-                    .map(String::as_str)
-                    .collect(),
-            };
-            let read = texts.into_iter().try_for_each(|text| self.read(option, text, &here));
-            read.map_err(|error| clap::Error::raw(ErrorKind::ValueValidation, error))?;
+            for text in given_values(matches, option) {
+                self.read(option, text, &here)
+                    .map_err(|error| clap::Error::raw(ErrorKind::ValueValidation, error))?;
+            }
         }
         Ok(())
     }
@@ -81,7 +86,7 @@ mod tests {
         let mut declaration = Declaration::default();
         declaration.settings.source = Some(Source::Model("m.onnx".into()));
         overrides.apply(&mut declaration);
-        (declaration.options().map(|it| it.name).collect(), json!(declaration))
+        (declaration.options().map(|option| option.name).collect(), json!(declaration))
     }
 
     fn from_file(table: Value) -> Result<Overrides> {
@@ -93,12 +98,13 @@ mod tests {
     fn each_key_sets_what_its_flag_does_and_nothing_else() {
         for option in options::all() {
             for name in [option.name].iter().chain(option.about.aliases) {
-                let (flag, value) = match option.is_switch() {
-                    true => (format!("--{name}"), json!(true)),
-                    false => {
-                        (format!("--{name}={}", option.about.example), json!(option.about.example))
-                    }
+                let example = option.about.example;
+                let flag = if option.is_switch() {
+                    format!("--{name}")
+                } else {
+                    format!("--{name}={example}")
                 };
+                let value = if option.is_switch() { json!(true) } else { json!(example) };
                 let matches =
                     Overrides::augment_args(clap::Command::new("")).get_matches_from(["", &flag]);
                 let by_flag = applied(&Overrides::from_arg_matches(&matches).unwrap());

@@ -55,6 +55,7 @@ pub struct CargoArgs {
     pub locked: bool,
 }
 
+/// The ids of the flags that select a cargo package. `PATH` is the id of `--manifest-path`.
 const NOT_WITH_CARGO: [&str; 4] = ["package", "workspace", "bench", "PATH"];
 
 /// Which benchmarks a command is about.
@@ -62,7 +63,7 @@ const NOT_WITH_CARGO: [&str; 4] = ["package", "workspace", "bench", "PATH"];
 pub struct SelectionArgs {
     /// Only the benchmarks whose id contains this text
     pub filter: Option<String>,
-    /// The filter is a whole id
+    /// Match the filter against whole ids
     #[arg(long, requires = "filter")]
     pub exact: bool,
     /// Every model of the zoo

@@ -1,19 +1,21 @@
-//! Reads the values of the flags that are no options of a benchmark.
+//! Parses the values of those flags that are not in the table of benchmark options.
 
-use trtbench_protocol::error::{Result, error};
+use trtbench_protocol::error::{Result, bail};
 
-/// Makes one of our parsers fit clap, with the fix as part of the message.
+/// Adapts one of our parsers to clap, so that clap's message includes the error's advice.
 pub fn explained<T>(parse: fn(&str) -> Result<T>) -> impl Fn(&str) -> Result<T, String> + Clone {
     move |text| parse(text).map_err(|error| error.to_string())
 }
 
-/// `2/4`.
+/// Parses a shard such as `2/4` into its number, counting from 1, and the number of shards.
 pub fn shard(text: &str) -> Result<(usize, usize)> {
-    let parsed =
-        text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
-    parsed
-        .filter(|&(index, count)| (1..=count).contains(&index))
-        .ok_or_else(|| error!("`{text}` is not a shard"; "write it like `2/4`, counting from 1"))
+    if let Some((index, count)) = text.split_once('/')
+        && let (Ok(index), Ok(count)) = (index.parse(), count.parse())
+        && (1..=count).contains(&index)
+    {
+        return Ok((index, count));
+    }
+    bail!("`{text}` is not a shard"; "write it like `2/4`, counting from 1")
 }
 
 #[cfg(test)]

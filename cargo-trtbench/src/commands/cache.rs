@@ -18,30 +18,30 @@ pub fn run(args: &CacheArgs) -> Result<()> {
     }
 }
 
+/// The time since an entry was last used.
 fn age(entry: &Listed) -> Duration {
     entry.last_used.elapsed().unwrap_or_default()
 }
 
-fn total<'a>(entries: impl IntoIterator<Item = &'a Listed>) -> Bytes {
+fn total_size<'a>(entries: impl IntoIterator<Item = &'a Listed>) -> Bytes {
     Bytes(entries.into_iter().map(|entry| entry.size.0).sum())
+}
+
+/// A rough age, such as `3 h ago`.
+fn show_age(age: Duration) -> String {
+    match age.as_secs() / 60 {
+        minutes @ ..120 => format!("{minutes} min ago"),
+        minutes @ ..2880 => format!("{} h ago", minutes / 60),
+        minutes => format!("{} days ago", minutes / 1440),
+    }
 }
 
 fn list(entries: &[Listed]) -> Result<()> {
     let mut grid = Grid::new(["entry", "kind", "key", "size", "last used"]);
     for entry in entries {
-        let key: String = entry
-            .folder
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .chars()
-            .take(8)
-            .collect();
-        let ago = match age(entry).as_secs() / 60 {
-            minutes @ ..120 => format!("{minutes} min ago"),
-            minutes @ ..2880 => format!("{} h ago", minutes / 60),
-            minutes => format!("{} days ago", minutes / 1440),
-        };
+        let folder_name = entry.folder.file_name().unwrap_or_default().to_string_lossy();
+        let key: String = folder_name.chars().take(8).collect();
+        let ago = show_age(age(entry));
         grid.row([&entry.label, &entry.kind, &key, &entry.size.to_string(), &ago], Style::new());
     }
     if !grid.is_empty() {
@@ -50,29 +50,26 @@ fn list(entries: &[Listed]) -> Result<()> {
     console::print(format_args!(
         "{} entries, {} in {}",
         entries.len(),
-        total(entries),
+        total_size(entries),
         cache::root()?.display()
     ));
     Ok(())
 }
 
+/// Removes entries, the least recently used first, until none is too old and the rest fit.
 fn prune(entries: &[Listed], older_than: Option<Duration>, max_size: Option<Bytes>) -> Result<()> {
-    let (mut left, mut removed) = (total(entries), Vec::new());
+    let mut remaining = total_size(entries);
+    let mut removed = Vec::new();
     for entry in entries.iter().rev() {
-        let unwanted = older_than.is_some_and(|limit| age(entry) > limit)
-            || max_size.is_some_and(|limit| left > limit);
-        if unwanted && cache::remove(entry)? {
-            left.0 -= entry.size.0;
+        let is_too_old = older_than.is_some_and(|limit| age(entry) > limit);
+        let is_cache_too_large = max_size.is_some_and(|limit| remaining > limit);
+        if (is_too_old || is_cache_too_large) && cache::remove(entry)? {
+            remaining.0 -= entry.size.0;
             removed.push(entry);
         }
     }
-    console::status(
-        "Removed",
-        format_args!(
-            "{} entries, {}; {left} remain",
-            removed.len(),
-            total(removed.iter().copied())
-        ),
-    );
+    let count = removed.len();
+    let freed = total_size(removed);
+    console::status("Removed", format_args!("{count} entries, {freed}; {remaining} remain"));
     Ok(())
 }

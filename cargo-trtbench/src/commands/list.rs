@@ -1,4 +1,4 @@
-//! `list`: the ids of the benchmarks, one a line.
+//! `list`: print the id of each benchmark on a line of its own.
 
 use trtbench_protocol::error::Result;
 

@@ -1,4 +1,4 @@
-//! One module for each subcommand.
+//! Runs the subcommands. Each has a module of its own.
 
 mod archive;
 mod baseline;
@@ -18,9 +18,11 @@ mod tune;
 
 use trtbench_protocol::error::Result;
 
-use crate::cli::Command;
+use crate::cli::{self, Command};
+use crate::report::console;
 use crate::verdict::Outcome;
 
+/// Runs a subcommand. One that judges nothing ends as `Fine`, unless it fails.
 pub fn dispatch(command: Command) -> Result<Outcome> {
     match command {
         Command::Run(args) => return run::run(&args),
@@ -31,9 +33,7 @@ pub fn dispatch(command: Command) -> Result<Outcome> {
         Command::Tune(args) => return tune::run(&args),
         Command::Report(args) => return report::run(&args),
         Command::Baseline(args) => baseline::run(&args)?,
-        Command::Completions { shell } => {
-            crate::report::console::print(crate::cli::completions(shell))
-        }
+        Command::Completions { shell } => console::print(cli::completions(shell)),
         Command::List(selection) => list::run(&selection)?,
         Command::Archive(args) => archive::run(&args)?,
         Command::Init(args) => init::run(&args)?,

@@ -1,6 +1,7 @@
 //! The results file: the one record that every report and every baseline is made from.
 //!
-//! A field that was not measured is absent, never zero.
+//! A field that was not measured is absent, never zero. The doc comments of the serialized types
+//! and fields become the descriptions in `docs/results.schema.json`.
 
 mod capacity;
 mod comparison;
@@ -12,6 +13,7 @@ mod kind;
 mod row;
 #[cfg(test)]
 mod schema;
+mod shards;
 mod studies;
 
 pub use capacity::{Capacity, Deployment, way};
@@ -24,4 +26,5 @@ pub use kind::SubjectKind;
 pub use row::{Disturbance, GenerationSpeed, Identity, ModelInfo, Point, Process, Row, Status};
 #[cfg(test)]
 pub use schema::schema;
+pub use shards::merge_shards;
 pub use studies::{Checked, Diagnosis, Fault, Step, Tuning};
