@@ -1,4 +1,4 @@
-//! Reads versioned JSON as people save it, and writes it so that it reads well in a diff.
+//! Reads our versioned JSON files, and writes them in a layout that reads well in a diff.
 
 use std::io;
 use std::io::Write;
@@ -8,24 +8,26 @@ use serde::{Deserialize, Serialize};
 use serde_json::ser::Formatter;
 use trtbench_protocol::error::{Context, Result, bail};
 
-/// Checks `schema_version` before it decodes the rest.
+/// Decodes a file whose `schema_version` is at most `newest`. The caller adds the file's name to
+/// any error.
 pub fn parse<T: DeserializeOwned>(text: &str, newest: u32) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         schema_version: u32,
     }
     if text.lines().any(|line| line.starts_with("<<<<<<<")) {
-        bail!("it has the markers of a merge conflict"; "keep one side, or save it again");
+        bail!("the file has the markers of a merge conflict"; "keep one side of the conflict, or save the file again");
     }
     let version = serde_json::from_str::<Versioned>(text)
-        .context("it is damaged, or not a file of trtbench")?
+        .context("the file is damaged, or was not written by trtbench")?
         .schema_version;
     if !(1..=newest).contains(&version) {
-        bail!("it has format {version}, and this version reads up to {newest}"; "update cargo-trtbench");
+        bail!("the file has format {version}, and this version reads up to {newest}"; "update cargo-trtbench");
     }
-    serde_json::from_str(text).context("it is damaged")
+    serde_json::from_str(text).context("the file is damaged")
 }
 
+/// Encodes a value in our layout, with a final line break.
 pub fn to_bytes(value: &impl Serialize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     value.serialize(&mut serde_json::Serializer::with_formatter(&mut bytes, Layout::default()))?;
@@ -33,19 +35,24 @@ pub fn to_bytes(value: &impl Serialize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// One line for each field of a result, and for each object in such a field's list.
+/// A JSON layout with one line for each field of a row, and one for each object in such a field's
+/// list. Anything deeper stays on its parent's line.
 #[derive(Default)]
 struct Layout {
-    /// For each open object or list, whether it has broken a line.
+    /// For each open object or list, whether a line break has been written inside it.
     open: Vec<bool>,
+    /// Whether the next value is an element of a list.
     in_list: bool,
 }
 
 impl Layout {
+    /// The nesting depth of a row's fields: the file's object, the list of rows, and the row.
     const FIELD_DEPTH: usize = 3;
 
     fn break_line<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
-        self.open.last_mut().into_iter().for_each(|broken| *broken = true);
+        if let Some(has_line_break) = self.open.last_mut() {
+            *has_line_break = true;
+        }
         write!(out, "\n{:1$}", "", 2 * self.open.len())
     }
 
@@ -91,9 +98,10 @@ impl Formatter for Layout {
 
     fn begin_object_key<W: Write + ?Sized>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
         out.write_all(if first { b"" } else { b"," })?;
-        match self.open.len() <= Self::FIELD_DEPTH {
-            true => self.break_line(out),
-            false => out.write_all(if first { b"" } else { b" " }),
+        if self.open.len() <= Self::FIELD_DEPTH {
+            self.break_line(out)
+        } else {
+            out.write_all(if first { b"" } else { b" " })
         }
     }
 
@@ -101,7 +109,7 @@ impl Formatter for Layout {
         out.write_all(b": ")
     }
 
-    /// Whole nanoseconds are written as integers.
+    /// Writes a whole number, such as a time in nanoseconds, without a trailing `.0`.
     fn write_f64<W: Write + ?Sized>(&mut self, out: &mut W, value: f64) -> io::Result<()> {
         if value.fract() == 0.0 && value.abs() < 1e15 {
             write!(out, "{value}")

@@ -1,34 +1,43 @@
-//! The highest rate that keeps a bound on the latency.
+//! The result of a capacity search, as the results file holds it.
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use trtbench_protocol::spec::{Bound, Launch};
 
+/// The highest request rate that keeps a bound on the latency, and the deployment that reaches it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Capacity {
+    /// The bound on a percentile of the latency.
     pub bound: Bound,
+    /// The deployment with the highest capacity.
     #[serde(flatten)]
     pub best: Deployment,
+    /// Each deployment that was searched, with its own capacity.
     pub tried: Vec<Deployment>,
 }
 
-/// One way of serving.
+/// One way of serving requests, with its capacity.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Deployment {
-    /// The requests a second that are shown to keep the bound, or 0.
+    /// The highest rate that is shown to keep the bound, in requests per second, or 0.
     pub rate: f64,
-    /// Those that are shown to break it, or that cannot be served at all.
+    /// The lowest rate that is shown to break the bound or cannot be served, in requests per
+    /// second.
     pub upper: f64,
+    /// The number of streams that serve requests at the same time.
     pub streams: usize,
+    /// The most requests that are merged into one batch.
     pub max_batch: usize,
+    /// How the work was launched on the GPU.
     pub launch: Option<Launch>,
 }
 
-/// A way of serving, in words.
+/// Describes a deployment, such as `2 streams, batch ≤8`.
 pub fn way(streams: usize, max_batch: usize) -> String {
     let batches = if max_batch > 1 { format!(", batch ≤{max_batch}") } else { String::new() };
-    format!("{streams} stream{}{batches}", if streams == 1 { "" } else { "s" })
+    let noun = if streams == 1 { "stream" } else { "streams" };
+    format!("{streams} {noun}{batches}")
 }

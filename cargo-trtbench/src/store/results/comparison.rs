@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use trtbench_graph::accuracy::OutputChange;
 
-/// From best to worst.
+/// The result of a check or a comparison. From best to worst: `unchanged`, `improved`, `new` (only
+/// the new side has the benchmark), `missing` (only the old side has it), `inconclusive`,
+/// `regressed`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
@@ -25,10 +27,13 @@ impl fmt::Display for Verdict {
     }
 }
 
+/// The result of holding one benchmark to its limits, and of comparing it with the old side.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Comparison {
+    /// The worst verdict of the checks.
     pub verdict: Verdict,
+    /// One check for each limit that was applied.
     #[serde(default)]
     pub checks: Vec<Check>,
     /// What differs between the sides besides the code, in words.
@@ -37,10 +42,10 @@ pub struct Comparison {
     /// After a regression, the layers that differ, the largest difference first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<LayerChange>,
-    /// How far the outputs moved, whether or not a limit is on that.
+    /// How far the outputs differ between the sides, whether or not a limit is on that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outputs: Option<OutputChange>,
-    /// Why a part of the comparison could not be made.
+    /// The reasons why parts of the comparison could not be made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unchecked: Vec<String>,
     /// Whether more processes could still change the verdict.
@@ -49,18 +54,27 @@ pub struct Comparison {
 }
 
 impl Comparison {
+    /// A comparison that has a verdict and no details.
     pub fn bare(verdict: Verdict) -> Self {
-        let (checks, changes, layers, unchecked) = Default::default();
-        Self { verdict, checks, changes, layers, outputs: None, unchecked, open: false }
+        Self {
+            verdict,
+            checks: Vec::new(),
+            changes: Vec::new(),
+            layers: Vec::new(),
+            outputs: None,
+            unchecked: Vec::new(),
+            open: false,
+        }
     }
 
+    /// Worsens the verdict to `verdict`, unless it is worse already. A regression is final.
     #[must_use]
     pub fn at_best(self, verdict: Verdict) -> Self {
         let verdict = self.verdict.max(verdict);
         Self { verdict, open: self.open && verdict != Verdict::Regressed, ..self }
     }
 
-    /// A check that did not run is no pass.
+    /// Records why a check could not run, which makes the verdict inconclusive at best.
     #[must_use]
     pub fn without_check(mut self, cause: String) -> Self {
         self.unchecked.push(cause);
@@ -68,45 +82,60 @@ impl Comparison {
     }
 }
 
-/// A limit that at least one of the benchmarks that it was written for must have a metric for.
+/// A limit that must apply somewhere: at least one of the benchmarks that it was written for must
+/// have its metric.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Demand {
+    /// The limit as it was written, such as `top1=75%`.
     pub limit: String,
+    /// Where the limit was written, such as an option file or the command line.
     pub written_in: String,
 }
 
-/// One limit, applied. Values are in the unit of the metric: nanoseconds, bytes or a share.
+/// The result of applying one limit.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Check {
+    /// The name of the metric, such as `p50`.
     pub metric: String,
+    /// The limit as it was written, such as `p50=+1%`.
     pub limit: String,
+    /// The verdict on this limit alone.
     pub verdict: Verdict,
+    /// The old value, in the metric's unit: nanoseconds, bytes, items per second, a count or a
+    /// share.
     pub baseline: Option<f64>,
+    /// The new value, in the same unit as `baseline`.
     pub current: Option<f64>,
-    /// As a share of the baseline.
+    /// The change from the old value to the new one, as a share of the old value.
     pub change: Option<f64>,
-    /// The confidence interval of the change, where the metric is noisy.
+    /// For a noisy metric, the two ends of the change's confidence interval, as shares.
     pub interval: Option<(f64, f64)>,
+    /// A remark on the verdict, such as why it is inconclusive.
     pub note: Option<String>,
 }
 
+/// A layer, kernel or kind of copy that differs between the two sides.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct LayerChange {
+    /// The name of the layer or kernel.
     pub name: String,
-    /// `kernel` or `copy`, for an application.
+    /// For an application, `kernel` or `copy`.
     pub kind: Option<String>,
-    /// `added`, `removed`, `slowed`, or such as `fp16 to fp32`.
+    /// What changed: `added`, `removed`, `slowed`, or a text such as `fp16 to fp32`.
     pub change: String,
+    /// The layer's time on the old side, in nanoseconds. Absent if it was added.
     pub baseline_ns: Option<f64>,
+    /// The layer's time on the new side, in nanoseconds. Absent if it was removed.
     pub current_ns: Option<f64>,
 }
 
 impl LayerChange {
+    /// How many nanoseconds longer the layer takes on the new side.
     pub fn difference(&self) -> f64 {
         self.current_ns.unwrap_or(0.0) - self.baseline_ns.unwrap_or(0.0)
     }

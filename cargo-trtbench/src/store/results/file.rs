@@ -18,28 +18,33 @@ const SCHEMA_VERSION: u32 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Results {
+    /// The version of this file's format.
     #[cfg_attr(test, schemars(extend("const" = SCHEMA_VERSION)))]
     pub schema_version: u32,
+    /// The machine, date and commit of the run.
     pub environment: Environment,
-    /// Whether a later run was to replace these results, and did not finish. They then pass no check.
+    /// Whether a later run began to replace these results and never finished, so they pass no
+    /// check.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub superseded: bool,
-    /// Which part of how many this is, for one part of a suite.
+    /// For one shard of a suite, its number from 1 and the number of shards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<(usize, usize)>,
-    /// What the results were compared with.
+    /// A description of the old side that the results were compared with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compared_with: Option<String>,
-    /// The name or file of the stored baseline that they were compared with.
+    /// The name or file of the stored baseline that the results were compared with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<String>,
     /// The files that both sides took from the same place, so that a change in them is not seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shared_files: Vec<String>,
+    /// One row for each benchmark.
     pub results: Vec<Row>,
 }
 
 impl Results {
+    /// Collects the rows of a run, and adds their libraries to its environment.
     pub fn new(mut environment: Environment, results: Vec<Row>) -> Self {
         environment.libraries.extend(results.iter().flat_map(|row| row.libraries.clone()));
         Self {
@@ -54,23 +59,26 @@ impl Results {
         }
     }
 
+    /// Reads a results file or a baseline.
     pub fn read(path: &Path) -> Result<Self> {
         files::read_text(path, "the file")
             .and_then(|text| json::parse(&text, SCHEMA_VERSION))
             .context(format_args!("cannot read `{}`", path.display()))
     }
 
+    /// The environment in which a row was measured: its own, or else the file's.
     pub fn environment_of<'a>(&'a self, row: &'a Row) -> &'a Environment {
         row.environment.as_ref().unwrap_or(&self.environment)
     }
 
-    /// Adds the rows of `other` that this lacks, each with its own environment where that differs.
+    /// Adds the rows of `other` that these results lack. A row that was measured in a different
+    /// environment keeps a copy of it.
     pub fn adopt(&mut self, other: Self) {
         let mut known: HashSet<Identity> =
             self.results.iter().map(|row| row.identity.clone()).collect();
         for mut row in other.results {
-            let theirs = row.environment.take().unwrap_or_else(|| other.environment.clone());
-            row.environment = (!theirs.is_like(&self.environment)).then_some(theirs);
+            let environment = row.environment.take().unwrap_or_else(|| other.environment.clone());
+            row.environment = (!environment.is_like(&self.environment)).then_some(environment);
             if known.insert(row.identity.clone()) {
                 self.results.push(row);
             }

@@ -1,52 +1,63 @@
-//! What an application's call has the GPU do, as the results file holds it.
+//! The GPU work of an application's call, as the results file holds it.
 
 use serde::{Deserialize, Serialize};
 use trtbench_protocol::record::Latency;
 
-/// Each figure is the median over the calls that were recorded.
+/// The GPU work of one call of an application. Each count is the median over the recorded calls.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GpuWork {
-    /// The time in which at least one kernel ran.
+    /// The time in which at least one kernel ran, in nanoseconds.
     pub busy_ns: Latency,
-    /// The time in which only copies and fills ran.
+    /// The median time in which only copies and fills ran, in nanoseconds.
     pub copies_ns: u64,
+    /// The number of kernel launches.
     pub launches: u64,
+    /// The bytes copied from the host to the GPU.
     pub bytes_to_device: u64,
+    /// The bytes copied from the GPU to the host.
     pub bytes_to_host: u64,
-    /// The part of both that is in pageable host memory.
+    /// The bytes of both directions that were copied from or to pageable host memory.
     pub pageable_bytes: u64,
+    /// The number of times that the host waited for the GPU.
     pub synchronizations: u64,
+    /// The number of memory allocations through CUDA.
     pub allocations: u64,
 }
 
-/// The recorded call of median length.
+/// The kernels and copies of an application's recorded call of median length.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Timeline {
+    /// The length of the call, in nanoseconds.
     pub length_ns: u64,
-    /// The earliest first.
+    /// The kernels and copies, the earliest first.
     pub events: Vec<TimelineSpan>,
-    /// How many later ones there were.
+    /// The number of events after the first 5000, which are not stored.
     pub left_out: usize,
 }
 
+/// One run of a kernel, or one copy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TimelineSpan {
-    /// Its position in the row's `layers`.
+    /// The index of this kernel or kind of copy in the row's `layers`.
     pub layer: usize,
+    /// The id of the CUDA stream.
     pub stream: u32,
+    /// The start, in nanoseconds since the call began.
     pub start_ns: u64,
+    /// The end, in nanoseconds since the call began.
     pub end_ns: u64,
 }
 
-/// The `kind` of an application's layers.
+/// The `kind` of an application's layer that is a kernel.
 pub const KERNEL: &str = "kernel";
+/// The `kind` of an application's layer that copies or fills memory.
 pub const COPY: &str = "copy";
 
 impl GpuWork {
-    /// What is left of a call's wall time: the GPU is idle, and waits for the host.
+    /// The part of a call's wall time in which the GPU is idle and waits for the host.
     pub fn waiting_ns(&self, wall_ns: f64) -> f64 {
         (wall_ns - self.busy_ns.p50 - self.copies_ns as f64).max(0.0)
     }

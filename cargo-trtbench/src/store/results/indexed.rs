@@ -8,10 +8,11 @@ use trtbench_protocol::spec::BenchId;
 use super::file::Results;
 use super::row::{Identity, Row};
 
+/// Results with an index of their rows. If an identity occurs twice, its first row is found.
 pub struct Indexed<'a> {
     all: &'a Results,
     rows: HashMap<&'a Identity, &'a Row>,
-    /// The ids that several packages or targets have.
+    /// The ids that occur in more than one package or target.
     ambiguous: HashSet<&'a BenchId>,
 }
 
@@ -20,7 +21,12 @@ impl<'a> Indexed<'a> {
         let rows: HashMap<_, _> =
             all.results.iter().rev().map(|row| (&row.identity, row)).collect();
         let mut seen = HashSet::new();
-        let ambiguous = rows.keys().map(|it| &it.id).filter(|&id| !seen.insert(id)).collect();
+        let mut ambiguous = HashSet::new();
+        for &identity in rows.keys() {
+            if !seen.insert(&identity.id) {
+                ambiguous.insert(&identity.id);
+            }
+        }
         Self { all, rows, ambiguous }
     }
 
@@ -28,11 +34,15 @@ impl<'a> Indexed<'a> {
         self.rows.get(identity).copied()
     }
 
-    /// A row's id, after its package and target where another row has the same id.
+    /// The name to show for a row: its id, or `package::target::id` if another row has that id too.
     pub fn label(&self, row: &Row) -> String {
         let Identity { id, package, target } = &row.identity;
-        let origin = package.iter().chain(target).filter(|_| self.ambiguous.contains(id));
-        origin.map(|part| format!("{part}::")).chain([id.to_string()]).collect()
+        if !self.ambiguous.contains(id) {
+            return id.to_string();
+        }
+        let mut parts: Vec<String> = [package, target].into_iter().flatten().cloned().collect();
+        parts.push(id.to_string());
+        parts.join("::")
     }
 }
 

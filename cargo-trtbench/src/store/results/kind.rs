@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use trtbench_protocol::spec::Subject;
 
-/// What was timed.
+/// What was timed: a bare engine, the user's closure around an engine, or an application.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(from = "Flags", into = "Flags")]
@@ -31,7 +31,7 @@ struct Flags {
     /// Whether the user's closure was timed, in place of the bare engine.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     closure: bool,
-    /// Whether that closure is an application's own code.
+    /// Whether the timed closure is an application's own code.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     app: bool,
 }

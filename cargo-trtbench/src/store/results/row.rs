@@ -29,11 +29,16 @@ use super::studies::{Diagnosis, Tuning};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Identity {
+    /// The benchmark's id, such as `resnet50/tensorrt/fp16/b1`.
     pub id: BenchId,
+    /// The cargo package that declares the benchmark.
     pub package: Option<String>,
+    /// The bench target that declares the benchmark.
     pub target: Option<String>,
 }
 
+/// Whether a benchmark was measured (`ok`), ended with an error (`failed`), or was not run
+/// (`skipped`).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
@@ -44,32 +49,40 @@ pub enum Status {
     Skipped,
 }
 
+/// The model file of a benchmark.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ModelInfo {
+    /// The path of the model file. A baseline keeps only the file's name.
     pub path: PathBuf,
-    /// Of its content and that of its side files.
+    /// A hash of the content of the model file and of its side files, such as external weights.
     pub hash: Digest,
 }
 
-/// What one fresh process measured. Comparisons count these, and not the samples.
+/// What one fresh process measured. The statistics of a comparison count processes, and not runs.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Process {
-    /// The processes of one wave ran at about the same time.
+    /// The number of the wave, from 0. The processes of one wave ran at about the same time.
     pub wave: usize,
+    /// The times of this process's timed runs, in nanoseconds.
     pub latency_ns: Latency,
+    /// The times of this process's whole calls, copies included, in nanoseconds.
     pub end_to_end_ns: Option<Latency>,
+    /// For an application, the GPU work of one call in this process.
     pub gpu_work: Option<GpuWork>,
+    /// For a decoder, the speed of generation.
     pub generation: Option<GenerationSpeed>,
 }
 
-/// How fast a decoder generated in one process, by the host's clock.
+/// How fast a decoder generated tokens in one process, by the host's clock.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GenerationSpeed {
+    /// The time to the first token, including any encoder, in nanoseconds.
     pub first_token_ns: f64,
+    /// The tokens per second after the first token, over the whole batch.
     pub tokens_per_second: f64,
 }
 
@@ -80,13 +93,15 @@ impl From<&Generation> for GenerationSpeed {
     }
 }
 
-/// The rounds in which another process or a slower clock was in the way.
+/// How many rounds of timed runs were disturbed by another process or a slower GPU clock.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Disturbance {
+    /// The number of rounds in all.
     pub rounds: usize,
+    /// The number of rounds that were disturbed, and were measured again.
     pub repeated: usize,
-    /// Those that were still disturbed on their last try.
+    /// The number of rounds that were still disturbed on their last try, and were kept.
     pub kept: usize,
 }
 
@@ -94,108 +109,161 @@ pub struct Disturbance {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Point {
+    /// The short hash of the commit, with a `+` if there were uncommitted changes.
     pub commit: String,
+    /// The time of that run, in RFC 3339 format and in UTC.
     pub date: String,
+    /// The median latency of that run, in nanoseconds.
     pub p50_ns: f64,
 }
 
+/// Everything that is known about one benchmark in one run.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Row {
     #[serde(flatten)]
     pub identity: Identity,
+    /// Whether the benchmark was measured.
     pub status: Status,
+    /// Why the benchmark failed or was skipped.
     pub error: Option<String>,
+    /// The kind of the error, such as `crashed` or `export-failed`, if it has one.
     pub error_code: Option<ErrorCode>,
+    /// Advice on how to fix the error.
     pub help: Option<String>,
+    /// The backend that ran the model, such as `tensorrt`.
     pub backend: Option<String>,
+    /// The precision that was asked for.
     pub precision: Option<Precision>,
     /// Whether the backend computed in FP32, although another precision was asked for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,
+    /// The shares of the compute nodes and of the weights in each data type.
     pub composition: Option<Composition>,
+    /// The batch size, in items.
     pub batch: Option<usize>,
     #[serde(flatten)]
     pub subject: SubjectKind,
+    /// The clock that timed the runs.
     pub clock: Option<Clock>,
+    /// How the work was launched on the GPU.
     pub launch: Option<Launch>,
-    /// False where the GPU's time includes waits for the host.
+    /// Whether the GPU was held until each run was queued. If not, times include waits for the
+    /// host.
     pub gated: Option<bool>,
+    /// The serving conditions, such as a cold L2 cache, if they are not the default.
     pub conditions: Option<Conditions>,
+    /// The model file.
     pub model: Option<ModelInfo>,
+    /// The framework that the model came from, and the check of its export.
     pub source: Option<Provenance>,
+    /// The inputs that the engine was fed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<TensorInfo>,
+    /// The number of input sets.
     pub input_sets: Option<usize>,
-    /// How many of them were timed, where that is not all.
+    /// The number of input sets that were timed, if that is not all of them.
     pub timed_sets: Option<usize>,
+    /// The engine that was built or loaded.
     pub engine: Option<EngineInfo>,
+    /// The number of nodes that each execution provider of ONNX Runtime took.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub providers: BTreeMap<String, usize>,
+    /// The version of each library that was loaded, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub libraries: BTreeMap<String, String>,
+    /// The number of warm-up runs in the first process.
     pub warmup_runs: Option<usize>,
+    /// The number of timed runs, over all processes.
     pub samples: Option<usize>,
+    /// The time of one run by `clock`, over all processes, in nanoseconds.
     pub latency_ns: Option<Latency>,
-    /// The standard deviation as a share of the mean.
+    /// The standard deviation of the latency, as a share of its mean.
     pub spread: Option<f64>,
+    /// The throughput in items per second: the batch size divided by the mean latency.
     pub items_per_second: Option<f64>,
+    /// The host's time to enqueue one run, in nanoseconds.
     pub enqueue_ns: Option<Latency>,
+    /// The time to copy the inputs to the GPU, in nanoseconds.
     pub host_to_device_ns: Option<Latency>,
+    /// The time to copy the outputs to the host, in nanoseconds.
     pub device_to_host_ns: Option<Latency>,
+    /// The time of a whole call with both copies, in nanoseconds.
     pub end_to_end_ns: Option<Latency>,
-    /// What the clock reads with nothing between its events. It is not subtracted.
+    /// What the clock reads with no work, in nanoseconds. It is not subtracted from any time.
     pub clock_floor_ns: Option<f64>,
-    /// The step in which CUDA's events read, as the samples show it.
+    /// The resolution of CUDA's event clock as the samples show it, in nanoseconds.
     pub clock_step_ns: Option<f64>,
-    /// From the start of a process to its first outputs.
+    /// The time from the start of a process to its first outputs, in milliseconds.
     pub first_result_ms: Option<f64>,
+    /// For an application, the GPU work of its median call.
     pub gpu_work: Option<GpuWork>,
     /// Why an application that has a CUDA context has no `gpu_work`.
     pub gpu_work_missing: Option<String>,
+    /// For an application, the recorded call of median length. Baselines leave it out.
     pub timeline: Option<Timeline>,
+    /// The GPU memory in use, without the CUDA context, in bytes.
     pub memory: Option<Memory>,
-    /// Whether `memory` is the change in the whole card's, while other processes were on it.
+    /// Whether `memory` is the change on the whole GPU, while other processes were using it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub memory_disturbed: bool,
+    /// The GPU's state after the last round, with every reason for throttling that was seen.
     pub gpu_state: Option<GpuState>,
+    /// How many rounds were disturbed, if any were.
     pub disturbance: Option<Disturbance>,
+    /// The throughput with the GPU kept fully busy, for each number of streams.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub saturated: Vec<Saturated>,
+    /// The result of each load run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub served: Vec<Served>,
+    /// The highest request rate that keeps a bound on the latency.
     pub capacity: Option<Capacity>,
+    /// For a decoder, the tokens that it generated and its speed.
     pub generation: Option<Generation>,
+    /// How closely the outputs match the reference, and any task metrics.
     pub accuracy: Option<Accuracy>,
+    /// The benchmark's limits as they were written, such as `p50=+1%`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<String>,
+    /// The limits whose metric at least one benchmark from the same place must have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub demands: Vec<Demand>,
+    /// A summary of the outputs, for a later comparison.
     pub outputs: Option<OutputSummary>,
+    /// The verdict on the limits, and the comparison with the old side.
     pub comparison: Option<Comparison>,
+    /// What `diagnose` found. Its errors are emulated, and are null where they are NaN or infinite.
     pub diagnosis: Option<Diagnosis>,
+    /// What `tune` tried and chose.
     pub tuning: Option<Tuning>,
+    /// What each process measured. The statistics of a comparison count these, and not the runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub processes: Vec<Process>,
+    /// The time of each layer, or of each of an application's kernels and kinds of copy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<Layer>,
-    /// False where the layers were profiled only for a baseline, or to explain a regression.
+    /// Whether the user asked for `layers`. If absent, they serve a baseline or explain a
+    /// regression.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub layers_asked_for: bool,
+    /// The benchmark's earlier medians on the same kind of machine.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Point>,
-    /// Where it was measured, if that is not what the file says for all.
+    /// Where this row was measured, if that differs from the file's `environment`.
     pub environment: Option<Environment>,
+    /// The warnings about this benchmark, stored as one list of texts and one of codes.
     #[serde(flatten, with = "two_lists")]
     #[cfg_attr(test, schemars(with = "two_lists::Lists"))]
     pub warnings: Vec<Warning>,
-    /// Every timed run, in order.
+    /// The time of every timed run in order, in nanoseconds. Baselines leave it out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub times_ns: Vec<u64>,
 }
 
 impl Row {
+    /// Marks the row as failed or skipped because of `error`.
     #[must_use]
     pub fn ended(self, status: Status, error: &Error) -> Self {
         Self {
@@ -207,11 +275,13 @@ impl Row {
         }
     }
 
+    /// The median latency, in nanoseconds.
     pub fn p50(&self) -> Option<f64> {
         self.latency_ns.as_ref().map(|latency| latency.p50)
     }
 
-    /// For an application with no records, having a CUDA context stands for it.
+    /// Whether the benchmark ran on the GPU. An application whose GPU work could not be recorded
+    /// counts if it has a CUDA context.
     pub fn uses_gpu(&self) -> bool {
         self.clock == Some(Clock::CudaEvents)
             || self.gpu_work.is_some()
@@ -222,12 +292,14 @@ impl Row {
         self.comparison.as_ref().map(|comparison| comparison.verdict)
     }
 
-    /// How its export differs from the framework's own model, if it does.
+    /// How the exported ONNX model differs from the framework's own model, if it does.
     pub fn export_fault(&self) -> Option<Agreement> {
         self.source.as_ref()?.check.filter(|check| *check != Agreement::Same)
     }
 
+    /// Whether an output failed the accuracy check, or a task metric collapsed.
     pub fn is_inaccurate(&self) -> bool {
-        self.accuracy.iter().any(|it| it.collapsed.is_some() || it.failures().next().is_some())
+        let Some(accuracy) = &self.accuracy else { return false };
+        accuracy.collapsed.is_some() || accuracy.failures().next().is_some()
     }
 }

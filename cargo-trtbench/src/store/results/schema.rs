@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::file::Results;
 
+/// The JSON schema of a results file.
 pub fn schema() -> Value {
     let mut schema = schemars::schema_for!(Results).to_value();
     schema["title"] = "trtbench results and baselines".into();
@@ -19,6 +20,6 @@ fn the_published_schema_is_that_of_the_types() {
     }
     assert!(
         std::fs::read_to_string(file).unwrap() == text,
-        "run this test with INSTA_UPDATE=always"
+        "docs/results.schema.json is out of date; run this test with INSTA_UPDATE=always"
     );
 }
