@@ -1,4 +1,4 @@
-//! Shows the events of a command on the terminal, in cargo's manner.
+//! Shows the events of a command on the terminal, as status lines like cargo's.
 
 use trtbench_protocol::units::show_nanos;
 
@@ -16,7 +16,10 @@ fn show(event: Event) {
         Event::Progress { label, text } => console::progress(label, text),
         Event::Ended { label } => console::end_spinner(label),
         Event::WaitingForDevice { device } => {
-            console::status("Waiting", format_args!("for other work of trtbench on the {device}"));
+            console::status(
+                "Waiting",
+                format_args!("for other trtbench work on the {device} to finish"),
+            );
         }
         Event::WorkerPrinted { line } => console::worker_line(line),
         Event::CompilingRevision { commit } => {
@@ -29,7 +32,7 @@ fn show(event: Event) {
         Event::TimingPart { precision, first_node } => {
             console::status(
                 "Timing",
-                format_args!("what {precision} saves from `{first_node}` on"),
+                format_args!("how much {precision} saves from node `{first_node}` onwards"),
             );
         }
         Event::NewBest { change, p50_ns } => {
@@ -37,13 +40,16 @@ fn show(event: Event) {
             console::status("Best", format_args!("so far: {change}{time}"));
         }
         Event::ExaminingCommit { description, suspects } => {
-            console::status("Bisecting", format_args!("{description}, of {suspects} commits"));
+            console::status(
+                "Bisecting",
+                format_args!("{description}, one of {suspects} commits left"),
+            );
         }
         Event::CommitExamined { commit, finding } => {
             console::status("Found", format_args!("{commit:.8} {finding}"));
         }
         Event::Warning(text) => console::warning(text),
-        // In a long suite, the user can start on a failure before the tables come.
+        // A failure is shown at once, so that the user can look into it while a long suite goes on.
         Event::RowFinished(row) if row.outcome() != Outcome::Fine => {
             console::status("Result", format_args!("{}: {}", row.identity.id, verdicts::word(row)));
         }
@@ -51,7 +57,8 @@ fn show(event: Event) {
     }
 }
 
-/// Work that is always slow also gets a line that stays. Other work is often found in the cache.
+/// Starts a spinner. Work that is always slow also gets a permanent line. Other work gets none,
+/// because its result is often in the cache.
 fn begin(activity: Activity, label: &str) {
     let verb = format!("{activity:?}");
     match activity {

@@ -1,45 +1,44 @@
-//! The step summary and the annotations of a run in GitHub Actions.
+//! Reports a run to GitHub Actions, as annotations and as a step summary.
 
 use std::io::Write;
 
 use trtbench_protocol::error::Result;
 
-use super::{console, export, verdicts};
+use super::{console, explanation, export, verdicts};
 use crate::store::Indexed;
-use crate::verdict;
-use crate::verdict::Outcome;
+use crate::verdict::{self, Outcome};
 
 pub fn report(results: &Indexed) -> Result<()> {
     if console::in_github_actions() {
-        for row in
-            verdicts::worst_first(results).into_iter().filter(|row| row.outcome() != Outcome::Fine)
-        {
-            let level = if row.outcome() == Outcome::Inconclusive { "warning" } else { "error" };
-            let title = escaped(&format!("{} {}", results.label(row), verdicts::word(row)))
-                .replace(':', "%3A")
-                .replace(',', "%2C");
-            let text = [verdicts::problems(row), verdicts::reasons(row)].concat().join("\n");
-            console::workflow_command(&format!("::{level} title={title}::{}", escaped(&text)));
-        }
-        for finding in verdict::audit(results) {
-            let level = if finding.outcome == Outcome::Inconclusive { "warning" } else { "error" };
-            console::workflow_command(&format!(
-                "::{level} title=trtbench::{}",
-                escaped(finding.error.message())
-            ));
-        }
+        annotate_problems(results);
     }
     if let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
-        // Other commands of the step write to it too.
-        fs_err::OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(path)?
-            .write_all(export::markdown(results)?.as_bytes())?;
+        // Other commands in the same step write to the summary file too.
+        let mut file = fs_err::OpenOptions::new().create(true).append(true).open(path)?;
+        file.write_all(export::markdown(results)?.as_bytes())?;
     }
     Ok(())
 }
 
+fn annotate_problems(results: &Indexed) {
+    for row in verdicts::not_passing(results) {
+        let title = format!("{} {}", results.label(row), verdicts::word(row));
+        let lines = [explanation::problems(row), explanation::causes(row)].concat();
+        annotate(row.outcome(), &title, &lines.join("\n"));
+    }
+    for finding in verdict::audit(results) {
+        annotate(finding.outcome, "trtbench", finding.error.message());
+    }
+}
+
+fn annotate(outcome: Outcome, title: &str, message: &str) {
+    let level = if outcome == Outcome::Inconclusive { "warning" } else { "error" };
+    // A colon or a comma would end the title.
+    let title = escaped(title).replace(':', "%3A").replace(',', "%2C");
+    console::workflow_command(&format!("::{level} title={title}::{}", escaped(message)));
+}
+
+/// Escapes text for use in a workflow command, which must stay on one line.
 fn escaped(text: &str) -> String {
     console::plain(text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A"))
 }

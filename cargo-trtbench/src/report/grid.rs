@@ -1,4 +1,4 @@
-//! Aligned columns that fit the terminal's width.
+//! Aligns text in columns that fit the terminal's width.
 
 use std::fmt;
 
@@ -7,55 +7,85 @@ use unicode_width::UnicodeWidthStr;
 
 use super::console::{BOLD, WIDTH, plain};
 
-/// The first column is a name and stands left; the others stand right. Empty ones are left out.
+const COLUMN_GAP: &str = "  ";
+
+/// A table for the terminal. The first column holds names and is aligned left. The other columns
+/// are aligned right, and are left out if all their cells are empty.
 pub struct Grid {
-    rows: Vec<(Vec<String>, Style)>,
+    /// The first line holds the headings.
+    lines: Vec<Line>,
+}
+
+struct Line {
+    cells: Vec<String>,
+    style: Style,
+}
+
+struct Column {
+    index: usize,
+    width: usize,
 }
 
 impl Grid {
     pub fn new<T: fmt::Display>(headings: impl IntoIterator<Item = T>) -> Self {
-        Self { rows: vec![(headings.into_iter().map(plain).collect(), BOLD)] }
+        let mut grid = Self { lines: Vec::new() };
+        grid.row(headings, BOLD);
+        grid
     }
 
     pub fn row<T: fmt::Display>(&mut self, cells: impl IntoIterator<Item = T>, style: Style) {
-        self.rows.push((cells.into_iter().map(plain).collect(), style));
+        self.lines.push(Line { cells: cells.into_iter().map(plain).collect(), style });
     }
 
+    /// Whether the grid has nothing but its headings.
     pub fn is_empty(&self) -> bool {
-        self.rows.len() == 1
+        self.lines.len() == 1
     }
 
-    fn width(&self, column: usize, skip: usize) -> usize {
-        self.rows
-            .iter()
-            .skip(skip)
-            .filter_map(|(cells, _)| cells.get(column))
-            .map(|cell| cell.width())
-            .max()
-            .unwrap_or(0)
+    /// The columns after the first that have any content below their heading.
+    fn value_columns(&self) -> Vec<Column> {
+        (1..self.lines[0].cells.len())
+            .filter(|&index| column_width(&self.lines[1..], index) > 0)
+            .map(|index| Column { index, width: column_width(&self.lines, index) })
+            .collect()
+    }
+}
+
+fn column_width(lines: &[Line], index: usize) -> usize {
+    let cells = lines.iter().filter_map(|line| line.cells.get(index));
+    cells.map(|cell| cell.width()).max().unwrap_or(0)
+}
+
+/// The spaces that `text` needs to fill `width` columns of the terminal.
+fn padding(text: &str, width: usize) -> String {
+    " ".repeat(width.saturating_sub(text.width()))
+}
+
+impl Line {
+    fn render(&self, name_width: usize, columns: &[Column]) -> String {
+        let name = &self.cells[0];
+        // A name is never cut or wrapped, so a name that is too long gets a line of its own.
+        let mut text = if name.width() > name_width {
+            format!("{name}\n{}", " ".repeat(name_width))
+        } else {
+            format!("{name}{}", padding(name, name_width))
+        };
+        for column in columns {
+            let cell = self.cells.get(column.index).map_or("", String::as_str);
+            text.extend([COLUMN_GAP, &padding(cell, column.width), cell]);
+        }
+        let style = self.style;
+        format!("{style}{}{style:#}", text.trim_end())
     }
 }
 
 impl fmt::Display for Grid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let used = (1..self.rows[0].0.len()).filter(|&column| self.width(column, 1) > 0);
-        let columns: Vec<(usize, usize)> =
-            used.map(|column| (column, self.width(column, 0))).collect();
-        let room = WIDTH.saturating_sub(columns.iter().map(|(_, width)| width + 2).sum());
-        let first = self.width(0, 0).min(room);
-        let pad = |width: usize, text: &str| " ".repeat(width.saturating_sub(text.width()));
-        let lines = self.rows.iter().map(|(cells, style)| {
-            // A name is never cut or broken, so one that is too long gets a line of its own.
-            let mut line = match cells[0].width() > first {
-                true => format!("{}\n{}", cells[0], pad(first, "")),
-                false => format!("{}{}", cells[0], pad(first, &cells[0])),
-            };
-            for &(column, width) in &columns {
-                let cell = cells.get(column).map_or("", String::as_str);
-                line.extend(["  ", &pad(width, cell), cell]);
-            }
-            format!("{style}{}{style:#}", line.trim_end())
-        });
-        f.write_str(&lines.collect::<Vec<_>>().join("\n"))
+        let columns = self.value_columns();
+        let values_width = columns.iter().map(|column| COLUMN_GAP.len() + column.width).sum();
+        let name_width = column_width(&self.lines, 0).min(WIDTH.saturating_sub(values_width));
+        let lines: Vec<String> =
+            self.lines.iter().map(|line| line.render(name_width, &columns)).collect();
+        f.write_str(&lines.join("\n"))
     }
 }

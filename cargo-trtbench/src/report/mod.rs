@@ -1,17 +1,18 @@
-//! Everything that is shown: the terminal, and the files drawn from the results.
+//! Shows events and results: on the terminal, as an HTML report, and as exports for other tools.
 
 mod advice;
-mod application;
 mod charts;
+mod conclusions;
 pub mod console;
 mod events;
+mod explanation;
 mod export;
 mod github;
 mod grid;
+mod grouping;
 mod html;
+mod numbers;
 mod publish;
-mod serving;
-mod studies;
 mod summary;
 mod tables;
 mod terminal;

@@ -1,4 +1,4 @@
-//! Prints the results, and has the store write every file that is drawn from them.
+//! Prints the results, and writes the reports and exports through the store.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,7 +9,7 @@ use trtbench_protocol::files;
 use super::{charts, console, export, github, html, terminal};
 use crate::store::{self, Format, Indexed, OutDir, Results, json};
 
-/// The files that the user asked for, beside those in the output folder.
+/// The files that the user asked for in addition to those in the output folder.
 #[derive(Clone, Default)]
 pub struct Destinations {
     pub json: Option<PathBuf>,
@@ -28,6 +28,7 @@ pub struct Destinations {
 type Render = fn(&Indexed) -> Result<String>;
 
 impl Destinations {
+    /// Gives the path, the format and the renderer of each export that the user asked for.
     fn exports(&self) -> impl Iterator<Item = (&Path, Format, Render)> {
         let all: [(&Option<PathBuf>, Format, Render); 7] = [
             (&self.markdown, Format::Markdown, export::markdown),
@@ -42,7 +43,8 @@ impl Destinations {
             .filter_map(|(path, format, render)| Some((path.as_deref()?, format, render)))
     }
 
-    /// Refuses, before anything is measured, a destination that is a file of the user's.
+    /// Fails if a destination is an existing file that trtbench did not write. Call this before
+    /// measuring, so that no time is lost.
     pub fn check(&self) -> Result<()> {
         if let Some(path) = &self.json {
             store::check_destination(path, Format::Results)?;
@@ -50,11 +52,14 @@ impl Destinations {
         if let Some(path) = &self.html {
             store::check_destination(path, Format::Html)?;
         }
-        self.exports().try_for_each(|(path, format, _)| store::check_destination(path, format))
+        for (path, format, _) in self.exports() {
+            store::check_destination(path, format)?;
+        }
+        Ok(())
     }
 
-    /// Removes an earlier run's comment and JUnit report. If this run then fails early, CI would
-    /// publish their verdicts as this run's.
+    /// Removes an earlier run's Markdown and JUnit reports. Otherwise, if this run failed early, CI
+    /// would publish the old verdicts as this run's.
     pub fn remove_old_verdicts(&self) {
         for (path, format, _) in self.exports() {
             if matches!(format, Format::Markdown | Format::Junit) {
@@ -64,11 +69,13 @@ impl Destinations {
     }
 }
 
+/// Prints the results on the terminal.
 pub fn show(results: &Results) {
     console::print(terminal::render(&Indexed::new(results)));
 }
 
-/// Prints the tables, and writes every file. One that cannot be written does not stop the others.
+/// Prints the results and writes every file. If a file cannot be written, the others are still
+/// written, and the first error is returned.
 pub fn publish(results: &Results, out_dir: &OutDir, destinations: &Destinations) -> Result<()> {
     show(results);
     let mut outcomes = vec![out_dir.write_results(results)];
@@ -76,7 +83,7 @@ pub fn publish(results: &Results, out_dir: &OutDir, destinations: &Destinations)
         outcomes.push(store::write(path, Format::Results, json::to_bytes(results)?));
     }
     let results = &Indexed::new(results);
-    outcomes.push(draw(results, out_dir, destinations.html.as_deref()));
+    outcomes.push(write_html_and_charts(results, out_dir, destinations.html.as_deref()));
     let traces = [
         ("layers.trace.json", export::layer_trace(results)),
         ("calls.trace.json", export::call_trace(results)),
@@ -94,23 +101,26 @@ pub fn publish(results: &Results, out_dir: &OutDir, destinations: &Destinations)
     let names = [&out_dir.results_file(), &page].map(|path| files::name(path)).join(" and ");
     console::status("Saved", format_args!("{names} in {}", files::near(out_dir.path())));
     if destinations.open {
-        open(destinations.html.as_ref().unwrap_or(&page))?;
+        open_in_browser(destinations.html.as_ref().unwrap_or(&page))?;
     }
     Ok(())
 }
 
-/// Writes the HTML report and the charts.
-fn draw(results: &Indexed, out_dir: &OutDir, further_copy: Option<&Path>) -> Result<()> {
+fn write_html_and_charts(
+    results: &Indexed,
+    out_dir: &OutDir,
+    html_copy: Option<&Path>,
+) -> Result<()> {
     let sections = charts::sections(results)?;
     let page = html::render(results, &sections)?;
     store::write(&out_dir.html_file(), Format::Html, &page)?;
-    if let Some(path) = further_copy {
+    if let Some(path) = html_copy {
         store::write(path, Format::Html, &page)?;
     }
     charts::save(&sections, out_dir)
 }
 
-fn open(page: &Path) -> Result<()> {
+fn open_in_browser(page: &Path) -> Result<()> {
     let browser = std::env::var_os("BROWSER").filter(|name| !name.is_empty());
     let mut command = Command::new(browser.unwrap_or("xdg-open".into()));
     command.arg(std::path::absolute(page)?);

@@ -1,68 +1,55 @@
-//! The results as text for the terminal.
+//! Renders the results as text for the terminal.
 
 use anstyle::Style;
 
 use super::advice::advice;
-use super::console::{BAD, BOLD, DOUBTFUL, wrapped};
+use super::conclusions::{conclusions, fix_flags};
+use super::console::{BAD, BOLD, DOUBTFUL, plain, wrapped};
 use super::grid::Grid;
-use super::summary::{grouped, legend, machine};
+use super::grouping::grouped_notes;
 use super::tables::{self, Table};
-use super::verdicts;
-use crate::store::{Indexed, Status};
-use crate::verdict::Outcome;
-use crate::verdict::{self, Finding};
+use super::{explanation, summary, verdicts};
+use crate::store::{Indexed, Row, Status};
+use crate::verdict::{self, Finding, Outcome};
 
-const LAYERS: usize = 10;
+/// A table of layers or nodes lists at most this many.
+const MAX_LAYERS: usize = 10;
 
 pub fn render(results: &Indexed) -> String {
-    let mut parts = vec![grid(&tables::times(results), true)];
-    parts.extend(super::application::tables(results).iter().map(|table| grid(table, false)));
-    parts.extend(super::serving::tables(results).iter().map(|table| grid(table, false)));
-    parts.extend(tables::details(results).iter().map(|table| grid(table, false)));
-    parts.push(grid(&tables::outputs(results, false), false));
-    let profiled = results.results.iter().filter(|row| row.layers_asked_for);
-    parts.extend(profiled.map(|row| grid(&tables::layers(row, LAYERS), false)));
-    parts.extend(super::studies::tables(results, LAYERS).iter().map(|table| grid(table, false)));
-    parts.push(grid(&tables::verdicts(results), true));
-    let noted = |label: &str, style: Style, texts: Vec<String>| {
-        texts.iter().map(|text| wrapped(label, style, text)).collect::<Vec<_>>().join("\n")
-    };
-    parts.push(noted("warning:", DOUBTFUL, grouped(results, verdicts::warnings)));
-    parts.push(noted("advice:", BOLD, grouped(results, |row| advice(results, row))));
-    parts.push(noted(
-        "note:",
-        BOLD,
-        grouped(results, verdicts::notes).into_iter().chain(legend(results)).collect(),
-    ));
-    parts.push(failures(results).join("\n"));
-    parts.push(noted("found:", BOLD, grouped(results, super::studies::conclusions)));
-    parts.push(
-        grouped(results, |row| {
-            Vec::from_iter(
-                super::studies::flags(row).map(|flags| format!("to mend it, add {flags}")),
-            )
-        })
-        .iter()
-        .map(super::console::plain)
-        .collect::<Vec<_>>()
-        .join("\n"),
-    );
-    let against = results
-        .compared_with
-        .iter()
-        .map(|other| wrapped(&format!("{}, against", verdicts::tally(results)), BOLD, other));
-    let ran = results.results.iter().any(|row| row.status == Status::Ok);
-    parts.push(
-        against
-            .chain(ran.then(|| wrapped("on", Style::new(), machine(&results.environment))))
-            .collect::<Vec<_>>()
-            .join("\n"),
-    );
+    let mut parts = vec![coloured_table(&tables::times(results))];
+    parts.extend(detail_tables(results).iter().map(plain_table));
+    parts.push(coloured_table(&tables::comparison(results)));
+
+    let warnings = grouped_notes(results, explanation::warnings);
+    let advice = grouped_notes(results, |row| advice(results, row));
+    let mut notes = grouped_notes(results, explanation::notes);
+    notes.extend(summary::legend(results));
+    parts.push(labelled("warning:", DOUBTFUL, &warnings));
+    parts.push(labelled("advice:", BOLD, &advice));
+    parts.push(labelled("note:", BOLD, &notes));
+    parts.push(failures(results));
+    parts.push(labelled("found:", BOLD, &grouped_notes(results, conclusions)));
+    parts.push(fixes(results));
+    parts.push(footer(results));
+
     parts.retain(|part| !part.is_empty());
     format!("\n{}\n", parts.join("\n\n"))
 }
 
-fn style(outcome: Outcome) -> Style {
+fn detail_tables(results: &Indexed) -> Vec<Table> {
+    let mut details = Vec::new();
+    details.extend(tables::applications(results));
+    details.extend(tables::serving(results));
+    details.extend(tables::details(results));
+    details.push(tables::outputs(results, false));
+    for row in results.results.iter().filter(|row| row.layers_asked_for) {
+        details.push(tables::layers(row, MAX_LAYERS));
+    }
+    details.extend(tables::studies(results, MAX_LAYERS));
+    details
+}
+
+fn outcome_style(outcome: Outcome) -> Style {
     match outcome {
         Outcome::Fine => Style::new(),
         Outcome::Inconclusive => DOUBTFUL,
@@ -70,42 +57,77 @@ fn style(outcome: Outcome) -> Style {
     }
 }
 
-fn grid(table: &Table, coloured: bool) -> String {
+fn coloured_table(table: &Table) -> String {
+    render_table(table, outcome_style)
+}
+
+fn plain_table(table: &Table) -> String {
+    render_table(table, |_| Style::new())
+}
+
+fn render_table(table: &Table, style_of: fn(Outcome) -> Style) -> String {
     let mut grid = Grid::new(&table.headings);
-    for (cells, outcome) in &table.lines {
-        grid.row(
-            cells.iter().map(|cell| &cell.text),
-            if coloured { style(*outcome) } else { Style::new() },
-        );
+    for line in &table.lines {
+        grid.row(line.cells.iter().map(|cell| &cell.text), style_of(line.outcome));
     }
     if grid.is_empty() { String::new() } else { grid.to_string() }
 }
 
-fn failures(results: &Indexed) -> Vec<String> {
-    let mut lines = Vec::new();
-    for row in results
-        .results
-        .iter()
-        .filter(|row| row.outcome() != Outcome::Fine && row.status != Status::Skipped)
-    {
-        let line = |cause: String| {
-            wrapped(
-                label(row.outcome()),
-                style(row.outcome()),
-                format_args!("{}: {cause}", results.label(row)),
-            )
-        };
-        lines.extend(verdicts::problems(row).into_iter().map(line));
-        lines.extend(verdicts::reasons(row).iter().map(|reason| wrapped("  why:", BOLD, reason)));
-        lines.extend(verdicts::helps(row).iter().map(|help| wrapped(" help:", BOLD, help)));
-    }
-    for Finding { outcome, error } in verdict::audit(results) {
-        lines.push(wrapped(label(outcome), style(outcome), error.message()));
-        lines.extend(error.help().map(|help| wrapped(" help:", BOLD, help)));
-    }
-    lines
+/// Puts each text on a line of its own, after `label`.
+fn labelled(label: &str, style: Style, texts: &[String]) -> String {
+    let lines: Vec<String> = texts.iter().map(|text| wrapped(label, style, text)).collect();
+    lines.join("\n")
 }
 
-fn label(outcome: Outcome) -> &'static str {
-    if outcome == Outcome::Inconclusive { "unclear:" } else { "error:" }
+/// Explains each benchmark that does not pass, and then the problems of the suite as a whole.
+fn failures(results: &Indexed) -> String {
+    let mut lines = Vec::new();
+    for row in &results.results {
+        if row.outcome() == Outcome::Fine || row.status == Status::Skipped {
+            continue;
+        }
+        for problem in explanation::problems(row) {
+            lines.push(problem_line(row.outcome(), &format!("{}: {problem}", results.label(row))));
+        }
+        for cause in explanation::causes(row) {
+            lines.push(wrapped("  why:", BOLD, cause));
+        }
+        for step in explanation::next_steps(row) {
+            lines.push(wrapped(" help:", BOLD, step));
+        }
+    }
+    for Finding { outcome, error } in verdict::audit(results) {
+        lines.push(problem_line(outcome, error.message()));
+        if let Some(help) = error.help() {
+            lines.push(wrapped(" help:", BOLD, help));
+        }
+    }
+    lines.join("\n")
+}
+
+fn problem_line(outcome: Outcome, text: &str) -> String {
+    let label = if outcome == Outcome::Inconclusive { "unclear:" } else { "error:" };
+    wrapped(label, outcome_style(outcome), text)
+}
+
+/// Lists the flags that fix each drift. These lines are not wrapped, so that they can be pasted.
+fn fixes(results: &Indexed) -> String {
+    let fix_of = |row: &Row| match fix_flags(row) {
+        Some(flags) => vec![format!("to fix it, add {flags}")],
+        None => Vec::new(),
+    };
+    let lines: Vec<String> = grouped_notes(results, fix_of).iter().map(plain).collect();
+    lines.join("\n")
+}
+
+/// Says what the results were compared with, and on which machine they were measured.
+fn footer(results: &Indexed) -> String {
+    let mut lines = Vec::new();
+    if let Some(baseline) = &results.compared_with {
+        lines.push(wrapped(&format!("{}, against", verdicts::tally(results)), BOLD, baseline));
+    }
+    if results.results.iter().any(|row| row.status == Status::Ok) {
+        lines.push(wrapped("on", Style::new(), summary::machine(&results.environment)));
+    }
+    lines.join("\n")
 }

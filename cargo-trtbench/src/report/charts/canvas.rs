@@ -1,21 +1,20 @@
-//! What all charts share: axes, colours, and an SVG that follows the reader's light or dark theme.
-
-use std::ops::Range;
+//! Draws what all charts share: the title, the axes and the legend, in an SVG that follows the
+//! reader's light or dark theme.
 
 use plotters::coord::Shift;
-use plotters::coord::ranged1d::{DefaultFormatting, KeyPointHint};
-use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 use trtbench_protocol::error::Result;
 
+use super::axis::Axis;
 use crate::report::console;
 
-/// Narrow enough to be read on a phone. A wide page puts several side by side.
+/// The width of a chart in pixels. A chart fits on a phone, and a wide page shows several in a row.
 pub const WIDTH: u32 = 440;
 pub const FONT: (&str, u32) = ("sans-serif", 15);
-pub const LINE: i32 = 17;
-/// The characters of `FONT` that fit on a line.
-const ROOM: usize = 60;
+pub const LINE_HEIGHT: i32 = 17;
+const TITLE_HEIGHT: i32 = LINE_HEIGHT + 8;
+/// The number of characters of `FONT` that fit on a line.
+const MAX_CHARACTERS: usize = 60;
 /// Okabe and Ito's colours, which readers with any colour vision can tell apart.
 const PALETTE: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
@@ -25,191 +24,84 @@ const PALETTE: [RGBColor; 6] = [
     RGBColor(204, 121, 167),
     RGBColor(86, 180, 233),
 ];
-pub const COLOURS: usize = PALETTE.len();
+pub const COLOUR_COUNT: usize = PALETTE.len();
 const THEME: &str = "<style>svg.chart{color:#1b1f24;background:#fff}@media(prefers-color-scheme:dark){svg.chart{color:#e3e6ea;background:#15181c}}</style>";
 
 pub type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<Axis, Axis>>;
 
 pub fn colour(index: usize) -> RGBColor {
-    PALETTE[index % COLOURS]
+    PALETTE[index % COLOUR_COUNT]
 }
 
-/// Text that fits a line. The ends of a name say most.
+/// Shortens text to one line by cutting out its middle, because the ends of a name say the most.
 pub fn shortened(text: &str) -> String {
-    let text: Vec<char> =
-        console::plain(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}").chars().collect();
-    match text.len() > ROOM {
-        true => text[..ROOM / 2 - 1]
-            .iter()
-            .chain(&['…'])
-            .chain(&text[text.len() - ROOM / 2..])
-            .collect(),
-        false => text.into_iter().collect(),
+    // XML does not allow U+FFFE and U+FFFF.
+    let text = console::plain(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    let length = text.chars().count();
+    if length <= MAX_CHARACTERS {
+        return text;
     }
+    let start: String = text.chars().take(MAX_CHARACTERS / 2 - 1).collect();
+    let end: String = text.chars().skip(length - MAX_CHARACTERS / 2).collect();
+    format!("{start}…{end}")
 }
 
-/// Draws a title, `body` in `height` pixels below it, and a line for each entry of the legend.
+/// Draws a chart: the title, then a body that is `body_height` pixels high, then the legend.
 pub fn svg(
     title: &str,
-    height: u32,
+    body_height: u32,
     legend: &[&str],
-    body: impl FnOnce(&Area) -> Result<()>,
+    draw_body: impl FnOnce(&Area) -> Result<()>,
 ) -> Result<String> {
-    let (mut text, top) = (String::new(), LINE + 8);
+    let legend_top = TITLE_HEIGHT + body_height as i32 + 8;
+    let height = legend_top + LINE_HEIGHT * legend.len() as i32 + 6;
+    let mut text = String::new();
+    // The backend completes the SVG when it is dropped at the end of this block.
     {
-        let whole = SVGBackend::with_string(
-            &mut text,
-            (WIDTH, height + (top + LINE * legend.len() as i32 + 14) as u32),
-        )
-        .into_drawing_area();
-        whole.draw(&Text::new(shortened(title), (6, 6), FONT))?;
+        let area = SVGBackend::with_string(&mut text, (WIDTH, height as u32)).into_drawing_area();
+        area.draw(&Text::new(shortened(title), (6, 6), FONT))?;
         for (index, name) in legend.iter().enumerate() {
-            let y = top + height as i32 + 8 + LINE * index as i32;
-            whole.draw(&Rectangle::new([(8, y), (18, y + 10)], colour(index).filled()))?;
-            whole.draw(&Text::new(shortened(name), (24, y), FONT))?;
+            let y = legend_top + LINE_HEIGHT * index as i32;
+            area.draw(&Rectangle::new([(8, y), (18, y + 10)], colour(index).filled()))?;
+            area.draw(&Text::new(shortened(name), (24, y), FONT))?;
         }
-        body(&whole.clone().shrink((0, top), (WIDTH, height)))?;
+        draw_body(&area.clone().shrink((0, TITLE_HEIGHT), (WIDTH, body_height)))?;
     }
-    let text = text.replacen("<svg ", r#"<svg class="chart" role="img" "#, 1).replacen(
-        '>',
-        &format!(">{THEME}"),
-        1,
-    );
-    Ok(text.replace(r##"="#000000""##, r#"="currentColor""#).replace(r#" opacity="1""#, ""))
+    Ok(themed(&text))
 }
 
-/// A range with its ticks and their labels.
-#[derive(Clone)]
-pub struct Axis {
-    pub label: String,
-    range: Range<f64>,
-    ticks: Vec<(f64, String)>,
-    logarithmic: bool,
+/// Adds the theme's style sheet to an SVG, and gives all that is black the theme's text colour.
+fn themed(svg: &str) -> String {
+    // The store recognises a chart that trtbench wrote by this opening tag.
+    svg.replacen("<svg ", r#"<svg class="chart" role="img" "#, 1)
+        .replacen('>', &format!(">{THEME}"), 1)
+        .replace(r##"="#000000""##, r#"="currentColor""#)
+        .replace(r#" opacity="1""#, "")
 }
 
-fn bounds(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
-    values
-        .into_iter()
-        .filter(|it| it.abs() < 1e100)
-        .map(|it| (it, it))
-        .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-}
-
-impl Axis {
-    /// Values are labelled in multiples of `unit`.
-    pub fn linear(
-        label: impl Into<String>,
-        unit: f64,
-        values: impl IntoIterator<Item = f64>,
-    ) -> Self {
-        let (low, high) = bounds(values).unwrap_or((0.0, unit));
-        let pad = if high - low > high.abs() * 1e-9 {
-            (high - low) * 0.05
-        } else {
-            (high.abs() * 0.01).max(unit * 1e-3)
-        };
-        let range = if low == 0.0 { 0.0 } else { low - pad }..high + pad;
-        let points = RangedCoordf64::from(range.start / unit..range.end / unit).key_points(6);
-        let step = points.get(1).map_or(1.0, |second| second - points[0]);
-        let decimals = (-(step * 1.001).log10().floor()).clamp(0.0, 7.0) as usize;
-        let show = |at: f64| {
-            if step >= 1e4 {
-                format!("{}k", (at / 1e3).round())
-            } else {
-                format!("{:.decimals$}", at + 0.0)
-            }
-        };
-        Self {
-            label: label.into(),
-            range,
-            ticks: points.into_iter().map(|at| (at * unit, show(at))).collect(),
-            logarithmic: false,
-        }
-    }
-
-    /// A logarithmic axis with labels at `ticks`, of which a few are kept.
-    pub fn logarithmic(
-        label: &str,
-        values: impl IntoIterator<Item = f64>,
-        ticks: impl IntoIterator<Item = (f64, String)>,
-    ) -> Self {
-        let (low, high) = bounds(values.into_iter().filter(|it| *it > 0.0)).unwrap_or((1.0, 1.0));
-        let pad = (high / low).powf(0.05).max(1.1);
-        let range = low / pad..high * pad;
-        let ticks: Vec<_> = ticks.into_iter().filter(|(at, _)| range.contains(at)).collect();
-        let every = ticks.len().div_ceil(6).max(1);
-        Self {
-            label: label.to_owned(),
-            range,
-            ticks: ticks.into_iter().step_by(every).collect(),
-            logarithmic: true,
-        }
-    }
-
-    #[must_use]
-    pub fn with_ticks(self, ticks: Vec<(f64, String)>) -> Self {
-        Self { ticks, ..self }
-    }
-
-    pub fn text(&self, at: &f64) -> String {
-        self.ticks
-            .iter()
-            .find(|(tick, _)| tick == at)
-            .map(|(_, text)| text.clone())
-            .unwrap_or_default()
-    }
-}
-
-impl Ranged for Axis {
-    type FormatOption = DefaultFormatting;
-    type ValueType = f64;
-
-    fn map(&self, value: &f64, (first, last): (i32, i32)) -> i32 {
-        let scale =
-            |value: f64| if self.logarithmic { value.max(f64::MIN_POSITIVE).ln() } else { value };
-        let share = (scale(*value) - scale(self.range.start))
-            / (scale(self.range.end) - scale(self.range.start));
-        first + (share.clamp(0.0, 1.0) * f64::from(last - first)).round() as i32
-    }
-
-    fn key_points<H: KeyPointHint>(&self, hint: H) -> Vec<f64> {
-        self.ticks
-            .iter()
-            .map(|(at, _)| *at)
-            .filter(|_| !hint.weight().allow_light_points())
-            .collect()
-    }
-
-    fn range(&self) -> Range<f64> {
-        self.range.clone()
-    }
-}
-
-/// Draws the axes. Without `y_labels`, the vertical one is only a frame for rows.
-pub fn frame<'a, 'b>(
+/// Draws the axes and the grid. Without `has_y_labels`, no room is left beside the vertical axis.
+pub fn draw_axes<'a, 'b>(
     area: &'a Area<'b>,
     x: &Axis,
     y: &Axis,
-    y_labels: bool,
-) -> Result<ChartContext<'a, SVGBackend<'b>, Cartesian2d<Axis, Axis>>> {
-    let mut builder = ChartBuilder::on(area);
-    builder
+    has_y_labels: bool,
+) -> Result<Plot<'a, 'b>> {
+    let mut plot = ChartBuilder::on(area)
         .margin_top(6)
         .margin_right(28)
-        .margin_left(if y_labels { 4 } else { 22 })
-        .x_label_area_size(44);
-    let mut chart = builder
-        .y_label_area_size(if y_labels { 70 } else { 0 })
+        .margin_left(if has_y_labels { 4 } else { 22 })
+        .x_label_area_size(44)
+        .y_label_area_size(if has_y_labels { 70 } else { 0 })
         .build_cartesian_2d(x.clone(), y.clone())?;
-    (chart
-        .configure_mesh()
+    plot.configure_mesh()
         .bold_line_style(BLACK.mix(0.12))
         .axis_style(BLACK.mix(0.6))
-        .label_style(FONT))
-    .x_label_formatter(&|at| x.text(at))
-    .y_label_formatter(&|at| y.text(at))
-    .x_desc(&x.label)
-    .y_desc(&y.label)
-    .draw()?;
-    Ok(chart)
+        .label_style(FONT)
+        .x_label_formatter(&|value| x.text_at(*value))
+        .y_label_formatter(&|value| y.text_at(*value))
+        .x_desc(&x.label)
+        .y_desc(&y.label)
+        .draw()?;
+    Ok(plot)
 }

@@ -1,144 +1,183 @@
-//! The charts of one benchmark.
+//! The charts of a single benchmark: its timed runs, its history and its recorded call.
 
 use std::collections::BTreeMap;
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::stats::quantile;
-use trtbench_protocol::units::{show_nanos, time_unit};
+use trtbench_protocol::units::show_nanos;
 
-use super::canvas::{Axis, WIDTH};
-use super::kinds::{Bar, Mark, Series, bars, xy};
+use super::axis::Axis;
+use super::canvas::{WIDTH, shortened};
+use super::kinds::{Bar, Mark, Series, Span, bar_chart, xy_chart, y_values};
 use crate::store::{COPY, Row, Timeline};
 
-const BINS: usize = 48;
-const STEPS: usize = 100;
+const HISTOGRAM_BINS: f64 = 48.0;
+/// The step in which CUDA events measure time.
+const CUDA_CLOCK_STEP_NS: f64 = 32.0;
+/// The chart of latency over the run has at most this many points on a line.
+const MAX_POINTS: usize = 100;
+const MAX_COMMIT_LABELS: usize = 4;
 
-pub fn time_axis(what: &str, values: impl IntoIterator<Item = f64> + Clone) -> Axis {
-    let (unit, scale) = time_unit(values.clone().into_iter().fold(0.0, f64::max));
-    Axis::linear(format!("{what} ({unit})"), scale, values)
+fn sorted(times_ns: &[u64]) -> Vec<f64> {
+    let mut times_ns = times_ns.to_vec();
+    times_ns.sort_unstable();
+    times_ns.into_iter().map(|time| time as f64).collect()
 }
 
-fn line(name: impl Into<String>, points: Vec<(f64, f64)>) -> Series {
-    Series { name: name.into(), points, mark: Mark::Line }
+struct Histogram {
+    start_ns: f64,
+    bin_width_ns: f64,
+    counts: Vec<f64>,
+    /// The number of runs that are slower than the last bin.
+    outliers: usize,
 }
 
-fn sorted(times: &[u64]) -> Vec<f64> {
-    let mut times = times.to_vec();
-    times.sort_unstable();
-    times.into_iter().map(|time| time as f64).collect()
-}
+impl Histogram {
+    /// Bins the sorted times. The slowest half percent would squeeze the rest into a few bins, so
+    /// those runs are only counted.
+    fn new(times_ns: &[f64], clock_step_ns: f64) -> Option<Self> {
+        let low = *times_ns.first()?;
+        let high = quantile(times_ns, if times_ns.len() >= 200 { 0.995 } else { 1.0 });
+        // A bin must be a whole number of clock steps wide, or the chart shows a false pattern.
+        let steps_per_bin = ((high - low) / HISTOGRAM_BINS / clock_step_ns).ceil().max(1.0);
+        let bin_width_ns = steps_per_bin * clock_step_ns;
+        let start_ns = low - clock_step_ns / 2.0;
 
-/// A histogram with its percentiles. The slowest half percent would squeeze it, and is counted instead.
-pub fn distribution(title: &str, row: &Row) -> Option<Result<String>> {
-    let (latency, times) = (row.latency_ns.as_ref()?, sorted(&row.times_ns));
-    let (low, high) =
-        (*times.first()?, quantile(&times, if times.len() >= 200 { 0.995 } else { 1.0 }));
-    // Bins that are no whole number of the clock's steps would show a pattern that is not there.
-    let tick = if row.launch.is_some() { 32.0 } else { 1.0 };
-    let width = ((high - low) / BINS as f64 / tick).ceil().max(1.0) * tick;
-    let mut counts = vec![0.0; ((high - low) / width) as usize + 1];
-    let mut beyond = 0;
-    for time in &times {
-        counts
-            .get_mut(((time - low + tick / 2.0) / width) as usize)
-            .map_or_else(|| beyond += 1, |count| *count += 1.0);
-    }
-    let (edge, top) = (
-        |bin: usize| low - tick / 2.0 + width * bin as f64,
-        counts.iter().copied().fold(0.0, f64::max),
-    );
-    let steps = counts
-        .iter()
-        .enumerate()
-        .flat_map(|(bin, &count)| [(edge(bin), count), (edge(bin + 1), count)]);
-    let outline =
-        [(edge(0), 0.0)].into_iter().chain(steps).chain([(edge(counts.len()), 0.0)]).collect();
-    let rest = if beyond > 0 {
-        format!("; {beyond} more lie beyond, up to {}", show_nanos(latency.max))
-    } else {
-        String::new()
-    };
-    let marks = [("p50", Some(latency.p50)), ("p90", latency.p90), ("p99", latency.p99)];
-    let marks = marks.into_iter().filter_map(|(name, at)| {
-        at.map(|at| line(format!("{name}: {}", show_nanos(at)), vec![(at, 0.0), (at, top)]))
-    });
-    let series: Vec<Series> = [line(format!("{} runs{rest}", times.len() - beyond), outline)]
-        .into_iter()
-        .chain(marks)
-        .collect();
-    Some(xy(
-        title,
-        &time_axis("latency", [edge(0), edge(counts.len())]),
-        &Axis::linear("runs", 1.0, [0.0, top]),
-        &series,
-    ))
-}
-
-pub fn over_the_run(title: &str, row: &Row) -> Option<Result<String>> {
-    let size = Some(row.times_ns.len().div_ceil(STEPS)).filter(|&size| size > 0)?;
-    let groups: Vec<Vec<f64>> = row.times_ns.chunks(size).map(sorted).collect();
-    let at = |share: f64| {
-        groups
-            .iter()
-            .enumerate()
-            .map(|(index, group)| ((index * size + 1) as f64, quantile(group, share)))
-            .collect()
-    };
-    let series = match size {
-        1 => vec![line("", at(0.5))],
-        _ => vec![
-            line(format!("median of each {size} runs"), at(0.5)),
-            line("slowest of them", at(1.0)),
-        ],
-    };
-    let y = time_axis("latency", series.iter().flat_map(|it| &it.points).map(|point| point.1));
-    Some(xy(title, &Axis::linear("run", 1.0, [0.0, row.times_ns.len() as f64]), &y, &series))
-}
-
-pub fn history(title: &str, row: &Row) -> Option<Result<String>> {
-    let every = Some(row.history.len().div_ceil(4)).filter(|&every| every > 0)?;
-    let points: Vec<(f64, f64)> =
-        (1..).zip(&row.history).map(|(at, point)| (f64::from(at), point.p50_ns)).collect();
-    let ticks = points
-        .iter()
-        .zip(&row.history)
-        .rev()
-        .step_by(every)
-        .map(|(at, point)| (at.0, super::canvas::shortened(&point.commit)));
-    let x =
-        Axis::linear("commit", 1.0, [0.7, points.len() as f64 + 0.3]).with_ticks(ticks.collect());
-    let y = time_axis("p50", points.iter().map(|point| point.1));
-    Some(xy(title, &x, &y, &[Series { name: String::new(), points, mark: Mark::Points }]))
-}
-
-/// A bar for each stream. In the gaps, the GPU waits for the host.
-pub fn timeline(title: &str, row: &Row) -> Option<Result<String>> {
-    let Timeline { length_ns, events, left_out } = row.timeline.as_ref()?;
-    let reached = events.iter().map(|it| it.end_ns).max()?;
-    let length = if *left_out > 0 { reached } else { reached.max(*length_ns) } as f64;
-    let mut streams = BTreeMap::<u32, Vec<(f64, f64, usize)>>::new();
-    for event in events {
-        let kind = usize::from(row.layers.get(event.layer).is_some_and(|it| it.kind == COPY));
-        let (spans, start, end) =
-            (streams.entry(event.stream).or_default(), event.start_ns as f64, event.end_ns as f64);
-        match spans.last_mut() {
-            // A gap of less than a pixel would not show.
-            Some(last) if last.2 == kind && start - last.1 < length / f64::from(WIDTH) => {
-                last.1 = last.1.max(end)
+        let mut counts = vec![0.0; ((high - low) / bin_width_ns) as usize + 1];
+        let mut outliers = 0;
+        for time in times_ns {
+            let bin = ((time - start_ns) / bin_width_ns) as usize;
+            match counts.get_mut(bin) {
+                Some(count) => *count += 1.0,
+                None => outliers += 1,
             }
-            _ => spans.push((start, end, kind)),
+        }
+        Some(Self { start_ns, bin_width_ns, counts, outliers })
+    }
+
+    fn left_edge(&self, bin: usize) -> f64 {
+        self.start_ns + self.bin_width_ns * bin as f64
+    }
+
+    fn end_ns(&self) -> f64 {
+        self.left_edge(self.counts.len())
+    }
+
+    fn outline(&self) -> Vec<(f64, f64)> {
+        let mut points = vec![(self.start_ns, 0.0)];
+        for (bin, &count) in self.counts.iter().enumerate() {
+            points.push((self.left_edge(bin), count));
+            points.push((self.left_edge(bin + 1), count));
+        }
+        points.push((self.end_ns(), 0.0));
+        points
+    }
+}
+
+/// Draws a histogram of the timed runs, with a vertical line at each of three percentiles.
+pub fn distribution(title: &str, row: &Row) -> Option<Result<String>> {
+    let latency = row.latency_ns.as_ref()?;
+    let clock_step_ns = if row.launch.is_some() { CUDA_CLOCK_STEP_NS } else { 1.0 };
+    let histogram = Histogram::new(&sorted(&row.times_ns), clock_step_ns)?;
+    let tallest = histogram.counts.iter().copied().fold(0.0, f64::max);
+
+    let outliers = histogram.outliers;
+    let mut name = format!("{} runs", row.times_ns.len() - outliers);
+    if outliers > 0 {
+        name += &format!("; {outliers} more lie beyond, up to {}", show_nanos(latency.max));
+    }
+    let mut series = vec![Series::new(name, Mark::Line, histogram.outline())];
+    let percentiles = [("p50", Some(latency.p50)), ("p90", latency.p90), ("p99", latency.p99)];
+    for (percentile, time_ns) in percentiles {
+        if let Some(time_ns) = time_ns {
+            let name = format!("{percentile}: {}", show_nanos(time_ns));
+            series.push(Series::new(name, Mark::Line, vec![(time_ns, 0.0), (time_ns, tallest)]));
         }
     }
-    let bar = |(stream, spans)| Bar { label: format!("stream {stream}"), spans, dot: None };
-    let what = if *left_out > 0 {
-        "start of a call, slowed by recording"
+    let x = Axis::time("latency", [histogram.start_ns, histogram.end_ns()]);
+    let y = Axis::linear("runs", 1.0, [0.0, tallest]);
+    Some(xy_chart(title, &x, &y, &series))
+}
+
+/// Draws the latency in the order of the runs. With many runs, each point stands for a group.
+pub fn over_the_run(title: &str, row: &Row) -> Option<Result<String>> {
+    if row.times_ns.is_empty() {
+        return None;
+    }
+    let group_size = row.times_ns.len().div_ceil(MAX_POINTS);
+    let mut medians = Vec::new();
+    let mut maxima = Vec::new();
+    for (index, group) in row.times_ns.chunks(group_size).map(sorted).enumerate() {
+        let first_run = (index * group_size + 1) as f64;
+        medians.push((first_run, quantile(&group, 0.5)));
+        maxima.push((first_run, quantile(&group, 1.0)));
+    }
+    let series = if group_size == 1 {
+        vec![Series::new("", Mark::Line, medians)]
     } else {
-        "one call, slowed by recording"
+        vec![
+            Series::new(format!("median of each {group_size} runs"), Mark::Line, medians),
+            Series::new("slowest of them", Mark::Line, maxima),
+        ]
     };
-    Some(bars(
-        title,
-        &time_axis(what, [0.0, length]),
-        &["kernels", "copies"],
-        &streams.into_iter().map(bar).collect::<Vec<_>>(),
-    ))
+    let x = Axis::linear("run", 1.0, [0.0, row.times_ns.len() as f64]);
+    let y = Axis::time("latency", y_values(&series));
+    Some(xy_chart(title, &x, &y, &series))
+}
+
+/// Draws the benchmark's median at each commit in its history.
+pub fn history(title: &str, row: &Row) -> Option<Result<String>> {
+    if row.history.is_empty() {
+        return None;
+    }
+    let mut points = Vec::new();
+    let mut ticks = Vec::new();
+    for (index, entry) in row.history.iter().enumerate() {
+        let position = (index + 1) as f64;
+        points.push((position, entry.p50_ns));
+        ticks.push((position, shortened(&entry.commit)));
+    }
+    // The labels are picked from the end, so that the newest commit always has one.
+    let stride = row.history.len().div_ceil(MAX_COMMIT_LABELS);
+    let ticks = ticks.into_iter().rev().step_by(stride).collect();
+
+    let series = [Series::new("", Mark::LineAndPoints, points)];
+    let x = Axis::linear("commit", 1.0, [0.7, row.history.len() as f64 + 0.3]).with_ticks(ticks);
+    let y = Axis::time("p50", y_values(&series));
+    Some(xy_chart(title, &x, &y, &series))
+}
+
+/// Draws an application's call with one bar for each CUDA stream. A gap means that the GPU waits
+/// for the host.
+pub fn timeline(title: &str, row: &Row) -> Option<Result<String>> {
+    let timeline = row.timeline.as_ref()?;
+    let last_end_ns = timeline.events.iter().map(|event| event.end_ns).max()?;
+    let is_complete = timeline.left_out == 0;
+    let length_ns = if is_complete { last_end_ns.max(timeline.length_ns) } else { last_end_ns };
+    let part = if is_complete { "one call" } else { "start of a call" };
+
+    let x = Axis::time(&format!("{part}, slowed by recording"), [0.0, length_ns as f64]);
+    let bars = stream_bars(row, timeline, length_ns as f64 / f64::from(WIDTH));
+    Some(bar_chart(title, &x, &["kernels", "copies"], &bars))
+}
+
+fn stream_bars(row: &Row, timeline: &Timeline, pixel_ns: f64) -> Vec<Bar> {
+    let mut streams = BTreeMap::<u32, Vec<Span>>::new();
+    for event in &timeline.events {
+        let is_copy = row.layers.get(event.layer).is_some_and(|layer| layer.kind == COPY);
+        let colour = usize::from(is_copy);
+        let span = Span { start: event.start_ns as f64, end: event.end_ns as f64, colour };
+        let spans = streams.entry(event.stream).or_default();
+        match spans.last_mut() {
+            // A gap of less than a pixel would not show, so the two spans are merged.
+            Some(last) if last.colour == colour && span.start - last.end < pixel_ns => {
+                last.end = last.end.max(span.end);
+            }
+            _ => spans.push(span),
+        }
+    }
+    streams
+        .into_iter()
+        .map(|(stream, spans)| Bar { label: format!("stream {stream}"), spans, dot: None })
+        .collect()
 }

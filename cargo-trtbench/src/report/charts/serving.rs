@@ -1,77 +1,81 @@
-//! The charts of load and of generation.
+//! The charts of load runs and of token generation.
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::serving::{Distribution, Served};
 
-use super::across::Named;
-use super::canvas::Axis;
-use super::kinds::{Mark, Series, xy};
-use super::runs::time_axis;
-use crate::report::serving::label;
-use crate::report::summary::in_groups;
-use crate::store::{Indexed, Row};
+use super::axis::Axis;
+use super::kinds::{Mark, NamedChart, Series, x_values, xy_chart, y_values};
+use crate::report::grouping::group_by_key;
+use crate::store::{Capacity, Indexed, Row, way};
 
-type Percentile = fn(&Distribution) -> Option<f64>;
-
-/// One for each way of serving. A stretch that was overloaded has no latency of its own to draw.
-pub fn latency_against_rate(results: &Indexed) -> Named {
-    let mut charts = Named::new();
+/// Draws latency against request rate, with one chart for each deployment of each benchmark.
+pub fn latency_against_rate(results: &Indexed) -> Result<Vec<NamedChart>> {
+    let mut charts = Vec::new();
     for row in &results.results {
-        for (way, mut all) in
-            in_groups(row.served.iter().filter(|it| !it.overloaded).map(|it| (label(it), it)))
-        {
-            all.sort_by(|a, b| a.rate.total_cmp(&b.rate));
-            let name = format!("{}, {way}", results.label(row));
-            charts.push((name.clone(), chart(&name, row, &all)));
+        // The queue of an overloaded run keeps growing, so the run has no steady latency to draw.
+        let steady = row.served.iter().filter(|run| !run.overloaded);
+        let deployments = group_by_key(steady.map(|run| (way(run.streams, run.max_batch), run)));
+        for (deployment, mut runs) in deployments {
+            runs.sort_by(|a, b| a.rate.total_cmp(&b.rate));
+            let name = format!("{}, {deployment}", results.label(row));
+            let svg = load_chart(&name, row, &runs)?;
+            charts.push(NamedChart { name, svg });
         }
     }
-    charts
+    Ok(charts)
 }
 
-fn chart(title: &str, row: &Row, all: &[&Served]) -> Result<String> {
-    let percentiles: [(&str, Percentile); 3] =
-        [("p50", |it| Some(it.p50)), ("p90", |it| it.p90), ("p99", |it| it.p99)];
-    let line = |(name, of): (&str, Percentile)| Series {
-        name: name.to_owned(),
-        points: all.iter().filter_map(|it| Some((it.rate, of(&it.latency_ns)?))).collect(),
-        mark: Mark::Points,
-    };
-    let mut series = Vec::from(percentiles.map(line));
-    let fastest = all.last().map_or(0.0, |it| it.rate);
-    if let Some(capacity) = &row.capacity {
-        let (bound, mark) = (capacity.bound.latency_ns as f64, Mark::Line);
-        let own = capacity
-            .tried
-            .iter()
-            .find(|it| (it.streams, it.max_batch) == (all[0].streams, all[0].max_batch));
-        series.push(Series {
-            name: format!("the bound: {}", capacity.bound),
-            points: vec![(0.0, bound), (fastest, bound)],
-            mark,
-        });
-        series.extend(own.map(|it| Series {
-            name: format!("the capacity: {:.0} a second", it.rate),
-            points: vec![(it.rate, 0.0), (it.rate, bound)],
-            mark,
-        }));
+/// Draws the load runs of one deployment, which must be sorted by rate.
+fn load_chart(title: &str, row: &Row, runs: &[&Served]) -> Result<String> {
+    let mut series = vec![
+        percentile_series("p50", runs, |latency| Some(latency.p50)),
+        percentile_series("p90", runs, |latency| latency.p90),
+        percentile_series("p99", runs, |latency| latency.p99),
+    ];
+    if let (Some(capacity), Some(fastest)) = (&row.capacity, runs.last()) {
+        series.extend(capacity_series(capacity, fastest));
     }
-    let times: Vec<f64> =
-        series.iter().flat_map(|it| &it.points).map(|it| it.1).chain([0.0]).collect();
-    xy(
-        title,
-        &Axis::linear("requests a second", 1.0, [0.0, fastest]),
-        &time_axis("latency", times),
-        &series,
-    )
+    let highest_rate = runs.last().map_or(0.0, |run| run.rate);
+    let x = Axis::linear("requests a second", 1.0, [0.0, highest_rate]);
+    let y = Axis::time("latency", y_values(&series).chain([0.0]));
+    xy_chart(title, &x, &y, &series)
 }
 
-pub fn time_of_each_token(label: &str, row: &Row) -> Option<Result<String>> {
+fn percentile_series(
+    name: &str,
+    runs: &[&Served],
+    percentile: fn(&Distribution) -> Option<f64>,
+) -> Series {
+    let points = runs.iter().filter_map(|run| Some((run.rate, percentile(&run.latency_ns)?)));
+    Series::new(name, Mark::LineAndPoints, points.collect())
+}
+
+/// Gives a horizontal line at the latency bound, and a vertical line at the deployment's capacity.
+/// `fastest` is the deployment's load run with the highest rate.
+fn capacity_series(capacity: &Capacity, fastest: &Served) -> Vec<Series> {
+    let bound_ns = capacity.bound.latency_ns as f64;
+    let name = format!("the bound: {}", capacity.bound);
+    let mut series =
+        vec![Series::new(name, Mark::Line, vec![(0.0, bound_ns), (fastest.rate, bound_ns)])];
+    let deployment = capacity
+        .tried
+        .iter()
+        .find(|tried| tried.streams == fastest.streams && tried.max_batch == fastest.max_batch);
+    if let Some(deployment) = deployment {
+        let rate = deployment.rate;
+        let name = format!("the capacity: {rate:.0} a second");
+        series.push(Series::new(name, Mark::Line, vec![(rate, 0.0), (rate, bound_ns)]));
+    }
+    series
+}
+
+/// Draws the time of each token after the first against the length of the context.
+pub fn time_of_each_token(title: &str, row: &Row) -> Option<Result<String>> {
     let generation = row.generation.as_ref()?;
-    let points: Vec<(f64, f64)> = (generation.prompt + 1..)
-        .map(|it| it as f64)
-        .zip(generation.token_ns.iter().copied())
-        .collect();
-    let x = Axis::linear("tokens in the context", 1.0, points.iter().map(|it| it.0));
-    let y = time_axis("time of a token", generation.token_ns.iter().copied().chain([0.0]));
-    Some(xy(label, &x, &y, &[Series { name: String::new(), points, mark: Mark::Line }]))
+    let context_lengths = (generation.prompt + 1..).map(|tokens| tokens as f64);
+    let points = context_lengths.zip(generation.token_ns.iter().copied()).collect();
+    let series = [Series::new("", Mark::Line, points)];
+    let x = Axis::linear("tokens in the context", 1.0, x_values(&series));
+    let y = Axis::time("time of a token", y_values(&series).chain([0.0]));
+    Some(xy_chart(title, &x, &y, &series))
 }

@@ -2,59 +2,75 @@
 
 use trtbench_protocol::error::Result;
 
-use super::canvas::Axis;
-use super::kinds::{Mark, Series, xy};
-use super::runs::time_axis;
+use super::axis::Axis;
+use super::kinds::{Mark, Series, x_values, xy_chart, y_values};
 use crate::store::{Row, Step};
 
-/// A NaN is drawn at this error, and a smaller one than the least at that.
-const ERRORS: (f64, f64) = (1e-6, 10.0);
+/// A smaller error is drawn at this value, because a logarithmic axis has no zero.
+const MIN_ERROR: f64 = 1e-6;
+/// A larger error, or an error of NaN, is drawn at this value.
+const MAX_ERROR: f64 = 10.0;
 
-pub fn error_along_the_graph(label: &str, row: &Row) -> Option<Result<String>> {
+/// Draws the error that each converted node shows and causes, in the order in which the nodes run.
+pub fn error_by_node(title: &str, row: &Row) -> Option<Result<String>> {
     let findings = &row.diagnosis.as_ref()?.findings;
-    let point = |at: usize, error: Option<f64>| {
-        (at as f64 + 1.0, error.unwrap_or(ERRORS.1).clamp(ERRORS.0, ERRORS.1))
-    };
+    let shown = findings.shown.iter().map(|node| error_point(node.0, node.1));
+    let caused = findings.causes.iter().map(|cause| error_point(cause.position, cause.error));
     let series = [
-        Series {
-            name: "shown: the error in the node's own output".to_owned(),
-            points: findings.shown.iter().map(|it| point(it.0, it.1)).collect(),
-            mark: Mark::Line,
-        },
-        Series {
-            name: "caused: the model's error from this node alone".to_owned(),
-            points: findings.causes.iter().map(|it| point(it.position, it.error)).collect(),
-            mark: Mark::Dots,
-        },
+        Series::new("shown: the error in the node's own output", Mark::Line, shown.collect()),
+        Series::new(
+            "caused: the model's error from this node alone",
+            Mark::Points,
+            caused.collect(),
+        ),
     ];
-    let ticks = (-6..=1)
-        .map(|power| 10_f64.powi(power))
-        .map(|at| (at, format!("{}%", (at * 1e8).round() / 1e6)));
-    let y =
-        Axis::logarithmic("error", series.iter().flat_map(|it| &it.points).map(|it| it.1), ticks);
     let x = Axis::linear("lowered nodes, in running order", 1.0, [0.0, findings.nodes as f64]);
-    Some(xy(label, &x, &y, &series))
+    let y = Axis::logarithmic("error", y_values(&series), (-6..=1).map(error_tick));
+    Some(xy_chart(title, &x, &y, &series))
 }
 
-/// Drift against time, or for an emulation against the share that is lowered.
-pub fn trade_off(label: &str, row: &Row) -> Option<Result<String>> {
+fn error_point(position: usize, error: Option<f64>) -> (f64, f64) {
+    (position as f64 + 1.0, error.unwrap_or(MAX_ERROR).clamp(MIN_ERROR, MAX_ERROR))
+}
+
+fn error_tick(power_of_ten: i32) -> (f64, String) {
+    let error = 10_f64.powi(power_of_ten);
+    // Rounding to six decimals keeps floating-point noise out of the label.
+    let percent = (error * 1e8).round() / 1e6;
+    (error, format!("{percent}%"))
+}
+
+/// Draws each candidate's drift against its latency. An emulated precision has no meaningful
+/// latency, so its drift is drawn against the share of the model that was converted.
+pub fn candidates(title: &str, row: &Row) -> Option<Result<String>> {
     let steps = &row.tuning.as_ref()?.steps;
-    let place = |step: &Step| {
-        let lowered = step.share.or(step.precision.is_converted().then_some(1.0)).unwrap_or(0.0);
-        let time = step.p50_ns.or(row.p50().filter(|_| steps.len() == 1));
-        Some((if row.emulated { lowered } else { time? }, step.drift?))
+    let mut kept = Vec::new();
+    let mut rejected = Vec::new();
+    for step in steps {
+        let position = if row.emulated {
+            Some(converted_share(step))
+        } else if steps.len() == 1 {
+            step.p50_ns.or(row.p50())
+        } else {
+            step.p50_ns
+        };
+        if let (Some(position), Some(drift)) = (position, step.drift) {
+            let points = if step.kept { &mut kept } else { &mut rejected };
+            points.push((position, drift));
+        }
+    }
+    let series =
+        [Series::new("kept", Mark::Points, kept), Series::new("not kept", Mark::Points, rejected)];
+    let x = if row.emulated {
+        Axis::linear("lowered (%)", 0.01, [0.0, 1.0])
+    } else {
+        Axis::time("p50", x_values(&series).chain([0.0]))
     };
-    let of = |name: &str, kept: bool| Series {
-        name: name.to_owned(),
-        points: steps.iter().filter(|it| it.kept == kept).filter_map(place).collect(),
-        mark: Mark::Dots,
-    };
-    let series = [of("kept", true), of("not kept", false)];
-    let points: Vec<(f64, f64)> =
-        series.iter().flat_map(|it| it.points.clone()).chain([(0.0, 0.0)]).collect();
-    let x = match row.emulated {
-        true => Axis::linear("lowered (%)", 0.01, [0.0, 1.0]),
-        false => time_axis("p50", points.iter().map(|it| it.0)),
-    };
-    Some(xy(label, &x, &Axis::linear("drift (%)", 0.01, points.iter().map(|it| it.1)), &series))
+    let y = Axis::linear("drift (%)", 0.01, y_values(&series).chain([0.0]));
+    Some(xy_chart(title, &x, &y, &series))
+}
+
+/// The share of a candidate's multiply-adds that run in the lower precision.
+fn converted_share(step: &Step) -> f64 {
+    step.share.unwrap_or(if step.precision.is_converted() { 1.0 } else { 0.0 })
 }

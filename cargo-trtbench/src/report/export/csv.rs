@@ -1,12 +1,12 @@
-//! CSV, with one row for each benchmark or for each timed inference.
+//! Exports CSV, with one row for each benchmark or for each timed inference.
 
 use serde_json::Value;
 use trtbench_protocol::error::Result;
 
-use crate::report::verdicts::leading;
+use crate::report::verdicts::deciding_check;
 use crate::store::{Indexed, Row};
 
-/// Each heading, and where its value is in a row of the results file.
+/// Each column's heading, and the JSON pointer to its value in a row of the results file.
 const COLUMNS: [(&str, &str); 31] = [
     ("id", "/id"),
     ("package", "/package"),
@@ -41,42 +41,22 @@ const COLUMNS: [(&str, &str); 31] = [
     ("error", "/error"),
 ];
 
-/// A spreadsheet would run text that starts like a formula.
-fn text(text: &str) -> String {
-    let formula =
-        text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']);
-    if formula { format!("'{text}") } else { text.to_owned() }
-}
-
-fn field(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(value) => text(value),
-        other => other.as_f64().map_or(other.to_string(), |number| number.to_string()),
-    }
-}
-
-fn finish(writer: csv::Writer<Vec<u8>>) -> Result<String> {
-    Ok(String::from_utf8(writer.into_inner().map_err(|error| error.into_error())?)?)
-}
-
 pub fn csv(results: &Indexed) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(COLUMNS.map(|(heading, _)| heading).into_iter().chain([
-        "drift",
-        "verdict_metric",
-        "change",
-    ]))?;
+    let mut headings = Vec::from(COLUMNS.map(|(heading, _)| heading));
+    headings.extend(["drift", "verdict_metric", "change"]);
+    writer.write_record(headings)?;
     for row in &results.results {
         let stored = serde_json::to_value(Row { times_ns: Vec::new(), ..row.clone() })?;
-        let (drift, check) = (row.accuracy.as_ref().and_then(|it| it.drift()), leading(row));
-        let derived = [
-            drift.into(),
-            check.map(|it| it.metric.clone()).into(),
-            check.and_then(|it| it.change).into(),
-        ];
-        let values = COLUMNS.iter().map(|(_, place)| stored.pointer(place).unwrap_or(&Value::Null));
-        writer.write_record(values.chain(&derived).map(field))?;
+        let mut values = Vec::new();
+        for (_, pointer) in COLUMNS {
+            values.push(stored.pointer(pointer).cloned().unwrap_or_default());
+        }
+        let check = deciding_check(row);
+        values.push(row.accuracy.as_ref().and_then(|accuracy| accuracy.drift()).into());
+        values.push(check.map(|check| check.metric.clone()).into());
+        values.push(check.and_then(|check| check.change).into());
+        writer.write_record(values.iter().map(field_text))?;
     }
     finish(writer)
 }
@@ -85,11 +65,30 @@ pub fn samples(results: &Indexed) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(["id", "run", "time_ns"])?;
     for row in &results.results {
-        let label = text(&results.label(row));
-        row.times_ns
-            .iter()
-            .enumerate()
-            .try_for_each(|(run, time)| writer.serialize((&label, run, time)))?;
+        let label = escape_formula(&results.label(row));
+        for (run, time_ns) in row.times_ns.iter().enumerate() {
+            writer.serialize((&label, run, time_ns))?;
+        }
     }
     finish(writer)
+}
+
+fn field_text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => escape_formula(text),
+        other => other.as_f64().map_or(other.to_string(), |number| number.to_string()),
+    }
+}
+
+/// Puts a quote before text that a spreadsheet would otherwise run as a formula.
+fn escape_formula(text: &str) -> String {
+    let is_formula =
+        text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']);
+    if is_formula { format!("'{text}") } else { text.to_owned() }
+}
+
+fn finish(writer: csv::Writer<Vec<u8>>) -> Result<String> {
+    let bytes = writer.into_inner().map_err(|error| error.into_error())?;
+    Ok(String::from_utf8(bytes)?)
 }

@@ -1,4 +1,4 @@
-//! The results in other tools' formats, one file for each kind.
+//! Exports the results in the formats of other tools.
 
 mod csv;
 mod junit;

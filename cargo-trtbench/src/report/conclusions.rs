@@ -1,0 +1,127 @@
+//! States in sentences what `diagnose` and `tune` found.
+
+use trtbench_protocol::files::shell_word;
+
+use super::numbers::{percent, percent_or_nan};
+use crate::store::{Checked, Diagnosis, Fault, Row, Tuning};
+
+/// The values of this many of the worst nodes are described.
+const DESCRIBED_NODES: usize = 3;
+
+pub fn conclusions(row: &Row) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(diagnosis) = &row.diagnosis {
+        for cause in diagnosis.findings.causes.iter().take(DESCRIBED_NODES) {
+            if let Some(detail) = &cause.detail {
+                lines.push(format!("`{}`: {detail}", cause.node));
+            }
+        }
+        lines.push(describe_fault(diagnosis));
+    }
+    if let Some(tuning) = &row.tuning {
+        lines.push(describe_gain(row, tuning));
+        lines.extend(tuning_caveats(tuning));
+    }
+    lines
+}
+
+/// Gives the flags that fix a drift, on one line so that they can be pasted.
+pub fn fix_flags(row: &Row) -> Option<String> {
+    let diagnosis = row.diagnosis.as_ref()?;
+    if !diagnosis.mended?.passes {
+        return None;
+    }
+    let nodes = diagnosis.findings.keep_fp32.iter();
+    let flags: Vec<String> =
+        nodes.map(|node| format!("--keep-fp32={}", shell_word(node))).collect();
+    Some(flags.join(" "))
+}
+
+fn describe_fault(diagnosis: &Diagnosis) -> String {
+    let findings = &diagnosis.findings;
+    match (diagnosis.fault, diagnosis.mended) {
+        (None, _) => "the accuracy is within its tolerance, so nothing needs fixing".to_owned(),
+        (Some(Fault::Reference), _) => "the model differs from its reference in FP32 too, \
+            so the precision is not at fault; check the reference and the inputs"
+            .to_owned(),
+        (Some(Fault::Backend), _) => format!(
+            "the backend is at fault, since an emulation of the same graph is off by only {}; \
+             try another backend, or another version of its library",
+            percent_or_nan(findings.error)
+        ),
+        (Some(Fault::Conversion), Some(Checked { passes: true, drift, .. })) => format!(
+            "the conversion is at fault; with {} of its {} nodes in FP32, \
+             a run passes with a drift of {}",
+            findings.keep_fp32.len(),
+            findings.nodes,
+            percent_or_nan(drift)
+        ),
+        (Some(Fault::Conversion), _) => "the conversion is at fault, and keeping a few nodes in \
+            FP32 does not fix it; use a wider precision, or try `cargo trtbench tune`"
+            .to_owned(),
+    }
+}
+
+fn describe_gain(row: &Row, tuning: &Tuning) -> String {
+    if !tuning.keeps_budget() {
+        return "nothing stays within the accuracy budget, and this is the closest candidate"
+            .to_owned();
+    }
+    if let Some(speed_up) = tuning.speed_up {
+        let first_step = tuning.steps.first().map_or("", |step| &step.change);
+        return format!("the result is {speed_up:.2} times as fast as {first_step}");
+    }
+    let precision = row.precision.map(|precision| precision.to_string()).unwrap_or_default();
+    if row.emulated {
+        let converted = match tuning.share {
+            Some(share) => format!("{} of the multiply-adds", percent(share)),
+            None => "every node that supports it".to_owned(),
+        };
+        format!(
+            "this backend emulates {precision}, so time says nothing about it; \
+             the search kept as much as it could in {precision}: {converted}"
+        )
+    } else if tuning.cut_short || !tuning.undecided.is_empty() {
+        format!("so far, nothing is shown to be faster than plain {precision}")
+    } else {
+        format!("plain {precision} is best")
+    }
+}
+
+/// Says how far the result of a search can be trusted, and how to improve on it.
+fn tuning_caveats(tuning: &Tuning) -> Vec<String> {
+    let mut lines = Vec::new();
+    for change in &tuning.undecided {
+        lines.push(format!(
+            "{change} may be faster, but its comparison was inconclusive; \
+             run `tune` again when the machine is idle"
+        ));
+    }
+    if tuning.within_budget {
+        lines.push(describe_held_out_check(tuning.held_out));
+    }
+    if tuning.generated_inputs {
+        let line = "the model was tuned on generated inputs, \
+            and real ones may give another result; give them with --input";
+        lines.push(line.to_owned());
+    }
+    if tuning.cut_short {
+        let line = "the time ran out before every candidate was tried; \
+            run `tune` again to continue, or raise --max-time";
+        lines.push(line.to_owned());
+    }
+    lines
+}
+
+fn describe_held_out_check(check: Option<Checked>) -> String {
+    let Some(Checked { passes, drift, sets }) = check else {
+        return "the result is not confirmed, since there is only one input set; \
+            give several with --input"
+            .to_owned();
+    };
+    let outcome = if passes { "passes" } else { "fails" };
+    format!(
+        "the result {outcome} on {sets} input sets that the search did not see, with a drift of {}",
+        percent_or_nan(drift)
+    )
+}

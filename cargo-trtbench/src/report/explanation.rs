@@ -1,0 +1,237 @@
+//! Explains a benchmark's result in sentences: what is wrong, what may have caused it, and what
+//! to do next.
+
+use trtbench_graph::accuracy::OutputChange;
+use trtbench_protocol::error::quoted;
+use trtbench_protocol::files;
+use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy};
+use trtbench_protocol::spec::Precision;
+use trtbench_protocol::units::show_nanos;
+
+use super::numbers::{percent, signed_percent};
+use super::summary::agreement;
+use super::verdicts::checks;
+use crate::store::{Check, Indexed, LayerChange, Row, Verdict};
+use crate::verdict::metric::Needs;
+use crate::verdict::{self, GPU_USE, Metric, Outcome};
+
+/// Outputs that moved by more than this share get a note even if no limit applies to them.
+const NOTABLE_OUTPUT_CHANGE: f64 = 0.01;
+/// A reference that scores less than this was probably given the wrong labels.
+const NEAR_ZERO_SCORE: f64 = 0.01;
+
+/// Describes each problem of the suite as a whole, followed by its fix.
+pub fn suite_problems(results: &Indexed) -> Vec<String> {
+    let errors = verdict::audit(results).into_iter().map(|finding| finding.error);
+    errors
+        .map(|error| match error.help() {
+            Some(help) => format!("{}; {help}", error.message()),
+            None => error.message().to_owned(),
+        })
+        .collect()
+}
+
+/// Lists a benchmark's problems, then their possible causes, then the next steps.
+pub fn explain(row: &Row) -> Vec<String> {
+    [problems(row), causes(row), next_steps(row)].concat()
+}
+
+/// Gives one sentence for each reason why a benchmark does not pass.
+pub fn problems(row: &Row) -> Vec<String> {
+    let mut problems = Vec::new();
+    if row.outcome() == Outcome::Failed {
+        problems.extend(row.error.clone());
+    }
+    problems.extend(accuracy_failures(row));
+    if let Some(comparison) = &row.comparison {
+        problems.extend_from_slice(&comparison.unchecked);
+    }
+    let not_passed = checks(row).iter().filter(|check| check.verdict >= Verdict::Inconclusive);
+    problems.extend(not_passed.map(describe_check));
+    problems
+}
+
+fn accuracy_failures(row: &Row) -> Vec<String> {
+    let mut failures = Vec::new();
+    if let Some(fault) = row.export_fault() {
+        failures.push(format!(
+            "the ONNX export does not match the original model: {}",
+            agreement(fault)
+        ));
+    }
+    if let Some(accuracy) = &row.accuracy {
+        for output in accuracy.failures().chain(accuracy.unknown()) {
+            let detail = output.detail.as_deref().unwrap_or("differs");
+            failures.push(format!("output `{}` {detail}", output.name));
+        }
+        if let Some(detail) = &accuracy.collapsed {
+            failures.push(format!("a task metric has collapsed: {detail}"));
+        }
+    }
+    failures
+}
+
+fn describe_check(check: &Check) -> String {
+    if check.metric == GPU_USE {
+        return "the baseline computes on the GPU, but this run has fallen to the CPU".to_owned();
+    }
+    let sentence = format!("{}, and the limit is {}", describe_measurement(check), check.limit);
+    match &check.note {
+        Some(note) => format!("{sentence}; {note}"),
+        None => sentence,
+    }
+}
+
+fn describe_measurement(check: &Check) -> String {
+    let metric = &check.metric;
+    let current = check.show(check.current);
+    if let Some(change) = check.change {
+        let baseline = check.show(check.baseline);
+        let mut change = signed_percent(change);
+        if check.interval.is_some() {
+            change += &format!(", within {}", check.show_interval());
+        }
+        return format!("{metric} went from {baseline} to {current} ({change})");
+    }
+    match check.current {
+        None if check.is_on_outputs() => "the change in the outputs cannot be measured".to_owned(),
+        Some(_) if check.is_on_outputs() => format!("the outputs moved by {current}"),
+        None => format!("{metric} is not known"),
+        Some(_) => format!("{metric} is {current}"),
+    }
+}
+
+/// Lists what may explain a benchmark's change: its layers with the largest change first, then
+/// its outputs, then its environment.
+pub fn causes(row: &Row) -> Vec<String> {
+    let Some(comparison) = &row.comparison else { return Vec::new() };
+    let mut causes: Vec<String> = comparison.layers.iter().map(describe_layer_change).collect();
+    let outputs_have_limit = comparison.checks.iter().any(Check::is_on_outputs);
+    if !outputs_have_limit && let Some(change) = &comparison.outputs {
+        causes.extend(describe_output_change(change));
+    }
+    causes.extend_from_slice(&comparison.changes);
+    causes
+}
+
+fn describe_layer_change(layer: &LayerChange) -> String {
+    let kind = layer.kind.as_deref().unwrap_or("layer");
+    let sign = if layer.difference() < 0.0 { "" } else { "+" };
+    let difference = show_nanos(layer.difference());
+    let mut text = format!("{kind} `{}` {}: {sign}{difference}", layer.name, layer.change);
+    if let (Some(baseline), Some(current)) = (layer.baseline_ns, layer.current_ns) {
+        text += &format!(", from {} to {}", show_nanos(baseline), show_nanos(current));
+    }
+    text
+}
+
+fn describe_output_change(change: &OutputChange) -> Option<String> {
+    match change {
+        OutputChange::Unlike(detail) => Some(format!("the outputs changed: {detail}")),
+        OutputChange::Unknown(reason) => Some(format!("the outputs were not compared: {reason}")),
+        OutputChange::By { share, output, .. } if *share > NOTABLE_OUTPUT_CHANGE => Some(format!(
+            "the outputs moved by {}, in `{output}`; \
+             add `--limit outputs=1%` to fail on such a change",
+            percent(*share)
+        )),
+        OutputChange::By { .. } => None,
+    }
+}
+
+/// Lists what changed in a benchmark that passes. For one that does not, `explain` covers this.
+pub fn notes(row: &Row) -> Vec<String> {
+    if row.outcome() == Outcome::Fine { causes(row) } else { Vec::new() }
+}
+
+/// Lists what a reader should know about a benchmark even though it causes no failure.
+pub fn warnings(row: &Row) -> Vec<String> {
+    let mut warnings: Vec<String> = row.warnings.iter().map(ToString::to_string).collect();
+    if let Some(accuracy) = &row.accuracy {
+        warnings.extend(accuracy_warnings(accuracy));
+    }
+    let passed = checks(row).iter().filter(|check| check.verdict < Verdict::Inconclusive);
+    warnings.extend(passed.filter_map(|check| check.note.clone()));
+    warnings
+}
+
+/// Lists what the accuracy check could not judge.
+fn accuracy_warnings(accuracy: &Accuracy) -> Vec<String> {
+    let mut warnings: Vec<String> = match &accuracy.not_meaningful {
+        Some(reason) => vec![format!("the accuracy is not meaningful: {reason}")],
+        None => accuracy.outputs.iter().filter_map(output_warning).collect(),
+    };
+    let is_near_zero =
+        |name: &str| accuracy.metrics.get(name).is_some_and(|&score| score < NEAR_ZERO_SCORE);
+    if is_near_zero("reference_map50") || is_near_zero("reference_top1") {
+        let warning = "the reference itself scores about 0; \
+            check that the labels fit the inputs and the model's classes";
+        warnings.push(warning.to_owned());
+    }
+    warnings
+}
+
+fn output_warning(output: &OutputAccuracy) -> Option<String> {
+    let name = &output.name;
+    if let Some(noise) = output.noise {
+        let consequence = if output.own_tolerance {
+            String::new()
+        } else if output.random {
+            ", so it is not checked; the output may be more stable on real inputs".to_owned()
+        } else {
+            format!(", so its tolerance is {}", percent(output.tolerance))
+        };
+        let noise = percent(noise);
+        return Some(format!("rounding alone moves output `{name}` by {noise}{consequence}"));
+    }
+    if output.random && !output.own_tolerance {
+        return Some(format!(
+            "output `{name}` is not checked, because it depends on random numbers"
+        ));
+    }
+    let non_finite = output.errors.as_ref()?.reference_non_finite;
+    if output.outcome == Agreement::Same && non_finite > 0 {
+        return Some(format!(
+            "output `{name}` has {non_finite} values that are NaN or infinite in the reference too"
+        ));
+    }
+    None
+}
+
+/// Lists what the user can do about a benchmark that does not pass.
+pub fn next_steps(row: &Row) -> Vec<String> {
+    let mut steps = Vec::from_iter(row.help.clone());
+    steps.extend(suggest_real_inputs(row));
+    let can_diagnose = row.is_inaccurate()
+        && row.precision.is_some_and(Precision::is_converted)
+        && row.composition.is_some()
+        && row.diagnosis.is_none()
+        && row.tuning.is_none();
+    if can_diagnose {
+        let step = "run `cargo trtbench diagnose` with the same flags \
+            to find the nodes that cause the drift";
+        steps.push(step.to_owned());
+    }
+    steps
+}
+
+/// Suggests real inputs if an accuracy check failed on generated ones.
+fn suggest_real_inputs(row: &Row) -> Option<String> {
+    let has_failed =
+        !accuracy_failures(row).is_empty() || checks(row).iter().any(is_accuracy_regression);
+    if !has_failed {
+        return None;
+    }
+    let generated = &row.accuracy.as_ref()?.generated_inputs;
+    let argument = files::shell_word(&format!("{}=FILE", generated.first()?));
+    Some(format!(
+        "the values of {} were generated, and real inputs may give another result; \
+         give them with `--input {argument}`, or `b.input_file` in the bench body",
+        quoted(generated.iter().take(3))
+    ))
+}
+
+fn is_accuracy_regression(check: &Check) -> bool {
+    let Ok(metric) = check.metric.parse::<Metric>() else { return false };
+    let is_accuracy = matches!(metric.needs, Needs::AccuracyCheck | Needs::Task);
+    is_accuracy && check.verdict == Verdict::Regressed
+}

@@ -1,0 +1,71 @@
+//! The tables for benchmarks of an application's own code.
+
+use trtbench_protocol::units::show_nanos;
+
+use super::cell::Cell;
+use super::table::Table;
+use crate::report::numbers::factor;
+use crate::store::{GpuWork, Indexed, Row, SubjectKind};
+use crate::verdict::Metric;
+use crate::verdict::metric::COUNTS;
+
+pub fn applications(results: &Indexed) -> [Table; 3] {
+    let times = ["kernels (gpu-busy)", "copies", "waiting for the host"];
+    let counts = ["launches", "to device", "to host", "synchronizations", "allocations"];
+    let engines = ["bare engine", "its p50", "application", "ratio"];
+    [
+        Table::of_benchmarks("where a call's time goes", times, results, times_line),
+        Table::of_benchmarks("in each call", counts, results, counts_line),
+        Table::of_benchmarks("beside the model alone", engines, results, |row| {
+            engine_lines(results, row)
+        }),
+    ]
+}
+
+fn application_work(row: &Row) -> Option<&GpuWork> {
+    if row.subject == SubjectKind::App { row.gpu_work.as_ref() } else { None }
+}
+
+/// Splits the wall time of a call into kernels, copies and idle time on the GPU.
+fn times_line(row: &Row) -> Option<[Cell; 3]> {
+    let work = application_work(row)?;
+    let wall_ns = row.p50()?;
+    let parts = [work.busy_ns.p50, work.copies_ns as f64, work.waiting_ns(wall_ns)];
+    Some(parts.map(|time_ns| Cell {
+        text: format!("{} ({:.0}%)", show_nanos(time_ns), time_ns / wall_ns * 100.0),
+        value: Some(time_ns),
+    }))
+}
+
+fn counts_line(row: &Row) -> Option<[Cell; 5]> {
+    application_work(row)?;
+    let metrics = COUNTS.map(Metric::from);
+    Some(metrics.map(|metric| Cell::number(metric.value(row), |count| metric.unit.show(count))))
+}
+
+/// Compares an application with each engine that its benchmark function also measures.
+fn engine_lines(results: &Indexed, app: &Row) -> Vec<[Cell; 4]> {
+    if app.subject != SubjectKind::App {
+        return Vec::new();
+    }
+    let engines = results.results.iter().filter(|row| is_engine_of(row, app));
+    engines.filter_map(|engine| engine_line(engine, app)).collect()
+}
+
+fn engine_line(engine: &Row, app: &Row) -> Option<[Cell; 4]> {
+    let engine_ns = engine.p50()?;
+    let app_ns = app.p50()?;
+    Some([
+        Cell::text(engine.identity.id.variant()?),
+        Cell::time(engine_ns),
+        Cell::time(app_ns),
+        Cell::number(app_ns / engine_ns, factor),
+    ])
+}
+
+fn is_engine_of(row: &Row, app: &Row) -> bool {
+    row.model.is_some()
+        && row.identity.package == app.identity.package
+        && row.identity.target == app.identity.target
+        && row.identity.id.name() == app.identity.id.name()
+}

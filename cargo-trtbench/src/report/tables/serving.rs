@@ -1,0 +1,86 @@
+//! The tables for load runs, capacity searches and token generation.
+
+use trtbench_protocol::serving::Served;
+
+use super::cell::Cell;
+use super::table::Table;
+use crate::report::numbers::rate;
+use crate::store::{Indexed, Row, way};
+
+pub fn serving(results: &Indexed) -> [Table; 4] {
+    let load = ["served by", "offered/s", "served/s", "p50", "p99"];
+    let parts = ["served by", "offered/s", "queue", "copies", "compute"];
+    let capacity = ["served by", "bound", "kept at req/s", "broken at req/s"];
+    let generation = ["prompt", "first token", "second", "last", "all", "tokens/s", "same tokens"];
+    [
+        Table::of_benchmarks("under load", load, results, load_lines),
+        Table::of_benchmarks("mean latency", parts, results, mean_latency_lines),
+        Table::of_benchmarks("capacity", capacity, results, capacity_lines),
+        Table::of_benchmarks("generation", generation, results, generation_line),
+    ]
+}
+
+/// The load runs that the user asked for. The load runs of a capacity search are only charted.
+fn requested_runs(row: &Row) -> impl Iterator<Item = &Served> {
+    row.served.iter().filter(|run| run.over_bound.is_none())
+}
+
+fn load_lines(row: &Row) -> Vec<[Cell; 5]> {
+    let mut lines = Vec::new();
+    for run in requested_runs(row) {
+        let suffix = if run.overloaded { ", overloaded" } else { "" };
+        lines.push([
+            Cell::text(way(run.streams, run.max_batch)),
+            Cell::number(run.rate, rate),
+            Cell { text: rate(run.achieved) + suffix, value: Some(run.achieved) },
+            Cell::time(run.latency_ns.p50),
+            Cell::time(run.latency_ns.p99),
+        ]);
+    }
+    lines
+}
+
+fn mean_latency_lines(row: &Row) -> Vec<[Cell; 5]> {
+    let mut lines = Vec::new();
+    for run in requested_runs(row) {
+        lines.push([
+            Cell::text(way(run.streams, run.max_batch)),
+            Cell::number(run.rate, rate),
+            Cell::time(run.queue_ns),
+            Cell::time(run.copies_ns),
+            Cell::time(run.compute_ns),
+        ]);
+    }
+    lines
+}
+
+fn capacity_lines(row: &Row) -> Vec<[Cell; 4]> {
+    let Some(capacity) = &row.capacity else { return Vec::new() };
+    let mut lines = Vec::new();
+    for deployment in &capacity.tried {
+        lines.push([
+            Cell::text(way(deployment.streams, deployment.max_batch)),
+            Cell::text(capacity.bound.to_string()),
+            Cell::number(deployment.rate, rate),
+            Cell::number(deployment.upper, rate),
+        ]);
+    }
+    lines
+}
+
+fn generation_line(row: &Row) -> Option<[Cell; 7]> {
+    let generation = row.generation.as_ref()?;
+    let same_tokens = match generation.same_tokens {
+        Some(same) => Cell::text(format!("{same} of {}", generation.tokens.len())),
+        None => Cell::default(),
+    };
+    Some([
+        Cell::text(generation.prompt.to_string()),
+        Cell::time(generation.first_token_ns),
+        Cell::time(generation.token_ns.first().copied()),
+        Cell::time(generation.token_ns.last().copied()),
+        Cell::time(generation.total_ns),
+        Cell::number(generation.tokens_per_second, rate),
+        same_tokens,
+    ])
+}
