@@ -11,6 +11,7 @@ mod github;
 mod grid;
 mod grouping;
 mod html;
+mod metrics;
 mod numbers;
 mod publish;
 mod summary;

@@ -2,9 +2,11 @@
 
 use trtbench_protocol::error::Result;
 
+use crate::report::metrics::reported_value;
 use crate::report::{console, explanation, summary, verdicts};
 use crate::store::{Indexed, Row, Status};
 use crate::verdict::Outcome;
+use crate::verdict::metric::P50;
 
 pub fn junit(results: &Indexed) -> Result<String> {
     let rows = &results.results;
@@ -28,7 +30,7 @@ pub fn junit(results: &Indexed) -> Result<String> {
 fn test_case(row: &Row) -> Vec<String> {
     let class = escaped(&class_name(row));
     let name = escaped(&row.identity.id.0);
-    let time = match row.p50() {
+    let time = match reported_value(&P50, row) {
         Some(nanos) => format!(r#" time="{:.9}""#, nanos / 1e9),
         None => String::new(),
     };

@@ -4,10 +4,10 @@ use trtbench_protocol::units::show_nanos;
 
 use super::cell::Cell;
 use super::table::Table;
+use crate::report::metrics::reported_value;
 use crate::report::numbers::factor;
 use crate::store::{GpuWork, Indexed, Row, SubjectKind};
-use crate::verdict::Metric;
-use crate::verdict::metric::COUNTS;
+use crate::verdict::metric::{COUNTS, GPU_BUSY, P50};
 
 pub fn applications(results: &Indexed) -> [Table; 3] {
     let times = ["kernels (gpu-busy)", "copies", "waiting for the host"];
@@ -29,8 +29,9 @@ fn application_work(row: &Row) -> Option<&GpuWork> {
 /// Splits the wall time of a call into kernels, copies and idle time on the GPU.
 fn times_line(row: &Row) -> Option<[Cell; 3]> {
     let work = application_work(row)?;
-    let wall_ns = row.p50()?;
-    let parts = [work.busy_ns.p50, work.copies_ns as f64, work.waiting_ns(wall_ns)];
+    let wall_ns = reported_value(&P50, row)?;
+    let busy_ns = reported_value(&GPU_BUSY, row)?;
+    let parts = [busy_ns, work.copies_ns as f64, work.waiting_ns(wall_ns)];
     Some(parts.map(|time_ns| Cell {
         text: format!("{} ({:.0}%)", show_nanos(time_ns), time_ns / wall_ns * 100.0),
         value: Some(time_ns),
@@ -39,8 +40,7 @@ fn times_line(row: &Row) -> Option<[Cell; 3]> {
 
 fn counts_line(row: &Row) -> Option<[Cell; 5]> {
     application_work(row)?;
-    let metrics = COUNTS.map(Metric::from);
-    Some(metrics.map(|metric| Cell::number(metric.value(row), |count| metric.unit.show(count))))
+    Some(COUNTS.map(|metric| Cell::metric(metric, row)))
 }
 
 /// Compares an application with each engine that its benchmark function also measures.
@@ -53,8 +53,8 @@ fn engine_lines(results: &Indexed, app: &Row) -> Vec<[Cell; 4]> {
 }
 
 fn engine_line(engine: &Row, app: &Row) -> Option<[Cell; 4]> {
-    let engine_ns = engine.p50()?;
-    let app_ns = app.p50()?;
+    let engine_ns = reported_value(&P50, engine)?;
+    let app_ns = reported_value(&P50, app)?;
     Some([
         Cell::text(engine.identity.id.variant()?),
         Cell::time(engine_ns),

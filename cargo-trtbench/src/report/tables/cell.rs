@@ -3,6 +3,12 @@
 use trtbench_protocol::record::Latency;
 use trtbench_protocol::units::{Bytes, show_nanos};
 
+use crate::report::metrics::reported_value;
+use crate::report::numbers::{percent, rate};
+use crate::store::Row;
+use crate::verdict::Metric;
+use crate::verdict::metric::Unit;
+
 #[derive(Default, serde::Serialize)]
 pub struct Cell {
     pub text: String,
@@ -20,6 +26,19 @@ impl Cell {
         match value.into() {
             Some(value) if value.is_finite() => Self { text: show(value), value: Some(value) },
             _ => Self::default(),
+        }
+    }
+
+    /// Shows a benchmark's value of a declared metric in the metric's unit.
+    pub fn metric(metric: impl Into<Metric>, row: &Row) -> Self {
+        let metric = metric.into();
+        let unit = metric.unit;
+        let value = reported_value(metric, row);
+        match unit {
+            // The column's heading already says "per second".
+            Unit::PerSecond => Self::number(value, rate),
+            Unit::RelativeError => Self::number(value, percent),
+            _ => Self::number(value, |value| unit.show(value)),
         }
     }
 

@@ -10,8 +10,10 @@ use super::accuracy::task_metrics;
 use super::cell::Cell;
 use super::models::models;
 use super::table::Table;
+use crate::report::metrics::reported_value;
 use crate::report::numbers::rate;
 use crate::store::{Indexed, Row};
+use crate::verdict::metric::{END_TO_END, ENGINE_SIZE, MEMORY};
 
 /// Builds the tables that follow the main one. A table has no lines if it applies to no benchmark.
 pub fn details(results: &Indexed) -> [Table; 5] {
@@ -28,13 +30,13 @@ pub fn details(results: &Indexed) -> [Table; 5] {
 }
 
 fn host_line(row: &Row) -> Option<[Cell; 5]> {
-    let end_to_end = row.end_to_end_ns.as_ref()?;
+    let end_to_end_ns = reported_value(&END_TO_END, row)?;
     Some([
         Cell::median(&row.enqueue_ns),
         Cell::median(&row.host_to_device_ns),
         Cell::median(&row.device_to_host_ns),
-        Cell::time(end_to_end.p50),
-        Cell::size(row.memory.map(|memory| memory.peak_bytes)),
+        Cell::time(end_to_end_ns),
+        Cell::metric(&MEMORY, row),
     ])
 }
 
@@ -85,7 +87,7 @@ fn start_up_line(row: &Row) -> Option<[Cell; 7]> {
             milliseconds(engine.and_then(|engine| engine.build_ms)),
             milliseconds(engine.and_then(|engine| engine.load_ms)),
             milliseconds(row.first_result_ms),
-            Cell::size(engine.map(|engine| engine.bytes)),
+            Cell::metric(&ENGINE_SIZE, row),
             Cell::size(row.memory.map(|memory| memory.loaded_bytes)),
             clock(row.gpu_state.as_ref()),
             temperature(row.gpu_state.as_ref()),

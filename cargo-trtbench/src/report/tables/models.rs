@@ -5,9 +5,11 @@ use trtbench_protocol::record::{Agreement, Provenance};
 
 use super::cell::Cell;
 use super::table::Table;
+use crate::report::metrics::reported_value;
 use crate::report::summary::agreement;
 use crate::store::{Indexed, Row, Status};
 use crate::verdict::Outcome;
+use crate::verdict::metric::P50;
 
 pub fn models(results: &Indexed) -> Table {
     let rows: Vec<&Row> = results.results.iter().filter(|row| row.source.is_some()).collect();
@@ -15,7 +17,7 @@ pub fn models(results: &Indexed) -> Table {
     for variants in rows.chunk_by(|a, b| a.identity.id.name() == b.identity.id.name()) {
         let sources: Vec<&Provenance> =
             variants.iter().filter_map(|row| row.source.as_ref()).collect();
-        let best_p50 = variants.iter().filter_map(|row| row.p50()).reduce(f64::min);
+        let best_p50 = variants.iter().filter_map(|row| reported_value(&P50, row)).reduce(f64::min);
         let weights = sources.iter().copied().find_map(describe_weights);
         let cells = [
             Cell::text(describe_conversion(variants, &sources)),

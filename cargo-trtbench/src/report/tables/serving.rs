@@ -6,6 +6,7 @@ use super::cell::Cell;
 use super::table::Table;
 use crate::report::numbers::rate;
 use crate::store::{Indexed, Row, way};
+use crate::verdict::metric::{FIRST_TOKEN, TOKENS_PER_SECOND};
 
 pub fn serving(results: &Indexed) -> [Table; 4] {
     let load = ["served by", "offered/s", "served/s", "p50", "p99"];
@@ -76,11 +77,11 @@ fn generation_line(row: &Row) -> Option<[Cell; 7]> {
     };
     Some([
         Cell::text(generation.prompt.to_string()),
-        Cell::time(generation.first_token_ns),
+        Cell::metric(&FIRST_TOKEN, row),
         Cell::time(generation.token_ns.first().copied()),
         Cell::time(generation.token_ns.last().copied()),
         Cell::time(generation.total_ns),
-        Cell::number(generation.tokens_per_second, rate),
+        Cell::metric(&TOKENS_PER_SECOND, row),
         same_tokens,
     ])
 }

@@ -4,10 +4,12 @@ use trtbench_protocol::spec::Precision;
 
 use super::cell::Cell;
 use super::table::Table;
-use crate::report::numbers::{factor, percent, rate};
+use crate::report::metrics::reported_value;
+use crate::report::numbers::{factor, percent};
 use crate::report::summary::{in_precision, timing_method};
 use crate::report::verdicts;
 use crate::store::{Indexed, Row, Status};
+use crate::verdict::metric::{DRIFT, P50, P99, THROUGHPUT};
 
 pub fn times(results: &Indexed) -> Table {
     let headings = ["p50", "p99", "spread", "items/s", "vs fp32", "drift", "timed by"];
@@ -18,13 +20,13 @@ fn line(results: &Indexed, row: &Row) -> [Cell; 7] {
     let median_or_status = if row.status != Status::Ok && row.latency_ns.is_none() {
         Cell::text(verdicts::word(row))
     } else {
-        Cell::time(row.p50())
+        Cell::metric(&P50, row)
     };
     [
         median_or_status,
-        Cell::time(row.latency_ns.as_ref().and_then(|latency| latency.p99)),
+        Cell::metric(&P99, row),
         Cell::number(row.spread, percent),
-        Cell::number(row.items_per_second, rate),
+        Cell::metric(&THROUGHPUT, row),
         Cell::number(speed_up(results, row), factor),
         drift(row),
         Cell::text(timing_method(row)),
@@ -38,13 +40,13 @@ fn speed_up(results: &Indexed, row: &Row) -> Option<f64> {
         return None;
     }
     let fp32 = in_precision(results, row, Precision::Fp32)?;
-    Some(fp32.p50()? / row.p50()?)
+    Some(reported_value(&P50, fp32)? / reported_value(&P50, row)?)
 }
 
 /// Shows the drift, in parentheses if it is not meaningful.
 fn drift(row: &Row) -> Cell {
     let Some(accuracy) = &row.accuracy else { return Cell::default() };
-    let mut cell = Cell::number(accuracy.drift(), percent);
+    let mut cell = Cell::metric(&DRIFT, row);
     if accuracy.not_meaningful.is_some() && cell.value.is_some() {
         cell.text = format!("({})", cell.text);
     }

@@ -1,0 +1,30 @@
+//! Reads the declared metrics for tables and exports.
+
+use trtbench_graph::accuracy::OutputChange;
+
+use crate::store::Row;
+use crate::verdict::Metric;
+use crate::verdict::metric::{OUTPUTS, THROUGHPUT};
+
+/// The value that reports show for a metric. Apart from three cases, this is the value that limits
+/// apply to.
+pub fn reported_value(metric: impl Into<Metric>, row: &Row) -> Option<f64> {
+    let metric = metric.into();
+    // On the wall clock, an end-to-end limit falls back to the timed runs. A report would only
+    // repeat the latency under a second name.
+    if metric.is_end_to_end() && row.end_to_end_ns.is_none() {
+        return None;
+    }
+    // Limits derive the throughput from the timed runs. Reports agree with the results file.
+    if metric.is(&THROUGHPUT) {
+        return row.items_per_second;
+    }
+    // The change in the outputs belongs to a comparison, so one side alone has no reading of it.
+    if metric.is(&OUTPUTS) {
+        return match row.comparison.as_ref()?.outputs.as_ref()? {
+            OutputChange::By { share, .. } => Some(*share),
+            OutputChange::Unlike(_) | OutputChange::Unknown(_) => None,
+        };
+    }
+    metric.value(row)
+}
