@@ -3,6 +3,7 @@
 mod csv;
 mod junit;
 mod markdown;
+mod names;
 mod trace;
 mod trackers;
 
