@@ -1,4 +1,4 @@
-//! `archive`: compile the benches, and pack them with the files that they name.
+//! `archive`: compiles the benches, and packs them with the files that they name.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,9 +11,10 @@ use trtbench_protocol::{cache, files};
 use super::context;
 use crate::cli::ArchiveArgs;
 use crate::report::console;
+use crate::side::archive::{self, Contents};
 use crate::side::cargo::Project;
-use crate::side::supplied::Contents;
-use crate::side::{archive, git, supplied, variables};
+use crate::side::cargo::variables::{self, Variables};
+use crate::side::git;
 use crate::store::{self, Format, OutDir};
 use crate::suite::Target;
 
@@ -23,74 +24,109 @@ pub fn run(args: &ArchiveArgs) -> Result<()> {
     let out_dir = OutDir::new(args.common.out_dir.as_deref(), Some(project.target_dir()))?;
     let machine = context::start_machine(&args.common, Some(out_dir.prepare_logs()?))?;
     let binaries = project.compile()?;
-    let mut targets = Target::of_binaries(&machine.client, &binaries)?;
-    let (mut data, mut contents, mut named) = (BTreeSet::new(), Contents::new(), BTreeSet::new());
-    for Target { package, base, declarations, .. } in &mut targets {
-        let paths = declarations.iter_mut().flat_map(|it| it.declaration.settings.paths_mut());
-        for path in paths.filter(|path| !cache::holds_tensor(path)) {
-            let (relative, whole) = (path.strip_prefix(&base).unwrap_or(path), base.join(&path));
-            let known = contents.entry(package.clone().unwrap_or_default()).or_default();
-            known
-                .extend(supplied::content(&whole).ok().map(|digest| (relative.to_owned(), digest)));
-            named.extend((!args.no_data).then_some(whole));
-        }
+    let targets = Target::of_binaries(&machine.client, &binaries)?;
+    let contents = digests_of_named_paths(&targets);
+    let variables = workspace_variables(&project)?;
+
+    let mut paths = args.include.clone();
+    if !args.no_data {
+        paths.extend(existing_named_paths(&targets));
     }
-    // The user's own configuration stays here, since it may hold secrets.
-    let mut configs = variables::configs_above(&std::env::current_dir()?);
-    configs.retain(|file| file.starts_with(project.root()));
-    let variables = variables::read(&configs)?;
-    let (named, missing): (Vec<_>, Vec<_>) = named.into_iter().partition(|path| path.exists());
-    for path in missing {
-        console::warning(format_args!(
-            "`{}` is not here; supply it there, with --data-dir",
-            files::near(&path)
-        ));
-    }
-    let has_app = targets
-        .iter()
-        .flat_map(|it| &it.declarations)
-        .any(|it| it.declaration.settings.subject.is_app());
-    if has_app && args.include.is_empty() {
+    if args.include.is_empty() && targets.iter().any(has_app) {
         console::warning(
             "the files that `b.app` opens by itself are not packed; name them with --include",
         );
     }
-    for path in args.include.iter().chain(&named) {
+    let mut data_files = BTreeSet::new();
+    for path in &paths {
         for file in files_of(path)? {
-            data.insert(files::normalized(&file)?);
+            data_files.insert(files::normalized(&file)?);
         }
     }
-    archive::write(
-        &args.file,
-        &binaries,
-        &data,
-        contents,
-        variables,
-        git::describe(project.root()),
-    )?;
+
+    let git = git::describe(project.root());
+    archive::write(&args.file, &binaries, &data_files, contents, variables, git)?;
     let size = Bytes(fs_err::metadata(&args.file)?.len());
-    console::status(
-        "Packed",
-        format_args!(
-            "{} bench targets and {} files into {} ({size})",
-            targets.len(),
-            data.len(),
-            args.file.display()
-        ),
-    );
+    let packed = format!("{} bench targets and {} files", targets.len(), data_files.len());
+    console::status("Packed", format_args!("{packed} into {} ({size})", args.file.display()));
     Ok(())
 }
 
+/// The paths of the models and data that a target's benchmarks name. A tensor that a bench body
+/// made is left out, since the body makes it again wherever it runs.
+fn named_paths(target: &Target) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for declared in &target.declarations {
+        let mut settings = declared.declaration.settings.clone();
+        for path in settings.paths_mut() {
+            if !cache::holds_tensor(path) {
+                paths.push(path.clone());
+            }
+        }
+    }
+    paths
+}
+
+fn digests_of_named_paths(targets: &[Target]) -> Contents {
+    let mut contents = Contents::new();
+    for target in targets {
+        for path in named_paths(target) {
+            let digests = contents.entry(target.package.clone().unwrap_or_default()).or_default();
+            if let Ok(digest) = archive::content_digest(&target.base.join(&path)) {
+                let relative = path.strip_prefix(&target.base).unwrap_or(&path);
+                digests.insert(relative.to_owned(), digest);
+            }
+        }
+    }
+    contents
+}
+
+/// The named paths that exist on this machine. Warns about each of the others.
+fn existing_named_paths(targets: &[Target]) -> Vec<PathBuf> {
+    let mut all = BTreeSet::new();
+    for target in targets {
+        all.extend(named_paths(target).iter().map(|path| target.base.join(path)));
+    }
+    let mut existing = Vec::new();
+    for path in all {
+        if path.exists() {
+            existing.push(path);
+        } else {
+            console::warning(format_args!(
+                "`{}` does not exist, so it is not packed; supply it with --data-dir where the archive runs",
+                files::near(&path)
+            ));
+        }
+    }
+    existing
+}
+
+/// The `[env]` variables of the workspace's own cargo configuration. Configuration from outside the
+/// workspace is not packed, since it may hold the user's secrets.
+fn workspace_variables(project: &Project) -> Result<Variables> {
+    let mut configs = variables::configs_above(&std::env::current_dir()?);
+    configs.retain(|file| file.starts_with(project.root()));
+    variables::read(&configs)
+}
+
+fn has_app(target: &Target) -> bool {
+    target.declarations.iter().any(|declared| declared.declaration.settings.subject.is_app())
+}
+
+/// The files to pack for a path: everything below a folder, or a file with its side files.
 fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
     if path.is_dir() {
         return files::files_below(path);
     }
     let mut found = vec![path.to_owned()];
     if files::extension(path) == "onnx" {
-        let model = Model::read(path).or_help("mend it, or leave the data out with --no-data")?;
+        let model =
+            Model::read(path).or_help("fix the model, or leave the data out with --no-data")?;
         found.extend(model.side_files().into_iter().map(|file| files::folder_of(path).join(file)));
     }
-    // A Paddle program's weights lie beside it.
-    found.extend(Some(path.with_extension("pdiparams")).filter(|weights| weights.is_file()));
+    let paddle_weights = path.with_extension("pdiparams");
+    if paddle_weights.is_file() {
+        found.push(paddle_weights);
+    }
     Ok(found)
 }

@@ -6,13 +6,8 @@ pub mod cargo;
 pub mod git;
 pub mod install;
 mod machine;
-mod manifest_limits;
 pub mod python;
-mod resolve;
-mod reuse;
 mod revision;
-pub mod supplied;
-pub mod variables;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -22,9 +17,9 @@ use trtbench_protocol::error::Result;
 use trtbench_runtime::client::Client;
 
 use self::archive::Archive;
+pub use self::cargo::ManifestLimit;
 use self::cargo::Project;
 pub use self::machine::{Machine, MachineSettings};
-pub use self::manifest_limits::ManifestLimit;
 use self::python::Python;
 pub use self::revision::Revision;
 use crate::store::{Git, OutDir};

@@ -1,4 +1,5 @@
-//! Where each limit was written, so that one which none of its benchmarks can meet is noticed.
+//! Records where each limit was written, so that a limit which applies to none of its benchmarks
+//! can be reported.
 
 use std::collections::HashSet;
 
@@ -13,43 +14,63 @@ use crate::verdict::metric::Needs;
 
 const COMMAND_LINE: &str = "the command line";
 
-/// The limits of one declaration that not every benchmark has a metric for. `own` are those of its
-/// body or option file, which `place` names.
+/// The limits of one declaration whose metrics not every benchmark has. `own` are the limits in the
+/// declaration's bench body or option file, and `place` names that body or file.
 pub fn of(manifest: &[ManifestLimit], place: &str, own: &[String], flags: &[Limit]) -> Vec<Demand> {
-    let manifest = manifest.iter().filter_map(|it| Some((it.table.as_deref()?, &it.text)));
-    let own = own.iter().map(|text| (place, text));
-    let flags = flags.iter().map(|limit| (COMMAND_LINE, &limit.text));
-    let demand = |(place, text): (&str, &String)| {
-        let limit =
-            text.parse::<Limit>().ok().filter(|limit| limit.metric.needs != Needs::Nothing)?;
-        Some(Demand { limit: limit.text, written_in: place.to_owned() })
-    };
-    manifest.chain(own).chain(flags).filter_map(demand).collect()
+    let mut demands = Vec::new();
+    for limit in manifest {
+        if let Some(table) = &limit.table {
+            demands.extend(demand(&limit.text, table));
+        }
+    }
+    demands.extend(own.iter().filter_map(|text| demand(text, place)));
+    demands.extend(of_flags(flags));
+    demands
 }
 
+/// The limits on the command line whose metrics not every benchmark has.
 pub fn of_flags(flags: &[Limit]) -> Vec<Demand> {
-    of(&[], "", &[], flags)
+    flags.iter().filter_map(|limit| demand(&limit.text, COMMAND_LINE)).collect()
 }
 
-/// A stored limit may be meant for the benchmarks that a filter left out.
-pub fn excuse(selected: &mut [Entry], left_out: &[Entry]) {
-    let places = left_out.iter().flat_map(|entry| &entry.demands).map(|it| it.written_in.as_str());
-    let places: HashSet<&str> = places.filter(|place| *place != COMMAND_LINE).collect();
+fn demand(text: &str, place: &str) -> Option<Demand> {
+    let limit: Limit = text.parse().ok()?;
+    if limit.metric.needs == Needs::Nothing {
+        return None;
+    }
+    Some(Demand { limit: limit.text, written_in: place.to_owned() })
+}
+
+/// Drops the demands that are written in a place which also covers benchmarks that a filter left
+/// out, since such a limit may be meant for those benchmarks. The command line's demands stay.
+pub fn drop_shared(selected: &mut [Entry], left_out: &[Entry]) {
+    let shared_places: HashSet<&str> = left_out
+        .iter()
+        .flat_map(|entry| &entry.demands)
+        .map(|demand| demand.written_in.as_str())
+        .filter(|place| *place != COMMAND_LINE)
+        .collect();
     for entry in selected {
-        entry.demands.retain(|demand| !places.contains(demand.written_in.as_str()));
+        entry.demands.retain(|demand| !shared_places.contains(demand.written_in.as_str()));
     }
 }
 
-/// Refuses a tolerance that a body or an option file sets, and that could never be checked.
+/// Refuses a tolerance from a bench body or an option file that could never be checked.
 pub fn check_tolerances(settings: &Settings) -> Result<()> {
-    match &settings.source {
-        _ if settings.accuracy.tolerances.is_empty() => Ok(()),
-        None => {
-            bail!("a tolerance is set, but there is no model to give outputs"; "remove it, or name a `model`")
-        }
-        Some(_) if settings.accuracy.skip => {
-            bail!("a tolerance is set, but the outputs are left unchecked"; "remove the tolerance, or `skip_accuracy` and `no-accuracy`")
-        }
-        Some(_) => Ok(()),
+    if settings.accuracy.tolerances.is_empty() {
+        return Ok(());
     }
+    if settings.source.is_none() {
+        bail!(
+            "a tolerance is set, but there is no model to give outputs";
+            "remove the tolerance, or name a `model`"
+        );
+    }
+    if settings.accuracy.skip {
+        bail!(
+            "a tolerance is set, but the outputs are left unchecked";
+            "remove the tolerance, or `skip_accuracy` and `no-accuracy`"
+        );
+    }
+    Ok(())
 }

@@ -176,7 +176,7 @@ fn archived_targets(
 fn select(all: Vec<Entry>, selection: &Selection) -> Result<Vec<Entry>> {
     let (mut entries, others): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|entry| selection.matches(&entry.identity));
-    demands::excuse(&mut entries, &others);
+    demands::drop_shared(&mut entries, &others);
     match &selection.filter {
         _ if !entries.is_empty() => Ok(entries),
         Some(filter) if !others.is_empty() => {

@@ -51,7 +51,7 @@ fn of_declaration(
 
     let hosts = hosts(side, target, &mut declared);
     let mut entries = Vec::new();
-    for part in models::settle(declared, &target.base)? {
+    for part in models::resolve_source(declared, &target.base)? {
         let warnings = flags.unused_by(&part.declaration);
         for planned in side.client().plan(part, &target.base, &hosts)? {
             let identity = Identity {
@@ -83,7 +83,7 @@ fn hosts(side: &Side, target: &Target, declared: &mut Declared) -> Vec<Arc<Host>
     let declaration = &mut declared.declaration;
     if declaration.backends.is_empty()
         && declared.fault.is_none()
-        && side.python.stands_in(client, &declaration.settings, &target.base, &hosts)
+        && side.python.is_default_backend(client, &declaration.settings, &target.base, &hosts)
     {
         declaration.backends.push(Backend::TensorRtPy);
     }

@@ -1,6 +1,6 @@
 //! The benchmarks of a git revision, for `--against` and `bisect`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use trtbench_protocol::error::{Context, Error, Result};
 use trtbench_protocol::files;
@@ -14,18 +14,22 @@ use crate::side::cargo::Project;
 use crate::side::{Machine, Revision, Side};
 
 /// The targets that a revision has in place of those of the `current` side. The outer error says
-/// that it has none, and the inner one that they cannot be compiled or listed.
+/// that the revision has no targets, and the inner one that they cannot be compiled or listed.
 pub fn targets(
     revision: &mut Revision,
     current: &Side,
     selection: &Selection,
 ) -> Result<Result<Vec<Target>, Error>> {
     let Some(project) = current.project() else { return Ok(model_targets(selection, revision)) };
-    let old = revision
-        .project(project)
-        .and_then(|old| old.check_benches().map(|()| old))
+    let old = project_with_benches(revision, project)
         .context("the old revision has no benchmarks to compare with")?;
     Ok(bench_targets(&current.machine, &old, revision))
+}
+
+fn project_with_benches(revision: &mut Revision, current: &Project) -> Result<Project> {
+    let old = revision.project(current)?;
+    old.check_benches()?;
+    Ok(old)
 }
 
 fn bench_targets(machine: &Machine, old: &Project, revision: &mut Revision) -> Result<Vec<Target>> {
@@ -34,6 +38,7 @@ fn bench_targets(machine: &Machine, old: &Project, revision: &mut Revision) -> R
     revision.check_sources(old)?;
     if targets.iter().flat_map(|target| &target.declarations).any(may_open_files) {
         revision.provide_everything();
+        // A bench body may declare something else once it can open the shared files.
         for target in &mut targets {
             if let Some(host) = &target.host
                 && target.declarations.iter().any(may_open_files)
@@ -45,39 +50,53 @@ fn bench_targets(machine: &Machine, old: &Project, revision: &mut Revision) -> R
     Ok(targets)
 }
 
-/// The user's code may open any file, and a body that failed may have tried to open one.
+/// Whether a benchmark may need files that it does not name. The user's code may open any file, and
+/// a bench body that failed may have tried to open one.
 fn may_open_files(declared: &Declared) -> bool {
     declared.declaration.settings.subject.is_users_code() || declared.fault.is_some()
 }
 
-/// What `--model` and `--engine` name in the old revision. What it does not have is left out.
+/// The targets that `--model` and `--engine` name in the old revision. A model that the revision
+/// does not have is left out.
 fn model_targets(selection: &Selection, revision: &mut Revision) -> Result<Vec<Target>> {
     let here = std::env::current_dir()?;
     let mut models = selection.models.clone();
     let mut engines = selection.engines.clone();
     for given in models.iter_mut().chain(&mut engines) {
-        for path in [here.join(&given), files::normalized(given)?].iter().filter(|it| !it.is_file())
-        {
-            revision.provide(path)?;
+        // A folder must be shared before it is searched for models. Its path is used both as given
+        // and normalized, and the two differ where `..` follows a link.
+        for path in [here.join(&given), files::normalized(given)?] {
+            if !path.is_file() {
+                revision.provide(&path)?;
+            }
         }
         if given.is_absolute() {
-            *given = revision.mirror(given);
+            *given = revision.mirrored(given);
         }
     }
     let mut targets = models::targets(&models, &engines, &revision.enter(&here)?, true)?;
-    let mut is_new = |target: &Target| {
-        let path = match target.declarations[0].declaration.settings.source.clone() {
-            Some(Source::Named(name)) => target.base.join(name),
-            source => target.base.join(source?.path_mut()?),
-        };
-        let absent = revision.provide(&path).ok()?.symlink_metadata().is_err();
-        Some(absent && !target.in_folder && revision.original(&path)?.exists())
-    };
-    targets.retain(|target| is_new(target) != Some(true));
+    targets.retain(|target| !is_new_model(target, revision));
     Ok(targets)
 }
 
-/// Points each path of a declaration, whatever named it, at the old revision.
+/// Whether a flag names a model file that the user's tree has and the revision does not.
+fn is_new_model(target: &Target, revision: &mut Revision) -> bool {
+    let Some(path) = model_path(target) else { return false };
+    let Ok(old_path) = revision.provide(&path) else { return false };
+    let is_absent = old_path.symlink_metadata().is_err();
+    is_absent
+        && !target.in_folder
+        && revision.original(&path).is_some_and(|current| current.exists())
+}
+
+fn model_path(target: &Target) -> Option<PathBuf> {
+    match target.declarations[0].declaration.settings.source.clone()? {
+        Source::Named(name) => Some(target.base.join(name)),
+        mut source => Some(target.base.join(source.path_mut()?)),
+    }
+}
+
+/// Points each path of a declaration at the old revision, whether a bench file or a flag named it.
 pub fn relocate(declaration: &mut Declaration, base: &Path, revision: &mut Revision) -> Result<()> {
     let settings = &mut declaration.settings;
     if let Some(Source::Named(name)) = &settings.source {

@@ -1,11 +1,11 @@
 //! Declarations that were found in one place: a bench binary, a model file, or a folder's model.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use trtbench_protocol::error::{Context, Result};
 use trtbench_protocol::files;
-use trtbench_protocol::spec::Declared;
+use trtbench_protocol::spec::{Declaration, Declared, Settings, Source};
 use trtbench_runtime::client::{Client, Host};
 
 use super::effort::EffortSettings;
@@ -31,6 +31,13 @@ pub struct Target {
 }
 
 impl Target {
+    /// A target with one declaration: the model or plan `source`, with default settings.
+    pub(super) fn of_model(name: String, source: Source, base: &Path) -> Self {
+        let settings = Settings { name, source: Some(source), ..Settings::default() };
+        let declaration = Declaration { settings, ..Declaration::default() };
+        Self { base: base.to_owned(), declarations: vec![declaration.into()], ..Self::default() }
+    }
+
     /// Starts a bench binary, and asks what it declares.
     pub fn of_binary(client: &Client, binary: &BenchBinary) -> Result<Self> {
         let failure = format!("cannot list the benchmarks of `{}`", binary.name);

@@ -1,22 +1,22 @@
-//! The first bench file, and a sample model for it.
+//! Generates the first bench file of a crate, and a sample model for that file.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use trtbench_graph::onnx::{Graph, Model, Node, TensorProto, ValueInfo};
 use trtbench_protocol::error::Result;
-use trtbench_protocol::job::{Dim, Signature};
+use trtbench_protocol::job::Signature;
 use trtbench_protocol::tensor::{DType, Tensor};
 
-/// What an open dimension gets in a first file, for the user to change.
-pub const EXAMPLE_SIZE: usize = 128;
+use super::open_sizes::{EXAMPLE_SIZE, OpenSizes};
 
+/// The limit that a generated file sets on changes of the outputs.
 pub const OUTPUTS_LIMIT: &str = "outputs=1%";
 
+/// The comment that a generated file has above [`OUTPUTS_LIMIT`].
 pub const OUTPUTS_NOTE: &str =
     "A comparison fails if the outputs move more than this. Widen it when you retrain.";
 
-const APP: &str = "    // The first closure runs once, untimed: load your model there. The second is timed: make one
+const APP_BODY: &str = "    // The first closure runs once, untimed: load your model there. The second is timed: make one
     // call as your application does. Each returns a `Result`, with any error type.
     b.app(
         || Ok::<_, Error>(vec![1.0_f32; 1024]),
@@ -24,41 +24,63 @@ const APP: &str = "    // The first closure runs once, untimed: load your model 
     )
 ";
 
-/// For the application's own code, and beside it the bare engine of a `model`.
+/// A bench file that times the application's own code, and also the bare engine of `model` if given.
 pub fn for_app(model: Option<(&Path, &Signature)>) -> String {
-    let keys = model.map(|(path, signature)| {
-        let batch = if OpenSizes::of(signature, &[]).batched { ", batch = 1" } else { "" };
-        format!("(model = {path:?}{batch})")
-    });
-    let (keys, sizes) = (keys.unwrap_or_default(), model.map(|it| sizes(it.1)).unwrap_or_default());
-    format!(
-        "use trtbench_runtime::{{Bench, Error, Result, trt_bench}};\n\n#[trt_bench{keys}]\n\
-         fn replace_me(b: &mut Bench) -> Result<()> {{\n{sizes}{APP}}}\n\ntrtbench_runtime::main!();\n"
-    )
-}
-
-/// The lines that set what the model leaves open.
-fn sizes(signature: &Signature) -> String {
-    let OpenSizes { named, shapes, .. } = OpenSizes::of(signature, &[]);
-    let named = named.iter().map(|name| format!("    b.dim({name:?}, {EXAMPLE_SIZE});\n"));
-    let shapes = shapes.iter().map(|(name, shape)| format!("    b.shape({name:?}, {shape:?});\n"));
-    let mut body = String::from_iter(named.chain(shapes));
-    if !body.is_empty() {
-        body.insert_str(0, "    // Set these to the sizes that you serve.\n");
+    let mut arguments = String::new();
+    let mut sizes = String::new();
+    if let Some((path, signature)) = model {
+        let open = OpenSizes::of(signature, &[]);
+        let batch = if open.has_batch { ", batch = 1" } else { "" };
+        arguments = format!("(model = {path:?}{batch})");
+        sizes = size_lines(&open);
     }
-    body
-}
-
-pub fn for_model(model: &Path, signature: &Signature) -> String {
-    let body =
-        sizes(signature) + &format!("    // {OUTPUTS_NOTE}\n    b.limit({OUTPUTS_LIMIT:?});\n");
-    let batch = if OpenSizes::of(signature, &[]).batched { ", batch = [1, 8]" } else { "" };
     format!(
-        "use trtbench_runtime::{{Bench, trt_bench}};\n\n#[trt_bench(model = {model:?}{batch})]\nfn model(b: &mut Bench) {{\n{body}}}\n\ntrtbench_runtime::main!();\n"
+        "use trtbench_runtime::{{Bench, Error, Result, trt_bench}};
+
+#[trt_bench{arguments}]
+fn replace_me(b: &mut Bench) -> Result<()> {{
+{sizes}{APP_BODY}}}
+
+trtbench_runtime::main!();
+"
     )
 }
 
-/// One dense layer, so that the first run works before the user has a model at hand.
+/// A bench file that times a model.
+pub fn for_model(model: &Path, signature: &Signature) -> String {
+    let open = OpenSizes::of(signature, &[]);
+    let batch = if open.has_batch { ", batch = [1, 8]" } else { "" };
+    let sizes = size_lines(&open);
+    format!(
+        "use trtbench_runtime::{{Bench, trt_bench}};
+
+#[trt_bench(model = {model:?}{batch})]
+fn model(b: &mut Bench) {{
+{sizes}    // {OUTPUTS_NOTE}
+    b.limit({OUTPUTS_LIMIT:?});
+}}
+
+trtbench_runtime::main!();
+"
+    )
+}
+
+/// The lines of a bench body that set the sizes which the model leaves open.
+fn size_lines(open: &OpenSizes) -> String {
+    if open.named.is_empty() && open.shapes.is_empty() {
+        return String::new();
+    }
+    let mut lines = "    // Set these to the sizes that you serve.\n".to_owned();
+    for name in &open.named {
+        lines += &format!("    b.dim({name:?}, {EXAMPLE_SIZE});\n");
+    }
+    for (name, shape) in &open.shapes {
+        lines += &format!("    b.shape({name:?}, {shape:?});\n");
+    }
+    lines
+}
+
+/// An ONNX model of one dense layer, so that the first run works before the user has a model.
 pub fn sample_model() -> Result<Vec<u8>> {
     let weights: Vec<f32> = (0..64 * 64_u16).map(|index| f32::from(index).sin() / 8.0).collect();
     let graph = Graph {
@@ -73,44 +95,4 @@ pub fn sample_model() -> Result<Vec<u8>> {
         ..Graph::default()
     };
     Ok(Model::encode(graph, 17))
-}
-
-/// What a model leaves for its user to set.
-#[derive(Default)]
-pub(super) struct OpenSizes<'a> {
-    pub batched: bool,
-    pub named: BTreeSet<&'a str>,
-    /// The inputs that have an open dimension with no name, each with a shape to start from.
-    pub shapes: Vec<(&'a str, Vec<usize>)>,
-}
-
-impl<'a> OpenSizes<'a> {
-    /// `unknown` stands in for an input that declares no shape.
-    pub fn of(signature: &'a Signature, unknown: &'a [Dim]) -> Self {
-        let mut this = Self::default();
-        for input in &signature.inputs {
-            let dims = input.dims.as_deref().unwrap_or(unknown);
-            let Some((first, rest)) = dims.split_first() else { continue };
-            this.batched |= !matches!(first, Dim::Fixed(_));
-            if rest.contains(&Dim::Open) {
-                this.shapes.push((&input.name, example_shape(dims)));
-            }
-            for dim in rest {
-                if let Dim::Named(name) = dim {
-                    this.named.insert(name);
-                }
-            }
-        }
-        this
-    }
-}
-
-/// A batch of 1, and some size for each other open dimension.
-fn example_shape(dims: &[Dim]) -> Vec<usize> {
-    let size = |(axis, dim): (usize, &Dim)| match dim {
-        Dim::Fixed(size) => *size,
-        _ if axis == 0 => 1,
-        _ => EXAMPLE_SIZE,
-    };
-    dims.iter().enumerate().map(size).collect()
 }

@@ -1,96 +1,128 @@
-//! `hf:ORG/NAME[/FILE]`: an ONNX file from the Hugging Face hub, through the hub's own client.
+//! Downloads the ONNX file of `hf:ORG/NAME[/FILE]` from the Hugging Face hub, with the hub's client.
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
 use trtbench_graph::onnx::Model;
 use trtbench_protocol::error::{Context, Result, bail, quoted};
 use trtbench_protocol::files;
 use trtbench_protocol::spec::Source;
-use trtbench_runtime::client::Program;
+use trtbench_runtime::client::{Client, Program};
 
-use super::Python;
+use super::interpreter::Python;
+use super::requests::{self, Download, HasHub, ListFiles};
 use crate::side::install;
 use crate::side::machine::Machine;
 
-/// Where Optimum puts the model as it was exported, beside its quantised variants.
+/// The paths at which Optimum puts the model as it was exported, beside its quantised variants.
 pub const USUAL_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
 
-/// What follows `hf:`.
+/// The text after `hf:`, if the source is a model on the hub.
 pub fn address(source: &Source) -> Option<&str> {
     if let Source::Named(name) = source { name.strip_prefix("hf:") } else { None }
 }
 
-/// The repository, and the file in it.
+/// Splits an address into the repository and, if one is named, the file in the repository.
 fn split(address: &str) -> Result<(&str, Option<&str>)> {
-    if address.split('/').count() < 2
-        || address.split('/').any(|part| matches!(part, "" | "." | ".."))
-    {
-        bail!("`hf:{address}` names no repository"; "write it like `hf:ORG/NAME` or `hf:ORG/NAME/onnx/model.onnx`");
+    let has_bad_part = address.split('/').any(|part| matches!(part, "" | "." | ".."));
+    if !address.contains('/') || has_bad_part {
+        bail!(
+            "`hf:{address}` names no repository";
+            "write it like `hf:ORG/NAME` or `hf:ORG/NAME/onnx/model.onnx`"
+        );
     }
     Ok(match address.match_indices('/').nth(1) {
-        Some((at, _)) => (&address[..at], Some(&address[at + 1..])),
+        Some((slash, _)) => (&address[..slash], Some(&address[slash + 1..])),
         None => (address, None),
     })
 }
 
-/// The first part of its benchmarks' ids.
+/// The name that the ids of a hub model's benchmarks start with.
 pub fn name(address: &str) -> Result<String> {
     let (repository, file) = split(address)?;
-    let stem = file.map(|file| format!("-{}", files::name(&Path::new(file).with_extension(""))));
-    Ok(files::name(repository.as_ref()) + &stem.unwrap_or_default())
+    let name = files::name(Path::new(repository));
+    Ok(match file {
+        Some(file) => format!("{name}-{}", files::name(&Path::new(file).with_extension(""))),
+        None => name,
+    })
 }
 
 impl Python {
-    /// Returns the model's place in the client's cache, with its side files beside it.
+    /// Downloads a model with its side files. Returns its path in the cache of the hub's client.
     pub fn fetch(&self, machine: &Machine, label: &str, address: &str) -> Result<PathBuf> {
-        let client = &machine.client;
-        let ((repository, file), program) = (split(address)?, self.hub_program(machine, label)?);
-        let download = |file: &str| {
-            client.ask_python::<PathBuf>(&program, label, &json!({"download": [repository, file]}))
-        };
-        let fetched = || {
-            let file = match file {
-                Some(file) => file.to_owned(),
-                None => choose(
-                    repository,
-                    client.ask_python(&program, label, &json!({"files": repository}))?,
-                )?,
-            };
-            let model = download(&file)?;
-            for side_file in Model::side_files_of(&model) {
-                let beside = Path::new(&file)
-                    .with_file_name(side_file.strip_prefix(files::folder_of(&model))?);
-                download(&beside.to_string_lossy())?;
-            }
-            Ok::<_, trtbench_protocol::error::Error>(model)
-        };
-        fetched().context(format_args!("cannot fetch `hf:{address}`"))
+        let (name, file) = split(address)?;
+        let program = self.hub_program(machine, label)?;
+        let repository = Repository { name, client: &machine.client, program, label };
+        repository.download_model(file).context(format_args!("cannot fetch `hf:{address}`"))
     }
 
-    /// The user's own client, or else one in our cache.
+    /// A worker that can import the hub's client: the user's own, or else one in trtbench's cache.
     fn hub_program(&self, machine: &Machine, label: &str) -> Result<Program> {
         let mut program = self.program()?;
-        if !machine.client.ask_python::<bool>(&program, label, &"has_hub")? {
-            let folder = install::python_package(machine, &program.path, "huggingface_hub")?;
-            let path = program.env.iter_mut().filter(|(name, _)| name == "PYTHONPATH");
-            path.for_each(|(_, folders)| folders.extend([":".as_ref(), folder.as_os_str()]));
+        if requests::ask(&machine.client, &program, label, HasHub)? {
+            return Ok(program);
+        }
+        let folder = install::python_package(machine, &program.path, "huggingface_hub")?;
+        for (name, value) in &mut program.env {
+            if name == "PYTHONPATH" {
+                value.push(":");
+                value.push(&folder);
+            }
         }
         Ok(program)
     }
 }
 
-fn choose(repository: &str, mut files: Vec<String>) -> Result<String> {
-    files.retain(|file| files::extension(file.as_ref()) == "onnx");
-    match (USUAL_FILES.into_iter().find(|usual| files.iter().any(|it| it == usual)), &files[..]) {
-        (Some(usual), _) => Ok(usual.to_owned()),
-        (None, [only]) => Ok(only.clone()),
-        (None, []) => {
-            bail!("it has no ONNX file"; "name a repository that has one, or export the model with Optimum")
+/// A repository on the hub, with the worker that reads it.
+struct Repository<'a> {
+    name: &'a str,
+    client: &'a Client,
+    program: Program,
+    label: &'a str,
+}
+
+impl Repository<'_> {
+    fn download_model(&self, file: Option<&str>) -> Result<PathBuf> {
+        let file = match file {
+            Some(file) => file.to_owned(),
+            None => self.choose_model()?,
+        };
+        let model = self.download(&file)?;
+        for side_file in Model::side_files_of(&model) {
+            let relative = side_file.strip_prefix(files::folder_of(&model))?;
+            self.download(&Path::new(&file).with_file_name(relative).to_string_lossy())?;
         }
-        (None, [first, ..]) => bail!(
-            "it has {} ONNX files, such as {}", files.len(), quoted(files.iter().take(5));
-            "name one, as in `--model {}`", files::shell_word(&format!("hf:{repository}/{first}"))
-        ),
+        Ok(model)
+    }
+
+    fn download(&self, file: &str) -> Result<PathBuf> {
+        let request = Download { repository: self.name, file };
+        requests::ask(self.client, &self.program, self.label, request)
+    }
+
+    /// The file to use when the address names none: one of [`USUAL_FILES`], or the only ONNX file.
+    fn choose_model(&self) -> Result<String> {
+        let request = ListFiles { repository: self.name };
+        let mut models = requests::ask(self.client, &self.program, self.label, request)?;
+        models.retain(|file| files::extension(Path::new(file)) == "onnx");
+        for usual in USUAL_FILES {
+            if models.iter().any(|file| file == usual) {
+                return Ok(usual.to_owned());
+            }
+        }
+        match &models[..] {
+            [only] => Ok(only.clone()),
+            [] => bail!(
+                "the repository has no ONNX file";
+                "name a repository that has one, or export the model with Optimum"
+            ),
+            [first, ..] => {
+                let examples = quoted(models.iter().take(5));
+                let address = files::shell_word(&format!("hf:{}/{first}", self.name));
+                bail!(
+                    "the repository has {} ONNX files, such as {examples}", models.len();
+                    "name one, as in `--model {address}`"
+                )
+            }
+        }
     }
 }

@@ -1,92 +1,134 @@
-//! Compiles the benches of the old revision, with its own settings and the new side's dependencies.
+//! Prepares the old revision for cargo, with its own configuration and with the dependencies that
+//! the new side has compiled already.
 
 use std::path::{Path, PathBuf};
 
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::files;
 
-use super::Revision;
-use crate::side::cargo::Project;
-use crate::side::{reuse, variables};
+use super::tree::Revision;
+use crate::side::cargo::reuse::{self, Unit};
+use crate::side::cargo::{Project, variables};
 
 impl Revision {
-    /// The old revision of a project that has just been compiled.
+    /// This revision's version of a project that has just been compiled.
     pub fn project(&mut self, new: &Project) -> Result<Project> {
-        self.complete(new)?;
-        let manifest = self.mirror(&new.root().join("Cargo.toml"));
-        let old = new.elsewhere(manifest, self.folder.join("build"), self.own_configs()?)?;
+        self.provide_lock_file(new)?;
+        for manifest in local_manifests(new) {
+            self.provide_crate(&manifest)?;
+        }
+        let manifest = self.mirrored(&new.root().join("Cargo.toml"));
+        let configs = self.own_configs()?;
+        let old = new.in_other_tree(manifest, self.folder.join("build"), configs)?;
+
         let units = new.units();
-        let same_on_both_sides = units
-            .iter()
-            .filter(|unit| unit.local.as_ref().is_none_or(|it| !it.starts_with(&self.repository)));
+        let same_on_both_sides = units.iter().filter(|unit| !self.is_in_repository(unit));
         reuse::copy(same_on_both_sides, new.build_dir(), old.build_dir())?;
         Ok(old)
     }
 
-    /// Refuses an old side that was compiled from a tracked crate of the new one.
+    /// Refuses an old side that was compiled from a tracked crate of the user's current tree.
     pub fn check_sources(&self, old: &Project) -> Result<()> {
-        let units = old.units();
-        match units.iter().flat_map(|unit| &unit.local).find(|it| self.is_tracked_now(it)) {
-            Some(manifest) => bail!(
-                "it depends on `{}` of the current tree", files::folder_of(manifest).display();
-                "name that crate by a relative `path`"
-            ),
-            None => Ok(()),
-        }
-    }
-
-    /// Adds what the old revision needs to compile and git does not hold.
-    fn complete(&mut self, project: &Project) -> Result<()> {
-        let lock = project.root().join("Cargo.lock");
-        // Cargo writes to it, so it cannot be a link.
-        if lock.exists() && !self.mirror(&lock).exists() {
-            self.ledger.note(&lock)?;
-            files::copy(&lock, &self.mirror(&lock))?;
-        }
-        for manifest in project.units().iter().flat_map(|unit| &unit.local) {
-            let folder = files::folder_of(manifest);
-            if folder.starts_with(&self.repository) {
-                if !self.is_tracked_now(manifest) {
-                    self.provide(folder)?;
-                } else if !self.mirror(manifest).exists() {
-                    // A link may lead to it. If it is new, the old side does not need it.
-                    self.follow(manifest)?;
-                }
-                continue;
-            }
-            // Its topmost folder that is not above the repository too, so that its workspace comes along.
-            let top = folder.ancestors().take_while(|it| !self.repository.starts_with(it)).last();
-            if let Some(top) = top.filter(|top| !self.mirror(top).exists()) {
-                self.ledger.note(top)?;
-                fs_err::os::unix::fs::symlink(top, self.mirror(top))?;
+        for manifest in local_manifests(old) {
+            if self.is_tracked_now(&manifest) {
+                bail!(
+                    "the old revision depends on `{}` of the current tree", files::folder_of(&manifest).display();
+                    "name that crate by a relative `path`"
+                );
             }
         }
         Ok(())
     }
 
-    /// The old side's cargo configuration files, outermost first, if they are not the new side's.
-    fn own_configs(&mut self) -> Result<Option<Vec<PathBuf>>> {
-        let home = variables::cargo_home();
-        let (here, mut configs, mut differ) = (std::env::current_dir()?, Vec::new(), false);
-        let folders =
-            here.ancestors().map(|it| it.join(".cargo")).filter(|it| Some(it) != home.as_ref());
-        for config in folders.flat_map(|folder| ["config", "config.toml"].map(|it| folder.join(it)))
-        {
-            let is_new = config.exists() && self.is_tracked_now(&config);
-            let old = self.mirror(&config);
-            let old = if is_new || old.exists() { old } else { config.clone() };
-            let read = |path: &Path| std::fs::read(path).ok();
-            differ |= read(&old) != read(&config);
-            configs.extend(old.exists().then_some(old));
+    fn is_in_repository(&self, unit: &Unit) -> bool {
+        unit.local_manifest.as_ref().is_some_and(|manifest| manifest.starts_with(&self.repository))
+    }
+
+    /// Gives the user's `Cargo.lock` to a revision that has none.
+    fn provide_lock_file(&mut self, project: &Project) -> Result<()> {
+        let lock_file = project.lock_file();
+        let copy = self.mirrored(&lock_file);
+        if lock_file.exists() && !copy.exists() {
+            self.added.record(&lock_file)?;
+            // Cargo writes to the lock file, so a link would change the user's.
+            files::copy(&lock_file, &copy)?;
         }
-        configs.reverse();
-        // A path in `[env]` starts from its file's folder, so the same text names another file there.
-        for variable in variables::read(&configs)?.into_values().filter(|it| it.relative) {
-            if self.original(&variable.value).is_some() {
-                self.provide(&variable.value)?;
-                differ = true;
+        Ok(())
+    }
+
+    /// Adds a local crate of the new side to the mirror, if git does not hold that crate.
+    fn provide_crate(&mut self, manifest: &Path) -> Result<()> {
+        let folder = files::folder_of(manifest);
+        if !folder.starts_with(&self.repository) {
+            return self.link_outside_crate(folder);
+        }
+        if !self.is_tracked_now(manifest) {
+            self.provide(folder)?;
+        } else if !self.mirrored(manifest).exists() {
+            // A link may lead to the crate. If the crate is new, the old side does not need it.
+            self.follow(manifest)?;
+        }
+        Ok(())
+    }
+
+    /// Links a crate from outside the repository into the mirror. The link is to the crate's topmost
+    /// folder that does not contain the repository, so that the crate's workspace comes along.
+    fn link_outside_crate(&mut self, folder: &Path) -> Result<()> {
+        let top = folder.ancestors().take_while(|above| !self.repository.starts_with(above)).last();
+        if let Some(top) = top
+            && !self.mirrored(top).exists()
+        {
+            self.added.record(top)?;
+            fs_err::os::unix::fs::symlink(top, self.mirrored(top))?;
+        }
+        Ok(())
+    }
+
+    /// The old side's cargo configuration files, outermost first. Returns `None` if they have the
+    /// same effect as the new side's.
+    fn own_configs(&mut self) -> Result<Option<Vec<PathBuf>>> {
+        let mut configs = Vec::new();
+        let mut differs = false;
+        for new_config in possible_configs()? {
+            let mirrored = self.mirrored(&new_config);
+            let old_config = if self.is_tracked_now(&new_config) || mirrored.exists() {
+                mirrored
+            } else {
+                new_config.clone()
+            };
+            differs |= std::fs::read(&old_config).ok() != std::fs::read(&new_config).ok();
+            if old_config.exists() {
+                configs.push(old_config);
             }
         }
-        Ok(differ.then_some(configs))
+        // A relative path in `[env]` starts from the place of its configuration file. In the mirror,
+        // the same text therefore names another file.
+        for variable in variables::read(&configs)?.into_values() {
+            if variable.relative && self.original(&variable.value).is_some() {
+                self.provide(&variable.value)?;
+                differs = true;
+            }
+        }
+        Ok(differs.then_some(configs))
     }
+}
+
+/// The manifests of the workspace members and `path` dependencies that a project was compiled from.
+fn local_manifests(project: &Project) -> Vec<PathBuf> {
+    project.units().iter().filter_map(|unit| unit.local_manifest.clone()).collect()
+}
+
+/// Every path at which cargo looks for a configuration file, outermost first, without cargo's home.
+fn possible_configs() -> Result<Vec<PathBuf>> {
+    let home = variables::cargo_home();
+    let mut paths = Vec::new();
+    for ancestor in std::env::current_dir()?.ancestors() {
+        let folder = ancestor.join(".cargo");
+        if Some(&folder) != home.as_ref() {
+            paths.push(folder.join("config"));
+            paths.push(folder.join("config.toml"));
+        }
+    }
+    paths.reverse();
+    Ok(paths)
 }

@@ -1,10 +1,11 @@
 //! Gives the old side the files that git does not track, and no others.
 //!
 //! A path is followed one name at a time, as the old revision sees it. Where the mirror lacks a
-//! name that git does not track, it gets a link to the user's file. So no link and no folder can
-//! lead the old side to a tracked file of the new one.
+//! name that git does not track, the mirror gets a link to the user's file. So no link and no
+//! folder can lead the old side to a tracked file of the new side.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use fs_err::os::unix::fs::symlink;
@@ -12,102 +13,115 @@ use trtbench_graph::onnx::Model;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::{cache, files};
 
-use super::Revision;
+use super::tree::Revision;
 use crate::store::{OUT_FOLDER, REVISION_MARKER};
 
-/// As many links as Linux follows in one path.
-const MOST_LINKS: usize = 40;
-/// A folder with one of these holds build products or packages, and is shared only by its name.
-const NOT_DATA: [&str; 3] = [REVISION_MARKER, "CACHEDIR.TAG", "pyvenv.cfg"];
+/// The number of links that Linux follows in one path.
+const MAX_LINKS: usize = 40;
+
+/// Files that mark a folder of build products or packages. Such a folder is shared only when a
+/// benchmark names it.
+const GENERATED_FOLDER_MARKERS: [&str; 3] = [REVISION_MARKER, "CACHEDIR.TAG", "pyvenv.cfg"];
 
 impl Revision {
-    /// The old side's path for a file or folder, with all that is in it or belongs to it. It may
-    /// not exist. `path` is absolute, and the user's or in the mirror.
+    /// Makes a file or folder available to the old side, with its contents and side files, and
+    /// returns the old side's path for it. The returned path may not exist. `path` is absolute, and
+    /// is either in the user's tree or in the mirror.
     pub fn provide(&mut self, path: &Path) -> Result<PathBuf> {
         let original = match self.original(path) {
             Some(original) => original,
-            // The old side made these itself, in a build script or in a bench body.
-            None if path.starts_with(&self.folder) => return Ok(path.to_owned()),
-            None if cache::holds_tensor(path) => return Ok(path.to_owned()),
+            // The old side made such a file itself, in a build script or in a bench body.
+            None if path.starts_with(&self.folder) || cache::holds_tensor(path) => {
+                return Ok(path.to_owned());
+            }
             None => path.to_owned(),
         };
         let real = self.follow(&original)?;
-        self.fill(&real, &mut HashSet::new())?;
-        let named = match original.parent().zip(original.file_name()) {
-            Some((folder, name)) => self.follow(folder)?.join(name),
-            None => real,
+        self.add_contents(&real)?;
+        // The last name is kept even if it is a link, since side files are looked for beside it.
+        let named = match (original.parent(), original.file_name()) {
+            (Some(folder), Some(name)) => self.follow(folder)?.join(name),
+            _ => real,
         };
-        self.bring_companions(&named)?;
-        Ok(self.mirror(&named))
+        self.add_side_files(&named)?;
+        Ok(self.mirrored(&named))
     }
 
-    /// For code that opens files by itself: shares all untracked files that are not hidden.
+    /// Shares all untracked files that are not hidden, for code that opens files by itself.
     pub fn provide_everything(&mut self) {
-        // What cannot be had is named by the benchmark that fails for the lack of it.
-        let _ = self.fill(&self.repository.clone(), &mut HashSet::new());
+        let repository = self.repository.clone();
+        // A file that cannot be shared is reported later, by the benchmark that needs it.
+        self.add_contents(&repository).ok();
     }
 
-    /// The mirror of a folder that paths start from, with nothing in it shared yet.
+    /// Returns the mirror of a folder that paths start from, without sharing the folder's contents.
     pub fn enter(&mut self, folder: &Path) -> Result<PathBuf> {
         let real = self.follow(folder)?;
-        Ok(self.mirror(&real))
+        Ok(self.mirrored(&real))
     }
 
-    /// Makes the tracked links that lead back into the repository stay in the mirror.
-    pub(super) fn redirect_links(&mut self) -> Result<()> {
+    /// Makes the tracked links that lead back into the user's repository stay in the mirror.
+    pub(super) fn redirect_links(&mut self) {
         for link in self.checkouts.links.clone() {
-            let Ok(target) = self.mirror(&link).read_link() else { continue };
-            let inside = |path: &Path| path.starts_with(&self.repository);
-            if inside(&target)
-                || target.is_absolute() && target.canonicalize().is_ok_and(|it| inside(&it))
-            {
-                // A link that leads nowhere matters only to what names it.
-                let _ = self.follow(&link);
+            let Ok(target) = self.mirrored(&link).read_link() else { continue };
+            if self.leads_into_repository(&target) {
+                // A broken link matters only to a benchmark that names it.
+                self.follow(&link).ok();
             }
         }
-        Ok(())
     }
 
-    /// Whether git tracks the file in the user's tree that `path` leads to.
-    pub(super) fn is_tracked_now(&self, path: &Path) -> bool {
-        path.canonicalize().is_ok_and(|real| self.tracked_now.contains(&real))
+    fn leads_into_repository(&self, target: &Path) -> bool {
+        if target.starts_with(&self.repository) {
+            return true;
+        }
+        target.is_absolute()
+            && target.canonicalize().is_ok_and(|real| real.starts_with(&self.repository))
     }
 
-    /// Brings each name of `path` into the mirror. Returns the user's path for where it ends.
+    /// Adds each name of `path` to the mirror, following links as the old revision sees them.
+    /// Returns where the path ends, as a path in the user's tree.
     pub(super) fn follow(&mut self, path: &Path) -> Result<PathBuf> {
         self.follow_from(PathBuf::new(), path, &mut 0)
     }
 
-    fn follow_from(&mut self, mut at: PathBuf, path: &Path, links: &mut usize) -> Result<PathBuf> {
-        for part in path.components() {
-            let Component::Normal(name) = part else {
-                match part {
-                    Component::ParentDir => drop(at.pop()),
-                    Component::RootDir => at = "/".into(),
-                    _ => {}
+    /// Follows `path` from the folder `current`. `link_count` counts the links followed so far.
+    fn follow_from(
+        &mut self,
+        mut current: PathBuf,
+        path: &Path,
+        link_count: &mut usize,
+    ) -> Result<PathBuf> {
+        for component in path.components() {
+            match component {
+                Component::RootDir => current = PathBuf::from("/"),
+                Component::ParentDir => {
+                    current.pop();
                 }
-                continue;
-            };
-            let next = at.join(name);
-            self.bring(&next)?;
-            at = match self.link_target(&next)? {
-                None => next,
-                Some(_) if *links == MOST_LINKS => {
-                    bail!("`{}` is in a loop of links", next.display(); "remove the link")
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::Normal(name) => {
+                    let next = current.join(name);
+                    self.add_if_untracked(&next)?;
+                    let Some(target) = self.link_target(&next)? else {
+                        current = next;
+                        continue;
+                    };
+                    if *link_count == MAX_LINKS {
+                        bail!("`{}` is in a loop of links", next.display(); "remove the link");
+                    }
+                    *link_count += 1;
+                    current = self.follow_from(current, &target, link_count)?;
                 }
-                Some(target) => {
-                    *links += 1;
-                    self.follow_from(at, &target, links)?
-                }
-            };
+            }
         }
-        Ok(at)
+        Ok(current)
     }
 
-    /// Where a link of the mirror leads, as the user's path. `None` for anything else, and for
-    /// our own links to what is shared.
+    /// Where a link of the mirror leads, as a path in the user's tree. A tracked link with an
+    /// absolute target is first redirected into the mirror. Returns `None` for anything that is not
+    /// a link, and for trtbench's own links to shared files.
     fn link_target(&self, original: &Path) -> Result<Option<PathBuf>> {
-        let link = self.mirror(original);
+        let link = self.mirrored(original);
         let Ok(target) = link.read_link() else { return Ok(None) };
         if let Some(target) = self.original(&target) {
             return Ok(Some(target));
@@ -119,92 +133,143 @@ impl Revision {
             return Ok(None);
         }
         fs_err::remove_file(&link)?;
-        symlink(self.mirror(&target), &link)?;
+        symlink(self.mirrored(&target), &link)?;
         Ok(Some(target))
     }
 
-    /// Adds one name to the mirror, if the user has it and git does not track it.
-    fn bring(&mut self, original: &Path) -> Result<()> {
+    /// Adds one name to the mirror, if the user's tree has it and git does not track it. A folder is
+    /// added empty, and anything else as a link.
+    fn add_if_untracked(&mut self, original: &Path) -> Result<()> {
         if let Some(error) = self.checkouts.unavailable.get(original) {
             return Err(error.clone());
         }
-        let (copy, folder) = (self.mirror(original), files::folder_of(original));
-        if copy.symlink_metadata().is_ok() || !self.mirror(folder).is_dir() {
+        let copy = self.mirrored(original);
+        let folder = files::folder_of(original);
+        if copy.symlink_metadata().is_ok() || !self.mirrored(folder).is_dir() {
             return Ok(());
         }
-        let Ok(found) = original.symlink_metadata() else { return Ok(()) };
+        let Ok(metadata) = original.symlink_metadata() else { return Ok(()) };
         // A folder of the old revision may be a link in the user's tree.
-        let folder = folder.canonicalize()?;
-        let real = folder.join(original.file_name().unwrap_or_default());
+        let real_folder = folder.canonicalize()?;
+        let real = real_folder.join(original.file_name().unwrap_or_default());
         if self.tracked_now.contains(&real) {
             return Ok(());
         }
-        self.ledger.note(original)?;
-        if found.is_dir() {
-            return Ok(fs_err::create_dir(copy)?);
-        }
-        if !found.is_symlink() || real.starts_with(&self.repository) {
+
+        self.added.record(original)?;
+        if metadata.is_dir() {
+            fs_err::create_dir(copy)?;
+        } else if metadata.is_symlink() {
+            if real.starts_with(&self.repository) {
+                self.shared.insert(real.clone());
+            }
+            let target = real_folder.join(real.read_link()?);
+            symlink(self.mirrored(&target), copy)?;
+        } else {
             self.shared.insert(real.clone());
+            symlink(real, copy)?;
         }
-        let target =
-            if found.is_symlink() { self.mirror(&folder.join(real.read_link()?)) } else { real };
-        Ok(symlink(target, copy)?)
+        Ok(())
     }
 
-    /// Brings all that is in a folder. It goes on past a failure, and returns the first.
-    fn fill(&mut self, real: &Path, seen: &mut HashSet<PathBuf>) -> Result<()> {
-        let copy = self.mirror(real);
-        match copy.symlink_metadata() {
-            Ok(found) if found.is_file() => {
-                // Of a folder, it fails only the benchmark that names it.
-                let fetched = self.checkouts.fetch_if_pointer(real, &copy);
-                return if seen.is_empty() { fetched } else { Ok(()) };
-            }
-            Ok(found) if found.is_dir() && seen.insert(real.to_owned()) => {}
-            _ => return Ok(()),
+    /// Adds everything below a folder to the mirror, or fetches a file's content from Git LFS.
+    fn add_contents(&mut self, real: &Path) -> Result<()> {
+        self.add_unvisited_contents(real, &mut HashSet::new())
+    }
+
+    /// Does the work of [`Self::add_contents`], and skips the folders in `visited`. After a failure
+    /// the other entries are still added, and the first error is returned.
+    fn add_unvisited_contents(
+        &mut self,
+        real: &Path,
+        visited: &mut HashSet<PathBuf>,
+    ) -> Result<()> {
+        let copy = self.mirrored(real);
+        let Ok(metadata) = copy.symlink_metadata() else { return Ok(()) };
+        if metadata.is_file() {
+            let fetched = self.checkouts.fetch_if_pointer(real, &copy);
+            // A pointer that is found inside a folder fails only a benchmark that names that file.
+            let is_named_directly = visited.is_empty();
+            return if is_named_directly { fetched } else { Ok(()) };
         }
-        let listed = [&copy, real].map(|folder| files::sorted_entries(folder).unwrap_or_default());
-        let names: BTreeSet<_> = listed.iter().flatten().filter_map(|it| it.file_name()).collect();
-        let mut outcome = Ok(());
-        for name in names {
-            let (entry, is_old) = (real.join(name), copy.join(name).exists());
-            let ours = name == OUT_FOLDER
-                || self.ours.contains(&entry)
-                || NOT_DATA.iter().any(|it| entry.join(it).exists());
-            let unused =
-                self.checkouts.unavailable.contains_key(&entry) && !entry.join(".git").exists();
-            if ours && !is_old || unused {
+        if !metadata.is_dir() || visited.contains(real) {
+            return Ok(());
+        }
+        visited.insert(real.to_owned());
+
+        let mut first_error = None;
+        for name in names_in_either(&copy, real) {
+            if self.should_skip(&real.join(&name)) {
                 continue;
             }
-            let followed = self.follow_from(real.to_owned(), name.as_ref(), &mut 0);
-            outcome = outcome.and(followed.and_then(|real| self.fill(&real, seen)));
+            let added = self
+                .follow_from(real.to_owned(), Path::new(&name), &mut 0)
+                .and_then(|entry| self.add_unvisited_contents(&entry, visited));
+            if let Err(error) = added {
+                first_error.get_or_insert(error);
+            }
         }
-        outcome
+        first_error.map_or(Ok(()), Err)
     }
 
-    /// Brings the files that a model loads from beside itself.
-    fn bring_companions(&mut self, original: &Path) -> Result<()> {
-        let model = self.mirror(original);
+    /// Whether an entry is left out when the folder that holds it is shared.
+    fn should_skip(&self, entry: &Path) -> bool {
+        let is_generated = entry.ends_with(OUT_FOLDER)
+            || self.own_folders.iter().any(|folder| folder == entry)
+            || GENERATED_FOLDER_MARKERS.iter().any(|marker| entry.join(marker).exists());
+        let is_in_revision = self.mirrored(entry).exists();
+        let is_unused_submodule =
+            self.checkouts.unavailable.contains_key(entry) && !entry.join(".git").exists();
+        (is_generated && !is_in_revision) || is_unused_submodule
+    }
+
+    /// Adds the files that a model loads from beside itself.
+    fn add_side_files(&mut self, original: &Path) -> Result<()> {
+        let model = self.mirrored(original);
         let mut parts = match files::extension(original).as_str() {
             "pdmodel" | "json" => vec![model.with_extension("pdiparams")],
             _ => Model::side_files_of(&model),
         };
         for part in &parts {
             let real = self.follow(&self.original(part).unwrap_or_default())?;
-            self.fill(&real, &mut HashSet::new())?;
+            self.add_contents(&real)?;
         }
-        parts.retain(|part| part.exists());
         parts.push(model);
-        // A side file must really lie in its model's folder, which a link from the mirror does not.
-        let reals: Vec<PathBuf> = parts.iter().filter_map(|it| it.canonicalize().ok()).collect();
-        if reals.iter().any(|real| real.starts_with(&self.folder)) {
-            for (part, real) in
-                parts.iter().zip(&reals).filter(|it| !it.1.starts_with(&self.folder))
-            {
-                fs_err::remove_file(part)?;
-                fs_err::hard_link(real, part).or_else(|_| fs_err::copy(real, part).map(drop))?;
+        self.gather_in_mirror(&parts)
+    }
+
+    /// Puts all files of a model into the mirror, if some are there and others are links out of it.
+    /// A side file must really lie in its model's folder, so a symbolic link is not enough.
+    fn gather_in_mirror(&self, parts: &[PathBuf]) -> Result<()> {
+        let mut has_part_inside = false;
+        let mut links_to_outside = Vec::new();
+        for part in parts {
+            let Ok(real) = part.canonicalize() else { continue };
+            if real.starts_with(&self.folder) {
+                has_part_inside = true;
+            } else {
+                links_to_outside.push((part, real));
+            }
+        }
+        if !has_part_inside {
+            return Ok(());
+        }
+        for (link, real) in links_to_outside {
+            fs_err::remove_file(link)?;
+            if fs_err::hard_link(&real, link).is_err() {
+                fs_err::copy(&real, link)?;
             }
         }
         Ok(())
     }
+}
+
+/// The names of the entries of two folders, without the hidden ones.
+fn names_in_either(first: &Path, second: &Path) -> BTreeSet<OsString> {
+    let mut names = BTreeSet::new();
+    for folder in [first, second] {
+        let entries = files::sorted_entries(folder).unwrap_or_default();
+        names.extend(entries.iter().filter_map(|entry| entry.file_name()).map(OsString::from));
+    }
+    names
 }

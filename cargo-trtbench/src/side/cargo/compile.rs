@@ -1,0 +1,172 @@
+//! Compiles the selected bench targets, and describes how to start each binary.
+
+use std::collections::HashMap;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use cargo_metadata::{Artifact, BuildScript, Message};
+use trtbench_protocol::error::{Context, Result, bail, error};
+use trtbench_protocol::request::WORKER_VARIABLE;
+use trtbench_runtime::client::Program;
+
+use super::manifest_limits::{self, ManifestLimit};
+use super::project::{Project, package_folder};
+use super::reuse::Unit;
+use super::targets::BenchTarget;
+use super::variables::{self, Variables};
+
+/// A bench binary that can be a worker.
+pub struct BenchBinary {
+    pub package: String,
+    /// The name of the bench target.
+    pub name: String,
+    pub program: Program,
+    pub limits: Vec<ManifestLimit>,
+}
+
+/// What a run of `cargo bench --no-run` produced.
+#[derive(Default)]
+struct Build {
+    benches: Vec<Artifact>,
+    /// The folders of build scripts that cargo puts on the library path when it runs a binary.
+    library_folders: Vec<PathBuf>,
+}
+
+impl Build {
+    fn executable(&self, bench: &BenchTarget) -> Result<PathBuf> {
+        let name = &bench.target.name;
+        let artifact = self.benches.iter().find(|artifact| {
+            artifact.package_id == bench.package.id && artifact.target.name == *name
+        });
+        match artifact.and_then(|artifact| artifact.executable.as_ref()) {
+            Some(path) => Ok(path.into()),
+            None => bail!("cargo did not build `{name}`"),
+        }
+    }
+}
+
+impl Project {
+    /// Compiles the selected bench targets.
+    pub fn compile(&self) -> Result<Vec<BenchBinary>> {
+        let selected = self.selected_targets()?;
+        // The limits are read first, so that a mistyped key is found before the long compile.
+        let mut limits = HashMap::new();
+        for package in self.packages()? {
+            limits.insert(&package.id, manifest_limits::read(&self.metadata, package, &selected)?);
+        }
+        let build = self.run_build(self.build_command(&selected)?)?;
+        let variables = self.variables()?;
+
+        let mut binaries = Vec::new();
+        for bench in selected {
+            let path = build.executable(&bench)?;
+            if is_worker(&path)? {
+                let program = Program {
+                    library_folders: build.library_folders.clone(),
+                    ..program(path, package_folder(bench.package), &variables)
+                };
+                binaries.push(BenchBinary {
+                    package: bench.package.name.to_string(),
+                    name: bench.target.name.clone(),
+                    program,
+                    limits: limits[&bench.package.id].clone(),
+                });
+            } else if bench.has_attribute {
+                bail!(
+                    "the bench target `{}` does not start trtbench", bench.target.name;
+                    "end it with `trtbench_runtime::main!();`, and give its [[bench]] `harness = false`"
+                );
+            }
+        }
+        Ok(binaries)
+    }
+
+    fn build_command(&self, selected: &[BenchTarget]) -> Result<Command> {
+        let options = &self.options;
+        let mut cargo = self.cargo("bench");
+        cargo.args(["--no-run", "--message-format=json-render-diagnostics"]);
+        cargo.arg("--target-dir").arg(self.target_dir());
+        cargo.env("CARGO_BUILD_BUILD_DIR", self.build_dir());
+        if let Some(profile) = &options.profile {
+            cargo.args(["--profile", profile]);
+        }
+        for feature in &options.features {
+            cargo.args(["--features", feature]);
+        }
+        if options.all_features {
+            cargo.arg("--all-features");
+        }
+        if options.no_default_features {
+            cargo.arg("--no-default-features");
+        }
+        // Every selected package affects which features are on, even one with no bench target.
+        for package in self.packages()? {
+            cargo.args(["--package", &package.id.repr]);
+        }
+        for bench in selected {
+            cargo.args(["--bench", &bench.target.name]);
+        }
+        Ok(cargo)
+    }
+
+    fn run_build(&self, mut cargo: Command) -> Result<Build> {
+        cargo.stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut child = cargo.spawn().context("cannot run cargo")?;
+        let stdout = child.stdout.take().expect("cargo's output is piped");
+        let mut build = Build::default();
+        for message in Message::parse_stream(BufReader::new(stdout)) {
+            match message? {
+                Message::CompilerArtifact(artifact) => self.record_artifact(artifact, &mut build),
+                Message::BuildScriptExecuted(script) => self.record_script(script, &mut build),
+                _ => {}
+            }
+        }
+        if !child.wait()?.success() {
+            let failure = error!("the benches did not compile"; "see cargo's messages above");
+            return Err(self.ort_conflict().unwrap_or(failure));
+        }
+        Ok(build)
+    }
+
+    fn record_artifact(&self, artifact: Artifact, build: &mut Build) {
+        let is_local = artifact.package_id.repr.starts_with("path+");
+        for file in &artifact.filenames {
+            self.units().push(Unit {
+                package: artifact.package_id.clone(),
+                local_manifest: is_local.then(|| PathBuf::from(&artifact.manifest_path)),
+                product: file.into(),
+            });
+        }
+        if artifact.target.is_bench() {
+            build.benches.push(artifact);
+        }
+    }
+
+    fn record_script(&self, script: BuildScript, build: &mut Build) {
+        let mut units = self.units();
+        let compiled_script = units.iter().find(|unit| unit.package == script.package_id).cloned();
+        if let Some(unit) = compiled_script {
+            units.push(Unit { product: script.out_dir.into(), ..unit });
+        }
+        for path in &script.linked_paths {
+            let folder = PathBuf::from(path.as_str().trim_start_matches("native="));
+            if folder.starts_with(self.target_dir()) {
+                build.library_folders.push(folder);
+            }
+        }
+    }
+}
+
+/// Whether a binary contains the name of the variable that starts it as a worker. Any other binary
+/// must not be started, since it would run benchmarks of its own.
+fn is_worker(binary: &Path) -> Result<bool> {
+    Ok(memchr::memmem::find(&fs_err::read(binary)?, WORKER_VARIABLE.as_bytes()).is_some())
+}
+
+/// Describes how to start a bench binary as cargo would: in its package's folder, with `variables`.
+pub fn program(path: PathBuf, folder: &Path, variables: &Variables) -> Program {
+    let mut env = variables::for_worker(variables);
+    env.push(("CARGO_MANIFEST_DIR".into(), folder.into()));
+    Program { path, env, folder: Some(folder.to_owned()), ..Program::default() }
+}

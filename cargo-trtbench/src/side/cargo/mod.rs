@@ -1,0 +1,15 @@
+//! Finds and compiles the bench targets of a cargo project that use trtbench, and no others.
+
+mod compile;
+mod manifest_limits;
+mod options;
+mod project;
+mod resolve;
+pub(super) mod reuse;
+mod targets;
+pub mod variables;
+
+pub use self::compile::{BenchBinary, program};
+pub use self::manifest_limits::ManifestLimit;
+pub use self::options::CargoOptions;
+pub use self::project::{Project, RUNTIME, is_inside_project, package_folder};

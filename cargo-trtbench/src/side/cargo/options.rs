@@ -1,0 +1,42 @@
+//! The flags that trtbench passes on to cargo.
+
+use std::path::PathBuf;
+
+use cargo_metadata::{CargoOpt, MetadataCommand};
+
+/// Which packages and bench targets to compile, and how. Each field is cargo's flag of that name.
+#[derive(Clone, Default)]
+pub struct CargoOptions {
+    pub manifest_path: Option<PathBuf>,
+    pub packages: Vec<String>,
+    pub workspace: bool,
+    pub exclude: Vec<String>,
+    pub features: Vec<String>,
+    pub all_features: bool,
+    pub no_default_features: bool,
+    pub benches: Vec<String>,
+    pub profile: Option<String>,
+    pub locked: bool,
+}
+
+impl CargoOptions {
+    pub(super) fn metadata_command(&self) -> MetadataCommand {
+        let mut command = MetadataCommand::new();
+        if let Some(path) = &self.manifest_path {
+            command.manifest_path(path);
+        }
+        command
+    }
+
+    pub(super) fn metadata_command_with_features(&self) -> MetadataCommand {
+        let mut command = self.metadata_command();
+        if self.all_features {
+            command.features(CargoOpt::AllFeatures);
+        }
+        if self.no_default_features {
+            command.features(CargoOpt::NoDefaultFeatures);
+        }
+        command.features(CargoOpt::SomeFeatures(self.features.clone()));
+        command
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads the `[env]` tables of cargo's configuration, which cargo gives to every binary that it runs.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use trtbench_protocol::error::{Context, Result};
+use trtbench_protocol::files;
+
+/// Environment variables by name.
+pub type Variables = BTreeMap<String, Variable>;
+
+/// One entry of an `[env]` table. Archives store this type.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Variable {
+    pub value: PathBuf,
+    /// Whether the value replaces that of a variable which is set already.
+    force: bool,
+    /// Whether the value was written as a relative path. `value` then holds the absolute path.
+    pub relative: bool,
+}
+
+/// The two ways to write an entry of an `[env]` table.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum EnvEntry {
+    Text(PathBuf),
+    Table(Variable),
+}
+
+#[derive(Deserialize)]
+struct Config {
+    #[serde(default)]
+    env: BTreeMap<String, EnvEntry>,
+}
+
+pub fn cargo_home() -> Option<PathBuf> {
+    match std::env::var_os("CARGO_HOME") {
+        Some(folder) => Some(folder.into()),
+        None => Some(std::env::home_dir()?.join(".cargo")),
+    }
+}
+
+/// The configuration file in a `.cargo` folder. The name with no extension wins.
+fn config_in(folder: &Path) -> Option<PathBuf> {
+    ["config", "config.toml"].map(|name| folder.join(name)).into_iter().find(|file| file.is_file())
+}
+
+/// The files that cargo finds at and above a folder, outermost first.
+pub fn configs_above(folder: &Path) -> Vec<PathBuf> {
+    let folders: Vec<&Path> = folder.ancestors().collect();
+    folders.into_iter().rev().filter_map(|folder| config_in(&folder.join(".cargo"))).collect()
+}
+
+/// The user's own configuration file, and then `configs`.
+pub fn with_home(configs: Vec<PathBuf>) -> Vec<PathBuf> {
+    cargo_home().and_then(|home| config_in(&home)).into_iter().chain(configs).collect()
+}
+
+/// Reads the variables of configuration files. A later file overrides an earlier one.
+pub fn read(configs: &[PathBuf]) -> Result<Variables> {
+    let mut variables = Variables::new();
+    for file in configs {
+        let text = fs_err::read_to_string(file)?;
+        let config: Config = toml_edit::de::from_str(&text)
+            .context(format_args!("cannot read `{}`", file.display()))?;
+        for (name, entry) in config.env {
+            let mut variable = match entry {
+                EnvEntry::Text(value) => Variable { value, ..Variable::default() },
+                EnvEntry::Table(variable) => variable,
+            };
+            if variable.relative {
+                // A relative path starts from the folder that holds `.cargo`.
+                variable.value = files::folder_of(files::folder_of(file)).join(&variable.value);
+            }
+            variables.insert(name, variable);
+        }
+    }
+    Ok(variables)
+}
+
+/// The variables that a worker gets in addition to this process's environment.
+pub fn for_worker(variables: &Variables) -> Vec<(OsString, OsString)> {
+    variables
+        .iter()
+        .filter(|(name, variable)| variable.force || std::env::var_os(name).is_none())
+        .map(|(name, variable)| (name.into(), variable.value.clone().into()))
+        .collect()
+}
