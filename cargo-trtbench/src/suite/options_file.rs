@@ -51,7 +51,7 @@ pub fn read(file: &Path) -> Result<Options> {
 }
 
 fn read_and_parse(file: &Path) -> Result<Options> {
-    let text = files::read_text(file, "the file")?.replace("\r\n", "\n").replace('\r', "\n");
+    let text = files::read_text(file, "the file")?;
     // An empty YAML file holds null, and not an empty table.
     let table: Option<Map<String, Value>> = match files::extension(file).as_str() {
         "toml" => toml_edit::de::from_str(&text).or_help("put text in quotes")?,

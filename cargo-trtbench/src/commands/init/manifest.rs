@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml_edit::{ArrayOfTables, DocumentMut, InlineTable, Item, Table, value};
 use trtbench_protocol::error::{Result, bail};
+use trtbench_protocol::files;
 
 use crate::side::cargo::RUNTIME;
 
@@ -35,7 +36,7 @@ pub fn runtime_dependency(has_own_ort: bool) -> Item {
 fn installed_from_git() -> Option<(String, String)> {
     let executable = std::env::current_exe().ok()?;
     let list_file = executable.parent()?.with_file_name(".crates.toml");
-    let list = fs_err::read_to_string(list_file).ok()?;
+    let list = files::read_text(&list_file, "the list of installed crates").ok()?;
     let (_, rest) = list.split_once(&format!("\"cargo-trtbench {VERSION} (git+"))?;
     let (source, _) = rest.split_once(')')?;
     let (url_with_query, commit) = source.rsplit_once('#')?;

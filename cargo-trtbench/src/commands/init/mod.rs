@@ -105,7 +105,7 @@ impl<'a> Changes<'a> {
         let has_runtime = package.dependencies.iter().any(|dependency| dependency.name == RUNTIME);
         let dependency = (!has_runtime).then(|| manifest::runtime_dependency(has_own_ort));
         let runtime_path = dependency.as_ref().and_then(manifest::path_of);
-        let old_text = fs_err::read_to_string(&package.manifest_path)?;
+        let old_text = files::read_text(package.manifest_path.as_std_path(), "the manifest")?;
         let manifest_text = manifest::edit(&old_text, &args.name, dependency)?;
 
         let is_app = has_own_ort || args.app;

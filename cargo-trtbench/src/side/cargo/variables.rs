@@ -63,7 +63,7 @@ pub fn with_home(configs: Vec<PathBuf>) -> Vec<PathBuf> {
 pub fn read(configs: &[PathBuf]) -> Result<Variables> {
     let mut variables = Variables::new();
     for file in configs {
-        let text = fs_err::read_to_string(file)?;
+        let text = files::read_text(file, "cargo's configuration file")?;
         let config: Config = toml_edit::de::from_str(&text)
             .context(format_args!("cannot read `{}`", file.display()))?;
         for (name, entry) in config.env {
