@@ -169,7 +169,11 @@ impl Project {
 
     /// The `[env]` variables of the configuration that [`Self::cargo`] runs with.
     pub(super) fn variables(&self) -> Result<Variables> {
-        let found = variables::configs_above(&std::env::current_dir()?);
-        variables::read(&variables::with_home(self.configs.clone().unwrap_or(found)))
+        let Some(own_configs) = &self.configs else {
+            return variables::read(&variables::configs_for(&std::env::current_dir()?));
+        };
+        let mut configs = variables::configs_for(Path::new("/"));
+        configs.extend_from_slice(own_configs);
+        variables::read(&configs)
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use cargo_config2::Walk;
 use serde::{Deserialize, Serialize};
 use trtbench_protocol::error::{Context, Result};
 use trtbench_protocol::files;
@@ -30,12 +31,14 @@ enum EnvEntry {
     Table(Variable),
 }
 
+// `cargo_config2` merges and resolves `[env]` only for the files that it finds itself, not for a list.
 #[derive(Deserialize)]
 struct Config {
     #[serde(default)]
     env: BTreeMap<String, EnvEntry>,
 }
 
+/// The folder of the user's own cargo configuration.
 pub fn cargo_home() -> Option<PathBuf> {
     match std::env::var_os("CARGO_HOME") {
         Some(folder) => Some(folder.into()),
@@ -43,20 +46,21 @@ pub fn cargo_home() -> Option<PathBuf> {
     }
 }
 
-/// The configuration file in a `.cargo` folder. The name with no extension wins.
-fn config_in(folder: &Path) -> Option<PathBuf> {
-    ["config", "config.toml"].map(|name| folder.join(name)).into_iter().find(|file| file.is_file())
+/// The configuration files that cargo reads when it runs in `folder`. The file in cargo's home comes
+/// first, and the innermost file last.
+pub fn configs_for(folder: &Path) -> Vec<PathBuf> {
+    outermost_first(Walk::new(folder))
 }
 
-/// The files that cargo finds at and above a folder, outermost first.
+/// The configuration files at and above `folder`, outermost first. Cargo's home is not searched.
 pub fn configs_above(folder: &Path) -> Vec<PathBuf> {
-    let folders: Vec<&Path> = folder.ancestors().collect();
-    folders.into_iter().rev().filter_map(|folder| config_in(&folder.join(".cargo"))).collect()
+    outermost_first(Walk::with_cargo_home(folder, None))
 }
 
-/// The user's own configuration file, and then `configs`.
-pub fn with_home(configs: Vec<PathBuf>) -> Vec<PathBuf> {
-    cargo_home().and_then(|home| config_in(&home)).into_iter().chain(configs).collect()
+fn outermost_first(walk: Walk) -> Vec<PathBuf> {
+    let mut configs: Vec<PathBuf> = walk.collect();
+    configs.reverse();
+    configs
 }
 
 /// Reads the variables of configuration files. A later file overrides an earlier one.
