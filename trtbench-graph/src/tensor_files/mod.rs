@@ -1,8 +1,11 @@
 //! Reads the user's tensor files, and ONNX's `test_data_set_N` folders.
 
+mod message;
 pub mod npy;
 mod npy_header;
 mod npz;
+#[cfg(test)]
+mod test_files;
 
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -13,6 +16,7 @@ use trtbench_protocol::limits;
 use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
+use self::message::cannot_read;
 use self::npy::read_npy;
 use self::npz::read_npz;
 use crate::onnx;
@@ -58,10 +62,6 @@ fn read_raw(mut file: fs_err::File) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-fn cannot_read(path: &Path) -> String {
-    format!("cannot read `{}`", path.display())
 }
 
 /// Lists the `test_data_set_N` folders in `folder`, or `folder` itself if it holds one set's files.

@@ -7,7 +7,7 @@ use trtbench_protocol::error::{Context, Result};
 use trtbench_protocol::files;
 use trtbench_protocol::tensor::{Shape, Tensor};
 
-use super::cannot_read;
+use super::message::cannot_read;
 use super::npy_header::{Header, read_header};
 
 /// A file that is larger than this is read in pieces of about this size.
@@ -97,16 +97,11 @@ impl LargeNpyFile {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
-    /// Builds a `.npy` file of version 1.0 from the text of its header and its values.
-    pub fn npy(header: &str, data: &[u8]) -> Vec<u8> {
-        let length = (header.len() as u16 + 1).to_le_bytes();
-        [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), b"\n", data].concat()
-    }
+    use crate::tensor_files::test_files::npy;
 
     #[test]
     fn fortran_order_and_big_endian_are_converted() {

@@ -42,7 +42,7 @@ mod tests {
     use zip::{CompressionMethod, ZipWriter};
 
     use super::*;
-    use crate::tensor_files::npy::tests::npy;
+    use crate::tensor_files::test_files::npy;
 
     const VALUES: &[u8; 6] = b"values";
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::prepared::Prepared;
+use super::stages::Prepared;
 use crate::error::{Result, bail, quoted};
 use crate::sets::{TensorRole, read_set, set_folder};
 use crate::tensor::{Tensor, TensorSet};

@@ -2,14 +2,20 @@
 //!
 //! Each step makes a new type, so no step has to ask whether the one before it has happened. A
 //! stage is not changed once it is made. To run with other inputs or options, derive a new one.
+//!
+//! The types are recursive, because a prepared decoder holds the built job of its encoder.
 
 use std::ops::Deref;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::prepared::{Built, Prepared};
+use super::artifacts::{Artifact, Built, Reference};
+use super::inputs::InputSets;
+use super::signature::Signature;
 use crate::device::{Clock, GpuInfo};
 use crate::error::{Error, Result, error};
+use crate::record::{Composition, Provenance};
 use crate::spec::{Precision, Spec};
 use crate::warning::Warning;
 
@@ -48,6 +54,57 @@ pub enum Runnable {
     WithoutModel(Box<Job>),
     /// An engine, bare or inside a closure.
     WithEngine(Box<BuiltJob>),
+}
+
+/// A model in the precision that was asked for, with its inputs and expected outputs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prepared {
+    /// The graph or plan that the backend loads.
+    pub graph: Artifact,
+    /// The graph in the lower precision, if `graph` only emulates that precision.
+    #[serde(default)]
+    pub emulates: Option<Artifact>,
+    /// The user's original model.
+    pub source: Artifact,
+    pub signature: Signature,
+    pub inputs: InputSets,
+    /// The expected outputs, if the outputs are checked.
+    pub reference: Option<Reference>,
+    /// The mix of precisions in the graph, or `None` for a prebuilt engine.
+    pub composition: Option<Composition>,
+    /// The file with the scales of an INT8 or FP8 graph, in TensorRT's format.
+    pub calibration_cache: Option<PathBuf>,
+    /// Why the accuracy figures say nothing about the real model.
+    pub not_meaningful: Option<String>,
+    pub provenance: Option<Provenance>,
+    /// The roles of a decoder's inputs and outputs. Only the task `generation` sets them.
+    #[serde(default)]
+    pub decoder: Option<Decoder>,
+    #[serde(flatten, with = "crate::warning::two_lists")]
+    pub warnings: Vec<Warning>,
+}
+
+/// The roles of a decoder's inputs and outputs, which are given by index. The input sets hold the
+/// prompt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decoder {
+    /// The input that takes the token ids.
+    pub ids: usize,
+    /// The input that takes the attention mask.
+    pub mask: Option<usize>,
+    /// The input that takes the position ids.
+    pub positions: Option<usize>,
+    /// The input that tells a merged decoder whether the KV cache is filled.
+    pub uses_cache: Option<usize>,
+    /// Each input of the KV cache, paired with the output that feeds it in the next step.
+    pub cache: Vec<(usize, usize)>,
+    /// The output with the logits.
+    pub logits: usize,
+    /// The number of tokens to generate.
+    pub tokens: usize,
+    /// The encoder, which runs once before the first token. Its outputs feed the decoder's inputs
+    /// of the same names.
+    pub encoder: Option<Box<BuiltJob>>,
 }
 
 impl Job {

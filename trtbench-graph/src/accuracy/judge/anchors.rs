@@ -1,7 +1,7 @@
 //! Recognises a detector's raw output, which has a box and some scores for each of many anchors.
 //! Nearly all anchors are empty, and they must not hide an error in the few that hold an object.
 
-use super::is_probability;
+use super::pair::is_probability;
 
 /// An anchor with at least this score holds an object.
 const CONFIDENT_SCORE: f64 = 0.25;

@@ -4,8 +4,9 @@
 use trtbench_protocol::job::{Choice, Rule};
 use trtbench_protocol::tensor::Tensor;
 
+use super::criteria::TIE_WIDTH;
+use super::pair::Pair;
 use super::tiers::is_ordinary;
-use super::{Pair, TIE_WIDTH};
 
 /// Replaces each of the engine's choices that a near tie explains with the reference's choice.
 pub fn accept_near_ties(pair: &mut Pair, choice: &Choice, scores: &Tensor, tolerance: f64) {

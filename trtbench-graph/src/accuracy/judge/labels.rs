@@ -3,7 +3,9 @@
 
 use std::collections::HashMap;
 
-use super::{Assessment, Finding, ITEM_ALLOWANCE, LOCAL_ALLOWANCE, Pair};
+use super::assessment::{Assessment, Finding};
+use super::criteria::{ITEM_ALLOWANCE, LOCAL_ALLOWANCE};
+use super::pair::Pair;
 
 /// An item with fewer labels is a short list of answers, of which one may well differ.
 const MIN_ITEM_LABELS: usize = 50;

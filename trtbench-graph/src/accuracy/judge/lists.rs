@@ -3,7 +3,8 @@
 
 use trtbench_protocol::tensor::Tensor;
 
-use super::{Pair, TIE_WIDTH};
+use super::criteria::TIE_WIDTH;
+use super::pair::Pair;
 
 /// At most this many rows are skipped in search of the next two rows that agree.
 const MAX_SKIPPED_ROWS: usize = 4;

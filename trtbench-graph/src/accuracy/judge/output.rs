@@ -4,10 +4,20 @@ use trtbench_protocol::record::{Agreement, OutputAccuracy};
 use trtbench_protocol::spec::Judge;
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
+use super::assessment::{Assessment, Finding};
+use super::criteria::Criteria;
+use super::default::default_judge;
 use super::labels::LabelErrors;
+use super::pair::{Pair, if_finite};
 use super::totals::Totals;
 use super::values::ValueErrors;
-use super::{Assessment, Criteria, Finding, Pair, choice, default_judge, if_finite, lists};
+use super::{choice, lists};
+
+/// An output's values for the current input set, with the judge that will take them.
+pub struct PendingOutput<'a> {
+    pub judge: &'a mut OutputJudge,
+    pub pair: Pair,
+}
 
 /// A way of judging, with the sums that it needs beyond the [`Totals`].
 enum Method {

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use proptest::collection::vec;
 use proptest::sample::select;
-use trtbench_protocol::job::{Choice, Rule};
-use trtbench_protocol::record::Agreement;
+use trtbench_protocol::job::{Choice, Rule, Traits};
+use trtbench_protocol::record::{Agreement, OutputAccuracy};
+use trtbench_protocol::tensor::{DType, Shape, Tensor, TensorSet};
 
 use super::*;
 

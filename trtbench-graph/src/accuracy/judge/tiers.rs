@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::anchors::Anchors;
-use super::is_probability;
+use super::pair::is_probability;
 
 /// Magnitudes that are this many times apart, with none in between, belong to different tiers. A
 /// magnitude below 1 counts as 1, since an ordinary output has small values by chance.

@@ -3,7 +3,9 @@
 
 use trtbench_protocol::record::Errors;
 
-use super::{Assessment, Finding, ITEM_ALLOWANCE, Pair, equal_or_both_nan, if_finite};
+use super::assessment::{Assessment, Finding};
+use super::criteria::ITEM_ALLOWANCE;
+use super::pair::{Pair, equal_or_both_nan, if_finite};
 
 /// The sums over the finite values of one batch item.
 #[derive(Default)]

@@ -2,8 +2,10 @@
 //! its worst batch item and by its worst single value.
 
 use super::anchors::{Anchors, BoxError};
+use super::assessment::{Assessment, Finding};
+use super::criteria::{ITEM_ALLOWANCE, LOCAL_ALLOWANCE};
+use super::pair::{Pair, equal_or_both_nan};
 use super::tiers::{self, MASK_THRESHOLD, Tier};
-use super::{Assessment, Finding, ITEM_ALLOWANCE, LOCAL_ALLOWANCE, Pair, equal_or_both_nan};
 
 /// Two rounding steps of FP32 at 1. Between values near zero, a smaller difference means nothing.
 pub const ROUNDING: f64 = 2.5e-7;

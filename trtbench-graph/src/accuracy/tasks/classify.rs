@@ -4,7 +4,7 @@
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::{DType, Tensor};
 
-use super::{
+use super::scorer::{
     COLLAPSE_SHARE, Item, Metrics, Scorer, TaskResult, argmax, collapse_on_labels, long_axis_count,
 };
 use crate::accuracy::judge::tiers::MASK_THRESHOLD;

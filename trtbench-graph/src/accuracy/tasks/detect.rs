@@ -5,7 +5,7 @@ use trtbench_protocol::error::Result;
 use super::average_precision::{MapAccumulator, Object, counted_detections};
 use super::coco_file::BoxLabels;
 use super::layout::{DetectorOutput, Layout};
-use super::{COLLAPSE_SHARE, Item, Metrics, Scorer, TaskResult, collapse_on_labels};
+use super::scorer::{COLLAPSE_SHARE, Item, Metrics, Scorer, TaskResult, collapse_on_labels};
 
 /// The reference's detections with at least this score are the ground truth of the agreement metrics.
 const CONFIDENT_SCORE: f64 = 0.25;

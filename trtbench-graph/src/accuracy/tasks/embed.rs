@@ -4,7 +4,7 @@
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::Tensor;
 
-use super::{COLLAPSE_SHARE, Item, Metrics, Scorer, TaskResult, long_axis_count};
+use super::scorer::{COLLAPSE_SHARE, Item, Metrics, Scorer, TaskResult, long_axis_count};
 
 /// Nearest neighbours are searched among only the first items, to bound time and memory.
 const MAX_NEIGHBOUR_ITEMS: usize = 1024;

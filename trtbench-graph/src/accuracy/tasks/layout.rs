@@ -5,8 +5,8 @@ use std::fmt::Display;
 use trtbench_protocol::error::{Error, Result, error};
 use trtbench_protocol::tensor::Tensor;
 
-use super::argmax;
 use super::average_precision::Object;
+use super::scorer::argmax;
 use crate::accuracy::judge::is_probability;
 
 // These three thresholds are the ones with which detectors are usually validated.

@@ -9,50 +9,23 @@ mod detect;
 mod embed;
 mod labels;
 mod layout;
+mod scorer;
 mod table;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::job::{Inference, Job, Prepared};
 use trtbench_protocol::spec::Task;
-use trtbench_protocol::tensor::Tensor;
 
 use self::classify::ClassificationScorer;
 use self::detect::DetectionScorer;
 use self::embed::EmbeddingScorer;
+pub use self::scorer::TaskResult;
+use self::scorer::{Item, Scorer};
 
-/// The value of each metric, by its name.
-pub type Metrics = BTreeMap<String, f64>;
-
-/// A metric has collapsed when it falls below this share of the reference's value.
-const COLLAPSE_SHARE: f64 = 0.5;
 const NAME_ANOTHER_OUTPUT: &str = "name another output with --task-output";
-
-/// The scored output for one item of a batch.
-struct Item {
-    found: Tensor,
-    expected: Tensor,
-    /// The input that says which of the item's tokens are padding, if the model has one.
-    mask: Option<Tensor>,
-}
-
-/// The metrics of a task over all items.
-#[derive(Default)]
-pub struct TaskResult {
-    pub metrics: Metrics,
-    /// Describes the metric that has collapsed, if one has. A collapse fails the accuracy check.
-    pub collapsed: Option<String>,
-}
-
-/// Computes the metrics of one kind of task.
-trait Scorer {
-    fn add(&mut self, item: &Item) -> Result<()>;
-
-    fn finish(&mut self) -> TaskResult;
-}
 
 /// Splits one output's batches into items, and hands them to the task's scorer.
 pub struct TaskScoring {
@@ -157,28 +130,4 @@ fn create_scorer(job: &Job, prepared: &Prepared) -> Result<Option<Box<dyn Scorer
         Some(other) => bail!("the task {other:?} has no metrics"),
     };
     Ok(Some(scorer))
-}
-
-/// Describes the collapse of the metric `name`, if it is far below the reference's on the labels.
-fn collapse_on_labels(metrics: &Metrics, name: &str) -> Option<String> {
-    let engine = *metrics.get(name)?;
-    let reference = *metrics.get(&format!("reference_{name}"))?;
-    (engine < COLLAPSE_SHARE * reference)
-        .then(|| format!("{name} is {engine:.4}, where the reference has {reference:.4}"))
-}
-
-/// The index of the highest score. Of equal scores, the first wins.
-fn argmax(scores: &[f64]) -> usize {
-    let mut best = 0;
-    for (index, &score) in scores.iter().enumerate() {
-        if score > scores[best] {
-            best = index;
-        }
-    }
-    best
-}
-
-/// The number of axes that are longer than 1.
-fn long_axis_count(tensor: &Tensor) -> usize {
-    tensor.shape.iter().filter(|&&size| size > 1).count()
 }

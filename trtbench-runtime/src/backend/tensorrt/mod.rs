@@ -3,13 +3,15 @@
 
 mod build;
 mod engine;
-#[cfg_attr(feature = "tensorrt", path = "enterprise.rs")]
-#[cfg_attr(not(feature = "tensorrt"), path = "rtx.rs")]
+#[cfg(feature = "tensorrt")]
+mod enterprise;
 mod flavour;
 mod layers;
 mod library;
 mod log;
 mod plan;
+#[cfg(not(feature = "tensorrt"))]
+mod rtx;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;

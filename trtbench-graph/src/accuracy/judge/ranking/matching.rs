@@ -1,8 +1,8 @@
 //! Decides which of the engine's ranked rows corresponds to each row of the reference.
 
-use super::CONFIDENT_SCORE;
-use super::table::Table;
-use crate::accuracy::judge::{TIE_WIDTH, is_probability};
+use super::table::{CONFIDENT_SCORE, Table};
+use crate::accuracy::judge::criteria::TIE_WIDTH;
+use crate::accuracy::judge::pair::is_probability;
 
 /// A row is looked for up to this many places away from its place in the reference.
 const MAX_SHIFT: usize = 512;

@@ -9,14 +9,13 @@ mod table;
 
 use self::matching::Scores;
 use self::table::Table;
-use super::{PendingOutput, is_probability};
+use super::output::PendingOutput;
+use super::pair::is_probability;
 
 /// A shorter list is too often sorted by chance, unless the graph shows that it is ranked.
 const MIN_ROWS: usize = 8;
 /// A wider table is not searched for a column of scores.
 const MAX_COLUMNS: usize = 128;
-/// A detection with at least this score is confident.
-const CONFIDENT_SCORE: f64 = 0.25;
 
 /// Says where a sorted list of scores lies among a model's outputs.
 struct Ranking {

@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
-use super::CONFIDENT_SCORE;
-use crate::accuracy::judge::{Pair, TIE_WIDTH};
+use crate::accuracy::judge::criteria::TIE_WIDTH;
+use crate::accuracy::judge::pair::Pair;
+
+/// A detection with at least this score is confident.
+pub const CONFIDENT_SCORE: f64 = 0.25;
 
 /// The slack of a column of whole numbers, in which any change makes a different row.
 const WHOLE_NUMBER_SLACK: f64 = 0.5;

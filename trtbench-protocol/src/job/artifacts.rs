@@ -1,0 +1,61 @@
+//! The files that preparing and building produce: graphs, reference outputs and engines.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cache::Digest;
+use crate::files::folder_of;
+use crate::record::EngineInfo;
+use crate::units::Bytes;
+use crate::warning::Warning;
+
+/// An ONNX graph or a TensorRT plan on disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Artifact {
+    pub path: PathBuf,
+    /// The files with external weights, relative to the folder of `path`.
+    pub side_files: Vec<PathBuf>,
+    pub digest: Digest,
+    pub bytes: Bytes,
+}
+
+/// The outputs that each input set should give.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reference {
+    /// The folder that holds one `test_data_set_N` folder for each set.
+    pub folder: PathBuf,
+    /// Where the expected outputs come from, in words.
+    pub label: String,
+    /// The folder with the scores from which outputs such as an `ArgMax` were chosen.
+    pub scores: Option<PathBuf>,
+    /// Whether an output's shape differs from one input set to the next.
+    pub sizes_vary: bool,
+    /// For each output by name, the relative error that rounding alone causes.
+    pub noise: BTreeMap<String, f64>,
+}
+
+/// An engine that is ready to be loaded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Built {
+    pub engine: EngineInfo,
+    /// The file that the backend loads.
+    pub path: PathBuf,
+    /// The files that the engine needs, relative to the folder of `path`.
+    pub side_files: Vec<PathBuf>,
+    /// Whether the backend computes in FP32, although another precision was asked for.
+    pub emulated: bool,
+    #[serde(flatten, with = "crate::warning::two_lists")]
+    pub warnings: Vec<Warning>,
+}
+
+impl Artifact {
+    /// The paths of the side files, followed by that of the main file.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let folder = folder_of(&self.path);
+        let side_files = self.side_files.iter().map(|file| folder.join(file));
+        side_files.chain([self.path.clone()])
+    }
+}
