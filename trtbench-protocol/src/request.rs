@@ -1,7 +1,7 @@
-//! What a client and a worker say to each other: JSON, one message a line.
+//! The messages between a client and a worker. Each message is one line of JSON.
 //!
-//! The channel is a socket that the worker gets as its standard input, since libraries and users'
-//! code print to the other two streams.
+//! The channel is a socket that the worker gets as its standard input, because libraries and the
+//! user's code print to standard output and standard error.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -18,33 +18,42 @@ use crate::job::{Built, BuiltJob, Job, Prepared, PreparedJob, Runnable, Signatur
 use crate::record::{self, Accuracy, Layer, Loaded, Samples, Saturated};
 use crate::spec::Declared;
 
-/// Raise it only if a message must change its meaning. Stored archives speak every earlier one.
+/// The version of the protocol. Raise it only if a message must change its meaning, because the
+/// bench binaries in stored archives still speak the earlier versions.
 pub const PROTOCOL: u32 = 1;
 
-/// The variable that makes a binary a worker.
+/// The environment variable that starts a binary as a worker.
 pub const WORKER_VARIABLE: &str = "TRTBENCH_WORKER";
-/// The value that a client gives that variable. It promises that the client refuses an option that
-/// it does not know, and never drops one.
+/// The value that a client gives to [`WORKER_VARIABLE`]. With this value, the client promises to
+/// refuse an option that it does not know, and never to drop one.
 pub const WORKER_VALUE: &str = "2";
 
 /// A worker's first line. The first two fields stay the same in every version of the protocol.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
+    /// The version of the protocol that the worker speaks.
     pub protocol: u32,
+    /// The release of trtbench that the worker was built with.
     pub version: String,
+    /// The backends that the worker has.
     pub backends: Vec<Info>,
-    /// The options that it knows. `None` from the Python worker, which is part of the plugin.
+    /// The names of the options that the worker knows. The Python worker sends `None`, because it
+    /// is part of the plugin and so knows the same options.
     pub options: Option<Vec<String>>,
 }
 
-/// A request with the type of its answer, which binds the client and the worker alike.
+/// Ties a request to the type of its answer, so that the client and the worker agree on that type.
 pub trait Ask: Into<Request> {
     type Answer: Serialize + DeserializeOwned;
 }
 
+/// Declares a struct for each request, its [`Ask`] implementation and its variant of [`Request`].
+///
+/// A request is written as `Name(fields) -> Answer;`. With `["feature"]` in front, it exists only
+/// under that cargo feature.
 macro_rules! requests {
     ($($(#[$doc:meta])* $([$feature:literal])? $name:ident $(($($part:ty),+))? $({$($field:ident: $type:ty),+})? -> $answer:ty;)*) => {
-        /// Any request, as it is sent.
+        /// Any request, in the form in which it is sent.
         #[derive(Debug, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
         pub enum Request {
@@ -75,50 +84,59 @@ macro_rules! requests {
 }
 
 requests! {
-    /// Runs the body of this function, to learn what it sets.
+    /// Runs the body of the named bench function, to learn which options it sets.
     Declare(String) -> Declared;
-    /// Describes this visible GPU.
+    /// Describes the GPU with this index among the visible ones.
     Probe(usize) -> GpuInfo;
     /// Finds a backend's libraries.
     Locate { backend: Backend, gpu: Option<GpuInfo> } -> Located;
-    /// Opens them.
+    /// Opens a backend's libraries, and returns their versions.
     Open { backend: Backend, gpu: Option<GpuInfo> } -> Versions;
-    /// Reads the signature of a plan, or of a framework's model.
+    /// Reads the inputs and outputs of a TensorRT plan, or of a framework's model.
     Inspect(Job) -> Signature;
-    /// The signature is the answer to [`Inspect`], for a source that is no ONNX file.
+    /// Makes a job's inputs and reference outputs, and converts its graph. For a source that is not
+    /// an ONNX file, the signature is the answer to [`Inspect`].
     Prepare(Job, Option<Signature>) -> Prepared;
     /// Runs the original model on the input sets of the job.
     Reference(PreparedJob) -> crate::job::Reference;
+    /// Builds a job's engine, or finds it in the cache.
     Build(PreparedJob) -> Built;
-    /// Judges the output sets in a folder.
+    /// Compares the output sets in a folder with the reference.
     Check(PreparedJob, PathBuf) -> Accuracy;
     /// Finds the nodes that cause the drift of a converted graph.
     ["graphs"] Diagnose(PreparedJob, crate::study::StudyRequest) -> crate::study::Findings;
-    /// Finds a conversion that saves most, and keeps the accuracy.
+    /// Finds the conversion to a lower precision that saves the most and still keeps the accuracy.
     ["graphs"] Select(PreparedJob, crate::study::StudyRequest) -> crate::study::PinSelection;
-    /// Writes this function's calibration samples into a folder.
+    /// Writes the calibration samples of the named bench function into a folder, and returns its path.
     Spool(String) -> PathBuf;
-    /// Computes the body's own metrics of the output sets in a folder.
+    /// Computes the metrics that the bench function defines, on the output sets in a folder.
     Score(PreparedJob, PathBuf) -> BTreeMap<String, f64>;
+    /// Times each layer of an engine.
     Profile(BuiltJob) -> Vec<Layer>;
-    /// Keeps the GPU full from this many streams.
+    /// Measures throughput and energy with the GPU kept full from this many streams.
     Saturate(BuiltJob, usize) -> Saturated;
     /// Generates tokens with a decoder.
     ["graphs"] Generate(BuiltJob) -> record::Generation;
-    /// Loads it for so many streams and so large a batch. From then on, the worker takes only [`Serve`].
+    /// Loads a benchmark once for each stream, ready for batches of up to `max_batch` requests.
+    /// Afterwards the worker accepts only [`Serve`].
     StartServing { subject: Runnable, streams: usize, max_batch: usize } -> Option<crate::spec::Launch>;
+    /// Serves one load run.
     Serve(crate::serving::LoadRun) -> crate::serving::Served;
-    /// From then on, the worker takes only [`Memory`] and the requests below.
+    /// Loads a benchmark to measure it. Afterwards the worker accepts only [`Memory`], [`Sample`],
+    /// [`Overheads`], [`Record`] and [`Outputs`].
     Load(Runnable) -> Loaded;
+    /// Times up to `count` runs, and stops early once `limit` has passed.
     Sample { count: usize, limit: Duration } -> Samples;
+    /// Times the copies, the end-to-end latency and the clock's floor, up to `count` times each.
     Overheads { count: usize, limit: Duration } -> record::Overheads;
-    /// Records what the GPU does in an application's calls. No true wall time can follow it.
+    /// Records what the GPU does in an application's calls. Recording slows the host down, so wall
+    /// times that are taken afterwards in the same process are not valid.
     Record { count: usize, limit: Duration } -> record::Recording;
     /// Writes the outputs for every input set into a folder.
     Outputs(PathBuf) -> ();
 }
 
-/// Lists the declarations, from the attributes alone.
+/// Lists the declarations as the `#[trt_bench]` attributes give them, without running any body.
 pub struct List;
 
 impl Ask for List {
@@ -144,15 +162,19 @@ impl From<Memory> for Request {
     }
 }
 
+/// One line that a worker sends in response to a request.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply<T> {
+    /// The request succeeded with this answer.
     Done(T),
+    /// The request failed with this error.
     Failed(Error),
-    /// Any number of these may come first.
+    /// A progress report. Any number of them may come before the final reply.
     Progress(String),
 }
 
+/// Writes a message as one line of JSON.
 pub fn send(mut channel: impl Write, message: &impl Serialize) -> Result<()> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');

@@ -1,4 +1,4 @@
-//! What a reader should know about a result, although it is no fault.
+//! Warnings, which tell the user something about a result without failing the benchmark.
 
 use std::fmt;
 
@@ -41,6 +41,7 @@ pub enum WarningCode {
     Other,
 }
 
+/// A warning, with a code for programs and a text for people.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Warning {
     pub code: WarningCode,
@@ -48,12 +49,15 @@ pub struct Warning {
 }
 
 impl WarningCode {
+    /// Makes a warning of this kind with the given text.
     pub fn says(self, text: impl Into<String>) -> Warning {
         Warning { code: self, text: text.into() }
     }
 }
 
 impl Warning {
+    /// The warning for GPU times that were taken without the gate, which holds a stream back until
+    /// the host has queued all work.
     pub fn ungated() -> Self {
         WarningCode::Ungated.says(
             "ungated: the work waits for the GPU or overfills the launch queue, or the driver cannot hold a stream, so the time includes waits for the host",
@@ -67,7 +71,8 @@ impl fmt::Display for Warning {
     }
 }
 
-/// Stores a flattened list as two: the texts in `warnings`, and their codes in `warning_codes`.
+/// Serializes a `#[serde(flatten)]` list of warnings as two lists: the texts in `warnings`, and
+/// their codes in `warning_codes`.
 pub mod two_lists {
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -84,15 +89,19 @@ pub mod two_lists {
         warning_codes: Vec<WarningCode>,
     }
 
-    pub fn serialize<S: Serializer>(all: &[Warning], to: S) -> Result<S::Ok, S::Error> {
-        let (warnings, warning_codes) = all.iter().map(|it| (it.text.clone(), it.code)).unzip();
-        Lists { warnings, warning_codes }.serialize(to)
+    pub fn serialize<S: Serializer>(all: &[Warning], serializer: S) -> Result<S::Ok, S::Error> {
+        let warnings = all.iter().map(|warning| warning.text.clone()).collect();
+        let warning_codes = all.iter().map(|warning| warning.code).collect();
+        Lists { warnings, warning_codes }.serialize(serializer)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Warning>, D::Error> {
-        let Lists { warnings, warning_codes } = Lists::deserialize(from)?;
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<Warning>, D::Error> {
+        let Lists { warnings, warning_codes } = Lists::deserialize(deserializer)?;
+        // Files of earlier releases may have texts without codes.
         let mut codes = warning_codes.into_iter();
-        let coded = |text: String| codes.next().unwrap_or(WarningCode::Other).says(text);
-        Ok(warnings.into_iter().map(coded).collect())
+        let with_code = |text: String| codes.next().unwrap_or(WarningCode::Other).says(text);
+        Ok(warnings.into_iter().map(with_code).collect())
     }
 }

@@ -184,3 +184,12 @@ impl fmt::Display for Bound {
         write!(f, "p{} within {}", self.percentile, show_nanos(self.latency_ns as f64))
     }
 }
+
+/// Refuses a request rate so low that no request would arrive, or so high that the clock could not
+/// tell the arrivals apart.
+pub fn checked_rate(rate: f64) -> Result<f64> {
+    if !(1e-3..=1e8).contains(&rate) {
+        bail!("{rate} is not a rate"; "give the requests per second, from 0.001 to 100 million");
+    }
+    Ok(rate)
+}

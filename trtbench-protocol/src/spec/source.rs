@@ -22,8 +22,8 @@ pub enum Source {
 impl Source {
     /// What `model = "..."` or `--model` stands for, by its spelling alone.
     pub fn of_model(text: &str) -> Self {
-        let (path, library) =
-            (PathBuf::from(text), text.split_once(':').map(|(library, _)| library));
+        let path = PathBuf::from(text);
+        let library = text.split_once(':').map(|(library, _)| library);
         match (text.rsplit_once(".py:"), crate::files::extension(&path).as_str()) {
             _ if matches!(library, Some("torchvision" | "timm" | "torchbench" | "hf")) => {
                 Self::Named(text.to_owned())

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use trtbench_protocol::error::Result;
-use trtbench_protocol::spec::options::checked_rate;
+use trtbench_protocol::spec::checked_rate;
 
 use super::Bench;
 use super::inputs::data_file;

@@ -2,18 +2,11 @@
 
 use std::path::Path;
 
-use super::merge::Rule;
-use super::row::{Row, Scope};
+use super::row::Scope;
+use super::table::{Declaration, Row, Settings};
 use crate::backend::Backend;
 use crate::error::{Result, bail};
-use crate::spec::{DataFile, Declaration, Settings, Source};
-
-/// Returns a merge rule's description, and whether the rule lets an option repeat.
-///
-/// The argument is never called. It only tells the compiler the type of the option's field.
-pub(super) const fn rule<R: Rule<T>, T>(_: fn(&Declaration) -> &T) -> (&'static str, bool) {
-    (R::DESCRIPTION, R::REPEATS)
-}
+use crate::spec::{DataFile, Source};
 
 impl Row {
     /// Describes what a later layer's value does to an earlier one, such as `replaces`.
@@ -34,7 +27,7 @@ impl Row {
             bail!("`{}` takes one value", self.name; "leave the others out");
         }
         (self.field.read)(layer, text, base)?;
-        self.check(layer)
+        self.check_range(layer)
     }
 
     /// Merges this option's value from a later layer into an earlier layer.

@@ -105,3 +105,10 @@ impl<T> Rule<BTreeMap<String, Vec<T>>> for Sweep {
         earlier.extend(later);
     }
 }
+
+/// Returns a merge rule's description, and whether the rule lets an option repeat.
+///
+/// The argument is never called. It only tells the compiler the type of the option's field.
+pub(super) const fn rule<R: Rule<T>, Layer, T>(_: fn(&Layer) -> &T) -> (&'static str, bool) {
+    (R::DESCRIPTION, R::REPEATS)
+}

@@ -10,7 +10,7 @@ use std::str::FromStr;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result, bail};
-use crate::spec::choices::{Calibrator, DataFile, Judge, Size};
+use crate::spec::choices::{Calibrator, DataFile, Judge, Size, checked_rate};
 use crate::tensor::Shape;
 use crate::units::{parse_duration, parse_share};
 
@@ -153,7 +153,7 @@ pub fn sizes(text: &str, base: &Path) -> Result<Named<Vec<Size>>> {
 
 /// Parses a list of request rates, in requests per second.
 pub fn rates(text: &str, base: &Path) -> Result<Vec<f64>> {
-    list(text, base)?.into_iter().map(super::checked_rate).collect()
+    list(text, base)?.into_iter().map(checked_rate).collect()
 }
 
 /// Parses `NAME=LOW..HIGH` or `NAME=LOW,HIGH`.

@@ -1,48 +1,51 @@
-//! One option of the table, and the macros that declare it.
+//! The type that describes one option, and the macros that declare the rows of the table.
 
 use std::collections::BTreeMap;
 
 use crate::backend::Backend;
 use crate::error::{Result, bail};
-use crate::spec::Declaration;
 
-pub struct Row {
-    /// Its flag without the dashes, and its key in an option file.
+/// Describes one option, whose value is stored in a field of the struct `Layer`.
+pub struct OptionRow<Layer> {
+    /// The option's flag without the dashes, which is also its key in an option file.
     pub name: &'static str,
+    /// The option's line in `--help`.
     pub help: &'static str,
     pub about: About,
-    /// The least and the greatest number that it takes.
+    /// The smallest and the largest number that the option accepts.
     pub range: Option<(usize, usize)>,
-    pub(super) field: Field,
+    pub(super) field: Field<Layer>,
 }
 
-/// What an option may say of itself beside its name.
+/// Further facts about an option. Each has a default, which a row of the table may override.
 pub struct About {
+    /// The heading that the option appears under in `--help`.
     pub heading: &'static str,
     pub scope: Scope,
-    /// What stands for its value in `--help`. A switch has none.
+    /// The placeholder for the option's value in `--help`. A switch has an empty one.
     pub value: &'static str,
-    /// Earlier names, and those of trtexec.
+    /// The option's earlier names, and its names in trtexec.
     pub aliases: &'static [&'static str],
-    /// The words that it takes, for a shell's completions.
+    /// Lists the values that the option accepts, for shell completions.
     pub words: fn() -> Vec<&'static str>,
-    /// What joins the numbers of a list in an option file into one value.
+    /// The separator that joins a list of numbers from an option file into one value.
     pub joint: &'static str,
-    /// The options that one layer cannot give together with it.
+    /// The options that cannot be set together with this one in the same layer.
     pub conflicts: &'static [&'static str],
-    /// The backends that use it, where that is not all.
+    /// The backends that use the option, or `None` if all of them do.
     pub backends: Option<&'static [Backend]>,
-    /// Whether it is used for a prebuilt engine too, although only some backends use it.
+    /// Whether an option with a list of `backends` also applies to loading a prebuilt engine.
     pub when_loading: bool,
-    /// A value for the flag.
+    /// An example value for the flag.
     pub example: &'static str,
-    /// The same in a bench file: a call on `b`, or a key of the attribute.
+    /// The example as it is written in a bench file: a call on `b`, or a key of the attribute.
     pub rust: &'static str,
 }
 
-/// The benchmarks that an option has a meaning for.
+/// The benchmarks that an option applies to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scope {
+    /// Every benchmark.
     All,
     /// Benchmarks that run on our own CUDA stream: engines and closures, but no applications.
     OwnStream,
@@ -56,20 +59,24 @@ pub enum Scope {
     Framework,
 }
 
-/// Reaches the option's own field of a declaration.
-pub(super) struct Field {
-    pub is_set: fn(&Declaration) -> bool,
+/// The functions that access an option's field in a layer of settings.
+pub(super) struct Field<Layer> {
+    pub is_set: fn(&Layer) -> bool,
+    /// Parses a text into the field. Relative paths start from the given folder.
     #[cfg(feature = "layers")]
-    pub read: fn(&mut Declaration, &str, &std::path::Path) -> Result<()>,
+    pub read: fn(&mut Layer, &str, &std::path::Path) -> Result<()>,
+    /// Merges the field of a later layer into an earlier layer.
     #[cfg(feature = "layers")]
-    pub merge: fn(&mut Declaration, &Declaration),
-    /// Its numbers, where it has a range.
-    pub numbers: fn(&Declaration) -> Vec<usize>,
+    pub merge: fn(&mut Layer, &Layer),
+    /// Lists the numbers in the field, for an option that has a range.
+    pub numbers: fn(&Layer) -> Vec<usize>,
+    /// The description of the merge rule, and whether the option may be repeated.
     #[cfg(feature = "layers")]
     pub rule: (&'static str, bool),
 }
 
 impl About {
+    /// The defaults for the options under one heading.
     pub(super) const fn under(heading: &'static str, scope: Scope) -> Self {
         Self {
             heading,
@@ -87,25 +94,29 @@ impl About {
     }
 }
 
-impl Row {
+impl<Layer> OptionRow<Layer> {
+    /// Whether the flag takes no value.
     pub fn is_switch(&self) -> bool {
         self.about.value.is_empty()
     }
 
-    pub fn is_set(&self, layer: &Declaration) -> bool {
+    pub fn is_set(&self, layer: &Layer) -> bool {
         (self.field.is_set)(layer)
     }
 
-    pub(super) fn check(&self, layer: &Declaration) -> Result<()> {
+    /// Refuses a number outside the option's range.
+    pub(super) fn check_range(&self, layer: &Layer) -> Result<()> {
         let Some((least, most)) = self.range else { return Ok(()) };
-        match (self.field.numbers)(layer).into_iter().find(|it| !(least..=most).contains(it)) {
-            Some(number) => bail!("`{}` cannot be {number}", self.name; "use {least} to {most}"),
-            None => Ok(()),
+        for number in (self.field.numbers)(layer) {
+            if !(least..=most).contains(&number) {
+                bail!("`{}` cannot be {number}", self.name; "use {least} to {most}");
+            }
         }
+        Ok(())
     }
 }
 
-/// The type of an option's field.
+/// A type that an option's field can have. Each such type has a value that means "not set".
 pub(super) trait Value {
     fn is_unset(&self) -> bool;
 }
@@ -134,10 +145,13 @@ impl<T> Value for BTreeMap<String, T> {
     }
 }
 
-/// Declares options whose fields exist already. Each is written as
-/// `"name" path.to.field = reader, MergeRule, least..=most; { facts }`, below its help.
+/// Declares options whose fields exist already. The first argument is their default [`About`].
+///
+/// Each option is a doc comment with its help text, followed by
+/// `"name" path.to.field = parser, MergeRule, least..=most; { fields of About }`. The range is
+/// optional.
 macro_rules! rows {
-    ($usual:expr; $(
+    ($defaults:expr; $(
         #[doc = $help:literal]
         $name:literal $($field:ident).+ = $read:expr, $rule:ident $(, $least:literal..=$most:expr)?;
         { $($key:ident: $value:expr),* $(,)? }
@@ -145,9 +159,9 @@ macro_rules! rows {
         &[$(Row {
             name: $name,
             help: $help.trim_ascii(),
-            about: About { $($key: $value,)* ..$usual },
+            about: About { $($key: $value,)* ..$defaults },
             range: rows!(@either None $(, Some(($least, $most)))?),
-            field: Field {
+            field: Field::<Declaration> {
                 is_set: |layer| !layer.$($field).+.is_unset(),
                 #[cfg(feature = "layers")]
                 read: |layer, text, base| {
@@ -159,7 +173,7 @@ macro_rules! rows {
                 },
                 numbers: rows!(@numbers [$($field).+] $($least)?),
                 #[cfg(feature = "layers")]
-                rule: rule::<$rule, _>(|layer| &layer.$($field).+),
+                rule: rule::<$rule, Declaration, _>(|layer| &layer.$($field).+),
             },
         }),*]
     };
@@ -171,13 +185,14 @@ macro_rules! rows {
     };
 }
 
-/// Declares options together with the struct that holds them, which is `settings.$group`. Each is
-/// written as for `rows!`, with its field's type, and with `[paths]` if it names files.
+/// Declares options together with the struct that holds them, which is `settings.$group`. Each option
+/// is written as for `rows!`, with its field's type, and with `[paths]` if it names files. Fields
+/// that are not options go into a final `also { .. }` block.
 ///
 /// An option that is not set is not sent, and an unknown one is refused. So two releases work
 /// together for as long as no option is used that one of them lacks.
 macro_rules! group {
-    ($(#[$doc:meta])* $struct:ident in $group:ident, $usual:expr; $(
+    ($(#[$doc:meta])* $struct:ident in $group:ident, $defaults:expr; $(
         #[doc = $help:literal]
         $name:literal $field:ident $([$paths:ident])?: $type:ty = $read:expr, $rule:ident $(, $least:literal..=$most:expr)?;
         { $($facts:tt)* }
@@ -195,7 +210,7 @@ macro_rules! group {
         }
 
         impl $struct {
-            pub(super) const ROWS: &[Row] = rows!($usual; $(
+            const ROWS: &[Row] = rows!($defaults; $(
                 #[doc = $help]
                 $name settings.$group.$field = $read, $rule $(, $least..=$most)?; { $($facts)* }
             )*);

@@ -1,7 +1,8 @@
 //! Which options a benchmark has a use for, and the warnings for the others.
 
-use super::row::{Row, Scope};
-use crate::spec::{Declaration, Settings, Source};
+use super::row::Scope;
+use super::table::{Declaration, Row, Settings};
+use crate::spec::Source;
 use crate::warning::{Warning, WarningCode};
 
 impl Settings {

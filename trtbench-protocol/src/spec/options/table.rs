@@ -1,22 +1,69 @@
-//! Every option, declared once.
+//! Declares every option once, together with the structs that hold the options' values.
+//!
+//! The one-line doc comment above a row is the option's text in `--help`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::ServingOptions;
-use super::row::{About, Field, Row, Scope, Value, group, rows};
+use super::row::{About, Field, OptionRow, Scope, Value, group, rows};
 #[cfg(feature = "layers")]
 use super::{
-    layers::rule,
-    merge::{Append, ByName, Replace, ReplaceList, Rule, Sweep},
+    merge::{Append, ByName, Replace, ReplaceList, Rule, Sweep, rule},
     read::{self, each, list, one, switch, variant},
 };
 use crate::backend::Backend::{self, *};
-use crate::spec::{Calibrator, DataFile, ImageOptions, Judge, Task};
+use crate::spec::{
+    Bound, Calibrator, Conditions, DataFile, ImageOptions, Judge, Launch, Precision, Profile, Size,
+    Source, Subject, Task,
+};
+use crate::tensor::Shape;
 use crate::units::Bytes;
 
+/// One `#[trt_bench]` function or `--model`, with the lists whose combinations are its benchmarks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Declaration {
+    pub settings: Settings,
+    pub backends: Vec<Backend>,
+    pub precisions: Vec<Precision>,
+    pub batches: Vec<usize>,
+    pub dims: BTreeMap<String, Vec<Size>>,
+    pub shapes: BTreeMap<String, Vec<Shape>>,
+}
+
+/// The settings that all benchmarks of one declaration share.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub name: String,
+    /// The path of the `#[trt_bench]` function, or `None` for `--model` and `--engine`.
+    pub function: Option<String>,
+    pub source: Option<Source>,
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub launch: Option<Launch>,
+    pub conditions: Conditions,
+    /// The numbers of streams to saturate the GPU from.
+    pub streams: Vec<usize>,
+    /// The limits as text, which the plugin parses. A later limit replaces an earlier one of the
+    /// same kind.
+    pub limits: Vec<String>,
+    pub profile: Profile,
+    pub inputs: InputOptions,
+    pub conversion: ConversionOptions,
+    pub framework: FrameworkOptions,
+    pub build: BuildOptions,
+    pub accuracy: AccuracyOptions,
+    #[serde(skip_serializing_if = "ServingOptions::is_empty")]
+    pub serving: ServingOptions,
+}
+
+/// One option of a [`Declaration`].
+pub type Row = OptionRow<Declaration>;
+
+/// All rows, in the order of `--help`.
 pub const GROUPS: &[&[Row]] = &[
     MATRIX,
     InputOptions::ROWS,
@@ -24,12 +71,12 @@ pub const GROUPS: &[&[Row]] = &[
     ConversionOptions::ROWS,
     BuildOptions::ROWS,
     AccuracyOptions::ROWS,
-    SERVING,
+    CONDITIONS,
     ServingOptions::ROWS,
     FrameworkOptions::ROWS,
 ];
 
-/// The greatest batch, and the greatest number of input sets.
+/// The largest batch size, and the largest number of input sets.
 const MANY: usize = u32::MAX as usize;
 
 const MATRIX: &[Row] = rows! {
@@ -75,7 +122,7 @@ const MATRIX: &[Row] = rows! {
         rust: r#"b.shape_range("x", [1, 4], [2, 4], [8, 4])"#,
     }
 
-    /// The shapes that it is tuned for [default: the largest]
+    /// The shapes that the engine is tuned for [default: the largest]
     "opt-shape" settings.profile.opt = read::named_shapes, ByName;
     {
         value: "NAME=SHAPE", aliases: &["optShapes"], joint: "x",
@@ -83,7 +130,7 @@ const MATRIX: &[Row] = rows! {
         rust: r#"b.shape_range("x", [1, 4], [2, 4], [8, 4])"#,
     }
 
-    /// Its largest shapes
+    /// The largest shapes of one dynamic engine
     "max-shape" settings.profile.max = read::named_shapes, ByName;
     {
         value: "NAME=SHAPE", aliases: &["maxShapes"], joint: "x",
@@ -104,7 +151,7 @@ group! {
     "input" files[data_paths]: Vec<DataFile> = read::data_files, ByName;
     { value: "[NAME=]PATH", example: "x=x.npy", rust: r#"b.input_file("x", "x.npy")?"# }
 
-    /// Write an input's elements out; a single one fills it
+    /// An input's values; a single value fills the whole input
     "value" values: BTreeMap<String, Vec<f64>> = read::named_list, ByName;
     { value: "NAME=LIST", example: "rate=16000", rust: r#"b.input_values("rate", [16000])"# }
 
@@ -126,7 +173,7 @@ group! {
 
     also {
         pub images: ImageOptions,
-        /// The dimensions that follow others.
+        /// The formula of each dimension whose size is computed from other dimensions.
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
         pub formulas: BTreeMap<String, String>,
     }
@@ -166,26 +213,26 @@ group! {
     also {
         /// Whether the body has an iterator of calibration samples.
         pub from_body: bool,
-        /// From a recipe: the strided convolutions to fold.
+        /// The strided convolutions that a recipe folds.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub fold: Vec<String>,
-        /// From a recipe: the names of further rewrites.
+        /// The names of the further rewrites that a recipe applies.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub rewrites: Vec<String>,
-        /// From a recipe: the share of the activations' outliers to move into the weights.
+        /// The share of the activations' outliers that a recipe moves into the weights.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub smooth: Option<f64>,
-        /// From a recipe: the nodes that get no Q/DQ, and on a GPU compute in FP16.
+        /// The nodes that a recipe leaves without Q/DQ. On a GPU, they compute in FP16.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub unquantised: Vec<String>,
-        /// From a recipe: whether products of two activations get Q/DQ too.
+        /// Whether a recipe adds Q/DQ to the products of two activations too.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         pub attention: bool,
     }
 }
 
 group! {
-    /// How an engine is built. They are all part of its key in the cache.
+    /// How an engine is built. All of these options are part of the engine's cache key.
     BuildOptions in build, About::under("Builder", Scope::Model);
 
     /// Limit TensorRT's scratch memory, such as 4GiB or 512M
@@ -261,7 +308,7 @@ group! {
     "tolerance" tolerances: BTreeMap<String, f64> = read::tolerance, ByName;
     { value: "[NAME=]SHARE", example: "1%", rust: "b.tolerance(0.01)" }
 
-    /// Judge all outputs or one as `values`, `labels`, `levels` or a `whole`, or `ignore` it [default: by what it is]
+    /// Judge all outputs or one as `values`, `labels`, `levels` or a `whole`, or `ignore` it [default: by its content]
     "judge" judges: BTreeMap<String, Judge> = read::judge, ByName;
     { value: "[NAME=]WAY", example: "y=labels", rust: r#"b.judge("y", Judge::Labels)"# }
 
@@ -269,7 +316,7 @@ group! {
     "task" task: Option<Task> = variant, Replace;
     { value: "TASK", example: "detection", rust: "b.task(Task::Detection)" }
 
-    /// The output that the task's metrics are of [default: the first]
+    /// The output to compute task metrics on [default: the first]
     "task-output" task_output: Option<String> = one, Replace;
     { value: "NAME", example: "y", rust: r#"b.task_output("y")"# }
 
@@ -288,12 +335,13 @@ group! {
 }
 
 impl AccuracyOptions {
+    /// The way of judging that the user chose for this output, or else for all outputs.
     pub fn judge_of(&self, output: &str) -> Option<Judge> {
         self.judges.get(output).or(self.judges.get("")).copied()
     }
 }
 
-const SERVING: &[Row] = rows! {
+const CONDITIONS: &[Row] = rows! {
     About::under("Serving conditions", Scope::All);
 
     /// Also measure throughput and energy with the GPU kept full from this many streams; with --rate or --capacity, serve from them
@@ -308,7 +356,7 @@ const SERVING: &[Row] = rows! {
     "idle-gap" settings.conditions.idle_gap_ns = read::nanoseconds, Replace;
     { value: "DURATION", example: "5ms", rust: "b.idle_gap(Duration::from_millis(5))" }
 
-    /// A change or a value that must not be passed, such as p50=+1%, p99=2ms, outputs=1% or top1=75%
+    /// A limit on the change or value of a metric, such as p50=+1%, p99=2ms, outputs=1% or top1=75%
     "limit" settings.limits = each, Append;
     {
         value: "METRIC=BOUND", heading: "Comparing",
@@ -318,7 +366,44 @@ const SERVING: &[Row] = rows! {
 };
 
 group! {
-    /// For a model that starts in PyTorch or Paddle.
+    /// The load to serve, and the tokens to generate.
+    ServingOptions in serving, About::under("Load", Scope::All);
+
+    /// Serve this many requests a second, arriving at random
+    "rate" rates: Vec<f64> = read::rates, ReplaceList;
+    { value: "LIST", example: "500", rust: "b.rate(500.0)" }
+
+    /// Serve requests at the times in this file: one a line, in seconds
+    "arrivals" arrivals[paths]: Option<PathBuf> = read::one_path, Replace;
+    { value: "FILE", example: "times.txt", rust: r#"b.arrivals("times.txt")?"# }
+
+    /// Serve each rate for this long [default: 2s, or up to 10s for 1000 requests]
+    "duration" duration_ns: Option<u64> = read::nanoseconds, Replace;
+    { value: "DURATION", example: "5s", rust: "b.duration(Duration::from_secs(5))" }
+
+    /// Find the highest rate that meets this latency bound
+    "capacity" capacity: Option<Bound> = one, Replace;
+    { value: "PERCENTILE=DURATION", example: "p99=2ms", rust: r#"b.capacity("p99=2ms")"# }
+
+    /// Join up to this many waiting requests into one batch; a list tries each
+    "max-batch" max_batches: Vec<usize> = list, ReplaceList, 1..=4096;
+    { value: "LIST", scope: Scope::Model, example: "8", rust: "b.max_batch(8)" }
+
+    /// Let a request wait this long for its batch to fill [default: 0]
+    "max-wait" max_wait_ns: Option<u64> = read::nanoseconds, Replace;
+    { value: "DURATION", scope: Scope::Model, example: "200us", rust: "b.max_wait(Duration::from_micros(200))" }
+
+    /// With --task generation, the tokens in the prompt [default: those of its input file, or 32]
+    "prompt" prompt: Option<usize> = one, Replace, 1..=1_000_000;
+    { value: "N", heading: "Generation", scope: Scope::Model, example: "128", rust: "b.prompt(128)" }
+
+    /// With --task generation, the tokens to generate [default: 32]
+    "tokens" tokens: Option<usize> = one, Replace, 2..=1_000_000;
+    { value: "N", heading: "Generation", scope: Scope::Model, example: "64", rust: "b.tokens(64)" }
+}
+
+group! {
+    /// The options for a model that starts in PyTorch or Paddle.
     FrameworkOptions in framework, About::under("PyTorch and Paddle", Scope::Framework);
 
     /// Load this state dict into the model, as weights only
@@ -337,7 +422,7 @@ group! {
     "opset" opset: Option<u32> = one, Replace, 7..=30;
     { value: "N", example: "17", rust: "b.opset(17)" }
 
-    /// Such as device=cpu, ir=dynamo, min-block-size=3, truncate-64-bit=true, onednn=true or tensorrt=true
+    /// A framework setting such as device=cpu, ir=dynamo, min-block-size=3, truncate-64-bit=true, onednn=true or tensorrt=true
     "framework-option" options: BTreeMap<String, String> = read::pair, ByName;
     {
         value: "KEY=VALUE",
@@ -346,10 +431,12 @@ group! {
     }
 }
 
-pub(super) fn paths<'a>(field: impl IntoIterator<Item = &'a mut PathBuf>) -> Vec<&'a mut PathBuf> {
+/// Lists the paths in a field that is marked `[paths]`.
+fn paths<'a>(field: impl IntoIterator<Item = &'a mut PathBuf>) -> Vec<&'a mut PathBuf> {
     field.into_iter().collect()
 }
 
+/// Lists the paths in a field that is marked `[data_paths]`.
 fn data_paths(field: &mut [DataFile]) -> Vec<&mut PathBuf> {
     field.iter_mut().map(|file| &mut file.path).collect()
 }
