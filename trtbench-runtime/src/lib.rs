@@ -17,7 +17,7 @@
 //! ```
 //!
 //! Give the bench target `harness = false`, then run `cargo trtbench` or `cargo bench`.
-//! [`Bench`] holds what the attribute cannot say, and [`CudaEvents`] times hand-written
+//! [`Bench`] sets the options that the attribute has no key for, and [`CudaEvents`] times hand-written
 //! criterion groups.
 //!
 //! | Feature | Gives |
@@ -34,7 +34,8 @@
 
 mod backend;
 mod bench;
-// The plugin never has the thin runtime, which so compiles only what `cargo bench` needs of it.
+// The plugin never links the thin runtime. There the client stays private, so only the parts that
+// `cargo bench` needs are compiled.
 #[cfg(not(any(feature = "ort", feature = "tensorrt-rtx")))]
 #[allow(dead_code, unused_imports)]
 mod client;
@@ -75,7 +76,7 @@ macro_rules! main {
     };
 }
 
-/// For the code that the macros generate. Nothing in here is stable.
+/// The items that macro-generated code uses. None of them is stable.
 #[doc(hidden)]
 pub mod __private {
     pub use inventory::submit;

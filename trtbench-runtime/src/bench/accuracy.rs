@@ -9,7 +9,8 @@ use trtbench_protocol::spec::{Judge, Task};
 use super::inputs::data_file;
 use super::{Bench, Mode};
 
-/// Accuracy. `cargo trtbench` checks every result; `cargo bench` only times.
+/// These methods set how outputs are checked. `cargo trtbench` checks every result, while
+/// `cargo bench` only measures times.
 impl Bench<'_> {
     /// Compares an output with a file, in place of what the original model gives in FP32.
     pub fn reference_file(&mut self, output: &str, path: impl AsRef<Path>) -> Result<()> {
@@ -31,25 +32,25 @@ impl Bench<'_> {
 
     /// Sets the relative error allowed in one output.
     pub fn output_tolerance(&mut self, output: &str, relative: f64) -> &mut Self {
-        let valid = Some(relative).filter(|value| value.is_finite() && *value >= 0.0);
-        let valid =
-            valid.ok_or_else(|| error!("{relative} is not a tolerance"; "write 0.01 for 1%"));
-        self.set_checked(valid, |settings, relative| {
-            settings.accuracy.tolerances.insert(output.to_owned(), relative);
-        })
+        if !relative.is_finite() || relative < 0.0 {
+            return self.reject(error!("{relative} is not a tolerance"; "write 0.01 for 1%"));
+        }
+        self.declaration.settings.accuracy.tolerances.insert(output.to_owned(), relative);
+        self
     }
 
     /// Sets how one output is judged, where the usual way does not suit it.
     pub fn judge(&mut self, output: &str, judge: Judge) -> &mut Self {
-        self.set(|settings| _ = settings.accuracy.judges.insert(output.to_owned(), judge))
+        self.declaration.settings.accuracy.judges.insert(output.to_owned(), judge);
+        self
     }
 
-    /// Names the output that the task's metrics are of, in place of the first.
+    /// Names the output on which the task's metrics are computed. The default is the first output.
     pub fn task_output(&mut self, output: &str) -> &mut Self {
         self.set(|settings| settings.accuracy.task_output = Some(output.to_owned()))
     }
 
-    /// Adds the task's metrics of the first output, as agreement with the reference.
+    /// Adds a task's metrics, which say how well the first output agrees with the reference.
     pub fn task(&mut self, task: Task) -> &mut Self {
         self.set(|settings| settings.accuracy.task = Some(task))
     }
@@ -67,8 +68,9 @@ impl Bench<'_> {
     /// # use trtbench_runtime::{Bench, Result, trt_bench};
     /// #[trt_bench(model = "models/segmenter.onnx", precision = fp16)]
     /// fn segmenter(b: &mut Bench) -> Result<()> {
-    ///     b.metric("same_pixels", |it| {
-    ///         let (found, expected) = (it.output("mask")?.to_f64(), it.reference("mask")?.to_f64());
+    ///     b.metric("same_pixels", |inference| {
+    ///         let found = inference.output("mask")?.to_f64();
+    ///         let expected = inference.reference("mask")?.to_f64();
     ///         let same = found.iter().zip(&expected).filter(|(a, b)| (**a > 0.5) == (**b > 0.5));
     ///         Ok(same.count() as f64 / found.len() as f64)
     ///     })
@@ -81,9 +83,10 @@ impl Bench<'_> {
     ) -> Result<()> {
         self.declaration.settings.accuracy.metrics.push(name.to_owned());
         let Mode::Scoring(prepared, folder, metrics) = &mut self.mode else { return Ok(()) };
-        let sum: Result<f64> = Inference::all(prepared, folder)?.map(|it| score(&it?)).sum();
-        let mean =
-            sum.context(format_args!("the metric `{name}` failed"))? / prepared.inputs.count as f64;
+        let total: Result<f64> =
+            Inference::all(prepared, folder)?.map(|inference| score(&inference?)).sum();
+        let total = total.context(format_args!("the metric `{name}` failed"))?;
+        let mean = total / prepared.inputs.count as f64;
         if !mean.is_finite() {
             bail!("the metric `{name}` is {mean}"; "return a finite number for every input set");
         }

@@ -36,13 +36,14 @@ impl AppError<()> for Box<dyn StdError + Send + '_> {
     }
 }
 
-/// Your own code.
+/// These methods time your application's own code.
 impl Bench<'_> {
     /// Times your application's own code, whatever library, streams and threads it uses.
     ///
     /// `setup` runs once in each process that measures, untimed, before anything has touched the
-    /// GPU. Each call of `work` is timed until the GPU has finished what it queued. Its value is
-    /// kept from the optimiser, and must not borrow from the state. The id is `NAME/app`.
+    /// GPU. Each call of `work` is timed until the GPU has finished what it queued. The value
+    /// that `work` returns goes through [`black_box`], and must not borrow from the state. The
+    /// benchmark's id is `NAME/app`.
     ///
     /// ```no_run
     /// # use trtbench_runtime::{Bench, Result, trt_bench};
@@ -94,11 +95,13 @@ impl Bench<'_> {
         N: Into<String>,
     {
         self.run_app(Subject::App { gives_outputs: true }, setup, work, |value| {
-            let named = outputs(value).context("the outputs cannot be handed over")?;
+            let named =
+                outputs(value).context("cannot convert the application's result into tensors")?;
             Ok(named.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect())
         })
     }
 
+    /// Sets the application up, calls it once and has it measured, if this process is to measure it.
     fn run_app<S, T, E: AppError<K>, F: AppError<L>, K, L>(
         &mut self,
         subject: Subject,
@@ -107,12 +110,13 @@ impl Bench<'_> {
         outputs: impl FnOnce(T) -> Result<TensorSet>,
     ) -> Result<()> {
         self.set_subject(subject)?;
-        let Mode::Observing(measure) = &mut self.mode else { return Ok(()) };
+        let Mode::MeasuringApp(measure) = &mut self.mode else { return Ok(()) };
         let start = || {
             let began = Instant::now();
             let mut state = setup().map_err(E::into_error).context("the set-up failed")?;
             let setup_time = began.elapsed();
-            let outputs = outputs(work(&mut state).map_err(F::into_error)?)?;
+            let first_value = work(&mut state).map_err(F::into_error)?;
+            let outputs = outputs(first_value)?;
             Ok((state, outputs, setup_time))
         };
         let (mut state, outputs, setup_time) = match start() {
@@ -120,7 +124,9 @@ impl Bench<'_> {
             Err(error) => return measure(Err(error)),
         };
         let call = &mut || {
-            work(black_box(&mut state)).map(|value| drop(black_box(value))).map_err(F::into_error)
+            let value = work(black_box(&mut state)).map_err(F::into_error)?;
+            drop(black_box(value));
+            Ok(())
         };
         measure(Ok(Application { call, outputs, setup_time }))
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Bench;
 use super::inputs::data_file;
 
-/// Builder options. A backend that has no use for one says so in a warning.
+/// These methods set how an engine is built. A backend warns of an option that it does not use.
 impl Bench<'_> {
     /// Limits TensorRT's scratch memory, as in `"4GiB"` or `"512M"`.
     pub fn workspace_size(&mut self, size: &str) -> &mut Self {
@@ -22,7 +22,7 @@ impl Bench<'_> {
         self.set(|settings| settings.build.aux_streams = Some(count))
     }
 
-    /// Adds a compute capability, such as `"8.9"`, that TensorRT-RTX builds for with no GPU at hand.
+    /// Adds a compute capability, such as `"8.9"`, that TensorRT-RTX builds for without a GPU.
     pub fn target_gpu(&mut self, capability: &str) -> &mut Self {
         self.set(|settings| settings.build.target_gpus.push(capability.to_owned()))
     }
@@ -38,7 +38,7 @@ impl Bench<'_> {
         self.set(|settings| settings.build.allow_host_code = true)
     }
 
-    /// Sets the CPU threads within an operator. With 0, the library chooses.
+    /// Sets the number of CPU threads within an operator. With 0, the library chooses.
     pub fn threads(&mut self, count: usize) -> &mut Self {
         self.set(|settings| settings.build.threads = Some(count))
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Bench;
 use super::inputs::data_file;
 
-/// PyTorch and Paddle. Only `cargo trtbench` runs such models.
+/// These methods are for PyTorch and Paddle models. Only `cargo trtbench` runs such models.
 impl Bench<'_> {
     /// Loads a state dict into the model, as weights only.
     pub fn checkpoint(&mut self, path: impl AsRef<Path>) -> &mut Self {
@@ -14,7 +14,7 @@ impl Bench<'_> {
         })
     }
 
-    /// Takes a zoo model's weights from a folder, in place of their hub.
+    /// Takes a zoo model's weights from a folder, instead of downloading them.
     pub fn weights(&mut self, folder: impl AsRef<Path>) -> &mut Self {
         self.set_checked(data_file(None, folder.as_ref()), |settings, file| {
             settings.framework.weights = Some(file.path)
@@ -34,7 +34,7 @@ impl Bench<'_> {
     /// Passes an option to a framework backend, as in `framework_option("ir", "dynamo")`.
     pub fn framework_option(&mut self, key: &str, value: &str) -> &mut Self {
         self.set(|settings| {
-            drop(settings.framework.options.insert(key.to_owned(), value.to_owned()))
+            settings.framework.options.insert(key.to_owned(), value.to_owned());
         })
     }
 }

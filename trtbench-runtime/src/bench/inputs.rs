@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use trtbench_protocol::cache::{Digest, Key};
+use trtbench_protocol::cache::{Digest, Key, TENSORS};
 use trtbench_protocol::error::{Result, bail, error};
 use trtbench_protocol::sets;
 use trtbench_protocol::spec::{DataFile, Resize, Size};
@@ -10,6 +10,7 @@ use trtbench_protocol::tensor::{Shape, Tensor};
 
 use super::Bench;
 
+/// Checks a path from a bench file, and pairs it with the name of the tensor that it is for.
 pub(super) fn data_file(name: Option<&str>, path: &Path) -> Result<DataFile> {
     if path.to_str().is_none_or(str::is_empty) {
         bail!("`{}` is empty or not UTF-8", path.display(); "name a file");
@@ -18,16 +19,15 @@ pub(super) fn data_file(name: Option<&str>, path: &Path) -> Result<DataFile> {
 }
 
 /// Puts a tensor in the cache, so that a spec stays small and any worker can read it.
-fn holding(name: &str, tensor: &Tensor) -> Result<DataFile> {
+fn cached_tensor_file(name: &str, tensor: &Tensor) -> Result<DataFile> {
     let bytes = sets::encode("", tensor);
-    let key =
-        Key::new(trtbench_protocol::cache::TENSORS).field("content", &Digest::of_bytes(&bytes));
+    let key = Key::new(TENSORS).field("content", &Digest::of_bytes(&bytes));
     let entry =
         key.get_or_create(name, |folder| Ok(fs_err::write(folder.join("tensor.pb"), bytes)?))?;
     data_file(Some(name), &entry.folder.join("tensor.pb"))
 }
 
-/// Shapes and inputs.
+/// These methods set the shapes and the values of the inputs.
 impl Bench<'_> {
     /// Sets a named dimension in every input that has it.
     pub fn dim(&mut self, name: &str, size: usize) -> &mut Self {
@@ -39,13 +39,13 @@ impl Bench<'_> {
         let sizes: Vec<usize> = sizes.into_iter().collect();
         if sizes.is_empty() {
             return self
-                .set_checked(Err(error!("the sweep over `{name}` has no sizes")), |_, ()| ());
+                .reject(error!("the sweep over `{name}` has no sizes"; "give at least one size"));
         }
         self.declaration.dims.insert(name.to_owned(), sizes.into_iter().map(Size::Fixed).collect());
         self
     }
 
-    /// Lets a named dimension follow others, as in `dim_formula("total", "past + 1")`.
+    /// Computes a named dimension from other dimensions, as in `dim_formula("total", "past + 1")`.
     pub fn dim_formula(&mut self, name: &str, formula: &str) -> &mut Self {
         self.declaration.dims.insert(name.to_owned(), vec![Size::Formula(formula.to_owned())]);
         self
@@ -70,14 +70,11 @@ impl Bench<'_> {
         opt: S,
         max: S,
     ) -> &mut Self {
-        self.set(|settings| {
-            let profile = &mut settings.profile;
-            for (shapes, shape) in
-                [(&mut profile.min, min), (&mut profile.opt, opt), (&mut profile.max, max)]
-            {
-                shapes.insert(input.to_owned(), Shape(shape.as_ref().to_vec()));
-            }
-        })
+        let profile = &mut self.declaration.settings.profile;
+        profile.min.insert(input.to_owned(), Shape(min.as_ref().to_vec()));
+        profile.opt.insert(input.to_owned(), Shape(opt.as_ref().to_vec()));
+        profile.max.insert(input.to_owned(), Shape(max.as_ref().to_vec()));
+        self
     }
 
     /// Feeds an input from a `.npy`, `.npz`, `.pb`, raw, PNG or JPEG file, or from a folder of them.
@@ -97,24 +94,25 @@ impl Bench<'_> {
 
     /// Feeds an input from a tensor, by the rules of [`input_file`](Self::input_file).
     pub fn input(&mut self, input: &str, tensor: &Tensor) -> Result<()> {
-        self.declaration.settings.inputs.files.push(holding(input, tensor)?);
+        self.declaration.settings.inputs.files.push(cached_tensor_file(input, tensor)?);
         Ok(())
     }
 
-    /// Writes an input's elements out. A single one fills the whole input.
+    /// Sets an input's values directly. A single value fills the whole input.
     pub fn input_values<T: Into<f64>>(
         &mut self,
         input: &str,
         values: impl IntoIterator<Item = T>,
     ) -> &mut Self {
         let values: Vec<f64> = values.into_iter().map(Into::into).collect();
-        let is_sound = !values.is_empty() && values.iter().all(|it| it.is_finite());
-        let values = is_sound
-            .then_some(values)
-            .ok_or_else(|| error!("`{input}` is given no values, or one that is not finite"));
-        self.set_checked(values, |settings, values| {
-            drop(settings.inputs.values.insert(input.to_owned(), values))
-        })
+        if values.is_empty() || !values.iter().copied().all(f64::is_finite) {
+            return self.reject(error!(
+                "`{input}` is given no values, or one that is not finite";
+                "give at least one value, and only finite ones"
+            ));
+        }
+        self.declaration.settings.inputs.values.insert(input.to_owned(), values);
+        self
     }
 
     /// Generates an input's values between `low` and `high`, both included.
@@ -124,12 +122,14 @@ impl Bench<'_> {
         low: impl Into<f64>,
         high: impl Into<f64>,
     ) -> &mut Self {
-        let (low, high) = (low.into(), high.into());
-        let range = (low.is_finite() && high.is_finite()).then_some((low, high));
-        let range = range.ok_or_else(|| error!("the range of `{input}` is not finite"));
-        self.set_checked(range, |settings, range| {
-            settings.inputs.ranges.insert(input.to_owned(), range);
-        })
+        let low: f64 = low.into();
+        let high: f64 = high.into();
+        if !low.is_finite() || !high.is_finite() {
+            return self
+                .reject(error!("the range of `{input}` is not finite"; "give two finite bounds"));
+        }
+        self.declaration.settings.inputs.ranges.insert(input.to_owned(), (low, high));
+        self
     }
 
     /// Sets how pictures are fitted to an input. The default is to crop them.
@@ -137,14 +137,16 @@ impl Bench<'_> {
         self.set(|settings| settings.inputs.images.resize = Some(resize))
     }
 
-    /// Scales pictures to 0 to 1, then takes `mean` off each channel and divides by `deviation`.
+    /// Scales pictures to 0 to 1, then subtracts `mean` from each channel and divides by the
+    /// standard deviation `deviation`.
     pub fn normalize(&mut self, mean: [f32; 3], deviation: [f32; 3]) -> &mut Self {
-        let valid =
-            mean.iter().all(|it| it.is_finite()) && deviation.iter().all(|it| it.is_normal());
-        let checked = valid
-            .then_some((mean, deviation))
-            .ok_or_else(|| error!("a mean is not finite, or a deviation is zero"));
-        self.set_checked(checked, |settings, pair| settings.inputs.images.normalize = Some(pair))
+        if !mean.into_iter().all(f32::is_finite) || !deviation.into_iter().all(f32::is_normal) {
+            return self.reject(error!(
+                "cannot normalize with the mean {mean:?} and the standard deviation {deviation:?}";
+                "use finite numbers, and no standard deviation of zero"
+            ));
+        }
+        self.set(|settings| settings.inputs.images.normalize = Some((mean, deviation)))
     }
 
     /// Generates this many input sets in place of one.

@@ -9,7 +9,7 @@ use trtbench_protocol::tensor::Tensor;
 use super::inputs::data_file;
 use super::{Bench, Mode};
 
-/// Precision.
+/// These methods control the conversion to a lower precision.
 impl Bench<'_> {
     /// Keeps an operator type, or the nodes of a name, in FP32. In a name, `*` stands for any text.
     pub fn keep_fp32(&mut self, node_or_operator: &str) -> &mut Self {
@@ -31,7 +31,8 @@ impl Bench<'_> {
 
     /// Calibrates on the samples of an iterator, each of which names a tensor for every input.
     ///
-    /// It is consumed only when such an engine is needed, and one sample at a time.
+    /// The iterator is consumed only when an INT8 or FP8 engine is needed, and one sample at a
+    /// time.
     ///
     /// ```no_run
     /// # use trtbench_runtime::{Bench, Result, Tensor, trt_bench};
@@ -50,13 +51,16 @@ impl Bench<'_> {
         N: Into<String>,
     {
         self.declaration.settings.conversion.from_body = true;
-        let Mode::Sampling(take) = &mut self.mode else { return Ok(()) };
-        samples.into_iter().try_for_each(|sample| {
-            take(sample?.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect())
-        })
+        let Mode::Calibrating(write) = &mut self.mode else { return Ok(()) };
+        for sample in samples {
+            let tensors = sample?.into_iter().map(|(name, tensor)| (name.into(), tensor));
+            write(tensors.collect())?;
+        }
+        Ok(())
     }
 
-    /// Chooses how ranges are found. The default is entropy for INT8, and max for FP8.
+    /// Chooses how calibration finds each tensor's range. The default is entropy for INT8, and
+    /// max for FP8.
     pub fn calibrator(&mut self, method: Calibrator) -> &mut Self {
         self.set_checked(method.checked(), |settings, method| {
             settings.conversion.calibrator = Some(method)

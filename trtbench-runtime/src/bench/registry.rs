@@ -5,9 +5,11 @@ use trtbench_protocol::spec::{Declaration, Declared, Settings, Source, Subject};
 
 use super::{Bench, Mode};
 
+/// One `#[trt_bench]` function, with the values of its attribute.
 pub struct Descriptor {
+    /// The function's full path, which identifies it in requests.
     pub function: &'static str,
-    /// File and line, which order the benchmarks as they were written.
+    /// The function's file and line. Benchmarks are listed in this order.
     pub position: (&'static str, u32),
     pub name: &'static str,
     pub model: Option<&'static str>,
@@ -24,6 +26,7 @@ fn registered() -> impl Iterator<Item = &'static Descriptor> {
     inventory::iter::<Descriptor>.into_iter()
 }
 
+/// A type that a bench function may return.
 #[diagnostic::on_unimplemented(
     message = "a benchmark cannot return `{Self}`",
     label = "return nothing, or `trtbench_runtime::Result<()>`"
@@ -46,16 +49,23 @@ impl<E: Into<Error>> Outcome for Result<(), E> {
     }
 }
 
+/// Converts the return value of a bench function into a result.
 pub fn outcome(returned: impl Outcome) -> Result<()> {
     returned.into_result()
 }
 
+/// Finds the bench function with this path.
 pub fn find(function: &str) -> Result<&'static Descriptor> {
-    let found = registered().find(|it| it.function == function);
+    let found = registered().find(|descriptor| descriptor.function == function);
     found.ok_or_else(|| error!("this binary has no benchmark `{function}`"; "build it again"))
 }
 
-/// What the attributes say, in the order in which they were written. No body is run.
+/// Finds the bench function that these settings came from.
+pub fn body_of(settings: &Settings) -> Result<&'static Descriptor> {
+    find(settings.function.as_deref().unwrap_or_default())
+}
+
+/// Lists the declarations that the attributes alone give, in source order. No body is run.
 pub fn attributes() -> Result<Vec<Declared>> {
     let mut descriptors: Vec<_> = registered().collect();
     descriptors.sort_by_key(|descriptor| descriptor.position);
@@ -63,6 +73,7 @@ pub fn attributes() -> Result<Vec<Declared>> {
 }
 
 impl Descriptor {
+    /// The declaration that the attribute gives, before the body adds to it.
     fn attribute(&self) -> Result<Declaration> {
         let model = self.model.map(Source::of_model);
         Ok(Declaration {
@@ -79,7 +90,7 @@ impl Descriptor {
         })
     }
 
-    /// Runs the body again, for the part of it that `mode` is about.
+    /// Runs the body to reach the closure that `mode` needs. The settings that it makes are dropped.
     pub(crate) fn run(&self, mode: Mode<'_>) -> Result<()> {
         (self.body)(&mut Bench { declaration: Declaration::default(), fault: None, mode })
     }

@@ -1,4 +1,4 @@
-//! The methods of [`Bench`] that put it under load, or have a decoder generate.
+//! The methods of [`Bench`] that put a benchmark under load, or have a decoder generate tokens.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use trtbench_protocol::spec::checked_rate;
 use super::Bench;
 use super::inputs::data_file;
 
-/// Load and generation, which `cargo trtbench` measures and `cargo bench` does not.
+/// These methods set up load runs and token generation. Only `cargo trtbench` measures those.
 impl Bench<'_> {
     /// Also serves this many requests a second, arriving at random. Call it again for more rates.
     pub fn rate(&mut self, per_second: f64) -> &mut Self {
@@ -29,7 +29,7 @@ impl Bench<'_> {
         self.set(|settings| settings.serving.duration_ns = Some(length.as_nanos() as u64))
     }
 
-    /// Also finds the highest rate that keeps a bound such as `"p99=2ms"`.
+    /// Also finds the highest rate that meets a latency bound such as `"p99=2ms"`.
     pub fn capacity(&mut self, bound: &str) -> &mut Self {
         self.set_checked(bound.parse(), |settings, bound| settings.serving.capacity = Some(bound))
     }
@@ -44,12 +44,12 @@ impl Bench<'_> {
         self.set(|settings| settings.serving.max_wait_ns = Some(wait.as_nanos() as u64))
     }
 
-    /// Sets the tokens in the prompt, for [`Task::Generation`](crate::Task::Generation).
+    /// Sets the number of tokens in the prompt, for [`Task::Generation`](crate::Task::Generation).
     pub fn prompt(&mut self, tokens: usize) -> &mut Self {
         self.set(|settings| settings.serving.prompt = Some(tokens))
     }
 
-    /// Sets the tokens to generate, for [`Task::Generation`](crate::Task::Generation).
+    /// Sets the number of tokens to generate, for [`Task::Generation`](crate::Task::Generation).
     pub fn tokens(&mut self, count: usize) -> &mut Self {
         self.set(|settings| settings.serving.tokens = Some(count))
     }

@@ -1,4 +1,4 @@
-//! From a bench binary to its benchmarks: what it declares, on which backend, and in which worker.
+//! Turns what a bench binary declares into benchmarks, and chooses a backend and a worker for each.
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -11,8 +11,8 @@ use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::request::{Declare, List};
 use trtbench_protocol::spec::{BenchId, Declared, Source, Spec};
 
-use super::process::Worker;
-use super::{Client, GENERAL, Host, Program};
+use super::process::{Program, Worker};
+use super::workers::{Client, GENERAL_LABEL, Host};
 use crate::gpu::machine_has_gpu;
 
 /// The workers that run a benchmark, and the clock that times it.
@@ -32,7 +32,8 @@ pub struct Benchmark {
     pub placement: Placement,
 }
 
-/// One combination of a declaration's lists. One that cannot run is still listed, and fails.
+/// One combination of a declaration's lists. A combination that cannot run is still listed, and
+/// fails when it is run.
 #[derive(Clone)]
 pub struct Planned {
     pub spec: Spec,
@@ -40,7 +41,7 @@ pub struct Planned {
 }
 
 impl Planned {
-    /// The benchmark, or why it cannot run.
+    /// Returns the benchmark, or the reason why it cannot run.
     pub fn benchmark(&self) -> Result<Benchmark> {
         Ok(Benchmark { spec: self.spec.clone(), placement: self.placement.clone()? })
     }
@@ -49,16 +50,17 @@ impl Planned {
 impl Client {
     /// Starts a program to learn which backends it has.
     pub fn host(&self, program: Program) -> Result<Arc<Host>> {
-        let backends = Worker::start(&program, GENERAL, &self.options)?.hello()?.backends.clone();
+        let mut worker = Worker::start(&program, GENERAL_LABEL, &self.options)?;
+        let backends = worker.hello()?.backends.clone();
         Ok(Arc::new(Host { program, backends }))
     }
 
-    /// What a bench binary declares, with paths as they are written.
+    /// Asks a bench binary for its declarations. Their relative paths are not resolved yet.
     pub fn declarations(&self, program: &Program) -> Result<Vec<Declared>> {
         let timeout = self.options.run_timeout();
-        let mut worker = Worker::start(program, GENERAL, &self.options)?;
-        let mut all: Vec<Declared> = worker.ask(List, timeout)?;
-        for declared in &mut all {
+        let mut worker = Worker::start(program, GENERAL_LABEL, &self.options)?;
+        let mut declarations: Vec<Declared> = worker.ask(List, timeout)?;
+        for declared in &mut declarations {
             let function = declared.declaration.settings.function.clone().unwrap_or_default();
             match worker.ask(Declare(function), timeout) {
                 Ok(from_body) => *declared = from_body,
@@ -66,14 +68,14 @@ impl Client {
                 Err(error) => {
                     self.options.check_interrupt()?;
                     declared.fault = Some(error);
-                    worker = Worker::start(program, GENERAL, &self.options)?;
+                    worker = Worker::start(program, GENERAL_LABEL, &self.options)?;
                 }
             }
         }
-        Ok(all)
+        Ok(declarations)
     }
 
-    /// The backend for a model that names none: the best that `hosts` can use on this machine.
+    /// Chooses the backend for a model that names none: the best one that `hosts` can use here.
     pub fn default_backend(&self, hosts: &[Arc<Host>]) -> Result<Backend> {
         if !machine_has_gpu() {
             return Ok(Backend::OrtCpu);
@@ -96,8 +98,10 @@ impl Client {
         )
     }
 
-    /// Expands a declaration, with its paths taken from `base`. The first of `hosts` has the
-    /// benchmarks' body. Each benchmark runs in the first host that has its backend.
+    /// Expands a declaration into benchmarks, and resolves its relative paths against `base`.
+    ///
+    /// The first of `hosts` has the benchmarks' body. Each benchmark runs in the first host that
+    /// has its backend.
     pub fn plan(
         &self,
         mut declared: Declared,
@@ -108,6 +112,7 @@ impl Client {
         for path in settings.paths_mut() {
             *path = base.join(&path);
         }
+        // The user's own code can run only in the bench binary.
         let hosts = if settings.subject.is_users_code() { &hosts[..1] } else { hosts };
         #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
         let recipe = trtbench_graph::recipe::Recipe::declared(&mut declared, base);
@@ -131,11 +136,16 @@ impl Client {
             }
             placement(spec, hosts)
         };
-        let specs = declared.declaration.expand()?.into_iter();
-        Ok(specs.map(|mut spec| Planned { placement: place(&mut spec), spec }).collect())
+        let mut planned = Vec::new();
+        for mut spec in declared.declaration.expand()? {
+            let placement = place(&mut spec);
+            planned.push(Planned { spec, placement });
+        }
+        Ok(planned)
     }
 }
 
+/// Chooses the host and the clock for a benchmark.
 fn placement(spec: &Spec, hosts: &[Arc<Host>]) -> Result<Placement> {
     let body = &hosts[0];
     let (host, clock) = match spec.backend {
@@ -149,13 +159,13 @@ fn placement(spec: &Spec, hosts: &[Arc<Host>]) -> Result<Placement> {
     Ok(Placement { host: Arc::clone(host), body: Arc::clone(body), clock })
 }
 
-/// Refuses two benchmarks with the same identity. Each comes as its id and that identity.
+/// Refuses two benchmarks with the same key. Each item is the id to report and the key to compare.
 pub fn refuse_duplicates<'a>(
     benchmarks: impl IntoIterator<Item = (&'a BenchId, impl Hash + Eq)>,
 ) -> Result<()> {
     let mut seen = HashSet::new();
-    for (id, identity) in benchmarks {
-        if !seen.insert(identity) {
+    for (id, key) in benchmarks {
+        if !seen.insert(key) {
             bail!(
                 "two benchmarks have the id `{id}`";
                 "give one another `name`, or leave the repeated value out of its list"

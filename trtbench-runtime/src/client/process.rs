@@ -1,4 +1,4 @@
-//! Starts a worker, asks it things with a deadline, and makes sure that it ends.
+//! Starts a worker process, sends it requests with a timeout, and makes sure that it ends.
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, ErrorKind, PipeReader};
@@ -16,37 +16,66 @@ use trtbench_protocol::files;
 use trtbench_protocol::request::{Ask, Hello, Reply, Request, WORKER_VALUE, WORKER_VARIABLE, send};
 use trtbench_protocol::system::{self, Socket};
 
-use super::{Notice, Options};
+use super::options::{Notice, Options};
 
-/// How often a wait looks at the deadline and at Ctrl-C.
-pub const POLL: Duration = Duration::from_millis(20);
-/// How long to wait for the last lines of a worker that has ended.
-const LAST_LINES: Duration = Duration::from_millis(200);
+/// How often a waiting client checks for a timeout and for Ctrl-C.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How long to wait for the last output of a worker that has ended.
+const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(200);
 
-/// How to start a worker.
+/// The command that starts a worker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Program {
     pub path: PathBuf,
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
-    /// The working directory, which for a bench binary is its package's, as under cargo.
+    /// The working directory. A bench binary runs in its package's folder, as it does under cargo.
     pub folder: Option<PathBuf>,
-    /// Searched after the user's own library path.
+    /// Folders with shared libraries, which are searched after the user's own library path.
     pub library_folders: Vec<PathBuf>,
 }
 
 impl Program {
+    /// The program that is running.
     pub fn current() -> Result<Self> {
         Ok(Self { path: std::env::current_exe()?, ..Self::default() })
     }
+
+    /// The command that starts this program as a worker, without its standard streams.
+    fn worker_command(&self) -> Result<Command> {
+        let mut command = Command::new(&self.path);
+        command.args(&self.args).envs(self.env.clone()).env(WORKER_VARIABLE, WORKER_VALUE);
+        // ONNX Runtime starts its telemetry before any option can turn that off.
+        command.env("ORT_DISABLE_TELEMETRY", "1");
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
+        if !self.library_folders.is_empty() {
+            command.env("LD_LIBRARY_PATH", self.library_path()?);
+        }
+        Ok(command)
+    }
+
+    /// The user's `LD_LIBRARY_PATH`, followed by the program's library folders.
+    fn library_path(&self) -> Result<OsString> {
+        let users_path = match self.env.iter().rfind(|(name, _)| name == "LD_LIBRARY_PATH") {
+            Some((_, value)) => value.clone(),
+            None => std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default(),
+        };
+        let mut folders: Vec<PathBuf> = std::env::split_paths(&users_path).collect();
+        folders.retain(|folder| !folder.as_os_str().is_empty());
+        folders.extend_from_slice(&self.library_folders);
+        Ok(std::env::join_paths(folders)?)
+    }
 }
 
+/// The client's connection to a running worker.
 pub struct Worker<'a> {
     options: &'a Options,
-    /// What it works on, for progress and for the name of its log.
+    /// Names what the worker works on, in progress reports and in the name of its log file.
     label: String,
     process: Process,
-    /// Its first line, once that has been read.
+    /// The worker's first message, once it has been read.
     hello: Option<Hello>,
 }
 
@@ -54,69 +83,38 @@ pub struct Worker<'a> {
 pub struct Process {
     child: Child,
     channel: BufReader<Socket>,
-    /// For a worker with no log, the thread that hands its output to the observer.
+    /// The thread that passes the worker's output to the observer, if the worker has no log file.
     forwarder: Option<JoinHandle<()>>,
 }
 
 impl<'a> Worker<'a> {
-    /// Returns at once, so that several can start side by side.
+    /// Starts a worker without waiting for it, so that several workers can start in parallel.
     pub fn start(program: &Program, label: &str, options: &'a Options) -> Result<Self> {
-        let mut command = Command::new(&program.path);
-        let ours = system::connect(&mut command)?;
-        ours.set_read_timeout(Some(POLL))?;
-        command
-            .args(&program.args)
-            .envs(program.env.clone())
-            .env(WORKER_VARIABLE, WORKER_VALUE)
-            // ONNX Runtime starts its telemetry before any option can turn that off.
-            .env("ORT_DISABLE_TELEMETRY", "1");
-        if let Some(folder) = &program.folder {
-            command.current_dir(folder);
-        }
-        if !program.library_folders.is_empty() {
-            let given =
-                program.env.iter().rfind(|it| it.0 == "LD_LIBRARY_PATH").map(|it| it.1.clone());
-            let inherited = given.or(std::env::var_os("LD_LIBRARY_PATH")).unwrap_or_default();
-            let inherited =
-                std::env::split_paths(&inherited).filter(|folder| !folder.as_os_str().is_empty());
-            command.env(
-                "LD_LIBRARY_PATH",
-                std::env::join_paths(inherited.chain(program.library_folders.clone()))?,
-            );
-        }
-        let mut forwarder = None;
-        match options.log(label) {
-            Some(log) => {
-                fs_err::create_dir_all(files::folder_of(&log))?;
-                let log =
-                    fs_err::OpenOptions::new().create(true).append(true).open(log)?.into_file();
-                command.stdout(log.try_clone()?).stderr(log)
-            }
-            None => {
-                let (reader, writer) = std::io::pipe()?;
-                forwarder = Some(forward_lines(reader, options));
-                command.stdout(writer.try_clone()?).stderr(writer)
-            }
-        };
+        let mut command = program.worker_command()?;
+        let socket = system::connect(&mut command)?;
+        socket.set_read_timeout(Some(POLL_INTERVAL))?;
+        let forwarder = redirect_output(&mut command, label, options)?;
         let child = command.spawn();
         let child = child.context(format_args!("cannot start `{}`", program.path.display()))?;
-        let process = Process { child, channel: BufReader::new(ours), forwarder };
+        let process = Process { child, channel: BufReader::new(socket), forwarder };
         Ok(Self { options, label: label.to_owned(), process, hello: None })
     }
 
-    /// Keeps it alive, with nothing more to ask of it.
+    /// Returns the worker's process, to keep it alive when there are no more requests.
     pub fn into_process(self) -> Process {
         self.process
     }
 
+    /// Waits for the worker's first message, which lists its backends and options.
     pub fn hello(&mut self) -> Result<&Hello> {
         let hello = match self.hello.take() {
             Some(hello) => hello,
-            None => read_hello(&self.line(self.options.run_timeout())?)?,
+            None => read_hello(&self.read_line(self.options.run_timeout())?)?,
         };
         Ok(self.hello.insert(hello))
     }
 
+    /// Sends a request, adapted to the options that the worker knows, and waits for the answer.
     pub fn ask<A: Ask>(&mut self, request: A, timeout: Duration) -> Result<A::Answer> {
         let request: Request = match &self.hello()?.options {
             Some(known) => fit_request(request.into(), known)?,
@@ -125,27 +123,29 @@ impl<'a> Worker<'a> {
         self.ask_untyped(&request, timeout)
     }
 
-    /// For the requests that only the Python worker knows.
+    /// Sends any JSON value as a request. The requests that only the Python worker knows need this.
     pub fn ask_untyped<T: DeserializeOwned>(
         &mut self,
         request: &impl Serialize,
         timeout: Duration,
     ) -> Result<T> {
         self.hello()?;
-        send(self.process.channel.get_ref(), request).map_err(|_| self.death())?;
+        send(self.process.channel.get_ref(), request).map_err(|_| self.crash_error())?;
         self.receive(timeout)
     }
 
-    /// The answer to the last request. Each sign of progress starts the timeout anew.
+    /// Waits for the answer to the last request. Each progress report restarts the timeout.
     fn receive<T: DeserializeOwned>(&mut self, timeout: Duration) -> Result<T> {
         loop {
-            match serde_json::from_slice(&self.line(timeout)?)
+            let line = self.read_line(timeout)?;
+            let reply = serde_json::from_slice(&line)
                 .context("the worker's answer cannot be read")
                 .or_help(
                     "if the bench binary is of a later release, install cargo-trtbench again",
-                )? {
+                )?;
+            match reply {
                 Reply::Done(answer) => return Ok(answer),
-                Reply::Failed(error) => return Err(self.with_log(error)),
+                Reply::Failed(error) => return Err(self.point_to_log(error)),
                 Reply::Progress(text) => {
                     (self.options.observer)(Notice::Progress { label: &self.label, text: &text })
                 }
@@ -153,66 +153,97 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn line(&mut self, timeout: Duration) -> Result<Vec<u8>> {
-        let (began, mut line) = (Instant::now(), Vec::new());
+    /// Reads one message. Fails if the worker ends, the timeout passes or the user presses Ctrl-C.
+    fn read_line(&mut self, timeout: Duration) -> Result<Vec<u8>> {
+        let began = Instant::now();
+        let mut line = Vec::new();
         loop {
             self.options.check_interrupt()?;
             match self.process.channel.read_until(b'\n', &mut line) {
                 Ok(_) if line.ends_with(b"\n") => return Ok(line),
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-                _ => return Err(self.death()),
+                _ => return Err(self.crash_error()),
             }
             if began.elapsed() > timeout {
-                let hung = error!("the worker hung: it gave no answer in {timeout:.0?}"; "if it is only slow, raise --timeout");
-                return Err(self.with_log(hung.with_code(ErrorCode::Hung)));
+                let hung = error!(
+                    "the worker hung: it gave no answer in {timeout:.0?}";
+                    "if it is only slow, raise --timeout"
+                );
+                return Err(self.point_to_log(hung.with_code(ErrorCode::Hung)));
             }
         }
     }
 
-    fn death(&mut self) -> Error {
+    /// Ends a worker whose socket has closed, and describes how it crashed.
+    fn crash_error(&mut self) -> Error {
         let status = self.process.end();
-        let how = status.map_or("unknown cause".to_owned(), |status| status.to_string());
-        let help = match status.is_some_and(system::was_killed) {
-            true => "the system may have run out of memory",
-            false => "run it with -v to see what it printed",
+        let cause = status.map_or("unknown cause".to_owned(), |status| status.to_string());
+        let mut message = format!("the worker crashed ({cause})");
+        if let Some(log) = self.options.log_file(&self.label)
+            && let Some(line) = last_line(&log)
+        {
+            message.push_str(&format!("; the last line that it printed was: {line}"));
+        }
+        let help = if status.is_some_and(system::was_killed) {
+            "the system may have run out of memory"
+        } else {
+            "run it with -v to see what it printed"
         };
-        let last = self.options.log(&self.label).and_then(|log| last_line(&log));
-        let last = last.map(|line| format!("; its last words were: {line}")).unwrap_or_default();
-        self.with_log(
-            error!("the worker crashed ({how}){last}"; "{help}").with_code(ErrorCode::Crashed),
-        )
+        self.point_to_log(Error::new(message).with_help(help).with_code(ErrorCode::Crashed))
     }
 
-    fn with_log(&self, error: Error) -> Error {
-        let log = self
-            .options
-            .log(&self.label)
-            .filter(|log| log.metadata().is_ok_and(|log| log.len() > 0));
-        let Some(log) = log.map(|log| format!("the full log is in `{}`", log.display())) else {
+    /// Adds the path of the worker's log file to an error's help, unless the log is empty.
+    fn point_to_log(&self, error: Error) -> Error {
+        let Some(log) = self.options.log_file(&self.label) else { return error };
+        let has_content = log.metadata().is_ok_and(|metadata| metadata.len() > 0);
+        if !has_content {
             return error;
+        }
+        let pointer = format!("the full log is in `{}`", log.display());
+        let help = match error.help() {
+            Some(help) => format!("{help}; {pointer}"),
+            None => pointer,
         };
-        let help = error.help().map_or(log.clone(), |help| format!("{help}; {log}"));
         error.with_help(help)
     }
 }
 
 impl Process {
+    /// Kills the process if it is still running, and returns its exit status.
     fn end(&mut self) -> Option<ExitStatus> {
-        // Once the child has been waited for, its number may belong to another process.
+        // Once the child has been waited for, its process id may belong to another process.
         if matches!(self.child.try_wait(), Ok(None)) {
             system::kill_group(&self.child);
         }
         let status = self.child.wait().ok();
         if let Some(forwarder) = self.forwarder.take() {
             // A child of the worker may hold the pipe open, so this wait must be bounded.
-            let deadline = Instant::now() + LAST_LINES;
+            let deadline = Instant::now() + LAST_OUTPUT_WAIT;
             while !forwarder.is_finished() && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_millis(1));
             }
         }
         status
     }
+}
+
+/// Sends a command's output to the log file for `label`. If no logs are kept, starts a thread that
+/// passes the output to the observer, and returns that thread.
+fn redirect_output(
+    command: &mut Command,
+    label: &str,
+    options: &Options,
+) -> Result<Option<JoinHandle<()>>> {
+    if let Some(path) = options.log_file(label) {
+        fs_err::create_dir_all(files::folder_of(&path))?;
+        let log = fs_err::OpenOptions::new().create(true).append(true).open(path)?.into_file();
+        command.stdout(log.try_clone()?).stderr(log);
+        return Ok(None);
+    }
+    let (reader, writer) = std::io::pipe()?;
+    command.stdout(writer.try_clone()?).stderr(writer);
+    Ok(Some(forward_lines(reader, options)))
 }
 
 /// Hands each line of a worker's output to the observer, which decides how text may be shown.
@@ -225,18 +256,22 @@ fn forward_lines(output: PipeReader, options: &Options) -> JoinHandle<()> {
     })
 }
 
+/// The last line of a log file that is not blank, shortened for an error message.
 fn last_line(log: &Path) -> Option<String> {
     let text = String::from_utf8_lossy(&fs_err::read(log).ok()?).into_owned();
-    Some(gist(text.lines().map(str::trim).rfind(|line| !line.is_empty())?))
+    let line = text.lines().map(str::trim).rfind(|line| !line.is_empty())?;
+    Some(shorten(line))
 }
 
-/// ONNX Runtime starts an exception's text with its C++ signature, so the end of a line says most.
-fn gist(line: &str) -> String {
-    const LONGEST: usize = 400;
+/// Keeps the end of a line. ONNX Runtime starts an exception's text with a long C++ signature, and
+/// the cause comes last.
+fn shorten(line: &str) -> String {
+    const MAX_BYTES: usize = 400;
     let after_signature = line.split_once(" [with ").and_then(|(_, rest)| rest.split_once("] "));
     let line = after_signature.map_or(line, |(_, message)| message);
-    let start = line.floor_char_boundary(line.len().saturating_sub(LONGEST));
-    format!("{}{}", if start > 0 { "…" } else { "" }, &line[start..])
+    let start = line.floor_char_boundary(line.len().saturating_sub(MAX_BYTES));
+    let ellipsis = if start > 0 { "…" } else { "" };
+    format!("{ellipsis}{}", &line[start..])
 }
 
 impl Drop for Process {
@@ -251,7 +286,7 @@ mod tests {
     fn a_crash_keeps_its_message_and_loses_its_signature() {
         let signature = "what(): cuda_call.cc:129 void ns::CudaCall(ERRTYPE, const char*) [with ERRTYPE = cudaError; bool THRW = true]";
         let message = "CUDA failure 800: operation not permitted ; expr=cudaFreeHost(p);";
-        assert_eq!(super::gist(&format!("{signature} {message}")), message);
-        assert!(super::gist(&format!("{}{message}", "é".repeat(900))).ends_with(message));
+        assert_eq!(super::shorten(&format!("{signature} {message}")), message);
+        assert!(super::shorten(&format!("{}{message}", "é".repeat(900))).ends_with(message));
     }
 }

@@ -1,4 +1,4 @@
-//! One fresh process that serves load.
+//! Drives a fresh worker process that serves load runs.
 
 use std::time::Duration;
 
@@ -10,19 +10,23 @@ use trtbench_protocol::serving::{Arrivals, LoadRun, Served};
 use trtbench_protocol::spec::Launch;
 
 use super::process::Worker;
-use super::{Client, Ready};
-use crate::measure::Stretch;
+use super::steps::Ready;
+use super::workers::Client;
+use crate::measure::ActiveLoadRun;
 
-/// The caller holds the device's lock for as long as this lives.
+/// A worker that is ready for load runs. The caller must hold the device's lock while this lives.
 pub struct Server<'a> {
     worker: Worker<'a>,
     timeout: Duration,
-    /// The Python worker has no queue, and is sent each request from here.
-    is_fed: bool,
+    /// Whether the queue of requests runs in this process. The Python worker has no queue of its
+    /// own, so it is sent one request at a time.
+    queues_locally: bool,
+    /// How the worker launches an inference, or `None` on the wall clock.
     pub launch: Option<Launch>,
 }
 
 impl<'a> Server<'a> {
+    /// Starts a worker that can serve from `streams` streams, in batches of up to `max_batch`.
     pub fn start(
         client: &'a Client,
         ready: &Ready,
@@ -30,35 +34,45 @@ impl<'a> Server<'a> {
         max_batch: usize,
     ) -> Result<Self> {
         let mut worker = Worker::start(&ready.program, &ready.job.spec.id.0, &client.options)?;
-        let (subject, patience, is_fed) = (
-            ready.job.clone(),
-            client.options.build_timeout(),
-            ready.job.spec.backend.is_some_and(Backend::needs_python),
-        );
-        let launch = match is_fed {
-            true => worker.ask(Load(subject), patience)?.launch,
-            false => worker.ask(StartServing { subject, streams, max_batch }, patience)?,
+        let job = ready.job.clone();
+        let load_timeout = client.options.build_timeout();
+        let queues_locally = job.spec.backend.is_some_and(Backend::needs_python);
+        let launch = if queues_locally {
+            worker.ask(Load(job), load_timeout)?.launch
+        } else {
+            worker.ask(StartServing { subject: job, streams, max_batch }, load_timeout)?
         };
-        Ok(Self { worker, timeout: client.options.run_timeout(), is_fed, launch })
+        Ok(Self { worker, timeout: client.options.run_timeout(), queues_locally, launch })
     }
 
-    pub fn serve(&mut self, offer: &LoadRun) -> Result<Served> {
-        if self.is_fed {
-            let stretch = Stretch::new(offer);
-            stretch.attend(&mut |batch| {
-                self.worker
-                    .ask_untyped(&json!({"serve_one": batch.first}), self.timeout)
-                    .map(Duration::from_nanos)
-            })?;
-            return Ok(stretch.served());
+    /// Serves one load run, and returns its result.
+    pub fn serve(&mut self, load: &LoadRun) -> Result<Served> {
+        if self.queues_locally {
+            return self.serve_from_local_queue(load);
         }
-        let length = match &offer.arrivals {
-            Arrivals::Poisson { rate, count, .. } => {
-                Duration::from_secs_f64((*count as f64 + 30.0) / rate)
-            }
-            Arrivals::Times(times) => Duration::from_nanos(times.last().copied().unwrap_or(0)),
-            Arrivals::Closed(length) => *length,
-        };
-        self.worker.ask(Serve(offer.clone()), self.timeout + 2 * length + offer.max_wait)
+        let timeout = self.timeout + 2 * schedule_length(&load.arrivals) + load.max_wait;
+        self.worker.ask(Serve(load.clone()), timeout)
+    }
+
+    fn serve_from_local_queue(&mut self, load: &LoadRun) -> Result<Served> {
+        let run = ActiveLoadRun::new(load);
+        run.serve_as_stream(&mut |batch| {
+            let request = json!({"serve_one": batch.first});
+            self.worker.ask_untyped(&request, self.timeout).map(Duration::from_nanos)
+        })?;
+        Ok(run.result())
+    }
+}
+
+/// Estimates how long it takes until all requests have arrived.
+fn schedule_length(arrivals: &Arrivals) -> Duration {
+    /// A short random schedule can take far longer than its mean, so this many requests are added.
+    const MARGIN: f64 = 30.0;
+    match arrivals {
+        Arrivals::Poisson { rate, count, .. } => {
+            Duration::from_secs_f64((*count as f64 + MARGIN) / rate)
+        }
+        Arrivals::Times(times) => Duration::from_nanos(times.last().copied().unwrap_or(0)),
+        Arrivals::Closed(length) => *length,
     }
 }

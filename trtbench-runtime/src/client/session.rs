@@ -1,4 +1,4 @@
-//! One fresh process with one loaded instance, and how much to measure in it.
+//! Drives a fresh worker process that has loaded one benchmark and measures it.
 
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -9,31 +9,40 @@ use trtbench_protocol::record::{Loaded, Memory, Overheads, Recording, Samples};
 use trtbench_protocol::request;
 
 use super::process::Worker;
-use super::{Client, Ready};
+use super::steps::Ready;
+use super::workers::Client;
 use crate::measure::{Warmed, Warmup};
 
-/// The most that one request samples, so that silence means a hang and not a long run.
-const CHUNK: (usize, Duration) = (100_000, Duration::from_secs(1));
+/// The most runs that one request asks a worker to time.
+const MAX_RUNS_PER_REQUEST: usize = 100_000;
+/// The longest time that one request samples for. A silent worker has thus hung, and is not merely
+/// busy with a long request.
+const MAX_TIME_PER_REQUEST: Duration = Duration::from_secs(1);
 
+/// How much to warm up and to measure in one process.
 #[derive(Clone, Copy, Debug)]
 pub struct Effort {
     pub warmup: Warmup,
+    /// The number of runs to time.
     pub iterations: usize,
-    /// When to stop short of `iterations`.
+    /// The time after which measuring stops, even if fewer than `iterations` runs are done.
     pub cap: Duration,
 }
 
 impl Effort {
-    /// How often a process times the copies and the host's view, where no limit is on them.
+    /// How many times a process measures the copies and the end-to-end latency, if no limit applies
+    /// to them.
     pub fn host_runs(&self) -> usize {
         self.iterations.div_ceil(10).clamp(1, 100)
     }
 
+    /// The default effort.
     pub const FULL: Self = Self {
         warmup: Warmup::Settle { runs: 100, cap: Duration::from_secs(3) },
         iterations: 1000,
         cap: Duration::from_secs(10),
     };
+    /// The effort of a quick run.
     pub const QUICK: Self = Self {
         warmup: Warmup::Settle { runs: 10, cap: Duration::from_millis(300) },
         iterations: 100,
@@ -41,72 +50,85 @@ impl Effort {
     };
 }
 
-/// The caller holds the device's lock for as long as this lives.
+/// A worker with a loaded benchmark. The caller must hold the device's lock while this lives.
 pub struct Session<'a> {
     worker: Worker<'a>,
     timeout: Duration,
-    /// How many input sets it holds.
-    sets: u32,
+    /// The number of input sets that the worker holds.
+    input_sets: u32,
     pub loaded: Loaded,
-    /// From the start of the process to its first outputs.
+    /// The time from the start of the process to its first outputs.
     pub first_result: Duration,
 }
 
 impl<'a> Session<'a> {
+    /// Starts a worker, and waits until it has loaded the benchmark and run it once.
     pub fn start(client: &'a Client, ready: &Ready) -> Result<Self> {
         let began = SystemTime::now();
         let mut worker = Worker::start(&ready.program, &ready.job.spec.id.0, &client.options)?;
         let timeout = client.options.run_timeout();
-        // Loading an engine compiles kernels; without one, only the user's closure can be slow.
-        let patience = if ready.job.spec.settings.subject.is_users_code() {
+        // Loading a bare engine may compile kernels, so it gets the longer timeout of a build.
+        let load_timeout = if ready.job.spec.settings.subject.is_users_code() {
             timeout
         } else {
             client.options.build_timeout()
         };
-        let loaded: Loaded = worker.ask(request::Load(ready.job.clone()), patience)?;
-        let first_result = (UNIX_EPOCH + Duration::from_nanos(loaded.first_result_at))
-            .duration_since(began)
-            .unwrap_or_default();
-        let sets = ready.prepared().map_or(1, |it| it.inputs.count as u32);
-        Ok(Self { worker, timeout, sets, loaded, first_result })
+        let loaded: Loaded = worker.ask(request::Load(ready.job.clone()), load_timeout)?;
+        let first_result_at = UNIX_EPOCH + Duration::from_nanos(loaded.first_result_at);
+        let first_result = first_result_at.duration_since(began).unwrap_or_default();
+        let input_sets = ready.prepared().map_or(1, |prepared| prepared.inputs.count as u32);
+        Ok(Self { worker, timeout, input_sets, loaded, first_result })
     }
 
+    /// Reads the GPU memory in use during an inference. Returns `None` on the CPU.
     pub fn memory(&mut self) -> Result<Option<Memory>> {
         self.worker.ask(request::Memory, self.timeout)
     }
 
-    pub fn warm_up(&mut self, warmup: Warmup, owed: Duration) -> Result<Warmed> {
+    /// Warms the benchmark up. `card_warm_up` is how long the GPU itself still needs to be under
+    /// load, and is ignored for a benchmark on the CPU.
+    pub fn warm_up(&mut self, warmup: Warmup, card_warm_up: Duration) -> Result<Warmed> {
         let on_gpu = self.loaded.clock == Clock::CudaEvents || self.loaded.own_context;
-        let owed = if on_gpu { owed } else { Duration::ZERO };
-        warmup.run(self.loaded.clock, owed, |count, limit| Ok(self.chunk(count, limit)?.times))
+        let card_warm_up = if on_gpu { card_warm_up } else { Duration::ZERO };
+        warmup.run(self.loaded.clock, card_warm_up, |count, limit| {
+            Ok(self.request_samples(count, limit)?.times)
+        })
     }
 
-    fn chunk(&mut self, count: usize, limit: Duration) -> Result<Samples> {
-        let (count, limit) = (count.min(CHUNK.0), limit.min(CHUNK.1));
+    /// Sends one request for samples, which may return fewer than `count`.
+    fn request_samples(&mut self, count: usize, limit: Duration) -> Result<Samples> {
+        let count = count.min(MAX_RUNS_PER_REQUEST);
+        let limit = limit.min(MAX_TIME_PER_REQUEST);
         self.worker.ask(request::Sample { count, limit }, self.timeout + limit)
     }
 
-    /// Up to `count` times: at least one, and no more once `cap` has passed.
+    /// Times up to `count` runs. After the first run, sampling stops once `cap` has passed.
     pub fn sample(&mut self, count: usize, cap: Duration) -> Result<Samples> {
-        let (began, mut all) = (Instant::now(), Samples::default());
-        while all.times.len() < count && (all.times.is_empty() || began.elapsed() < cap) {
-            all.append(self.chunk(count - all.times.len(), cap.saturating_sub(began.elapsed()))?);
+        let began = Instant::now();
+        let mut samples = Samples::default();
+        while samples.times.len() < count && (samples.times.is_empty() || began.elapsed() < cap) {
+            let runs_left = count - samples.times.len();
+            let time_left = cap.saturating_sub(began.elapsed());
+            samples.append(self.request_samples(runs_left, time_left)?);
         }
-        Ok(all)
+        Ok(samples)
     }
 
+    /// Times the copies, the end-to-end latency and the clock's floor.
     pub fn overheads(&mut self, count: usize, limit: Duration) -> Result<Overheads> {
         self.worker.ask(request::Overheads { count, limit }, self.timeout + limit)
     }
 
-    /// Records up to `count` calls of an application. No true wall time can follow this.
+    /// Records up to `count` calls of an application. Recording slows the host down, so wall times
+    /// that are taken afterwards in this session are not valid.
     pub fn record(&mut self, count: usize, limit: Duration) -> Result<Recording> {
-        // It makes two more calls than it counts, and each may take as long as the timeout allows.
+        // The worker first makes two uncounted calls, and each call may take a whole timeout.
         self.worker.ask(request::Record { count, limit }, self.timeout.saturating_mul(3) + limit)
     }
 
     /// Writes the outputs for every input set into `folder`.
     pub fn outputs(&mut self, folder: &Path) -> Result<()> {
-        self.worker.ask(request::Outputs(folder.to_owned()), self.timeout.saturating_mul(self.sets))
+        self.worker
+            .ask(request::Outputs(folder.to_owned()), self.timeout.saturating_mul(self.input_sets))
     }
 }

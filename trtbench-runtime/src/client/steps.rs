@@ -1,4 +1,4 @@
-//! The steps before a measurement, each in a fresh worker: prepare, and build.
+//! Prepares a benchmark and builds its engine, each step in a fresh worker.
 
 use std::sync::Arc;
 
@@ -10,12 +10,15 @@ use trtbench_protocol::request::{Build, Inspect, Prepare, Spool};
 use trtbench_protocol::spec::{DataFile, Precision, Settings, Source, Spec};
 use trtbench_protocol::warning::Warning;
 
-use super::{Access, Benchmark, Client, Placement, Program, machine_has_gpu};
+use super::plan::{Benchmark, Placement};
+use super::process::Program;
+use super::workers::Client;
+use crate::gpu::{Access, machine_has_gpu};
 
-/// Where CUDA's toolkit has CUPTI, if that is not beside its other libraries.
+/// The folder of CUPTI in those CUDA toolkits that do not keep it beside their other libraries.
 const TOOLKIT_CUPTI: &str = "/usr/local/cuda/extras/CUPTI/lib64";
 
-/// Gives the reference for a job's input sets, in place of the original ONNX model.
+/// Computes the reference outputs for a job's input sets, in place of the original ONNX model.
 pub type ReferenceSource = Arc<dyn Fn(&Client, &PreparedJob) -> Result<Reference> + Send + Sync>;
 
 /// Builds a job's engine with the help of a worker, or finds it in the cache.
@@ -25,24 +28,25 @@ pub type Builder<'a> = &'a dyn Fn(&Program, &PreparedJob) -> Result<Built>;
 #[derive(Clone)]
 pub struct Ready {
     pub job: Runnable,
-    /// The worker that loads it.
+    /// The program that loads and measures the benchmark.
     pub program: Program,
-    /// The worker that has its body.
+    /// The program that has the benchmark's body.
     pub body: Program,
     pub reference_source: Option<ReferenceSource>,
 }
 
 impl Ready {
-    /// `None` for a closure with no model.
+    /// The prepared model, or `None` for a benchmark that has no model.
     pub fn prepared(&self) -> Option<&Prepared> {
         self.job.engine().map(|job| &job.prepared)
     }
 
+    /// The warnings from preparing and building.
     pub fn warnings(&self) -> impl Iterator<Item = &Warning> {
         self.job.engine().into_iter().flat_map(BuiltJob::warnings)
     }
 
-    /// The same for another job, such as one with other input sets.
+    /// A copy that runs another job in the same programs, such as a job with other input sets.
     #[must_use]
     pub fn with(&self, job: BuiltJob) -> Self {
         Self { job: Runnable::WithEngine(Box::new(job)), ..self.clone() }
@@ -50,14 +54,15 @@ impl Ready {
 }
 
 impl Client {
-    /// Prepares and builds. With `to_run`, a GPU is required even where the build needs none.
+    /// Prepares a benchmark and builds its engine. `to_run` says that the engine will also be run,
+    /// so a GPU backend needs a GPU even if its build does not.
     pub fn build(&self, benchmark: &Benchmark, to_run: bool) -> Result<Ready> {
         self.build_with(benchmark, to_run, &|program, job| {
             self.ask(program, &job.spec.id.0, Build(job.clone()))
         })
     }
 
-    /// The same for a backend whose worker keeps no cache.
+    /// Like [`build`](Self::build), with a `builder` for a backend whose worker keeps no cache.
     pub fn build_with(
         &self,
         benchmark: &Benchmark,
@@ -70,9 +75,11 @@ impl Client {
         if *clock == Clock::CudaEvents && (to_run || builds_on_gpu) {
             self.gpu().map_err(|error| without_cpu_advice(error, spec))?;
         }
-        let (mut program, body) = (self.program(host, spec.backend)?, body.program.clone());
+        let mut program = self.program(host, spec.backend)?;
+        let body = body.program.clone();
         if spec.precision == Some(Precision::Fp32) {
-            // This reaches the libraries that have no option for it, such as ONNX Runtime's TensorRT.
+            // The variable turns TF32 off even in libraries that have no option for that, such as
+            // ONNX Runtime's TensorRT provider.
             program.env.push(("NVIDIA_TF32_OVERRIDE".into(), "0".into()));
         }
         let mut job = Job { spec: spec.clone(), clock: *clock, gpu: self.gpu_for(*clock) };
@@ -86,12 +93,8 @@ impl Client {
             Some(source) => {
                 let access = if builds_on_gpu { Access::Exclusive } else { Access::Shared };
                 let build = |job| {
-                    self.build_engine(
-                        self.prepare(job, source, &program, &body)?,
-                        &program,
-                        access,
-                        builder,
-                    )
+                    let prepared = self.prepare(job, source, &program, &body)?;
+                    self.build_engine(prepared, &program, access, builder)
                 };
                 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
                 let build = |job| super::fp32_fallback::build(job, build);
@@ -101,6 +104,7 @@ impl Client {
         Ok(Ready { job, program, body, reference_source: None })
     }
 
+    /// Makes a job's inputs and reference outputs, and converts its graph.
     fn prepare(
         &self,
         mut job: Job,
@@ -108,10 +112,12 @@ impl Client {
         program: &Program,
         body: &Program,
     ) -> Result<PreparedJob> {
-        let (_lock, label) = (self.lock(job.clock, Access::Shared)?, job.spec.id.to_string());
+        let _lock = self.lock(job.clock, Access::Shared)?;
+        let label = job.spec.id.to_string();
         let is_calibrated = job.precision().is_quantised();
         let Settings { conversion, function, .. } = &mut job.spec.settings;
         if is_calibrated && conversion.from_body && conversion.calibration.is_empty() {
+            // Only the bench binary can produce the calibration samples of its body.
             let path = self.ask(body, &label, Spool(function.clone().unwrap_or_default()))?;
             conversion.calibration.push(DataFile { name: None, path });
         }
@@ -121,7 +127,10 @@ impl Client {
             }
             Source::Model(_) => None,
             Source::Named(_) | Source::Framework { .. } => {
-                bail!("this model must be exported first, which `cargo bench` does not do"; "run `cargo trtbench`, or name an ONNX file")
+                bail!(
+                    "this model must be exported first, which `cargo bench` does not do";
+                    "run `cargo trtbench`, or name an ONNX file"
+                )
             }
         };
         let prepared = self.ask(&self.own.program, &label, Prepare(job.clone(), inspected))?;
@@ -137,19 +146,24 @@ impl Client {
     ) -> Result<BuiltJob> {
         let _lock = self.lock(job.clock, access)?;
         let mut built = builder(program, &job)?;
-        // What is reported and exported is the converted graph, not what stands in for it.
+        // Reports and exports show the converted graph, and not the graph that emulates it.
         if let Some(graph) = &job.prepared.emulates {
-            (built.path, built.side_files) = (graph.path.clone(), graph.side_files.clone());
-            (built.engine.path, built.engine.bytes) = (Some(graph.path.clone()), graph.bytes);
+            built.path = graph.path.clone();
+            built.side_files = graph.side_files.clone();
+            built.engine.path = Some(graph.path.clone());
+            built.engine.bytes = graph.bytes;
         }
         Ok(BuiltJob { job, built })
     }
 }
 
-/// `--backend ort-cpu` is no way out for a benchmark that has no graph.
+/// Replaces the usual advice for a missing GPU, `--backend ort-cpu`, where a benchmark has no ONNX
+/// graph that the CPU could run.
 fn without_cpu_advice(error: Error, spec: &Spec) -> Error {
+    if error.code() != ErrorCode::NoGpu {
+        return error;
+    }
     match spec.settings.source {
-        _ if error.code() != ErrorCode::NoGpu => error,
         None => error.with_help("`b.iter` with no `model` times a CUDA stream; run it on a GPU, or time the code with `b.app`"),
         Some(Source::Engine(_)) => error.with_help("a TensorRT plan runs on an NVIDIA GPU only; check `nvidia-smi`"),
         Some(_) => error,

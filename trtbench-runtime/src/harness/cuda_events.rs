@@ -36,21 +36,23 @@ use crate::measure::refuse_idle;
 ///
 /// Nothing touches the GPU until a benchmark runs. From then until the last `CudaEvents` of the
 /// thread is dropped, no other trtbench process measures on that GPU.
-pub struct CudaEvents(Rc<OnceCell<Clock>>);
+pub struct CudaEvents(Rc<OnceCell<GpuClock>>);
 
-struct Clock {
+/// The timer and its stream, with the lock that keeps other trtbench processes off the GPU.
+struct GpuClock {
     timer: Timer,
     stream: Rc<Stream>,
     _lock: DeviceLock,
 }
 
 thread_local! {
-    /// Criterion does not show its measurement to a benchmark, so they meet here.
-    static SHARED: RefCell<Weak<OnceCell<Clock>>> = const { RefCell::new(Weak::new()) };
+    /// The clock that all `CudaEvents` of this thread share. Criterion does not pass its measurement
+    /// to a benchmark, so [`CudaEvents::iter`] finds the clock here.
+    static SHARED: RefCell<Weak<OnceCell<GpuClock>>> = const { RefCell::new(Weak::new()) };
 }
 
 impl CudaEvents {
-    /// The measurement, for `Criterion::with_measurement`.
+    /// Creates the measurement to pass to `Criterion::with_measurement`.
     pub fn new() -> Self {
         SHARED.with_borrow_mut(|shared| {
             let clock = shared.upgrade().unwrap_or_default();
@@ -64,30 +66,38 @@ impl CudaEvents {
         Ok(&self.clock()?.stream)
     }
 
-    /// Times each call of `work` singly, behind the gate.
+    /// Times each call of `work` separately. The stream is held back until `work` has queued
+    /// everything, so the time leaves out waits for the host.
     ///
     /// An error ends the group, and [`main!`](crate::main) reports it.
     pub fn iter(bencher: &mut Bencher<'_, Self>, mut work: impl FnMut(&Stream) -> Result<()>) {
-        let this = Self::new();
-        let mut time = |count: u64| {
-            let Clock { timer, stream, .. } = this.clock()?;
-            // Kernels load on first use, which would block behind the gate.
-            work(stream)?;
-            stream.synchronize()?;
-            refuse_idle(timer, stream, || work(stream))?;
-            let gated = timer.time(true, || work(stream))?.gated;
-            if !gated {
-                static WARNED: std::sync::Once = std::sync::Once::new();
-                WARNED.call_once(|| eprintln!("\nwarning: {}", Warning::ungated()));
-            }
-            (0..count)
-                .map(|_| Ok(timer.time(gated, || work(stream))?.gpu))
-                .sum::<Result<Duration>>()
-        };
-        bencher.iter_custom(|count| time(count).unwrap_or_else(|error| abandon(error)));
+        let events = Self::new();
+        bencher.iter_custom(|count| {
+            events.time(count, &mut work).unwrap_or_else(|error| abandon(error))
+        });
     }
 
-    fn clock(&self) -> Result<&Clock> {
+    /// The total GPU time of `count` calls of `work`.
+    fn time(&self, count: u64, mut work: impl FnMut(&Stream) -> Result<()>) -> Result<Duration> {
+        let GpuClock { timer, stream, .. } = self.clock()?;
+        // Kernels are loaded on first use, which would block behind the gate.
+        work(stream)?;
+        stream.synchronize()?;
+        refuse_idle(timer, stream, || work(stream))?;
+        let gated = timer.time(true, || work(stream))?.gated;
+        if !gated {
+            static WARNED: std::sync::Once = std::sync::Once::new();
+            WARNED.call_once(|| eprintln!("\nwarning: {}", Warning::ungated()));
+        }
+        let mut total = Duration::ZERO;
+        for _ in 0..count {
+            total += timer.time(gated, || work(stream))?.gpu;
+        }
+        Ok(total)
+    }
+
+    /// Returns the clock. The first call locks the GPU and creates the stream.
+    fn clock(&self) -> Result<&GpuClock> {
         if let Some(clock) = self.0.get() {
             return Ok(clock);
         }
@@ -97,7 +107,7 @@ impl CudaEvents {
         })?;
         let stream = Rc::new(Stream::new()?);
         let timer = Timer::new(Rc::clone(&stream))?;
-        Ok(self.0.get_or_init(|| Clock { timer, stream, _lock: lock }))
+        Ok(self.0.get_or_init(|| GpuClock { timer, stream, _lock: lock }))
     }
 }
 

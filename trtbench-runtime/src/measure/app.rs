@@ -1,5 +1,7 @@
-//! Times an application's own code, which makes its own streams and so cannot be gated. The wall
-//! clock comes first. Then CUPTI records what the GPU does, which slows the host down.
+//! Times an application's own code, which makes its own streams and so cannot be gated.
+//!
+//! The calls are first timed on the wall clock. Only then does CUPTI record what the GPU does,
+//! because recording slows the host down.
 
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -14,24 +16,27 @@ use crate::gpu::{Contexts, Recorder};
 /// CUPTI sets itself up during the first calls that it records.
 const UNCOUNTED_CALLS: usize = 2;
 /// After a pause, such as that between two requests, calls that use a GPU are slow for a while: on
-/// an H100, ResNet-50's first takes twice as long. So the calls of this much time do not count.
+/// an H100, the first call of ResNet-50 takes twice as long. So each request starts with this much
+/// time of uncounted calls.
 const LEAD_IN: Duration = Duration::from_millis(20);
-/// A call that is longer than this hides the pause.
+/// Calls that take longer than this need no lead-in, because the pause hardly affects them.
 const LONG_CALL: Duration = Duration::from_millis(500);
-/// Keeps an answer to some ten megabytes.
-const MOST_SPANS: usize = 100_000;
+/// Recording stops at this many spans, which keeps the answer to about ten megabytes.
+const MAX_SPANS: usize = 100_000;
 
 /// An application that has been set up, and called once.
 pub struct Application<'a> {
     pub call: &'a mut dyn FnMut() -> Result<()>,
-    /// Of that first call. Later ones could depend on how long the warm-up was.
+    /// The outputs of the first call. Those of later calls could depend on the length of the warm-up.
     pub outputs: TensorSet,
     pub setup_time: Duration,
 }
 
+/// Times and records the calls of an application.
 pub struct AppSampler<'a, 'c> {
     pub app: Application<'c>,
     job: &'a Job,
+    /// The CUDA contexts that the application has created.
     contexts: Contexts,
     /// The time of the last call, once one has been timed.
     latest: Option<Duration>,
@@ -48,6 +53,7 @@ impl<'a, 'c> AppSampler<'a, 'c> {
         Ok(Self { app, job, contexts, latest: None })
     }
 
+    /// Describes the started application for the client.
     pub fn describe(&self) -> Loaded {
         Loaded {
             clock: Clock::Wall,
@@ -63,59 +69,73 @@ impl<'a, 'c> AppSampler<'a, 'c> {
         }
     }
 
-    fn pause(&self) {
-        let gap = self.job.spec.settings.conditions.idle_gap_ns;
-        gap.map(Duration::from_nanos).into_iter().for_each(std::thread::sleep);
+    /// Sleeps for the idle gap, if one is set.
+    fn wait_idle_gap(&self) {
+        if let Some(nanos) = self.job.spec.settings.conditions.idle_gap_ns {
+            std::thread::sleep(Duration::from_nanos(nanos));
+        }
     }
 
-    /// One call among those of other threads, so it cannot wait for the whole GPU.
+    /// Times one call of a load run. Other threads use the GPU too, so this does not wait for the
+    /// GPU to become idle.
     pub fn serve(&mut self) -> Result<Duration> {
         let began = Instant::now();
-        (self.app.call)().map(|()| began.elapsed())
+        (self.app.call)()?;
+        Ok(began.elapsed())
     }
 
-    /// The time of one call, until the GPU has finished what it queued.
-    fn once(&mut self) -> Result<Duration> {
-        self.pause();
+    /// Times one call, until the GPU has finished what the call queued.
+    fn time_call(&mut self) -> Result<Duration> {
+        self.wait_idle_gap();
         let began = Instant::now();
         (self.app.call)()?;
         let call = began.elapsed();
         if self.contexts.is_empty() {
             return Ok(call);
         }
-        let timed_wait = || {
-            let began = Instant::now();
-            self.contexts.wait().map(|()| began.elapsed())
-        };
-        Ok(call + left_queued(timed_wait()?, timed_wait()?))
+        let wait = self.time_wait_for_gpu()?;
+        let idle_wait = self.time_wait_for_gpu()?;
+        Ok(call + gpu_time_after_call(wait, idle_wait))
     }
 
-    fn lead_in(&mut self) -> Result<()> {
-        let is_paced = self.job.spec.settings.conditions.idle_gap_ns.is_some();
-        let is_needed =
-            !self.contexts.is_empty() && !is_paced && self.latest.is_some_and(|it| it < LONG_CALL);
+    fn time_wait_for_gpu(&self) -> Result<Duration> {
         let began = Instant::now();
-        while is_needed && began.elapsed() < LEAD_IN {
-            self.once()?;
+        self.contexts.wait()?;
+        Ok(began.elapsed())
+    }
+
+    /// Makes uncounted calls for [`LEAD_IN`], if the pause before this request would slow the first
+    /// calls down.
+    fn lead_in(&mut self) -> Result<()> {
+        let uses_gpu = !self.contexts.is_empty();
+        let has_idle_gap = self.job.spec.settings.conditions.idle_gap_ns.is_some();
+        let has_short_calls = self.latest.is_some_and(|time| time < LONG_CALL);
+        if !uses_gpu || has_idle_gap || !has_short_calls {
+            return Ok(());
+        }
+        let began = Instant::now();
+        while began.elapsed() < LEAD_IN {
+            self.time_call()?;
         }
         Ok(())
     }
 
-    /// Up to `count` times: at least one, and no more once `limit` has passed.
+    /// Times up to `count` calls. After the first call, sampling stops once `limit` has passed.
     pub fn sample(&mut self, count: usize, limit: Duration) -> Result<Samples> {
         self.contexts.look()?;
         let mut times = Vec::with_capacity(count);
         self.lead_in()?;
         let began = Instant::now();
         while times.len() < count && (times.is_empty() || began.elapsed() < limit) {
-            let time = self.once()?;
+            let time = self.time_call()?;
             self.latest = Some(time);
             times.push(time.as_nanos() as u64);
         }
         Ok(Samples { times, ..Samples::default() })
     }
 
-    /// Up to `count` calls, by the same rule.
+    /// Records what the GPU does in up to `count` calls. After the first call, recording stops once
+    /// `limit` has passed.
     pub fn record(&mut self, count: usize, limit: Duration) -> Result<Recording> {
         self.contexts.look()?;
         if self.contexts.is_empty() {
@@ -124,32 +144,38 @@ impl<'a, 'c> AppSampler<'a, 'c> {
         let mut recorder = match Recorder::start(self.job.gpu.as_ref()) {
             Ok(recorder) => recorder,
             Err(error) => {
-                return Ok(Recording::Unavailable(format!(
-                    "{}; {}",
-                    error.message(),
-                    error.help().unwrap_or_default()
-                )));
+                let reason = format!("{}; {}", error.message(), error.help().unwrap_or_default());
+                return Ok(Recording::Unavailable(reason));
             }
         };
-        let mut record = || {
-            self.pause();
+        let mut record_call = || {
+            self.wait_idle_gap();
             recorder.record(self.app.call, &|| self.contexts.wait())
         };
-        (0..UNCOUNTED_CALLS).try_for_each(|_| record().map(drop))?;
-        let (began, mut calls, mut spans) = (Instant::now(), Vec::new(), 0);
-        while calls.is_empty()
-            || calls.len() < count && began.elapsed() < limit && spans < MOST_SPANS
-        {
-            spans += calls.push_mut(record()?).spans.len();
+        for _ in 0..UNCOUNTED_CALLS {
+            record_call()?;
         }
-        Ok(Recording::Calls { names: recorder.names, calls })
+        let began = Instant::now();
+        let mut calls = Vec::new();
+        let mut span_count = 0;
+        loop {
+            let call = record_call()?;
+            span_count += call.spans.len();
+            calls.push(call);
+            if calls.len() >= count || began.elapsed() >= limit || span_count >= MAX_SPANS {
+                return Ok(Recording::Calls { names: recorder.names, calls });
+            }
+        }
     }
 }
 
-/// How long the GPU worked on after a call, from our wait for it and from a second wait, which
-/// finds it idle. That one shows what waiting itself costs, which is not the application's time.
-fn left_queued(wait: Duration, idle: Duration) -> Duration {
-    if wait > 2 * idle + Duration::from_micros(1) { wait - idle } else { Duration::ZERO }
+/// Estimates how long the GPU kept working after a call returned.
+///
+/// `wait` is the time of the first wait for the GPU. `idle_wait` is the time of a second wait, which
+/// finds the GPU idle. That shows the cost of waiting itself, which is not the application's time.
+fn gpu_time_after_call(wait: Duration, idle_wait: Duration) -> Duration {
+    let was_busy = wait > 2 * idle_wait + Duration::from_micros(1);
+    if was_busy { wait - idle_wait } else { Duration::ZERO }
 }
 
 #[cfg(test)]
@@ -159,7 +185,8 @@ mod tests {
     #[test]
     fn queued_work_counts_and_our_own_wait_does_not() {
         let added = |wait| {
-            super::left_queued(Duration::from_nanos(wait), Duration::from_nanos(1500)).as_nanos()
+            super::gpu_time_after_call(Duration::from_nanos(wait), Duration::from_nanos(1500))
+                .as_nanos()
         };
         assert_eq!([1400, 2500, 101_500].map(added), [0, 0, 100_000]);
     }

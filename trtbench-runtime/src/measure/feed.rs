@@ -7,49 +7,66 @@ use trtbench_protocol::tensor::{Shape, Tensor, TensorSet};
 
 use crate::gpu::{Buffer, PinnedMemory, Stream};
 
-/// Each set has one item an input, in the model's order, which is also the engine's.
+/// The input sets of a benchmark, in host memory.
 #[derive(Default)]
 pub struct Feed {
+    /// The stream that copies the inputs to the GPU, or `None` on the CPU.
     stream: Option<Rc<Stream>>,
+    /// Each set has one tensor for each input, in the model's order, which is also the engine's.
     sets: Vec<Vec<(Shape, Values)>>,
 }
 
+/// The bytes of one input tensor.
 enum Values {
+    /// Ordinary memory, for a CPU backend.
     Host(Vec<u8>),
+    /// Pinned memory, from which the GPU can copy asynchronously.
     Pinned(PinnedMemory),
 }
 
 impl Feed {
+    /// Reads all input sets. With a stream, they are kept in pinned memory.
     pub fn new(
         sets: &mut dyn Iterator<Item = Result<TensorSet>>,
         stream: Option<&Rc<Stream>>,
     ) -> Result<Self> {
-        let hold = |(_, Tensor { shape, data, .. }): (String, Tensor)| match stream {
-            Some(stream) => Ok((shape, Values::Pinned(PinnedMemory::holding(stream, &data)?))),
-            None => Ok((shape, Values::Host(data))),
-        };
-        let sets = sets.map(|set| set?.into_iter().map(hold).collect::<Result<_>>());
-        Ok(Self { sets: sets.collect::<Result<_>>()?, stream: stream.cloned() })
+        let mut held_sets = Vec::new();
+        for set in sets {
+            let mut tensors = Vec::new();
+            for (_, Tensor { shape, data, .. }) in set? {
+                let values = match stream {
+                    Some(stream) => Values::Pinned(PinnedMemory::holding(stream, &data)?),
+                    None => Values::Host(data),
+                };
+                tensors.push((shape, values));
+            }
+            held_sets.push(tensors);
+        }
+        Ok(Self { sets: held_sets, stream: stream.cloned() })
     }
 
-    pub fn sets(&self) -> usize {
+    pub fn set_count(&self) -> usize {
         self.sets.len()
     }
 
+    /// The shape of each input in one set.
     pub fn shapes(&self, set: usize) -> impl Iterator<Item = &Shape> {
-        self.sets[set].iter().map(|it| &it.0)
+        self.sets[set].iter().map(|(shape, _)| shape)
     }
 
-    /// Copies as many rows of a set in as the inputs have; on the GPU, queues the copies.
-    pub fn put(&self, set: usize, inputs: &[Buffer]) -> Result<()> {
-        inputs.iter().zip(&self.sets[set]).try_for_each(|(to, (_, from))| {
-            match (from, &self.stream) {
-                (Values::Pinned(from), Some(stream)) => to.queue_write(from, stream),
-                (Values::Host(from), _) => {
-                    to.write_bytes(from.get(..to.size_in_bytes()).unwrap_or(from))
+    /// Copies one set into the input buffers, or only its first rows if the buffers are smaller.
+    /// On a GPU, the copies are only queued.
+    pub fn copy_to(&self, set: usize, inputs: &[Buffer]) -> Result<()> {
+        for (input, (_, values)) in inputs.iter().zip(&self.sets[set]) {
+            match (values, &self.stream) {
+                (Values::Pinned(memory), Some(stream)) => input.queue_write(memory, stream)?,
+                (Values::Host(bytes), _) => {
+                    let length = bytes.len().min(input.size_in_bytes());
+                    input.write_bytes(&bytes[..length])?;
                 }
-                (Values::Pinned(_), None) => Ok(()),
+                (Values::Pinned(_), None) => {}
             }
-        })
+        }
+        Ok(())
     }
 }

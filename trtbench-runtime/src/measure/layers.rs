@@ -1,8 +1,8 @@
-//! The layer profile.
+//! Times each layer of an engine.
 //!
-//! Events between layers keep kernels from overlapping, and make a 330 µs engine sum to 870. So on
-//! a GPU, the graph is cut after each layer, and each of these prefixes is timed behind the
-//! gate. A layer's time is its prefix's time less that of the prefix before.
+//! CUDA events between the layers would keep kernels from overlapping: the layers of a 330 µs engine
+//! then add up to 870 µs. So on a GPU, the CUDA graph is cut after each layer, and each of these
+//! prefixes is timed behind the gate. A layer's time is the difference between two prefixes.
 
 use std::time::{Duration, Instant};
 
@@ -11,111 +11,158 @@ use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::record::Layer;
 use trtbench_protocol::stats::median;
 
-use super::Instance;
+use super::instance::Instance;
+use super::warmup::CARD_WARM_UP;
 use crate::gpu::{Graph, Stream, Timer};
 
-const RUNS: std::ops::Range<usize> = 5..17;
-/// For all layers together, unless the fewest runs take longer.
-const BUDGET: Duration = Duration::from_secs(4);
+/// Each prefix is timed at least this many times.
+const MIN_RUNS: usize = 5;
+/// Each prefix is timed at most this many times.
+const MAX_RUNS: usize = 17;
+/// The time for all prefixes together, unless [`MIN_RUNS`] runs of each take longer.
+const TIME_BUDGET: Duration = Duration::from_secs(4);
 
+/// Returns the layers of a job's engine, each with its time and its share of the total.
 pub fn profile(job: &BuiltJob) -> Result<Vec<Layer>> {
-    let mut instance = Instance::of_engine(job, true)?;
-    let mut graphs = None;
-    if let Some(stream) = instance.stream.clone() {
-        let whole = instance.capture_engine(&stream).context("a true profile needs a graph")?;
-        graphs = Some((whole, Graph::capture(&stream, || instance.run().infer())?, stream));
-    }
-    let Some(engine) = &mut instance.engine else { bail!("it has no engine") };
-    let mut layers = engine.layers()?;
-    let Some((whole, cut, stream)) = graphs else { return Ok(with_shares(layers)) };
-    layers.retain(|(_, nodes)| *nodes > 0);
-    let totals = time_prefixes(&whole, cut, &layers, &Timer::new(stream.clone())?, &stream)?;
+    let mut instance = Instance::for_profiling(job)?;
+    let Some(stream) = instance.stream.clone() else {
+        // A CPU backend times its layers itself.
+        return Ok(with_shares(list_layers(&mut instance)?));
+    };
+    let whole = instance.capture_engine(&stream).context("timing the layers needs a CUDA graph")?;
+    let prefix = Graph::capture(&stream, || instance.run().infer())?;
+    let mut layers = list_layers(&mut instance)?;
+    layers.retain(|(_, node_count)| *node_count > 0);
+    let timer = Timer::new(stream.clone())?;
+    let prefix_timer =
+        PrefixTimer { whole: &whole, layers: &layers, timer: &timer, stream: &stream };
+    let totals = prefix_timer.time_all(prefix)?;
     Ok(timed_layers(layers, &totals))
 }
 
-/// `totals` has the time up to the end of each layer.
+/// The engine's layers, each with the number of nodes that it adds to a CUDA graph.
+fn list_layers(instance: &mut Instance) -> Result<Vec<(Layer, usize)>> {
+    let Some(engine) = &mut instance.engine else {
+        bail!("the benchmark has no engine to profile")
+    };
+    engine.layers()
+}
+
+/// Gives each layer its time. `totals` has the nanoseconds up to the end of each layer.
 pub fn timed_layers(mut layers: Vec<(Layer, usize)>, totals: &[f64]) -> Vec<Layer> {
-    let mut before = 0.0;
-    for ((layer, _), total) in layers.iter_mut().zip(rising(totals)) {
-        layer.time_ns = (total - std::mem::replace(&mut before, total)).round();
+    let mut previous_total = 0.0;
+    for ((layer, _), total) in layers.iter_mut().zip(nearest_non_decreasing(totals)) {
+        layer.time_ns = (total - previous_total).round();
+        previous_total = total;
     }
     with_shares(layers)
 }
 
+/// Gives each layer its share of the total time, rounded to four decimals.
 fn with_shares(layers: Vec<(Layer, usize)>) -> Vec<Layer> {
     let total: f64 = layers.iter().map(|(layer, _)| layer.time_ns).sum();
     let share = |layer: &Layer| (layer.time_ns / total.max(1.0) * 1e4).round() / 1e4;
     layers.into_iter().map(|(layer, _)| Layer { share: share(&layer), ..layer }).collect()
 }
 
-/// The nanoseconds up to the end of each layer, without the clock's floor.
-fn time_prefixes(
-    whole: &Graph,
-    mut cut: Graph,
-    layers: &[(Layer, usize)],
-    timer: &Timer,
-    stream: &Stream,
-) -> Result<Vec<f64>> {
-    let mut nodes: usize = layers.iter().map(|(_, nodes)| nodes).sum();
-    if nodes != cut.node_count()? {
-        bail!("the layers account for {nodes} of the graph's {} nodes", cut.node_count()?);
-    }
-    let time = |graph: Option<&Graph>| -> Result<f64> {
-        let (began, mut times) = (Instant::now(), Vec::new());
-        let launch = || graph.map_or(Ok(()), |graph| graph.launch(stream));
-        launch()?;
-        while times.len() < RUNS.start
-            || times.len() < RUNS.end && began.elapsed() * (layers.len() as u32) < BUDGET
-        {
-            // A short prefix of the graph would otherwise find all its weights in the cache.
-            whole.launch(stream)?;
-            stream.synchronize()?;
-            times.push(timer.time(true, launch)?.gpu.as_nanos() as f64);
-        }
-        Ok(median(times).unwrap_or(0.0))
-    };
-    // The card's own speeding up would otherwise count towards the last layers.
-    let began = Instant::now();
-    while began.elapsed() < super::CARD_WARM_UP {
-        whole.launch(stream)?;
-        stream.synchronize()?;
-    }
-    let (all, floor, mut totals) = (nodes, time(None)?, Vec::new());
-    for (_, own) in layers.iter().rev() {
-        cut.truncate(nodes)?;
-        totals.push((time(Some(&cut))? - floor, all - nodes));
-        nodes -= own;
-    }
-    // A node that is only switched off still takes a moment.
-    let idle = if cut.can_be_cut()? {
-        0.0
-    } else {
-        (cut.truncate(0).and_then(|()| time(Some(&cut)))? - floor) / all as f64
-    };
-    Ok(totals.into_iter().rev().map(|(total, off)| (total - idle * off as f64).max(0.0)).collect())
+/// Times the prefixes of an engine's CUDA graph.
+struct PrefixTimer<'a> {
+    /// The uncut graph.
+    whole: &'a Graph,
+    /// The layers, each with its number of graph nodes.
+    layers: &'a [(Layer, usize)],
+    timer: &'a Timer,
+    stream: &'a Stream,
 }
 
-/// The nearest sequence that never falls. Noise would otherwise give a layer that runs beside
-/// another a negative time.
-fn rising(values: &[f64]) -> Vec<f64> {
-    let mut pools: Vec<(f64, usize)> = Vec::new();
+impl PrefixTimer<'_> {
+    /// Returns the nanoseconds up to the end of each layer, without the clock's floor. `prefix` is a
+    /// second copy of the graph, which is cut shorter and shorter.
+    fn time_all(&self, mut prefix: Graph) -> Result<Vec<f64>> {
+        let all_nodes: usize = self.layers.iter().map(|(_, node_count)| node_count).sum();
+        let graph_nodes = prefix.node_count()?;
+        if all_nodes != graph_nodes {
+            bail!("the layers account for {all_nodes} of the graph's {graph_nodes} nodes");
+        }
+        // An idle GPU speeds up under load, which would otherwise distort the layers that are timed
+        // first. Those are the engine's last layers.
+        let began = Instant::now();
+        while began.elapsed() < CARD_WARM_UP {
+            self.run_whole_graph()?;
+        }
+
+        let floor = self.median_time(|| Ok(()))?;
+        let mut measured = Vec::new();
+        let mut kept_nodes = all_nodes;
+        for (_, node_count) in self.layers.iter().rev() {
+            prefix.truncate(kept_nodes)?;
+            let time = self.median_time(|| prefix.launch(self.stream))? - floor;
+            measured.push((time, all_nodes - kept_nodes));
+            kept_nodes -= node_count;
+        }
+
+        // Where nodes can only be disabled and not removed, each disabled node still takes some time.
+        let mut time_per_disabled_node = 0.0;
+        if !prefix.can_be_cut()? {
+            prefix.truncate(0)?;
+            let time = self.median_time(|| prefix.launch(self.stream))? - floor;
+            time_per_disabled_node = time / all_nodes as f64;
+        }
+        let corrected = |(time, disabled_nodes): (f64, usize)| {
+            (time - time_per_disabled_node * disabled_nodes as f64).max(0.0)
+        };
+        Ok(measured.into_iter().rev().map(corrected).collect())
+    }
+
+    /// The median GPU time of the work that `launch` queues, in nanoseconds.
+    fn median_time(&self, launch: impl Fn() -> Result<()>) -> Result<f64> {
+        let began = Instant::now();
+        let has_time_left = || began.elapsed() * (self.layers.len() as u32) < TIME_BUDGET;
+        let mut times = Vec::new();
+        launch()?;
+        while times.len() < MIN_RUNS || (times.len() < MAX_RUNS && has_time_left()) {
+            // Without a full run in between, a short prefix would find all its weights in the cache.
+            self.run_whole_graph()?;
+            times.push(self.timer.time(true, &launch)?.gpu.as_nanos() as f64);
+        }
+        Ok(median(times).unwrap_or(0.0))
+    }
+
+    fn run_whole_graph(&self) -> Result<()> {
+        self.whole.launch(self.stream)?;
+        self.stream.synchronize()
+    }
+}
+
+/// Neighbouring values that have been replaced by their mean.
+struct Pool {
+    mean: f64,
+    count: usize,
+}
+
+/// Fits a sequence that never falls to `values`, by isotonic regression. Noise would otherwise give
+/// a negative time to a layer that runs in parallel with another.
+fn nearest_non_decreasing(values: &[f64]) -> Vec<f64> {
+    let mut pools: Vec<Pool> = Vec::new();
     for &value in values {
-        let mut pool = (value, 1);
-        while let Some((mean, count)) = pools.pop_if(|last| last.0 > pool.0) {
-            pool = (
-                (mean * count as f64 + pool.0 * pool.1 as f64) / (count + pool.1) as f64,
-                count + pool.1,
-            );
+        let mut pool = Pool { mean: value, count: 1 };
+        while let Some(previous) = pools.pop_if(|previous| previous.mean > pool.mean) {
+            let sum = previous.mean * previous.count as f64 + pool.mean * pool.count as f64;
+            let count = previous.count + pool.count;
+            pool = Pool { mean: sum / count as f64, count };
         }
         pools.push(pool);
     }
-    pools.into_iter().flat_map(|(mean, count)| std::iter::repeat_n(mean, count)).collect()
+    pools.into_iter().flat_map(|pool| std::iter::repeat_n(pool.mean, pool.count)).collect()
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn a_dip_is_shared_with_its_neighbours() {
-        assert_eq!(super::rising(&[1.0, 5.0, 6.0, 1.0, 9.0]), [1.0, 4.0, 4.0, 4.0, 9.0]);
+        assert_eq!(
+            super::nearest_non_decreasing(&[1.0, 5.0, 6.0, 1.0, 9.0]),
+            [1.0, 4.0, 4.0, 4.0, 9.0]
+        );
     }
 }

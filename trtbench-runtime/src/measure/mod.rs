@@ -1,34 +1,35 @@
-//! Timing a loaded instance.
+//! Measures a loaded benchmark inside a worker: latency, memory, layers, throughput and generation.
 
 mod app;
+mod batch_runner;
 mod feed;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod generate;
+mod idle;
 mod instance;
-mod lane;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod layers;
+mod load_run;
 mod memory;
 mod run;
 mod sampler;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod saturate;
-mod stretch;
 mod warmup;
 
 pub use app::{AppSampler, Application};
+pub use batch_runner::BatchRunner;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 pub use generate::generate;
+pub(crate) use idle::refuse_idle;
 pub use instance::Instance;
-pub use lane::Lane;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 pub use layers::profile;
 #[cfg(feature = "ort")]
 pub use layers::timed_layers;
+pub use load_run::ActiveLoadRun;
 pub use run::{Closure, Run};
 pub use sampler::Sampler;
-pub(crate) use sampler::refuse_idle;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 pub use saturate::saturate;
-pub use stretch::Stretch;
 pub use warmup::{CARD_WARM_UP, Warmed, Warmup};

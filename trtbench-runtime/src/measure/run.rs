@@ -1,6 +1,6 @@
 //! [`Run`], the argument of a timed closure.
 
-use trtbench_protocol::error::{Result, error, quoted};
+use trtbench_protocol::error::{Error, Result, error, quoted};
 
 use crate::backend::Engine;
 use crate::gpu::{Buffer, Stream};
@@ -24,10 +24,15 @@ impl<'a> Run<'a> {
 
     /// The stream that is timed. A CPU backend has none.
     pub fn stream(&self) -> Result<&'a Stream> {
-        self.stream.ok_or_else(|| error!("the closure needs a CUDA stream, but this backend runs on the CPU"; "run it on a GPU backend"))
+        self.stream.ok_or_else(|| {
+            error!(
+                "the closure needs a CUDA stream, but this backend runs on the CPU";
+                "run it on a GPU backend"
+            )
+        })
     }
 
-    /// The memory of an input. It holds the current input set when the closure starts.
+    /// The memory of an input. When the closure starts, it holds the current input set.
     pub fn input(&self, name: &str) -> Result<&Buffer> {
         find(self.engine.as_ref().ok_or_else(no_engine)?.inputs(), "input", name)
     }
@@ -38,12 +43,14 @@ impl<'a> Run<'a> {
     }
 }
 
-fn no_engine() -> trtbench_protocol::error::Error {
+fn no_engine() -> Error {
     error!("this benchmark has no engine"; "add `model = \"...\"` to its attribute")
 }
 
-fn find<'a>(buffers: &'a [Buffer], side: &str, name: &str) -> Result<&'a Buffer> {
+/// Finds a buffer by name. `role` is `input` or `output`, for the error message.
+fn find<'a>(buffers: &'a [Buffer], role: &str, name: &str) -> Result<&'a Buffer> {
     buffers.iter().find(|buffer| buffer.name() == name).ok_or_else(|| {
-        error!("the model has no {side} `{name}`"; "its {side}s are {}", quoted(buffers.iter().map(Buffer::name)))
+        let names = quoted(buffers.iter().map(Buffer::name));
+        error!("the model has no {role} `{name}`"; "its {role}s are {names}")
     })
 }

@@ -1,24 +1,25 @@
-//! The one sampler: it times every inference singly, for criterion and for the plugin alike.
+//! Times each inference of an engine or closure separately, for both criterion and the plugin.
 
-use std::rc::Rc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::record::{Loaded, Memory, Overheads, Samples, TensorInfo};
 use trtbench_protocol::spec::{Launch, Settings};
-use trtbench_protocol::stats::median;
 use trtbench_protocol::tensor::{Shape, TensorSet};
 use trtbench_protocol::units::Bytes;
 use trtbench_protocol::warning::{Warning, WarningCode};
 
-use super::{Closure, Instance};
+use super::idle::refuse_idle;
+use super::instance::Instance;
+use super::run::Closure;
 use crate::gpu::{Buffer, CacheFlusher, Graph, PinnedMemory, Stream, Timer, Timing};
 
-/// The host waits some 10 µs longer than the GPU works. Another process's time slice is far longer.
-const DELAYED: Duration = Duration::from_micros(250);
+/// A run counts as delayed if the host waited this much longer than the GPU worked. About 10 µs is
+/// normal, and another process's time slice on the GPU is far longer.
+const DELAY_THRESHOLD: Duration = Duration::from_micros(250);
 
-/// What one inference launches.
+/// The work of one inference: a CUDA graph if there is one, or else the closure or the bare engine.
 struct Work<'a, 'c> {
     instance: &'a mut Instance,
     closure: Option<Closure<'c>>,
@@ -27,151 +28,161 @@ struct Work<'a, 'c> {
 
 impl Work<'_, '_> {
     fn launch(&mut self) -> Result<()> {
-        match (&self.graph, &self.instance.stream, &mut self.closure) {
-            (Some(graph), Some(stream), _) => graph.launch(stream),
-            (_, _, Some(closure)) => closure(&mut self.instance.run()),
-            _ => self.instance.run().infer(),
+        if let (Some(graph), Some(stream)) = (&self.graph, &self.instance.stream) {
+            return graph.launch(stream);
         }
+        match &mut self.closure {
+            Some(closure) => closure(&mut self.instance.run()),
+            None => self.instance.run().infer(),
+        }
+    }
+
+    /// Captures the closure or the bare engine as a CUDA graph.
+    fn capture(&mut self, stream: &Stream) -> Result<Graph> {
+        if self.closure.is_none() {
+            return self.instance.capture_engine(stream);
+        }
+        // Capturing the engine alone checks that it can be replayed inside the closure's graph.
+        let _engine_graph = match self.instance.engine {
+            Some(_) => Some(self.instance.capture_engine(stream)?),
+            None => None,
+        };
+        Graph::capture(stream, || self.launch())
     }
 }
 
-/// The serving conditions that hold before each inference.
-struct Lull {
+/// The conditions that are set up before each inference: a cold L2 cache and an idle gap.
+struct ServingConditions {
     flusher: Option<CacheFlusher>,
     idle_gap: Option<Duration>,
 }
 
-impl Lull {
-    fn pass(&self, stream: Option<&Stream>) -> Result<()> {
-        self.flusher.iter().zip(stream).try_for_each(|(flusher, stream)| flusher.flush(stream))?;
-        self.idle_gap.into_iter().for_each(std::thread::sleep);
+impl ServingConditions {
+    fn apply(&self, stream: Option<&Stream>) -> Result<()> {
+        if let (Some(flusher), Some(stream)) = (&self.flusher, stream) {
+            flusher.flush(stream)?;
+        }
+        if let Some(gap) = self.idle_gap {
+            std::thread::sleep(gap);
+        }
         Ok(())
     }
 }
 
+/// Times the inferences of one instance.
 pub struct Sampler<'a, 'c> {
     work: Work<'a, 'c>,
-    /// `None` on the wall clock.
+    /// The GPU timer, or `None` on the wall clock.
     timer: Option<Timer>,
-    /// Set for good once the work has blocked behind the gate.
+    /// Whether the work has ever blocked behind the gate. From then on, the gate is not used.
     ungated: bool,
+    /// The input set of the next inference.
     next_set: usize,
-    lull: Lull,
+    conditions: ServingConditions,
     warnings: Vec<Warning>,
 }
 
 impl<'a, 'c> Sampler<'a, 'c> {
+    /// Prepares to time the closure, or the bare engine if there is no closure.
     pub fn new(
         instance: &'a mut Instance,
         closure: Option<Closure<'c>>,
         settings: &Settings,
     ) -> Result<Self> {
-        let (stream, launch, conditions) =
-            (instance.stream.clone(), settings.launch, settings.conditions);
-        if conditions.cold_l2 && stream.is_none() {
-            bail!("only a GPU's L2 cache can be emptied"; "leave --cold-l2 out on the CPU");
+        let stream = instance.stream.clone();
+        let mut flusher = None;
+        if settings.conditions.cold_l2 {
+            let Some(stream) = &stream else {
+                bail!("only a GPU's L2 cache can be emptied"; "leave --cold-l2 out on the CPU");
+            };
+            flusher = Some(CacheFlusher::new(stream)?);
         }
-        let flusher =
-            stream.as_deref().filter(|_| conditions.cold_l2).map(CacheFlusher::new).transpose()?;
-        let idle_gap = conditions.idle_gap_ns.map(Duration::from_nanos);
+        let idle_gap = settings.conditions.idle_gap_ns.map(Duration::from_nanos);
         let timer = stream.clone().map(Timer::new).transpose()?;
-        let work = Work { instance, closure, graph: None };
-        let mut this = Self {
-            work,
+        let mut sampler = Self {
+            work: Work { instance, closure, graph: None },
             timer,
             ungated: false,
             next_set: 0,
-            lull: Lull { flusher, idle_gap },
+            conditions: ServingConditions { flusher, idle_gap },
             warnings: Vec::new(),
         };
-        if this.work.closure.is_some() {
-            // Kernels load on first use, which would block behind the gate.
-            this.work.launch()?;
-            this.work.instance.wait()?;
-            this.work.instance.first_result_at = std::time::SystemTime::now();
+        if sampler.work.closure.is_some() {
+            // Kernels are loaded on first use, which would block behind the gate.
+            sampler.launch()?;
+            sampler.wait()?;
+            sampler.work.instance.first_result_at = SystemTime::now();
         }
-        match stream {
-            Some(stream) => this.choose_launch(&stream, launch)?,
-            None if launch.is_some() => this
-                .warnings
-                .push(WarningCode::UnusedOption.says("the launch mode has no effect on the CPU")),
-            None => {}
+        if let Some(stream) = stream {
+            sampler.choose_launch(&stream, settings.launch)?;
+        } else if settings.launch.is_some() {
+            let text = "the launch mode has no effect on the CPU";
+            sampler.warnings.push(WarningCode::UnusedOption.says(text));
         }
-        Ok(this)
+        Ok(sampler)
     }
 
-    fn choose_launch(&mut self, stream: &Stream, asked: Option<Launch>) -> Result<()> {
-        let work = &mut self.work;
-        if work.closure.is_some() {
-            self.timer.iter().try_for_each(|timer| refuse_idle(timer, stream, || work.launch()))?;
+    /// Captures a CUDA graph if the user asked for one. By default, only a bare engine is captured,
+    /// and it falls back to stream launch if that fails.
+    fn choose_launch(&mut self, stream: &Stream, requested: Option<Launch>) -> Result<()> {
+        let has_closure = self.work.closure.is_some();
+        if has_closure && let Some(timer) = &self.timer {
+            refuse_idle(timer, stream, || self.work.launch())?;
         }
-        let captured = match (asked, work.closure.is_some()) {
-            (Some(Launch::Stream), _) | (None, true) => return Ok(()),
-            (_, false) => work.instance.capture_engine(stream),
-            (_, true) if work.instance.engine.is_some() => work
-                .instance
-                .capture_engine(stream)
-                .and_then(|_| Graph::capture(stream, || work.launch())),
-            (_, true) => Graph::capture(stream, || work.launch()),
+        let wants_graph = match requested {
+            Some(launch) => launch != Launch::Stream,
+            None => !has_closure,
         };
-        match captured {
-            Err(error) if asked.is_none() => {
-                self.warnings.push(
-                    WarningCode::NoGraph.says(format!(
-                        "launched on the stream, not as a graph: {}",
-                        error.message()
-                    )),
-                );
-            }
-            captured => {
-                let graph =
-                    captured.context("cannot replay a graph").or_help("use stream launch")?;
-                // The first launch uploads the graph.
-                graph.launch(stream)?;
-                stream.synchronize()?;
-                work.graph = Some(graph);
-            }
+        if !wants_graph {
+            return Ok(());
         }
+        let graph = match self.work.capture(stream) {
+            Err(error) if requested.is_none() => {
+                let text = format!("launched on the stream, not as a graph: {}", error.message());
+                self.warnings.push(WarningCode::NoGraph.says(text));
+                return Ok(());
+            }
+            captured => captured.context("cannot replay a graph").or_help("use stream launch")?,
+        };
+        // The first launch uploads the graph to the GPU.
+        graph.launch(stream)?;
+        stream.synchronize()?;
+        self.work.graph = Some(graph);
         Ok(())
     }
 
-    fn clock(&self) -> Clock {
-        if self.timer.is_some() { Clock::CudaEvents } else { Clock::Wall }
-    }
-
+    /// Describes the loaded benchmark for the client.
     pub fn describe(&self) -> Loaded {
         let instance = &self.work.instance;
         let notes =
             instance.engine.as_ref().map(|engine| engine.notes().clone()).unwrap_or_default();
-        let info = |buffer: &Buffer| TensorInfo {
-            name: buffer.name().to_owned(),
-            dtype: buffer.dtype(),
-            shape: Shape(buffer.shape().to_vec()),
-        };
+        let on_gpu = self.timer.is_some();
         let launch = if self.work.graph.is_some() { Launch::Graph } else { Launch::Stream };
+        let first_result_at =
+            instance.first_result_at.duration_since(UNIX_EPOCH).unwrap_or_default();
         Loaded {
-            clock: self.clock(),
-            launch: self.timer.as_ref().map(|_| launch),
+            clock: if on_gpu { Clock::CudaEvents } else { Clock::Wall },
+            launch: on_gpu.then_some(launch),
             load_ms: instance.load_time.as_secs_f64() * 1e3,
-            first_result_at: instance
-                .first_result_at
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_nanos() as u64,
-            whole_card_memory: instance.gauge.as_ref().is_some_and(|it| it.reads_whole_card()),
+            first_result_at: first_result_at.as_nanos() as u64,
+            whole_card_memory: instance
+                .gauge
+                .as_ref()
+                .is_some_and(|gauge| gauge.reads_whole_card()),
             own_context: false,
-            inputs: instance.engine.iter().flat_map(|engine| engine.inputs()).map(info).collect(),
+            inputs: instance.inputs().iter().map(describe_buffer).collect(),
             providers: notes.providers,
             libraries: notes.versions,
             warnings: [notes.warnings, self.warnings.clone()].concat(),
         }
     }
 
-    /// Queues one inference, untimed.
+    /// Queues one inference without timing it.
     pub(super) fn launch(&mut self) -> Result<()> {
         self.work.launch()
     }
 
+    /// Waits for the inferences that have been queued.
     pub(super) fn wait(&self) -> Result<()> {
         self.work.instance.wait()
     }
@@ -184,37 +195,47 @@ impl<'a, 'c> Sampler<'a, 'c> {
         self.timer.as_ref()
     }
 
-    /// Reads the GPU memory while an inference is under way. `None` on the CPU.
+    /// Reads the GPU memory while an inference is running. Returns `None` on the CPU.
     pub fn memory(&mut self) -> Result<Option<Memory>> {
         self.launch()?;
-        let Instance { gauge, stream, .. } = &mut *self.work.instance;
-        let memory = gauge
-            .as_mut()
-            .zip(stream.as_ref())
-            .map(|(gauge, stream)| gauge.note_running(stream))
-            .transpose()?;
-        let ours = self.lull.flusher.as_ref().map_or(0, CacheFlusher::bytes);
-        let without_ours = |it: Memory| Memory {
-            peak_bytes: it.loaded_bytes.max(Bytes(it.peak_bytes.0.saturating_sub(ours))),
-            ..it
+        let instance = &mut *self.work.instance;
+        let memory = match (&mut instance.gauge, &instance.stream) {
+            (Some(gauge), Some(stream)) => Some(gauge.note_running(stream)?),
+            _ => None,
         };
-        self.wait().map(|()| memory.map(without_ours))
+        self.wait()?;
+        Ok(memory.map(|memory| self.without_flusher(memory)))
     }
 
-    /// One inference on the next input set.
-    fn once(&mut self) -> Result<Timing> {
-        let sets = self.work.instance.feed.sets();
-        // A closure may have written to the inputs.
-        if sets > 1 || (sets == 1 && self.work.closure.is_some()) {
-            self.work.instance.put(self.next_set)?;
-            if self.work.instance.varies {
-                // The first launch at another shape sets things up, and may wait for the GPU.
-                self.work.launch()?;
-            }
-            self.work.instance.wait()?;
-            self.next_set = (self.next_set + 1) % sets;
+    /// Subtracts the buffer that empties the L2 cache, which is not the benchmark's own memory.
+    fn without_flusher(&self, memory: Memory) -> Memory {
+        let flusher_bytes = self.conditions.flusher.as_ref().map_or(0, CacheFlusher::bytes);
+        let peak = Bytes(memory.peak_bytes.0.saturating_sub(flusher_bytes));
+        Memory { peak_bytes: memory.loaded_bytes.max(peak), ..memory }
+    }
+
+    /// Copies the next input set into the engine, unless the engine holds that set already.
+    fn upload_next_set(&mut self) -> Result<()> {
+        let set_count = self.work.instance.feed.set_count();
+        // A closure may have written to the inputs, so even a single set is copied again for it.
+        let is_needed = set_count > 1 || (set_count == 1 && self.work.closure.is_some());
+        if !is_needed {
+            return Ok(());
         }
-        self.lull.pass(self.work.instance.stream.as_deref())?;
+        self.work.instance.upload_inputs(self.next_set)?;
+        if self.work.instance.shapes_vary {
+            // The first launch after a change of shape does set-up work, and may wait for the GPU.
+            self.launch()?;
+        }
+        self.wait()?;
+        self.next_set = (self.next_set + 1) % set_count;
+        Ok(())
+    }
+
+    /// Times one inference on the next input set.
+    fn time_inference(&mut self) -> Result<Timing> {
+        self.upload_next_set()?;
+        self.conditions.apply(self.work.instance.stream.as_deref())?;
         let Some(timer) = &self.timer else {
             let began = Instant::now();
             self.work.launch()?;
@@ -225,7 +246,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
         Ok(timing)
     }
 
-    /// Up to `count` times: at least one, and no more once `limit` has passed.
+    /// Times up to `count` inferences. After the first one, sampling stops once `limit` has passed.
     pub fn sample(&mut self, count: usize, limit: Duration) -> Result<Samples> {
         let mut samples = Samples {
             times: Vec::with_capacity(count),
@@ -235,100 +256,100 @@ impl<'a, 'c> Sampler<'a, 'c> {
         let mut began = Instant::now();
         while samples.times.len() < count && (samples.times.is_empty() || began.elapsed() < limit) {
             let was_ungated = self.ungated;
-            let Timing { gpu: time, enqueue, delay, .. } = self.once()?;
+            let timing = self.time_inference()?;
             if self.ungated != was_ungated {
-                // Gated and ungated times are different things, and this one was neither.
+                // Gated and ungated times must not be mixed, so sampling starts again. The run that
+                // blocked behind the gate is of neither kind, and is dropped too.
                 samples.times.clear();
                 samples.enqueue.clear();
                 began = Instant::now();
                 continue;
             }
-            samples.delayed += usize::from(delay > DELAYED);
-            samples.times.push(time.as_nanos() as u64);
-            samples.enqueue.extend(self.timer.is_some().then_some(enqueue.as_nanos() as u64));
+            if timing.delay > DELAY_THRESHOLD {
+                samples.delayed += 1;
+            }
+            samples.times.push(timing.gpu.as_nanos() as u64);
+            if self.timer.is_some() {
+                samples.enqueue.push(timing.enqueue.as_nanos() as u64);
+            }
         }
         Ok(Samples { ungated: self.ungated, ..samples })
     }
 
-    /// Times the copies and the host's view, up to `count` times each and for about `limit` in all.
+    /// Times the clock's floor, the copies and the end-to-end latency that the host sees. Each is
+    /// timed up to `count` times, and all together take about `limit`.
     pub fn overheads(&mut self, count: usize, limit: Duration) -> Result<Overheads> {
         let mut overheads = Overheads::default();
-        let (Some(timer), Some(stream)) =
-            (&self.timer, self.work.instance.stream.as_ref().map(Rc::clone))
-        else {
-            return Ok(overheads);
-        };
+        let Some(timer) = &self.timer else { return Ok(overheads) };
+        let Some(stream) = self.work.instance.stream.clone() else { return Ok(overheads) };
         let work = &mut self.work;
-        if work.instance.varies {
-            // The copies of one set would pass for those of all.
-            overheads.clock_floor = vec![timer.time(true, || Ok(()))?.gpu.as_nanos() as u64];
+        let time_nothing = || Ok(timer.time(true, || Ok(()))?.gpu);
+        if work.instance.shapes_vary {
+            // The copies are not timed, because those of one input set would not stand for the others.
+            overheads.clock_floor = vec![time_nothing()?.as_nanos() as u64];
             return Ok(overheads);
         }
-        // A closure does its own copies, if it wants any.
-        let copies = work.closure.is_none();
-        let outputs =
-            work.instance.engine.iter().flat_map(|engine| engine.outputs()).filter(|_| copies);
-        let landing =
-            outputs.map(|output| PinnedMemory::holding(&stream, &vec![0; output.size_in_bytes()]));
-        let landing: Vec<PinnedMemory> = landing.collect::<Result<_>>()?;
-        let download = |instance: &Instance| {
-            let outputs = instance.engine.iter().flat_map(|engine| engine.outputs());
-            outputs.zip(&landing).try_for_each(|(output, to)| output.queue_read(to, &stream))
-        };
-        let repeat = |share: u32, once: &mut dyn FnMut() -> Result<Duration>| -> Result<Vec<u64>> {
-            let (began, mut times) = (Instant::now(), Vec::with_capacity(count));
-            once()?;
-            while times.len() < count && (times.is_empty() || began.elapsed() < limit / share) {
-                times.push(once()?.as_nanos() as u64);
+        // A closure does its own copies, if it needs any.
+        let is_bare_engine = work.closure.is_none();
+        let mut host_outputs = Vec::new();
+        if is_bare_engine {
+            for output in work.instance.outputs() {
+                host_outputs
+                    .push(PinnedMemory::holding(&stream, &vec![0; output.size_in_bytes()])?);
             }
-            Ok(times)
-        };
-        overheads.clock_floor = repeat(8, &mut || Ok(timer.time(true, || Ok(()))?.gpu))?;
-        if copies {
-            overheads.host_to_device =
-                repeat(4, &mut || Ok(timer.time(true, || work.instance.put(0))?.gpu))?;
-            overheads.device_to_host =
-                repeat(4, &mut || Ok(timer.time(true, || download(work.instance))?.gpu))?;
         }
-        overheads.end_to_end = repeat(2, &mut || {
-            self.lull.pass(Some(&stream))?;
+
+        overheads.clock_floor = repeat(count, limit / 8, time_nothing)?;
+        if is_bare_engine {
+            overheads.host_to_device = repeat(count, limit / 4, || {
+                Ok(timer.time(true, || work.instance.upload_inputs(0))?.gpu)
+            })?;
+            overheads.device_to_host = repeat(count, limit / 4, || {
+                Ok(timer.time(true, || work.instance.download_outputs(&host_outputs))?.gpu)
+            })?;
+        }
+        overheads.end_to_end = repeat(count, limit / 2, || {
+            self.conditions.apply(Some(&stream))?;
             let began = Instant::now();
-            if copies {
-                work.instance.put(0)?;
+            if is_bare_engine {
+                work.instance.upload_inputs(0)?;
             }
             work.launch()?;
-            download(work.instance)?;
-            stream.synchronize().map(|()| began.elapsed())
+            work.instance.download_outputs(&host_outputs)?;
+            stream.synchronize()?;
+            Ok(began.elapsed())
         })?;
         Ok(overheads)
     }
 
-    /// The outputs for one input set, through the path that is timed. A closure may change the
-    /// inputs and outputs at will, so there the bare engine is run.
+    /// Computes the outputs for one input set, with the launch mode that is timed. A closure may
+    /// change the inputs and outputs in any way, so for a closure the bare engine is run instead.
     pub fn outputs_for(&mut self, set: usize) -> Result<TensorSet> {
-        let graph = self.work.graph.as_ref().filter(|_| self.work.closure.is_none());
+        let graph = if self.work.closure.is_none() { self.work.graph.as_ref() } else { None };
         self.work.instance.outputs_for(set, graph)
     }
 }
 
-/// Refuses work that queues nothing on `stream`, which would read as the clock's own floor.
-pub fn refuse_idle(
-    timer: &Timer,
-    stream: &Stream,
-    mut work: impl FnMut() -> Result<()>,
-) -> Result<()> {
-    let empty = (0..9).map(|_| Ok(timer.time(true, || Ok(()))?.gpu.as_nanos() as f64));
-    let floor = median(empty.collect::<Result<Vec<_>>>()?).unwrap_or(0.0);
-    let timing = timer.time(true, &mut work)?;
-    // Only a capture can tell for sure, but it makes some closures fail, so it is the last resort.
-    if timing.gated
-        && timing.gpu.as_nanos() as f64 <= 2.0 * floor + 5000.0
-        && Graph::capture(stream, work).and_then(|graph| graph.node_count()).unwrap_or(0) == 0
-    {
-        bail!(
-            "the closure queued nothing on the timed stream";
-            "launch on the stream that the closure is given; work on any other stream is not seen"
-        );
+fn describe_buffer(buffer: &Buffer) -> TensorInfo {
+    TensorInfo {
+        name: buffer.name().to_owned(),
+        dtype: buffer.dtype(),
+        shape: Shape(buffer.shape().to_vec()),
     }
-    Ok(())
+}
+
+/// Calls `measure` once as a warm-up, and then collects up to `count` of its times in nanoseconds.
+/// After the first time, collecting stops once `limit` has passed.
+fn repeat(
+    count: usize,
+    limit: Duration,
+    mut measure: impl FnMut() -> Result<Duration>,
+) -> Result<Vec<u64>> {
+    let began = Instant::now();
+    let mut times = Vec::with_capacity(count);
+    measure()?;
+    while times.len() < count && (times.is_empty() || began.elapsed() < limit) {
+        times.push(measure()?.as_nanos() as u64);
+    }
+    Ok(times)
 }

@@ -1,4 +1,4 @@
-//! Keeps the GPU full from several streams, for throughput and energy.
+//! Keeps the GPU full from several streams, to measure throughput and energy.
 
 use std::time::{Duration, Instant};
 
@@ -7,71 +7,118 @@ use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::record::Saturated;
 
-use super::{Instance, Sampler};
+use super::instance::Instance;
+use super::sampler::Sampler;
 use crate::gpu::Monitor;
 
-const MOST_STREAMS: usize = 64;
-/// NVML averages over up to a second, so the card first runs this long unmeasured.
-const RAMP: Duration = Duration::from_millis(700);
-const LENGTH: Duration = Duration::from_millis(1500);
-/// The work that is queued between two waits, so that the waits hardly count.
-const BURST: Duration = Duration::from_millis(25);
+const MAX_STREAMS: usize = 64;
+/// NVML averages over up to a second, so the GPU first runs this long unmeasured.
+const RAMP_UP: Duration = Duration::from_millis(700);
+/// How long throughput and energy are measured.
+const MEASURING_TIME: Duration = Duration::from_millis(1500);
+/// This much work is queued between two waits for the GPU, so that the waits hardly count.
+const BURST_TIME: Duration = Duration::from_millis(25);
+/// How often the GPU's energy counter is read.
+const ENERGY_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Each stream has an instance of its own, and one thread launches on them in turn.
+/// A new value of the GPU's energy counter, and when it was first seen.
+struct EnergyTick {
+    at: Instant,
+    millijoules: u64,
+}
+
+/// Measures an engine on a saturated GPU. Each stream has an instance of its own, and one thread
+/// launches on the streams in turn.
 pub fn saturate(job: &BuiltJob, streams: usize) -> Result<Saturated> {
     if job.clock != Clock::CudaEvents || job.spec.settings.subject.is_users_code() {
-        bail!("only an engine on a GPU can be run from streams");
+        bail!("only a bare engine on a GPU can saturate the GPU from streams"; "leave --streams out");
     }
-    if !(1..=MOST_STREAMS).contains(&streams) {
-        bail!("{streams} is not a number of streams"; "use 1 to {MOST_STREAMS}");
+    if !(1..=MAX_STREAMS).contains(&streams) {
+        bail!("{streams} is not a valid number of streams"; "use 1 to {MAX_STREAMS}");
     }
-    let mut instances: Vec<Instance> =
-        (0..streams).map(|_| Instance::of_engine(job, false)).collect::<Result<_>>()?;
-    let samplers =
-        instances.iter_mut().map(|instance| Sampler::new(instance, None, &job.spec.settings));
-    let mut samplers: Vec<Sampler> = samplers.collect::<Result<_>>()?;
-    let mut burst = |rounds: usize| -> Result<usize> {
-        (0..rounds).try_for_each(|_| samplers.iter_mut().try_for_each(Sampler::launch))?;
-        samplers.iter().try_for_each(Sampler::wait).map(|()| rounds * streams)
-    };
-    let (began, mut done) = (Instant::now(), 0);
-    let mut rounds = 1;
-    while began.elapsed() < RAMP {
-        done += burst(rounds)?;
-        rounds =
-            ((BURST.div_duration_f64(began.elapsed()) * done as f64) as usize / streams).max(1);
+    let mut instances = Vec::new();
+    for _ in 0..streams {
+        instances.push(Instance::of_engine(job)?);
     }
+    let mut samplers = Vec::new();
+    for instance in &mut instances {
+        samplers.push(Sampler::new(instance, None, &job.spec.settings)?);
+    }
+    let rounds = ramp_up(&mut samplers)?;
+
     let monitor = job.gpu.as_ref().and_then(Monitor::new);
-    let (began, mut done, mut ticks) = (Instant::now(), 0, Vec::<(Instant, u64)>::new());
-    let rate = std::thread::scope(|scope| -> Result<f64> {
-        // Reading the counter takes milliseconds, in which the GPU would run dry.
+    let began = Instant::now();
+    let mut ticks = Vec::new();
+    let inferences_per_second = std::thread::scope(|scope| -> Result<f64> {
+        // Reading the energy counter takes milliseconds, in which the GPU would run out of work. So
+        // a second thread reads it.
         scope.spawn(|| {
-            while let Some(energy) =
-                monitor.as_ref().filter(|_| began.elapsed() < LENGTH).and_then(Monitor::millijoules)
-            {
-                ticks.extend(
-                    ticks
-                        .last()
-                        .is_none_or(|last| last.1 != energy)
-                        .then(|| (Instant::now(), energy)),
-                );
-                std::thread::sleep(Duration::from_millis(5));
+            if let Some(monitor) = &monitor {
+                ticks = watch_energy(monitor, began);
             }
         });
-        while began.elapsed() < LENGTH {
-            done += burst(rounds)?;
+        let mut inferences = 0;
+        while began.elapsed() < MEASURING_TIME {
+            inferences += run_burst(&mut samplers, rounds)?;
         }
-        Ok(done as f64 / began.elapsed().as_secs_f64())
+        Ok(inferences as f64 / began.elapsed().as_secs_f64())
     })?;
-    // The first reading is not at a tick.
-    let span = ticks.get(1).zip(ticks.last()).filter(|(first, last)| last.1 > first.1);
-    let watts = span
-        .map(|(first, last)| (last.1 - first.1) as f64 / 1e3 / (last.0 - first.0).as_secs_f64());
+    let batch = job.prepared.inputs.shapes.batch.unwrap_or(1);
     Ok(Saturated {
         streams,
-        items_per_second: rate * job.prepared.inputs.shapes.batch.unwrap_or(1) as f64,
-        joules_per_inference: watts.map(|watts| watts / rate),
+        items_per_second: inferences_per_second * batch as f64,
+        joules_per_inference: mean_watts(&ticks).map(|watts| watts / inferences_per_second),
         utilization: monitor.as_ref().and_then(Monitor::utilization),
         gpu_state: monitor.as_ref().map(Monitor::state),
     })
+}
+
+/// Queues `rounds` inferences on every stream, and waits for them. Returns the number of inferences.
+fn run_burst(samplers: &mut [Sampler], rounds: usize) -> Result<usize> {
+    for _ in 0..rounds {
+        for sampler in samplers.iter_mut() {
+            sampler.launch()?;
+        }
+    }
+    for sampler in samplers.iter() {
+        sampler.wait()?;
+    }
+    Ok(rounds * samplers.len())
+}
+
+/// Keeps the GPU full for [`RAMP_UP`], and returns the number of rounds that take [`BURST_TIME`].
+fn ramp_up(samplers: &mut [Sampler]) -> Result<usize> {
+    let began = Instant::now();
+    let mut inferences = 0;
+    let mut rounds = 1;
+    while began.elapsed() < RAMP_UP {
+        inferences += run_burst(samplers, rounds)?;
+        let inferences_per_burst = BURST_TIME.div_duration_f64(began.elapsed()) * inferences as f64;
+        rounds = (inferences_per_burst as usize / samplers.len()).max(1);
+    }
+    Ok(rounds)
+}
+
+/// Records each change of the energy counter, until [`MEASURING_TIME`] after `began`.
+fn watch_energy(monitor: &Monitor, began: Instant) -> Vec<EnergyTick> {
+    let mut ticks: Vec<EnergyTick> = Vec::new();
+    while began.elapsed() < MEASURING_TIME {
+        let Some(millijoules) = monitor.millijoules() else { break };
+        if ticks.last().is_none_or(|last| last.millijoules != millijoules) {
+            ticks.push(EnergyTick { at: Instant::now(), millijoules });
+        }
+        std::thread::sleep(ENERGY_POLL_INTERVAL);
+    }
+    ticks
+}
+
+/// The mean power between the first and the last change of the energy counter.
+fn mean_watts(ticks: &[EnergyTick]) -> Option<f64> {
+    // The very first value is skipped, because the counter had reached it at some unknown time.
+    let [_, first, .., last] = ticks else { return None };
+    if last.millijoules <= first.millijoules {
+        return None;
+    }
+    let joules = (last.millijoules - first.millijoules) as f64 / 1e3;
+    Some(joules / (last.at - first.at).as_secs_f64())
 }

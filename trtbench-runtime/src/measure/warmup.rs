@@ -1,4 +1,4 @@
-//! Warms up until the times settle.
+//! Warms a benchmark up until its times settle.
 
 use std::time::{Duration, Instant};
 
@@ -7,81 +7,113 @@ use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::stats::{clock_step, median};
 
-/// A card that was idle speeds up in steps, with times that look settled between them. The steps
-/// follow the time under load, in whichever process, and on an H100 end after about 0.25 s.
+/// How long an idle GPU must be under load to reach its full speed.
+///
+/// The GPU speeds up in steps, and the times look settled between the steps. Load from any process
+/// counts. On an H100, the last step comes after about 0.25 s.
 pub const CARD_WARM_UP: Duration = Duration::from_millis(400);
-/// On a GPU, this much time in one process does as well as the least number of runs.
-const ENOUGH: Duration = Duration::from_millis(100);
+/// On a GPU, a warm-up that has lasted this long does not need its minimum number of runs.
+const ENOUGH_GPU_TIME: Duration = Duration::from_millis(100);
 
+/// The rule that ends a warm-up.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Warmup {
-    /// At least `runs`, then until the times settle or `cap` has passed.
-    Settle {
-        runs: usize,
-        cap: Duration,
-    },
+    /// Makes at least `runs` runs, and goes on until the times settle or `cap` has passed.
+    Settle { runs: usize, cap: Duration },
+    /// Makes exactly this many runs.
     Runs(usize),
+    /// Runs for this long.
     Time(Duration),
 }
 
+/// The result of a warm-up.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Warmed {
     pub runs: usize,
     /// Whether the times were still moving when the cap was reached.
     pub unsettled: bool,
-    /// The median of the runs, if there were any.
+    /// The median time of the runs, if there were any.
     pub typical: Option<Duration>,
 }
 
 impl Warmup {
-    /// Calls `sample`, which times up to so many runs within about so long, as often as needed.
-    /// `owed` is the part of [`CARD_WARM_UP`] that no other process takes care of.
+    /// Warms up by calling `sample(count, limit)` as often as needed. That function times up to
+    /// `count` runs within about `limit`, and returns their nanoseconds.
+    ///
+    /// `card_warm_up` is the part of [`CARD_WARM_UP`] that no other process has covered.
     pub fn run(
         self,
         clock: Clock,
-        owed: Duration,
+        card_warm_up: Duration,
         mut sample: impl FnMut(usize, Duration) -> Result<Vec<u64>>,
     ) -> Result<Warmed> {
-        let enough = if clock == Clock::CudaEvents { ENOUGH } else { Duration::MAX };
-        let (began, mut times) = (Instant::now(), Vec::<u64>::new());
+        let began = Instant::now();
+        let mut times = Vec::<u64>::new();
         loop {
-            let runs = times.len();
             let passed = began.elapsed().max(Duration::from_nanos(times.iter().sum()));
-            let (count, until) = match self {
-                Self::Runs(count) => (count.saturating_sub(runs), Duration::MAX),
-                Self::Time(duration) => (usize::MAX, duration),
-                Self::Settle { .. } if passed < owed => (usize::MAX, owed),
-                Self::Settle { runs: wanted, cap } if runs < wanted && passed < enough => {
-                    (wanted - runs, cap.min(enough))
-                }
-                Self::Settle { cap, .. } if settled(&times, clock) == Some(true) => (0, cap),
-                Self::Settle { cap, .. } => (runs / 4 + 1, cap + owed),
-            };
-            let left = until.saturating_sub(passed);
-            if count == 0 || left.is_zero() {
-                let unsettled =
-                    matches!(self, Self::Settle { .. }) && settled(&times, clock) == Some(false);
-                let typical = median(times.iter().map(|&time| time as f64));
-                let typical = typical.map(|nanos| Duration::from_nanos(nanos as u64));
-                return Ok(Warmed { runs, unsettled, typical });
+            let (count, deadline) = self.next_step(&times, passed, clock, card_warm_up);
+            let time_left = deadline.saturating_sub(passed);
+            if count == 0 || time_left.is_zero() {
+                break;
             }
-            times.extend(sample(count, left)?);
+            times.extend(sample(count, time_left)?);
+        }
+        let should_settle = matches!(self, Self::Settle { .. });
+        Ok(Warmed {
+            runs: times.len(),
+            unsettled: should_settle && have_settled(&times, clock) == Some(false),
+            typical: median_ns(&times).map(|nanos| Duration::from_nanos(nanos as u64)),
+        })
+    }
+
+    /// Returns how many more runs to ask for, and their deadline from the start of the warm-up.
+    fn next_step(
+        self,
+        times: &[u64],
+        passed: Duration,
+        clock: Clock,
+        card_warm_up: Duration,
+    ) -> (usize, Duration) {
+        let done = times.len();
+        let (min_runs, cap) = match self {
+            Self::Runs(count) => return (count.saturating_sub(done), Duration::MAX),
+            Self::Time(duration) => return (usize::MAX, duration),
+            Self::Settle { runs, cap } => (runs, cap),
+        };
+        let enough_time = if clock == Clock::CudaEvents { ENOUGH_GPU_TIME } else { Duration::MAX };
+        if passed < card_warm_up {
+            (usize::MAX, card_warm_up)
+        } else if done < min_runs && passed < enough_time {
+            (min_runs - done, cap.min(enough_time))
+        } else if have_settled(times, clock) == Some(true) {
+            (0, cap)
+        } else {
+            (done / 4 + 1, cap + card_warm_up)
         }
     }
 }
 
-/// Whether the last two quarters of the times agree; `None` with too few to tell.
-fn settled(times: &[u64], clock: Clock) -> Option<bool> {
-    let quarter = Some(times.len() / 4).filter(|&quarter| quarter >= 2)?;
-    let mut medians = times.rchunks(quarter).map(|chunk| median(chunk.iter().map(|&it| it as f64)));
-    let (last, before) = (medians.next()??, medians.next()??);
-    // A tiny kernel cannot settle more finely than the clock steps.
-    let allowed = match clock {
+/// Whether the medians of the last two quarters of the times agree. Returns `None` if there are too
+/// few times to tell.
+fn have_settled(times: &[u64], clock: Clock) -> Option<bool> {
+    let quarter = times.len() / 4;
+    if quarter < 2 {
+        return None;
+    }
+    let mut quarters = times.rchunks(quarter);
+    let last = median_ns(quarters.next()?)?;
+    let previous = median_ns(quarters.next()?)?;
+    let allowed_ns = match clock {
         Clock::Wall => 0.05 * last,
+        // The times of a tiny kernel cannot agree more closely than one step of the clock.
         Clock::CudaEvents => (0.002 * last).max(clock_step(times)? + 2.0),
     };
-    Some((last - before).abs() <= allowed.max(100.0))
+    Some((last - previous).abs() <= allowed_ns.max(100.0))
+}
+
+fn median_ns(times: &[u64]) -> Option<f64> {
+    median(times.iter().map(|&time| time as f64))
 }
 
 #[cfg(test)]
@@ -90,8 +122,8 @@ mod tests {
 
     const FULL: Warmup = Warmup::Settle { runs: 100, cap: Duration::from_secs(3) };
 
-    /// `script` gives the microseconds of each run.
-    fn warm(warmup: Warmup, owed: Duration, script: impl Fn(u64) -> u64) -> Warmed {
+    /// Warms up on scripted times. `script` gives the microseconds of each run.
+    fn warm(warmup: Warmup, card_warm_up: Duration, script: impl Fn(u64) -> u64) -> Warmed {
         let mut runs = 0..;
         let sample = |count, limit: Duration| {
             let mut times = Vec::new();
@@ -100,7 +132,7 @@ mod tests {
             }
             Ok(times)
         };
-        warmup.run(Clock::CudaEvents, owed, sample).unwrap()
+        warmup.run(Clock::CudaEvents, card_warm_up, sample).unwrap()
     }
 
     #[test]

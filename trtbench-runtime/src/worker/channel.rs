@@ -1,9 +1,9 @@
-//! The worker's end of the socket.
+//! The worker's end of the socket, on which it receives requests and sends replies.
 
 use std::io::{BufRead, BufReader};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 
-use trtbench_protocol::error::{Context, Error, ErrorCode, Result, catching};
+use trtbench_protocol::error::{Context, Error, ErrorCode, Result, catching, error};
 use trtbench_protocol::progress;
 use trtbench_protocol::request::{Ask, Hello, PROTOCOL, Reply, Request, send};
 use trtbench_protocol::spec::options;
@@ -11,68 +11,95 @@ use trtbench_protocol::system::{self, Socket};
 
 use crate::backend;
 
-/// Ends at once, with anything that the benchmark started. Libraries can hang in their destructors.
-pub fn die() -> ! {
+/// Ends the process at once, with any processes that the benchmark started. No destructors run,
+/// because libraries can hang in them.
+pub fn exit_now() -> ! {
     system::kill_own_group();
     std::process::exit(1)
 }
 
+/// The connection to the client.
 pub struct Channel {
     socket: Socket,
+    /// The lines that the reading thread has received.
     requests: Receiver<String>,
 }
 
 impl Channel {
+    /// Takes over the socket, greets the client and starts to read its requests.
     pub fn open() -> Result<Self> {
         let socket = system::take_socket()?;
-        let backends = backend::all().iter().map(|backend| backend.info()).collect();
-        send(
-            &socket,
-            &Hello {
-                protocol: PROTOCOL,
-                version: env!("CARGO_PKG_VERSION").to_owned(),
-                backends,
-                options: Some(options::names()),
-            },
-        )?;
-        let (reader, writer, (sender, requests)) =
-            (socket.try_clone()?, socket.try_clone()?, mpsc::channel());
-        // Reading on a thread notices a killed client even in the middle of a long step.
+        let hello = Hello {
+            protocol: PROTOCOL,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            backends: backend::all().iter().map(|backend| backend.info()).collect(),
+            options: Some(options::names()),
+        };
+        send(&socket, &hello)?;
+
+        let reader = socket.try_clone()?;
+        let progress_writer = socket.try_clone()?;
+        let (sender, requests) = mpsc::channel();
+        // A separate thread notices that the client was killed even in the middle of a long step.
         std::thread::spawn(move || {
-            let _ = BufReader::new(reader)
-                .lines()
-                .map_while(|line| line.ok())
-                .try_for_each(|line| sender.send(line));
-            die();
+            forward_requests(reader, &sender);
+            exit_now();
         });
-        progress::listen(move |text| drop(send(&writer, &Reply::<()>::Progress(text))));
+        progress::listen(move |text| {
+            // A failure means that the client is gone, which the reading thread handles.
+            let _ = send(&progress_writer, &Reply::<()>::Progress(text));
+        });
         Ok(Self { socket, requests })
     }
 
-    /// A request that cannot be read is refused, and the one after it is awaited.
+    /// Waits for the next request. A request that cannot be parsed is refused and skipped.
     pub fn next(&self) -> Result<Request> {
         loop {
-            // From bytes, as everywhere: each kind of reader compiles the deserialisers anew.
-            let read = serde_json::from_slice(self.requests.recv()?.as_bytes());
-            match read
-                .context("the bench binary does not know what it is asked")
-                .or_help("run `cargo update trtbench-runtime`")
-            {
+            let line = self.requests.recv()?;
+            // All JSON is parsed with `from_slice`, because `from_str` would compile a second copy
+            // of every deserializer.
+            let parsed = serde_json::from_slice(line.as_bytes())
+                .context("the bench binary does not understand the request")
+                .or_help("run `cargo update trtbench-runtime`");
+            match parsed {
                 Ok(request) => return Ok(request),
                 Err(error) => self.refuse(error.with_code(ErrorCode::UnknownOption))?,
             }
         }
     }
 
+    /// Replies to the current request with an error.
     pub fn refuse(&self, error: Error) -> Result<()> {
         send(&self.socket, &Reply::<()>::Failed(error))
     }
 
+    /// Replies that this worker cannot handle the current request.
+    pub fn refuse_unsupported(&self) -> Result<()> {
+        self.refuse(error!(
+            "the request needs a loaded benchmark or a backend, which this worker does not have"
+        ))
+    }
+
+    /// Runs `step` on the request, and replies with its answer, its error or its panic.
     pub fn answer<A: Ask>(
         &self,
         request: &A,
         step: impl FnOnce(&A) -> Result<A::Answer>,
     ) -> Result<()> {
-        send(&self.socket, &catching(|| step(request)).map_or_else(Reply::Failed, Reply::Done))
+        let reply = match catching(|| step(request)) {
+            Ok(answer) => Reply::Done(answer),
+            Err(error) => Reply::Failed(error),
+        };
+        send(&self.socket, &reply)
+    }
+}
+
+/// Passes each line from the socket to the main thread, until either end closes.
+fn forward_requests(socket: Socket, sender: &Sender<String>) {
+    for line in BufReader::new(socket).lines() {
+        let Ok(line) = line else { break };
+        if sender.send(line).is_err() {
+            break;
+        }
     }
 }

@@ -1,25 +1,26 @@
 //! The worker: a process that does one step of one benchmark for a client, and then ends.
 
-mod app;
 mod channel;
+mod measuring;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod models;
 mod serving;
 mod start;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use trtbench_protocol::error::{Error, Result, bail, error};
-use trtbench_protocol::request::*;
-use trtbench_protocol::sets::{TensorRole, set_folder, spool, write_set};
+use trtbench_protocol::error::Result;
+use trtbench_protocol::request::{
+    Declare, List, Probe, Request, Score, Spool, WORKER_VALUE, WORKER_VARIABLE,
+};
+use trtbench_protocol::sets::spool;
 
-use self::channel::{Channel, die};
-use self::start::{Running, with_subject};
+use self::channel::{Channel, exit_now};
 use crate::bench::{Mode, registry};
 use crate::gpu;
-use crate::measure::Sampler;
 
-/// If a client started this process as a worker, serves it and never returns.
+/// If a client started this process as a worker, answers the client's requests and never returns.
 pub fn serve_if_asked() {
     let Some(value) = std::env::var_os(WORKER_VARIABLE) else { return };
     if value != WORKER_VALUE {
@@ -27,70 +28,48 @@ pub fn serve_if_asked() {
     } else if let Err(error) = Channel::open().and_then(|channel| serve(&channel)) {
         eprintln!("the worker stopped: {error}");
     }
-    die();
+    exit_now();
 }
 
+/// Answers requests until the channel fails.
 fn serve(channel: &Channel) -> Result<()> {
     loop {
-        match channel.next()? {
-            Request::List => channel.answer(&List, |_| registry::attributes()),
-            Request::Declare(it) => {
-                channel.answer(&*it, |Declare(function)| registry::find(function)?.declare())
-            }
-            Request::Probe(it) => channel.answer(&*it, |Probe(ordinal)| gpu::probe(*ordinal)),
-            Request::Spool(it) => channel.answer(&*it, |Spool(function)| {
-                spool(function, |take| registry::find(function)?.run(Mode::Sampling(take)))
-            }),
-            Request::Score(it) => channel.answer(&*it, |Score(job, folder)| {
-                let body =
-                    registry::find(job.spec.settings.function.as_deref().unwrap_or_default())?;
-                let mut metrics = BTreeMap::new();
-                body.run(Mode::Scoring(&job.prepared, folder, &mut metrics)).map(|()| metrics)
-            }),
-            Request::StartServing(it) => {
-                serving::serve(channel, &it).or_else(|error| channel.refuse(error))
-            }
-            Request::Load(it) => channel.answer(&*it, |request| Err(load(channel, request))),
-            #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
-            other => models::serve(channel, other),
-            #[cfg(not(any(feature = "ort", feature = "tensorrt-rtx")))]
-            _ => refuse(channel),
-        }?;
+        dispatch(channel, channel.next()?)?;
     }
 }
 
-fn refuse(channel: &Channel) -> Result<()> {
-    channel.refuse(error!("the worker has nothing loaded, or no backend, for this request"))
-}
-
-/// Serves the requests for one instance, and so returns only with an error.
-fn load(channel: &Channel, request: &Load) -> Error {
-    with_subject(&request.0, &mut |running| match running {
-        Running::App(sampler) => app::serve(channel, request, sampler),
-        Running::Instance(sampler) => measure(channel, request, *sampler),
-    })
-}
-
-fn measure(channel: &Channel, request: &Load, mut sampler: Sampler) -> Result<()> {
-    let sets = request.0.engine().map_or(0, |job| job.prepared.inputs.count);
-    channel.answer(request, |_| Ok(sampler.describe()))?;
-    loop {
-        match channel.next()? {
-            Request::Sample(it) => channel.answer(&*it, |it| sampler.sample(it.count, it.limit)),
-            Request::Overheads(it) => {
-                channel.answer(&*it, |it| sampler.overheads(it.count, it.limit))
-            }
-            Request::Memory => channel.answer(&Memory, |_| sampler.memory()),
-            Request::Outputs(it) => channel.answer(&*it, |Outputs(folder)| {
-                (0..sets).try_for_each(|set| {
-                    write_set(
-                        &set_folder(folder, set),
-                        TensorRole::Output,
-                        &sampler.outputs_for(set)?,
-                    )
-                })
-            }),
-            _ => bail!("a worker measures one instance, and does nothing else"),
-        }?;
+fn dispatch(channel: &Channel, request: Request) -> Result<()> {
+    match request {
+        Request::List => channel.answer(&List, |_| registry::attributes()),
+        Request::Declare(request) => {
+            channel.answer(&*request, |Declare(function)| registry::find(function)?.declare())
+        }
+        Request::Probe(request) => channel.answer(&*request, |Probe(index)| gpu::probe(*index)),
+        Request::Spool(request) => channel.answer(&*request, write_calibration_samples),
+        Request::Score(request) => channel.answer(&*request, compute_metrics),
+        // These two requests start a loop of their own, which returns only with an error.
+        Request::StartServing(request) => {
+            serving::serve(channel, &request).or_else(|error| channel.refuse(error))
+        }
+        Request::Load(request) => {
+            channel.answer(&*request, |request| Err(measuring::serve(channel, request)))
+        }
+        #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+        other => models::dispatch(channel, other),
+        #[cfg(not(any(feature = "ort", feature = "tensorrt-rtx")))]
+        _ => channel.refuse_unsupported(),
     }
+}
+
+/// Writes the calibration samples of a bench function into a folder, and returns the folder.
+fn write_calibration_samples(Spool(function): &Spool) -> Result<PathBuf> {
+    spool(function, |write| registry::find(function)?.run(Mode::Calibrating(write)))
+}
+
+/// Computes the metrics that a bench function defines, on the outputs in a folder.
+fn compute_metrics(Score(job, folder): &Score) -> Result<BTreeMap<String, f64>> {
+    let mut metrics = BTreeMap::new();
+    let body = registry::body_of(&job.spec.settings)?;
+    body.run(Mode::Scoring(&job.prepared, folder, &mut metrics))?;
+    Ok(metrics)
 }

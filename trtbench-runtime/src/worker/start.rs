@@ -7,41 +7,56 @@ use trtbench_protocol::spec::Subject;
 use crate::bench::{Mode, registry};
 use crate::measure::{AppSampler, Closure, Instance, Sampler};
 
-pub enum Running<'a, 'c> {
+/// A benchmark that has been loaded, with the sampler that times it.
+pub enum Started<'a, 'c> {
     App(AppSampler<'a, 'c>),
+    /// A bare engine or a closure.
     Instance(Box<Sampler<'a, 'c>>),
 }
 
-/// Hands it to `attend`, which returns only with an error. A closure lives in its body's frame, so
-/// the body is run again, and `attend` is called from inside its call of `iter` or `app`.
-pub fn with_subject(
-    job: &Runnable,
-    attend: &mut dyn FnMut(Running<'_, '_>) -> Result<()>,
-) -> Error {
-    let (settings, mut failure) = (&job.spec.settings, None);
-    // The body may ignore what `iter` or `app` returns.
-    let mut note = |served: Result<()>| served.inspect_err(|error| failure = Some(error.clone()));
-    let body = |mode: Mode<'_>| {
-        registry::find(settings.function.as_deref().unwrap_or_default())?.run(mode)
-    };
-    let ran = if settings.subject.is_app() {
-        body(Mode::Observing(&mut |app| {
-            note(app.and_then(|app| attend(Running::App(AppSampler::new(app, job)?))))
-        }))
+/// Answers requests about a started benchmark until something fails.
+type Serve<'s> = &'s mut dyn FnMut(Started<'_, '_>) -> Result<()>;
+
+/// Starts the benchmark, passes it to `serve`, and returns the error that ended either of them.
+///
+/// The user's closures live on the stack of the bench function. So that function is run again, and
+/// `serve` is called from inside its call of `iter` or `app`.
+pub fn start_benchmark(job: &Runnable, serve: Serve) -> Error {
+    // The bench function may ignore the result of `iter` or `app`, so an error is also kept here.
+    let mut failure = None;
+    let returned = if job.spec.settings.subject.is_app() {
+        start_app(job, serve, &mut failure)
     } else {
-        Instance::load(job).and_then(|mut instance| {
-            let mut measure = |instance: &mut Instance, closure: Option<Closure<'_>>| {
-                note(
-                    Sampler::new(instance, closure, settings)
-                        .and_then(|it| attend(Running::Instance(Box::new(it)))),
-                )
-            };
-            if settings.subject == Subject::Closure {
-                body(Mode::Measuring(&mut instance, &mut measure))
-            } else {
-                measure(&mut instance, None)
-            }
-        })
+        start_instance(job, serve, &mut failure)
     };
-    ran.err().or(failure).unwrap_or_else(|| error!("the body did not call `iter` or `app` this time"; "make it do the same on each run"))
+    returned.err().or(failure).unwrap_or_else(|| {
+        error!(
+            "the bench function did not call `iter` or `app` when it was run again";
+            "make it do the same on each run"
+        )
+    })
+}
+
+fn start_app(job: &Runnable, serve: Serve, failure: &mut Option<Error>) -> Result<()> {
+    let body = registry::body_of(&job.spec.settings)?;
+    body.run(Mode::MeasuringApp(&mut |app| {
+        let sampler = app.and_then(|app| AppSampler::new(app, job));
+        let served = sampler.and_then(|sampler| serve(Started::App(sampler)));
+        served.inspect_err(|error| *failure = Some(error.clone()))
+    }))
+}
+
+fn start_instance(job: &Runnable, serve: Serve, failure: &mut Option<Error>) -> Result<()> {
+    let settings = &job.spec.settings;
+    let mut instance = Instance::load(job)?;
+    let mut measure = |instance: &mut Instance, closure: Option<Closure<'_>>| {
+        let sampler = Sampler::new(instance, closure, settings);
+        let served = sampler.and_then(|sampler| serve(Started::Instance(Box::new(sampler))));
+        served.inspect_err(|error| *failure = Some(error.clone()))
+    };
+    if settings.subject == Subject::Closure {
+        registry::body_of(settings)?.run(Mode::MeasuringClosure(&mut instance, &mut measure))
+    } else {
+        measure(&mut instance, None)
+    }
 }
