@@ -27,4 +27,4 @@ pub use crate::backend::{engines, inspector, plan_file};
 pub use crate::gpu::{Access, DeviceLock, Monitor, machine_has_gpu};
 #[cfg(feature = "ort")]
 pub use crate::measure::timed_layers;
-pub use crate::measure::{CARD_WARM_UP, Warmup};
+pub use crate::measure::{Batch, BatchTimes, CARD_WARM_UP, LoadTotals, Queue, Warmup};

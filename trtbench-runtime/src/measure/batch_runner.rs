@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::{Prepared, Runnable};
-use trtbench_protocol::serving::Batch;
 use trtbench_protocol::tensor::{Shape, TensorSet};
 
 use super::feed::Feed;
+use super::load::Batch;
 use super::sampler::Sampler;
 use crate::gpu::PinnedMemory;
 

@@ -9,7 +9,7 @@ mod idle;
 mod instance;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod layers;
-mod load_run;
+mod load;
 mod memory;
 mod run;
 mod sampler;
@@ -27,7 +27,7 @@ pub use instance::Instance;
 pub use layers::profile;
 #[cfg(feature = "ort")]
 pub use layers::timed_layers;
-pub use load_run::ActiveLoadRun;
+pub use load::{ActiveLoadRun, Batch, BatchTimes, LoadTotals, Queue};
 pub use run::{Closure, Run};
 pub use sampler::Sampler;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]

@@ -7,12 +7,12 @@ use std::time::Duration;
 use trtbench_protocol::error::{Result, bail, catching, error};
 use trtbench_protocol::job::Runnable;
 use trtbench_protocol::request::{Request, Serve, StartServing};
-use trtbench_protocol::serving::{Batch, LoadRun, Served};
+use trtbench_protocol::serving::{LoadRun, Served};
 use trtbench_protocol::spec::Launch;
 
 use super::channel::Channel;
 use super::start::{Started, start_benchmark};
-use crate::measure::{ActiveLoadRun, BatchRunner};
+use crate::measure::{ActiveLoadRun, Batch, BatchRunner};
 
 /// A serving thread gets as much stack as the main thread, on which the same code is measured.
 const STACK_SIZE: usize = 8 << 20;

@@ -3,7 +3,8 @@
 //! The late requests come from a few bursts of the seeded schedule, which no formula can predict. The
 //! simulation only suggests a rate: whether the rate passes is always measured.
 
-use trtbench_protocol::serving::{LoadRun, Queue, Served};
+use trtbench_protocol::serving::{LoadRun, Served};
+use trtbench_runtime::client::Queue;
 
 /// The smallest factor by which the measured times may be scaled to explain the late requests.
 const LEAST_SCALE: f64 = 0.7;

@@ -1,6 +1,6 @@
 //! Tests the search for a capacity on scripted times.
 
-use trtbench_protocol::serving::{Batch, BatchTimes, LoadTotals, Queue};
+use trtbench_runtime::client::{Batch, BatchTimes, LoadTotals, Queue};
 
 use super::*;
 

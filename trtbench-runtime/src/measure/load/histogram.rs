@@ -1,6 +1,6 @@
 //! Records any number of latencies in a fixed amount of memory.
 
-use super::Distribution;
+use trtbench_protocol::serving::Distribution;
 
 /// Three significant digits make each bin at most 0.1% wide.
 const SIGNIFICANT_DIGITS: u8 = 3;

@@ -2,15 +2,9 @@
 //!
 //! A latency counts from the scheduled arrival, so a stall delays every request behind it.
 
-mod histogram;
-mod queue;
-mod tally;
-
 use std::time::Duration;
 
-pub use queue::{Batch, Queue};
 use serde::{Deserialize, Serialize};
-pub use tally::{BatchTimes, LoadTotals};
 
 /// One load run: when its requests arrive, and how they are served.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,7 +107,7 @@ impl Arrivals {
     }
 
     /// The offered requests per second, or `None` where the schedule does not fix them.
-    fn rate(&self) -> Option<f64> {
+    pub fn rate(&self) -> Option<f64> {
         match self {
             Self::Poisson { rate, .. } => Some(*rate),
             Self::Times(times) => {

@@ -5,7 +5,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use trtbench_protocol::error::{Result, catching};
-use trtbench_protocol::serving::{Batch, BatchTimes, LoadRun, LoadTotals, Queue, Served};
+use trtbench_protocol::serving::{LoadRun, Served};
+
+use super::queue::{Batch, Queue};
+use super::totals::{BatchTimes, LoadTotals};
 
 /// A sleep may overshoot by this much, so the last part of a wait is spent spinning.
 const SPIN_TIME: Duration = Duration::from_micros(300);

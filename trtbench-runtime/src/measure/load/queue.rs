@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Arrivals, LoadRun};
+use trtbench_protocol::serving::{Arrivals, LoadRun};
 
 /// The requests that one inference serves. Times are nanoseconds from the start of the load run.
 pub struct Batch {
@@ -23,7 +23,7 @@ pub struct Batch {
 
 /// The requests of a load run that no stream has taken yet.
 pub struct Queue {
-    offer: LoadRun,
+    load: LoadRun,
     schedule: Box<dyn Iterator<Item = u64> + Send>,
     /// The next arrival times. There is one more than a batch holds, to show whether any request
     /// is left waiting.
@@ -33,10 +33,10 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(offer: &LoadRun) -> Self {
+    pub fn new(load: &LoadRun) -> Self {
         Self {
-            schedule: offer.arrivals.times(),
-            offer: offer.clone(),
+            schedule: load.arrivals.times(),
+            load: load.clone(),
             upcoming: VecDeque::new(),
             taken: 0,
         }
@@ -44,8 +44,8 @@ impl Queue {
 
     /// When a stream that is free at `now` should start the next batch, or `None` if the run is over.
     pub fn due(&mut self, now: u64) -> Option<u64> {
-        let max_batch = self.offer.max_batch;
-        if let Arrivals::Closed(length) = self.offer.arrivals {
+        let max_batch = self.load.max_batch;
+        if let Arrivals::Closed(length) = self.load.arrivals {
             self.upcoming = vec![now; max_batch].into();
             let goes_on = self.taken == 0 || now < length.as_nanos() as u64;
             return goes_on.then_some(now);
@@ -53,7 +53,7 @@ impl Queue {
         let missing = max_batch + 1 - self.upcoming.len();
         self.upcoming.extend(self.schedule.by_ref().take(missing));
 
-        let deadline = self.upcoming.front()? + self.offer.max_wait.as_nanos() as u64;
+        let deadline = self.upcoming.front()? + self.load.max_wait.as_nanos() as u64;
         let ready = match self.upcoming.get(max_batch - 1) {
             Some(&full_at) => full_at.min(deadline),
             None => deadline,
@@ -64,7 +64,7 @@ impl Queue {
     /// Takes one batch of the requests that have arrived by `now`, which is no earlier than `due`.
     pub fn take(&mut self, due: u64, now: u64) -> Batch {
         let waiting = self.upcoming.iter().take_while(|&&arrival| arrival <= now).count();
-        let size = waiting.min(self.offer.max_batch);
+        let size = waiting.min(self.load.max_batch);
         let first = self.taken;
         self.taken += size as u64;
         Batch {

@@ -1,8 +1,9 @@
 //! Sums up the batches of a load run into its result, and detects an overload.
 
+use trtbench_protocol::serving::{LoadRun, Served};
+
 use super::histogram::Histogram;
 use super::queue::Batch;
-use super::{LoadRun, Served};
 
 /// A request counts as started late if a free stream delayed it by more than this.
 const LATE_NS: u64 = 20_000;
@@ -34,7 +35,7 @@ struct Sums {
 
 /// The running totals of a load run. Their memory does not grow with the number of requests.
 pub struct LoadTotals {
-    offer: LoadRun,
+    load: LoadRun,
     latencies: Histogram,
     sums: Sums,
     batches: u64,
@@ -53,9 +54,9 @@ pub struct LoadTotals {
 }
 
 impl LoadTotals {
-    pub fn new(offer: &LoadRun) -> Self {
+    pub fn new(load: &LoadRun) -> Self {
         Self {
-            offer: offer.clone(),
+            load: load.clone(),
             latencies: Histogram::new(),
             sums: Sums::default(),
             batches: 0,
@@ -80,7 +81,7 @@ impl LoadTotals {
         self.track_backlog(batch);
         self.waited_too_long |= self.has_waited_too_long(batch);
 
-        let broke_bound = self.offer.bound.is_some_and(|(_, allowed)| self.over_bound > allowed);
+        let broke_bound = self.load.bound.is_some_and(|(_, allowed)| self.over_bound > allowed);
         !self.waited_too_long && !broke_bound
     }
 
@@ -98,7 +99,7 @@ impl LoadTotals {
         if start_delay > LATE_NS {
             self.started_late += 1;
         }
-        if self.offer.bound.is_some_and(|(bound_ns, _)| latency > bound_ns) {
+        if self.load.bound.is_some_and(|(bound_ns, _)| latency > bound_ns) {
             self.over_bound += 1;
         }
     }
@@ -115,7 +116,7 @@ impl LoadTotals {
     /// sign of one, so that time is left out.
     fn has_waited_too_long(&self, batch: &Batch) -> bool {
         let Some(oldest) = batch.arrivals.first() else { return false };
-        let max_wait = self.offer.max_wait.as_nanos() as u64;
+        let max_wait = self.load.max_wait.as_nanos() as u64;
         let waited = (batch.started - oldest).saturating_sub(max_wait);
         waited > OVERLOAD_WAIT_NS && waited > OVERLOAD_WAIT_BATCHES * self.busy_ns / self.batches
     }
@@ -133,11 +134,11 @@ impl LoadTotals {
         let mean = |sum: f64| (sum / divisor).round();
         let achieved = requests as f64 * 1e9 / self.end_ns.max(1) as f64;
         Served {
-            rate: self.offer.arrivals.rate().unwrap_or(achieved),
+            rate: self.load.arrivals.rate().unwrap_or(achieved),
             achieved,
             overloaded: self.waited_too_long || self.has_lasting_backlog(),
-            streams: self.offer.streams,
-            max_batch: self.offer.max_batch,
+            streams: self.load.streams,
+            max_batch: self.load.max_batch,
             requests,
             mean_batch: divisor / self.batches.max(1) as f64,
             latency_ns: self.latencies.distribution(),
@@ -146,7 +147,7 @@ impl LoadTotals {
             compute_ns: mean(self.sums.compute),
             started_late: self.started_late as f64 / divisor,
             start_delay_ns: mean(self.sums.start_delay),
-            over_bound: self.offer.bound.is_some().then_some(self.over_bound),
+            over_bound: self.load.bound.is_some().then_some(self.over_bound),
         }
     }
 }
@@ -155,12 +156,14 @@ impl LoadTotals {
 mod tests {
     use std::time::Duration;
 
+    use trtbench_protocol::serving::Arrivals;
+
     use super::*;
-    use crate::serving::{Arrivals, Queue};
+    use crate::measure::load::Queue;
 
     const SERVICE: u64 = 1_000_000;
 
-    fn offer(rate: f64, count: u64) -> LoadRun {
+    fn poisson(rate: f64, count: u64) -> LoadRun {
         LoadRun {
             arrivals: Arrivals::Poisson { rate, count, seed: 1 },
             streams: 1,
@@ -171,25 +174,25 @@ mod tests {
     }
 
     /// Serves a load run from one stream on a scripted clock. `service` gives each batch's time.
-    fn serve(offer: &LoadRun, service: impl Fn(&Batch) -> u64) -> Served {
-        let mut queue = Queue::new(offer);
-        let mut tally = LoadTotals::new(offer);
+    fn serve(load: &LoadRun, service: impl Fn(&Batch) -> u64) -> Served {
+        let mut queue = Queue::new(load);
+        let mut totals = LoadTotals::new(load);
         let mut now = 0;
         while let Some(due) = queue.due(now) {
             let batch = queue.take(due, due);
             let time = service(&batch);
             now = due + time;
-            if !tally.add(&batch, BatchTimes { whole: time, compute: time }) {
+            if !totals.add(&batch, BatchTimes { whole: time, compute: time }) {
                 break;
             }
         }
-        tally.finish()
+        totals.finish()
     }
 
     #[test]
     fn a_fixed_service_time_gives_the_mean_of_an_md1_queue() {
         for load in [0.3, 0.6, 0.9] {
-            let served = serve(&offer(load * 1e3, 400_000), |_| SERVICE);
+            let served = serve(&poisson(load * 1e3, 400_000), |_| SERVICE);
             let expected = SERVICE as f64 * (1.0 + load / (2.0 * (1.0 - load)));
             assert!((served.latency_ns.mean / expected - 1.0).abs() < 0.05, "{served:?}");
             assert!(!served.overloaded, "{served:?}");
@@ -199,15 +202,15 @@ mod tests {
     #[test]
     fn a_stall_counts_for_every_request_behind_it() {
         let stall_once = |batch: &Batch| if batch.first == 300 { 50 * SERVICE } else { SERVICE };
-        let served = serve(&offer(500.0, 1000), stall_once);
+        let served = serve(&poisson(500.0, 1000), stall_once);
         assert!(served.latency_ns.p99.unwrap() > 35e6 && !served.overloaded, "{served:?}");
     }
 
     #[test]
     fn an_overload_is_labelled_and_a_gross_one_ends_early() {
-        let gross = serve(&offer(2000.0, u64::MAX), |_| SERVICE);
+        let gross = serve(&poisson(2000.0, u64::MAX), |_| SERVICE);
         assert!(gross.overloaded && gross.requests < 3000 && (gross.achieved - 1000.0).abs() < 5.0);
-        assert!(serve(&offer(1100.0, 3000), |_| SERVICE).overloaded);
+        assert!(serve(&poisson(1100.0, 3000), |_| SERVICE).overloaded);
     }
 
     #[test]
@@ -215,7 +218,7 @@ mod tests {
         let batched = |rate| LoadRun {
             max_batch: 8,
             max_wait: Duration::from_millis(2),
-            ..offer(rate, 5000)
+            ..poisson(rate, 5000)
         };
         let busy = serve(&batched(6000.0), |_| SERVICE);
         let idle = serve(&batched(10.0), |_| SERVICE);
