@@ -105,7 +105,9 @@ fn existing_named_paths(targets: &[Target]) -> Vec<PathBuf> {
 /// workspace is not packed, since it may hold the user's secrets.
 fn workspace_variables(project: &Project) -> Result<Variables> {
     let mut configs = variables::configs_above(&std::env::current_dir()?);
-    configs.retain(|file| file.starts_with(project.root()));
+    // Cargo's home lies inside a workspace whose root is the home folder or `/`.
+    let home = variables::cargo_home();
+    configs.retain(|file| file.starts_with(project.root()) && file.parent() != home.as_deref());
     variables::read(&configs)
 }
 
