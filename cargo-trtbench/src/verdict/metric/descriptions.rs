@@ -13,7 +13,60 @@ use crate::store::schema;
 
 /// Each reason, with the places in a row that it is for. Places are separated by spaces. `[]` stands
 /// for any entry of a list, `*` for any key of a map, and `{a,b}` for each of these names.
-const DESCRIPTIONS: &[(&str, &str)] = &[];
+const DESCRIPTIONS: &[(&str, &str)] = &[
+    (
+        "They say what was measured and how.",
+        "batch input_sets timed_sets inputs[].shape[] conditions.idle_gap_ns samples warmup_runs
+        processes[].wave providers.* composition.{nodes,weights}.* generation.prompt
+        capacity.{bound.latency_ns,bound.percentile,streams,max_batch}
+        capacity.tried[].{streams,max_batch} saturated[].streams
+        served[].{rate,streams,max_batch,requests} accuracy.outputs[].tolerance",
+    ),
+    (
+        "They describe the machine and its clock, and not the benchmark.",
+        "environment.gpu.{compute_capability[],cuda[],memory_bytes} clock_floor_ns clock_step_ns
+        {,saturated[].}gpu_state.{sm_clock_mhz,memory_clock_mhz,temperature_c}
+        disturbance.{rounds,repeated,kept} served[].{started_late,start_delay_ns}",
+    ),
+    (
+        "They are samples or further statistics of a time whose median is a metric.",
+        "times_ns[] spread history[].p50_ns {,processes[].}{latency_ns,end_to_end_ns}.{max,stddev}
+        {,processes[].}gpu_work.busy_ns.{min,mean,p80,p90,p95,p99,p99_9,max,stddev}
+        generation.{token_ns[],total_ns}",
+    ),
+    (
+        "They are parts of a metric, and explain a change in it.",
+        "{enqueue_ns,host_to_device_ns,device_to_host_ns}.{min,mean,p50,p80,p90,p95,p99,p99_9,max,stddev}
+        {,processes[].}gpu_work.{copies_ns,pageable_bytes} memory.loaded_bytes
+        layers[].{time_ns,share,count} timeline.{length_ns,left_out}
+        timeline.events[].{layer,stream,start_ns,end_ns} capacity.tried[].{rate,upper}",
+    ),
+    (
+        "The accuracy check and the limit on `outputs` judge the outputs that these describe.",
+        "accuracy.outputs[].{error,noise,max_abs,mean_abs,rmse,rel_l2,cosine,worst_item,mismatch}
+        accuracy.outputs[].{non_finite,reference_non_finite}
+        outputs.outputs[].{shape[],count,non_finite} outputs.outputs[].parts[].{count,size,sums[]}",
+    ),
+    (
+        "They are conclusions that were drawn from metrics.",
+        "comparison.checks[].{baseline,current,change,interval[]}
+        comparison.layers[].{baseline_ns,current_ns} diagnosis.{error,nodes,shown[][]}
+        diagnosis.causes[].{error,measured_among,position} diagnosis.mended.{drift,sets}
+        tuning.{speed_up,share} tuning.held_out.{drift,sets}
+        tuning.steps[].{p50_ns,speed_up,drift,share}",
+    ),
+    (
+        "They are taken once, so a change in them has no interval. docs/metrics.md says that no limit covers them.",
+        "first_result_ms engine.{build_ms,load_ms}
+        saturated[].{items_per_second,joules_per_inference,utilization}
+        served[].{achieved,mean_batch,queue_ns,copies_ns,compute_ns,over_bound}
+        served[].latency_ns.{mean,p50,p90,p99,p99_9,max}",
+    ),
+    (
+        "A near tie can change every later token, so other tokens only give a warning.",
+        "generation.{tokens[],same_tokens}",
+    ),
+];
 
 /// Every place below `schema` that holds a number.
 fn numbers(root: &Value, schema: &Value, place: &str, found: &mut BTreeSet<String>) {
