@@ -1,4 +1,4 @@
-"""Where a PyTorch or Paddle model comes from. The plugin's `python/export.rs` makes these values."""
+"""Where a PyTorch or Paddle model comes from. The plugin's `requests.rs` has the same types."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ use trtbench_protocol::error::{Context, Error, Result, bail};
 
 use super::context::{self, experiment_settings};
 use crate::cli::BisectArgs;
-use crate::experiment::{Experiment, Other, name_revision};
+use crate::experiment::{Experiment, OldSide, name_revision};
 use crate::report::{self, console};
 use crate::search::bisect::{Bisection, BrokenChecks, Conclusion, Finding, GitHistory, History};
 use crate::side::{Side, Slot};
@@ -141,9 +141,9 @@ impl<'a> CommitComparer<'a> {
             Some(broken) => broken.narrow(&mut suite),
             None => suite.require_overlap(&self.good_suite.selected)?,
         }
-        let other = Other::Live(&self.good_side, &self.good_suite);
+        let old_side = OldSide::Live(&self.good_side, &self.good_suite);
         let settings = &experiment_settings(args.effort.settings(), &args.verdicts);
-        let mut results = Experiment { side, other, settings }.run(&suite);
+        let mut results = Experiment { side, old_side, settings }.run(&suite);
         name_revision(&mut results, &args.good, &self.good_side, side);
         Ok(results)
     }

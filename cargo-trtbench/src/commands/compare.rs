@@ -9,7 +9,7 @@ use trtbench_protocol::files;
 
 use super::context::{self, Places, ProtectedBaseline, experiment_settings};
 use crate::cli::CompareArgs;
-use crate::experiment::{Experiment, Other, name_file};
+use crate::experiment::{Experiment, OldSide, name_file};
 use crate::report;
 use crate::side::archive::Archive;
 use crate::side::python::zoo;
@@ -106,9 +106,9 @@ fn compare_live(
     let mut old_suite = Suite::open(&mut old_side, &old_selection, Some(&new_side))?;
     let new_suite = Suite::open(&mut new_side, &new_selection, Some(&old_side))?;
     pair_up(&mut old_suite, &new_suite);
-    let other = Other::live(&old_side, &old_suite, &new_suite)?;
+    let live = OldSide::live(&old_side, &old_suite, &new_suite)?;
     let settings = &experiment_settings(args.effort.settings(), &args.verdicts);
-    let mut results = Experiment { side: &new_side, other, settings }.run(&new_suite);
+    let mut results = Experiment { side: &new_side, old_side: live, settings }.run(&new_suite);
     name_file(&mut results, &args.old, &old_side, &new_side);
     Ok(results)
 }

@@ -8,7 +8,7 @@ use trtbench_protocol::spec::Precision;
 
 use super::context::{self, experiment_settings};
 use crate::cli::DiagnoseArgs;
-use crate::experiment::{Experiment, Other};
+use crate::experiment::{Experiment, OldSide};
 use crate::search::diagnose::diagnose;
 use crate::store::Status;
 use crate::suite::{EffortSettings, Entry, Suite};
@@ -30,7 +30,7 @@ pub fn run(args: &DiagnoseArgs) -> Result<Outcome> {
     }
     let effort = EffortSettings { quick: true, ..args.effort.settings() };
     let settings = &experiment_settings(effort, &args.verdicts);
-    let mut results = Experiment { side: &side, other: Other::Nothing, settings }.run(&suite);
+    let mut results = Experiment { side: &side, old_side: OldSide::Nothing, settings }.run(&suite);
     let ranking_time = args.verdicts.max_time.unwrap_or(DEFAULT_RANKING_TIME);
     for (entry, row) in suite.entries.iter().zip(&mut results.results) {
         if row.status != Status::Ok {

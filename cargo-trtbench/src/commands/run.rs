@@ -5,7 +5,7 @@ use trtbench_protocol::files;
 
 use super::context::{Places, ProtectedBaseline, experiment_settings};
 use crate::cli::RunArgs;
-use crate::experiment::{Experiment, ExperimentSettings, Other, name_revision};
+use crate::experiment::{Experiment, ExperimentSettings, OldSide, name_revision};
 use crate::report::{self, console};
 use crate::side::Slot;
 use crate::store::{Indexed, Results, history};
@@ -42,17 +42,17 @@ pub fn run(args: &RunArgs) -> Result<Outcome> {
     let old_suite =
         revision.as_mut().map(|old| Suite::open_revision(old, &side, &selection)).transpose()?;
     let indexed = stored.as_ref().map(Indexed::new);
-    let other = match (&indexed, revision.as_ref().zip(old_suite.as_ref())) {
-        (Some(stored), _) => Other::stored(stored, &suite)?,
-        (None, Some((old_side, Ok(old_suite)))) => Other::live(old_side, old_suite, &suite)?,
-        (None, Some((_, Err(error)))) => Other::Failed(error),
-        (None, None) => Other::Nothing,
+    let old_side = match (&indexed, revision.as_ref().zip(old_suite.as_ref())) {
+        (Some(stored), _) => OldSide::stored(stored, &suite)?,
+        (None, Some((old_side, Ok(old_suite)))) => OldSide::live(old_side, old_suite, &suite)?,
+        (None, Some((_, Err(error)))) => OldSide::Failed(error),
+        (None, None) => OldSide::Nothing,
     };
     let settings = &ExperimentSettings {
         saving,
         ..experiment_settings(args.effort.settings(), &args.verdicts)
     };
-    let mut results = Experiment { side: &side, other, settings }.run(&suite);
+    let mut results = Experiment { side: &side, old_side, settings }.run(&suite);
     if let (Some(name), Some(stored)) = (&old_flags.baseline, &stored) {
         name_baseline(&mut results, name, stored);
     }

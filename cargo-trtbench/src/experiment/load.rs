@@ -12,7 +12,7 @@ use trtbench_runtime::client::{CARD_WARM_UP, Ready, Server};
 
 use crate::event::Event;
 use crate::side::Machine;
-use crate::store::{Capacity, Deployment, way};
+use crate::store::{Capacity, Deployment, describe_deployment};
 use crate::subject::read_arrivals;
 
 /// The shortest default length of a load run at a given rate, in seconds.
@@ -64,7 +64,7 @@ pub struct CapacityRange {
     /// Whether the time was up before the search was done.
     pub cut_short: bool,
     /// The result of each load run of the search.
-    pub stretches: Vec<Served>,
+    pub load_runs: Vec<Served>,
 }
 
 /// Measures every combination of streams and batch size that the benchmark lists. `max_time` bounds
@@ -137,7 +137,7 @@ impl LoadTest<'_> {
         let first_run = self.results.served.len();
 
         if let Some(bound) = serving.capacity {
-            let text = format!("capacity with {}", way(streams, max_batch));
+            let text = format!("capacity with {}", describe_deployment(streams, max_batch));
             self.machine.events.send(Event::Progress { label: &spec.id.0, text: &text });
             self.find_capacity(&mut server, bound, &template)?;
         }
@@ -186,10 +186,10 @@ impl LoadTest<'_> {
         if range.cut_short {
             self.results.warnings.push(WarningCode::FewRuns.says(format!(
                 "the search for the capacity with {} ran out of time, so its range is rough; raise --max-time",
-                way(streams, max_batch)
+                describe_deployment(streams, max_batch)
             )));
         }
-        self.results.served.extend(range.stretches);
+        self.results.served.extend(range.load_runs);
         self.deployments.push(Deployment {
             rate: range.rate,
             upper: range.upper,
@@ -247,7 +247,7 @@ fn slow_changes_of_size(full: &Served, runs: &[Served]) -> Option<Warning> {
     (slowest_ns > SLOW_BATCH_FACTOR * full.compute_ns + SLOW_BATCH_MARGIN_NS).then(|| {
         WarningCode::VaryingShapes.says(format!(
             "with {}, batches of changing size took {} on average, and full ones only {}; the backend may prepare again for each size, so try another backend, or a fixed --batch",
-            way(full.streams, full.max_batch),
+            describe_deployment(full.streams, full.max_batch),
             show_nanos(slowest_ns),
             show_nanos(full.compute_ns)
         ))

@@ -19,7 +19,7 @@ use super::stats::{event_latency, level_shift, spread};
 use super::{outputs, watch};
 use crate::store::{Disturbance, GpuWork, Process, Row};
 use crate::subject::{
-    Activity, Extras, HostRuns, accuracy, blank_row, built_row, generation, kind_of,
+    Extras, GpuActivity, HostRuns, accuracy, blank_row, built_row, generation, kind_of,
 };
 use crate::suite::Entry;
 
@@ -56,7 +56,7 @@ pub struct Measurements<'a> {
     accuracy: Option<Accuracy>,
     /// The medians before and after the first level shift in any process's timed runs.
     level_shift: Option<(f64, f64)>,
-    activity: Activity,
+    activity: GpuActivity,
     /// Why a process that has a CUDA context could not record its GPU work.
     recording_error: Option<String>,
     gpu_state: Option<GpuState>,
@@ -85,7 +85,7 @@ impl<'a> Measurements<'a> {
             outputs: None,
             accuracy,
             level_shift: None,
-            activity: Activity::default(),
+            activity: GpuActivity::default(),
             recording_error: None,
             gpu_state: None,
             disturbance: Disturbance::default(),

@@ -23,5 +23,5 @@ mod waves;
 
 pub use load::CapacityRange;
 pub use naming::{name_file, name_revision};
-pub use old_side::Other;
+pub use old_side::OldSide;
 pub use run::{Experiment, ExperimentSettings};

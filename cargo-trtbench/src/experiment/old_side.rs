@@ -15,7 +15,7 @@ use crate::suite::{Entry, Suite};
 use crate::verdict::{self, Old};
 
 /// What a suite is compared with.
-pub enum Other<'a> {
+pub enum OldSide<'a> {
     /// The suite is measured alone.
     Nothing,
     /// A baseline or a results file.
@@ -41,7 +41,7 @@ fn declaration_key(entry: &Entry) -> (&Option<String>, &Option<String>, &str) {
     (&entry.identity.package, &entry.identity.target, &entry.spec.settings.name)
 }
 
-impl<'a> Other<'a> {
+impl<'a> OldSide<'a> {
     /// Uses stored results as the old side of `suite`. They must share a benchmark with it.
     pub fn stored(stored: &'a Indexed<'a>, suite: &Suite) -> Result<Self> {
         suite.require_overlap(stored.results.iter().map(|row| &row.identity))?;

@@ -7,7 +7,7 @@ use trtbench_runtime::client::{Monitor, Ready};
 
 use super::load::CapacitySearch;
 use super::meter::{Failure, Measured};
-use super::old_side::{OldBenchmark, Other};
+use super::old_side::{OldBenchmark, OldSide};
 use super::passes::{self, Wanted};
 use super::processes::ProcessMeter;
 use super::schedule::{Purpose, Schedule};
@@ -36,7 +36,7 @@ pub struct ExperimentSettings {
 pub struct Experiment<'a> {
     /// The new side, or the only one.
     pub side: &'a Side,
-    pub other: Other<'a>,
+    pub old_side: OldSide<'a>,
     pub settings: &'a ExperimentSettings,
 }
 
@@ -55,7 +55,7 @@ impl Experiment<'_> {
         let build = || build_all(self.side, &suite.entries, subject::Purpose::Measuring);
         let on_gpu = suite.entries.iter().any(Entry::is_on_gpu);
         let built = if on_gpu { Monitor::start_during(build) } else { build() };
-        let old_benchmarks = self.other.benchmarks_for(suite);
+        let old_benchmarks = self.old_side.benchmarks_for(suite);
         let environment = &Environment::now(machine.client.used_gpu(), self.side.git.clone());
         let benchmarks = suite.selected.len();
         let mut rows = Vec::new();
@@ -68,7 +68,7 @@ impl Experiment<'_> {
                 Ok(()) => blank_row(entry).ended(Status::Failed, &error),
                 Err(interrupted) => blank_row(entry).ended(Status::Skipped, &interrupted),
             });
-            if let Some(id) = self.other.former_id(suite, entry, &row) {
+            if let Some(id) = self.old_side.former_id(suite, entry, &row) {
                 let cause = format!(
                     "the model and all its benchmark ids changed together (one was `{id}`), so nothing can be compared; rename them in a separate commit, or pass --allow-inconclusive once"
                 );
@@ -77,7 +77,7 @@ impl Experiment<'_> {
             machine.events.send(Event::RowFinished(&row));
             rows.push(row);
         }
-        rows.extend(self.other.missing(suite));
+        rows.extend(self.old_side.missing(suite));
         Results { shard: suite.shard, ..Results::new(environment.clone(), rows) }
     }
 

@@ -7,7 +7,7 @@ use trtbench_protocol::warning::WarningCode;
 
 use super::numbers::rate;
 use super::summary::in_precision;
-use crate::store::{GpuWork, Indexed, Row, SubjectKind, way};
+use crate::store::{GpuWork, Indexed, Row, SubjectKind, describe_deployment};
 
 /// The host needs about 5 µs to queue a kernel, so it cannot keep the GPU busy with short kernels.
 const SHORT_KERNEL_NS: f64 = 10e3;
@@ -81,7 +81,7 @@ fn deployment(results: &Indexed, row: &Row) -> Option<String> {
     }
     Some(format!(
         "deploy this with {}: it serves {} requests a second with {}",
-        way(best.streams, best.max_batch),
+        describe_deployment(best.streams, best.max_batch),
         rate(best.rate),
         capacity.bound
     ))

@@ -7,7 +7,7 @@ use trtbench_protocol::files;
 
 use super::format::Format;
 use super::json;
-use super::owned::{check_destination, lock_folder, not_ours, write};
+use super::owned::{lock_folder, not_ours, write};
 use super::results::{Identity, Results, Row, Status};
 
 /// Stands for the `/` of a name such as a branch's, so that every name is one file in the folder.
@@ -74,12 +74,13 @@ impl Baselines {
     /// The baseline that a save would add to. A file that cannot be read is never overwritten.
     pub fn before_saving(&self, name: &str) -> Result<Option<Results>> {
         let path = self.path(name)?;
-        check_destination(&path, Format::Results)?;
         if !path.exists() {
             return Ok(None);
         }
-        let removal =
-            format!("remove it with `rm -- {}`", files::shell_word(&path.to_string_lossy()));
+        let removal = format!(
+            "save to another name, or remove the file with `rm -- {}`",
+            files::shell_word(&path.to_string_lossy())
+        );
         Results::read(&path).map(Some).or_help(removal)
     }
 

@@ -13,7 +13,7 @@ mod load_options;
 mod row;
 mod validate;
 
-pub use app::Activity;
+pub use app::GpuActivity;
 pub use build::{build_all, build_one, fetch_cpu_library};
 pub use engine::generation;
 pub use kind::{Extras, HostRuns, Purpose};

@@ -8,7 +8,7 @@ use trtbench_protocol::spec::Settings;
 
 use super::entry::Entry;
 use crate::side::ManifestLimit;
-use crate::store::Demand;
+use crate::store::RequiredLimit;
 use crate::verdict::Limit;
 use crate::verdict::metric::Needs;
 
@@ -16,7 +16,12 @@ const COMMAND_LINE: &str = "the command line";
 
 /// The limits of one declaration whose metrics not every benchmark has. `own` are the limits in the
 /// declaration's bench body or option file, and `place` names that body or file.
-pub fn of(manifest: &[ManifestLimit], place: &str, own: &[String], flags: &[Limit]) -> Vec<Demand> {
+pub fn of(
+    manifest: &[ManifestLimit],
+    place: &str,
+    own: &[String],
+    flags: &[Limit],
+) -> Vec<RequiredLimit> {
     let mut demands = Vec::new();
     for limit in manifest {
         if let Some(table) = &limit.table {
@@ -29,16 +34,16 @@ pub fn of(manifest: &[ManifestLimit], place: &str, own: &[String], flags: &[Limi
 }
 
 /// The limits on the command line whose metrics not every benchmark has.
-pub fn of_flags(flags: &[Limit]) -> Vec<Demand> {
+pub fn of_flags(flags: &[Limit]) -> Vec<RequiredLimit> {
     flags.iter().filter_map(|limit| demand(&limit.text, COMMAND_LINE)).collect()
 }
 
-fn demand(text: &str, place: &str) -> Option<Demand> {
+fn demand(text: &str, place: &str) -> Option<RequiredLimit> {
     let limit: Limit = text.parse().ok()?;
     if limit.metric.needs == Needs::Nothing {
         return None;
     }
-    Some(Demand { limit: limit.text, written_in: place.to_owned() })
+    Some(RequiredLimit { limit: limit.text, written_in: place.to_owned() })
 }
 
 /// Drops the demands that are written in a place which also covers benchmarks that a filter left

@@ -7,7 +7,7 @@ use trtbench_protocol::warning::Warning;
 use trtbench_runtime::client::{Benchmark, Placement};
 
 use super::effort::EffortSettings;
-use crate::store::{Demand, Identity};
+use crate::store::{Identity, RequiredLimit};
 
 #[derive(Clone)]
 pub struct Entry {
@@ -19,7 +19,7 @@ pub struct Entry {
     pub in_folder: bool,
     /// How much its model's option file says to measure.
     pub effort: Option<EffortSettings>,
-    pub demands: Vec<Demand>,
+    pub demands: Vec<RequiredLimit>,
     /// The warnings about options that it has no use for.
     pub warnings: Vec<Warning>,
 }

@@ -6,7 +6,7 @@ use trtbench_protocol::error::{Error, error};
 
 use super::limit::Limit;
 use super::outcome::Outcome;
-use crate::store::{Check, Demand, Results, Row, Status, Verdict};
+use crate::store::{Check, RequiredLimit, Results, Row, Status, Verdict};
 
 /// A fault of the whole run, with the outcome that it leads to.
 pub struct Finding {
@@ -73,7 +73,7 @@ fn incomplete_comparison(results: &Results) -> Option<Finding> {
 
 /// Returns an error for each limit whose metric none of its benchmarks has.
 fn unused_limits(rows: &[Row]) -> Vec<Error> {
-    let mut limits = BTreeMap::<&Demand, (Limit, bool)>::new();
+    let mut limits = BTreeMap::<&RequiredLimit, (Limit, bool)>::new();
     for row in rows {
         for demand in &row.demands {
             let Ok(limit) = demand.limit.parse::<Limit>() else { continue };

@@ -125,7 +125,7 @@ fn compare(
     };
     if now.row.subject == SubjectKind::App {
         comparison.changes = gpu_use::changes(before.row, now.row, &comparison.checks);
-        if let Some(check) = gpu_use::fall_to_cpu(before.row, now.row) {
+        if let Some(check) = gpu_use::cpu_fallback(before.row, now.row) {
             comparison.checks.insert(0, check);
             comparison = comparison.at_best(Verdict::Regressed);
         }

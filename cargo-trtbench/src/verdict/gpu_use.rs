@@ -28,7 +28,7 @@ pub fn changes(old: &Row, new: &Row, checks: &[Check]) -> Vec<String> {
 }
 
 /// Returns a failed check if the old side ran kernels on the GPU and the new side runs none.
-pub fn fall_to_cpu(old: &Row, new: &Row) -> Option<Check> {
+pub fn cpu_fallback(old: &Row, new: &Row) -> Option<Check> {
     let launches = |row: &Row| row.gpu_work.as_ref().map(|work| work.launches);
     let runs_kernels = |row: &Row| row.uses_gpu() && launches(row) != Some(0);
     (runs_kernels(old) && !runs_kernels(new)).then(|| Check {

@@ -6,7 +6,7 @@ use trtbench_protocol::serving::{Distribution, Served};
 use super::axis::Axis;
 use super::kinds::{Mark, NamedChart, Series, x_values, xy_chart, y_values};
 use crate::report::grouping::group_by_key;
-use crate::store::{Capacity, Indexed, Row, way};
+use crate::store::{Capacity, Indexed, Row, describe_deployment};
 
 /// Draws latency against request rate, with one chart for each deployment of each benchmark.
 pub fn latency_against_rate(results: &Indexed) -> Result<Vec<NamedChart>> {
@@ -14,7 +14,8 @@ pub fn latency_against_rate(results: &Indexed) -> Result<Vec<NamedChart>> {
     for row in &results.results {
         // The queue of an overloaded run keeps growing, so the run has no steady latency to draw.
         let steady = row.served.iter().filter(|run| !run.overloaded);
-        let deployments = group_by_key(steady.map(|run| (way(run.streams, run.max_batch), run)));
+        let deployments =
+            group_by_key(steady.map(|run| (describe_deployment(run.streams, run.max_batch), run)));
         for (deployment, mut runs) in deployments {
             runs.sort_by(|a, b| a.rate.total_cmp(&b.rate));
             let name = format!("{}, {deployment}", results.label(row));

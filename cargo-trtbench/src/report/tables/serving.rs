@@ -5,7 +5,7 @@ use trtbench_protocol::serving::Served;
 use super::cell::Cell;
 use super::table::Table;
 use crate::report::numbers::rate;
-use crate::store::{Indexed, Row, way};
+use crate::store::{Indexed, Row, describe_deployment};
 use crate::verdict::metric::{FIRST_TOKEN, TOKENS_PER_SECOND};
 
 pub fn serving(results: &Indexed) -> [Table; 4] {
@@ -31,7 +31,7 @@ fn load_lines(row: &Row) -> Vec<[Cell; 5]> {
     for run in requested_runs(row) {
         let suffix = if run.overloaded { ", overloaded" } else { "" };
         lines.push([
-            Cell::text(way(run.streams, run.max_batch)),
+            Cell::text(describe_deployment(run.streams, run.max_batch)),
             Cell::number(run.rate, rate),
             Cell { text: rate(run.achieved) + suffix, value: Some(run.achieved) },
             Cell::time(run.latency_ns.p50),
@@ -45,7 +45,7 @@ fn mean_latency_lines(row: &Row) -> Vec<[Cell; 5]> {
     let mut lines = Vec::new();
     for run in requested_runs(row) {
         lines.push([
-            Cell::text(way(run.streams, run.max_batch)),
+            Cell::text(describe_deployment(run.streams, run.max_batch)),
             Cell::number(run.rate, rate),
             Cell::time(run.queue_ns),
             Cell::time(run.copies_ns),
@@ -60,7 +60,7 @@ fn capacity_lines(row: &Row) -> Vec<[Cell; 4]> {
     let mut lines = Vec::new();
     for deployment in &capacity.tried {
         lines.push([
-            Cell::text(way(deployment.streams, deployment.max_batch)),
+            Cell::text(describe_deployment(deployment.streams, deployment.max_batch)),
             Cell::text(capacity.bound.to_string()),
             Cell::number(deployment.rate, rate),
             Cell::number(deployment.upper, rate),

@@ -122,7 +122,7 @@ pub fn search(
         rate: search.passed,
         upper: search.upper(),
         cut_short: !is_finished,
-        stretches: search.runs,
+        load_runs: search.runs,
     })
 }
 

@@ -146,7 +146,7 @@ fn processes_that_differ_a_little_find_nearly_one_rate_in_few_load_runs() {
     let all = [376_000, 378_000, 380_000].map(|service| found(BOUND, 0, 60, &|_| service));
     assert!(all.iter().all(|a| all.iter().all(|b| a.rate <= 1.03 * b.rate)));
     for range in all {
-        assert!(seconds_of(&range.stretches) < 17.0);
+        assert!(seconds_of(&range.load_runs) < 17.0);
     }
 }
 
@@ -167,10 +167,10 @@ fn two_long_load_runs_come_near_the_highest_rate_that_passes() {
         };
         let most = 1e6 / least as f64;
         let time = Duration::from_secs(60);
-        let CapacityRange { rate, stretches, .. } =
+        let CapacityRange { rate, load_runs, .. } =
             search(BOUND, most, (&ONE_STREAM, 0), time, &mut |run| Ok(serve(run))).unwrap();
         let is_long = |run: &&Served| run.requests as f64 > 4.4 * run.rate;
-        let long = stretches.iter().filter(is_long).count();
+        let long = load_runs.iter().filter(is_long).count();
         assert!(long <= 2 && !passes(1.025 * rate), "{least}, {slope}: {rate} in {long}");
     }
 }
@@ -200,9 +200,9 @@ fn a_server_that_is_slower_than_its_measured_times_gets_the_same_rate() {
     };
     let most = 1e9 / SERVICE_NS as f64;
     let time = Duration::from_secs(60);
-    let CapacityRange { rate, stretches, .. } =
+    let CapacityRange { rate, load_runs, .. } =
         search(BOUND, most, (&ONE_STREAM, 0), time, &mut serve).unwrap();
-    let seconds = seconds_of(&stretches);
+    let seconds = seconds_of(&load_runs);
     let plain = found(BOUND, 0, 60, &|_| SERVICE_NS).rate;
     assert!((rate / plain - 1.0).abs() < 0.02 && seconds < 25.0, "{rate}, {plain}, {seconds}");
 }
@@ -214,10 +214,10 @@ fn the_capacity_with_batching_is_found_in_twenty_seconds() {
         Ok(in_batches(run, &|batch| 300_000 + 70_000 * batch.arrivals.len() as u64))
     };
     for seed in 0..3 {
-        let CapacityRange { rate, upper, stretches, .. } =
+        let CapacityRange { rate, upper, load_runs, .. } =
             search(BOUND, 16e6 / 1420.0, (&template, seed), Duration::from_secs(60), &mut serve)
                 .unwrap();
-        let seconds = seconds_of(&stretches);
+        let seconds = seconds_of(&load_runs);
         assert!(rate > 7000.0 && upper < 1.25 * rate && seconds < 20.0, "{rate}, {seconds}");
     }
 }
@@ -248,8 +248,8 @@ fn a_slow_model_gets_the_highest_rate_that_passed() {
     let bound = Bound { latency_ns: 25_000_000, ..BOUND };
     let passing = most_late(bound, 1000);
     for seed in 0..60 {
-        let CapacityRange { rate, stretches, .. } = found(bound, seed, 600, &|_| 5_000_000);
-        let passed = stretches.iter().filter(|run| run.over_bound <= passing);
+        let CapacityRange { rate, load_runs, .. } = found(bound, seed, 600, &|_| 5_000_000);
+        let passed = load_runs.iter().filter(|run| run.over_bound <= passing);
         assert_eq!(passed.map(|run| run.rate).fold(0.0, f64::max), rate);
     }
 }

@@ -19,7 +19,7 @@ use super::candidate::Candidate;
 use super::comparison::{SpeedComparison, WINNING_LIMIT, compare_with_retry};
 use super::runner::{CandidateOf, CandidateRunner, GroupSaving};
 use crate::event::Activity;
-use crate::experiment::{Experiment, ExperimentSettings, Other};
+use crate::experiment::{Experiment, ExperimentSettings, OldSide};
 use crate::side::Side;
 use crate::store::{Checked, Environment, Results, Tuning};
 use crate::subject::budget::{budget, checked_job, judge};
@@ -92,7 +92,7 @@ impl<'a> WorkerRunner<'a> {
         suite.selected = [chosen.entry.identity.clone()].into();
         suite.entries = vec![chosen.entry.clone()];
         let experiment =
-            Experiment { side: self.side, other: Other::Nothing, settings: self.settings };
+            Experiment { side: self.side, old_side: OldSide::Nothing, settings: self.settings };
         let mut results = experiment.run(&suite);
         results.results[0].tuning = Some(tuning);
         results
@@ -146,7 +146,7 @@ impl<'a> WorkerRunner<'a> {
         };
         let id = &new.entry.identity.id;
         let _task = self.side.machine.events.begin(Activity::Comparing, id);
-        let experiment = Experiment { side: self.side, other: Other::Nothing, settings };
+        let experiment = Experiment { side: self.side, old_side: OldSide::Nothing, settings };
         let row = experiment.compare_pair((&old.entry, &old.ready), (&new.entry, &new.ready))?;
         if let Some(comparison) = &row.comparison
             && let Some(check) = comparison.checks.iter().find(|check| check.limit == WINNING_LIMIT)

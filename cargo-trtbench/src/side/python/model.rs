@@ -116,14 +116,14 @@ impl Python {
 }
 
 /// A benchmark's PyTorch or Paddle model, with the Python that can load it.
-pub struct Loaded<'a> {
+pub struct FrameworkModel<'a> {
     python: &'a Python,
     client: &'a Client,
     label: &'a str,
     pub origin: Origin,
 }
 
-impl<'a> Loaded<'a> {
+impl<'a> FrameworkModel<'a> {
     pub fn new(python: &'a Python, client: &'a Client, spec: &'a Spec) -> Self {
         let mut origin = origin(spec);
         // Only a factory function imports the user's code, and so depends on the revision. Both

@@ -110,18 +110,6 @@ pub struct Origin {
     pub elsewhere: Option<Option<RevisionPaths>>,
 }
 
-/// Looks up a key of the origin's JSON form that holds a table. Only `entry` does.
-impl std::ops::Index<&str> for Origin {
-    type Output = Value;
-
-    fn index(&self, key: &str) -> &Value {
-        match self.entry {
-            Some(entry) if key == "entry" => entry,
-            _ => &Value::Null,
-        }
-    }
-}
-
 /// How the worker finds a model.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]

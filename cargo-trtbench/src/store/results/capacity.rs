@@ -36,7 +36,7 @@ pub struct Deployment {
 }
 
 /// Describes a deployment, such as `2 streams, batch ≤8`.
-pub fn way(streams: usize, max_batch: usize) -> String {
+pub fn describe_deployment(streams: usize, max_batch: usize) -> String {
     let batches = if max_batch > 1 { format!(", batch ≤{max_batch}") } else { String::new() };
     let noun = if streams == 1 { "stream" } else { "streams" };
     format!("{streams} {noun}{batches}")

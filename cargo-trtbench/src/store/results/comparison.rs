@@ -86,7 +86,7 @@ impl Comparison {
 /// have its metric.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Demand {
+pub struct RequiredLimit {
     /// The limit as it was written, such as `top1=75%`.
     pub limit: String,
     /// Where the limit was written, such as an option file or the command line.

@@ -16,8 +16,8 @@ mod schema;
 mod shards;
 mod studies;
 
-pub use capacity::{Capacity, Deployment, way};
-pub use comparison::{Check, Comparison, Demand, LayerChange, Verdict};
+pub use capacity::{Capacity, Deployment, describe_deployment};
+pub use comparison::{Check, Comparison, LayerChange, RequiredLimit, Verdict};
 pub use environment::{Environment, Git};
 pub use file::Results;
 pub use gpu_work::{COPY, GpuWork, KERNEL, Timeline, TimelineSpan};

@@ -18,7 +18,7 @@ use trtbench_protocol::spec::{BenchId, Conditions, Launch, Precision};
 use trtbench_protocol::warning::{Warning, two_lists};
 
 use super::capacity::Capacity;
-use super::comparison::{Comparison, Demand, Verdict};
+use super::comparison::{Comparison, RequiredLimit, Verdict};
 use super::environment::Environment;
 use super::gpu_work::{GpuWork, Timeline};
 use super::kind::SubjectKind;
@@ -229,7 +229,7 @@ pub struct Row {
     pub limits: Vec<String>,
     /// The limits whose metric at least one benchmark from the same place must have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub demands: Vec<Demand>,
+    pub demands: Vec<RequiredLimit>,
     /// A summary of the outputs, for a later comparison.
     pub outputs: Option<OutputSummary>,
     /// The verdict on the limits, and the comparison with the old side.

@@ -43,7 +43,7 @@ struct TypicalCall {
 
 /// The GPU activity of an application, over the recorded calls of all its processes.
 #[derive(Default)]
-pub struct Activity {
+pub struct GpuActivity {
     calls: Vec<CallTotals>,
     /// For each kernel and kind of copy, its usage in each call in which it ran.
     usages: BTreeMap<Label, Vec<Usage>>,
@@ -51,7 +51,7 @@ pub struct Activity {
     typical: Option<TypicalCall>,
 }
 
-impl Activity {
+impl GpuActivity {
     /// Adds the calls of one process, and returns the summary of those calls alone. The spans refer
     /// to kernels by their positions in `mangled_names`.
     pub fn add(&mut self, mangled_names: &[String], mut calls: Vec<Call>) -> Option<GpuWork> {
@@ -251,7 +251,7 @@ mod tests {
             allocations: 0,
         };
         let odd = Call { allocations: 3, length_ns: 9000, ..usual.clone() };
-        let mut activity = Activity::default();
+        let mut activity = GpuActivity::default();
         let names = ["_ZN3ops7softmaxIfEEvPT_i".to_owned(), "f".to_owned()];
         let work = activity.add(&names, vec![odd, usual.clone(), usual]).unwrap();
         assert_eq!(
@@ -284,6 +284,6 @@ mod tests {
 
     #[test]
     fn a_context_that_does_nothing_is_no_gpu_work() {
-        assert!(Activity::default().add(&[], vec![Call::default(); 3]).is_none());
+        assert!(GpuActivity::default().add(&[], vec![Call::default(); 3]).is_none());
     }
 }

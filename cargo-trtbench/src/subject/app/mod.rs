@@ -11,7 +11,7 @@ use trtbench_protocol::spec::{Spec, Subject};
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Benchmark, Client, Ready, Session};
 
-pub use self::activity::Activity;
+pub use self::activity::GpuActivity;
 use super::kind::{Extras, HostRuns, Kind, Purpose};
 use super::load_options;
 use crate::side::Side;

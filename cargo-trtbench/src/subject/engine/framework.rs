@@ -13,7 +13,7 @@ use trtbench_runtime::client::{Benchmark, Client, Ready};
 
 use super::graph;
 use crate::side::Side;
-use crate::side::python::model::{Description, Loaded};
+use crate::side::python::model::{Description, FrameworkModel};
 use crate::side::python::{self, zoo};
 use crate::subject::kind::Purpose;
 
@@ -28,7 +28,7 @@ pub fn build(
 ) -> Result<Ready> {
     // The device is checked first, since loading a model takes long.
     check_device(side.client(), benchmark, purpose)?;
-    let model = Loaded::new(&side.python, side.client(), &benchmark.spec);
+    let model = FrameworkModel::new(&side.python, side.client(), &benchmark.spec);
     let mut decoder = benchmark.clone();
     let Some(spec) = zoo::split_encoder(&mut decoder.spec) else {
         return build_loaded(side, &model, framework, benchmark, purpose);
@@ -62,7 +62,7 @@ fn check_device(client: &Client, benchmark: &Benchmark, purpose: Purpose) -> Res
 
 fn build_loaded(
     side: &Side,
-    model: &Loaded,
+    model: &FrameworkModel,
     framework: Framework,
     benchmark: &Benchmark,
     purpose: Purpose,
@@ -104,7 +104,7 @@ fn build_loaded(
     prepared.provenance = Some(Provenance {
         framework: framework.name().to_owned(),
         weights: Some(description.weights),
-        licence: model.origin["entry"]["licence"].as_str().map(str::to_owned),
+        licence: model.origin.entry.and_then(|entry| entry["licence"].as_str()).map(str::to_owned),
         converted: !runs_in_framework,
         check: export_check,
     });

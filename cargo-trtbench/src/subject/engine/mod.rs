@@ -46,17 +46,10 @@ impl Kind for Engine {
 
     fn unused_options(&self, benchmark: &Benchmark) -> Vec<Warning> {
         let Benchmark { spec, placement } = benchmark;
-        let mut texts = Vec::new();
-        if placement.clock == Clock::Wall && !load_options::saturating_streams(spec).is_empty() {
-            texts.push("streams and energy are not measured on the CPU");
+        if placement.clock != Clock::Wall || load_options::saturating_streams(spec).is_empty() {
+            return Vec::new();
         }
-        let serving = &spec.settings.serving;
-        if spec.settings.accuracy.task != Some(Task::Generation)
-            && serving.prompt.or(serving.tokens).is_some()
-        {
-            texts.push("`prompt` and `tokens` have no effect without `--task generation`");
-        }
-        texts.into_iter().map(|text| WarningCode::UnusedOption.says(text)).collect()
+        vec![WarningCode::UnusedOption.says("streams and energy are not measured on the CPU")]
     }
 
     fn build(&self, side: &Side, benchmark: &Benchmark, purpose: Purpose) -> Result<Ready> {
