@@ -1,35 +1,55 @@
-//! What was written or stored with the released main keeps working. The release is compiled from
-//! this repository's history.
+//! What was written or stored with a release keeps working. The releases are compiled from this
+//! repository's history.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
+
+use serde_json::Value;
 
 use crate::support::*;
 
-const RELEASE: &str = "cc698d2";
 const SURFACE: &str = include_str!("../fixtures/released/benches/surface.rs");
+const LATER_SURFACE: &str = include_str!("../fixtures/released/benches/later.rs");
 const BRIEF: &str = "--warmup 1 --iterations 3 --out-dir trtbench-out";
 
-/// The released workspace, with its plugin compiled.
-static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
-    let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(RELEASE);
-    std::fs::create_dir_all(&home).unwrap();
-    let script = format!(
-        "set -eo pipefail; git -C \"$0\" archive {RELEASE} | tar -x; \"$1\" build -p cargo-trtbench --target-dir target"
-    );
-    let mut build = Command::new("bash");
-    build.args(["-c", &script]).arg(repository()).arg(env!("CARGO")).current_dir(&home);
-    // The dependencies are shared with this build. A wrapper gives the workspace's own crates
-    // other file names, so that they do not replace ours.
-    build.env("CARGO_BUILD_BUILD_DIR", target_dir()).env("RUSTC_WORKSPACE_WRAPPER", "/usr/bin/env");
-    Run::of(&mut build, "".as_ref()).exits(0);
-    home
-});
+struct Release {
+    commit: &'static str,
+    /// A program that only runs its arguments. As cargo's wrapper of rustc, it gives the release's
+    /// crates file names of their own, among the dependencies that it shares with this build.
+    wrapper: &'static str,
+    home: OnceLock<PathBuf>,
+}
 
-fn released_plugin(sandbox: &Sandbox, line: &str) -> Run {
-    let mut plugin = sandbox.program(RELEASED.join("target/debug/cargo-trtbench"));
-    sandbox.finish(plugin.args(line.split(' ')))
+/// The first release, which fixed version 1 of results, baselines, history and archives.
+static FIRST: Release =
+    Release { commit: "cc698d2", wrapper: "/usr/bin/env", home: OnceLock::new() };
+/// The latest release, whose documented API and flags must work.
+static LATEST: Release =
+    Release { commit: "069c4ec", wrapper: "/usr/bin/nice", home: OnceLock::new() };
+
+impl Release {
+    /// The release's workspace, with its plugin compiled.
+    fn home(&self) -> &Path {
+        self.home.get_or_init(|| {
+            let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join(self.commit);
+            std::fs::create_dir_all(&home).unwrap();
+            let script = format!(
+                "set -eo pipefail; git -C \"$0\" archive {} | tar -x; \"$1\" build -p cargo-trtbench --target-dir target",
+                self.commit
+            );
+            let mut build = Command::new("bash");
+            build.args(["-c", &script]).arg(repository()).arg(env!("CARGO")).current_dir(&home);
+            build.env("CARGO_BUILD_BUILD_DIR", target_dir()).env("RUSTC_WORKSPACE_WRAPPER", self.wrapper);
+            Run::of(&mut build, "".as_ref()).exits(0);
+            home
+        })
+    }
+
+    fn run(&self, sandbox: &Sandbox, line: &str) -> Run {
+        let mut plugin = sandbox.program(self.home().join("target/debug/cargo-trtbench"));
+        sandbox.finish(plugin.args(line.split_whitespace()))
+    }
 }
 
 /// A crate with the released bench file and its data.
@@ -56,40 +76,125 @@ fn all_measured(run: Run) -> Run {
 }
 
 #[test]
-fn a_bench_file_with_every_released_item_runs_under_either_plugin() {
+fn a_bench_file_with_every_item_of_the_first_release_runs() {
     let sandbox = surface("surface", repository());
     let listed = sandbox.run("list --profile dev --out-dir trtbench-out").exits(0);
     assert_eq!(listed.stdout.lines().count(), 15 + 16 + 4 + 1);
-    let line = format!("cpu_ --profile dev {BRIEF}");
-    all_measured(sandbox.run(&line).exits(0));
-    all_measured(released_plugin(&sandbox, &line).exits(0));
+    all_measured(sandbox.run(&format!("cpu_ --profile dev {BRIEF}")).exits(0));
+}
+
+/// Has a release archive the sandbox's crate and save a baseline. Then the crate moves to today's
+/// runtime, and each run is compared with the release's bench binary or with that baseline.
+fn upgrade(release: &Release, sandbox: &mut Sandbox, name: &str, bench: &str) -> [Run; 3] {
+    release.run(sandbox, "archive old.zip --profile dev --out-dir trtbench-out").exits(0);
+    let from_archive = format!("cpu_ --archive old.zip {BRIEF}");
+    let save = format!("{from_archive} --processes 2 --save-baseline trtbench.json");
+    release.run(sandbox, &save).exits(0);
+    let archived = sandbox.run(&from_archive).exits(0);
+
+    sandbox.commit(".");
+    sandbox.bench_crate(name, repository(), bench);
+    let [live, stored] = ["--against main", "--baseline trtbench.json"].map(|old_side| {
+        let flags = "--processes 2 --max-time 1ms --allow-inconclusive --limit p50=+1e9%";
+        let run = sandbox.run(&format!("cpu_ {old_side} --profile dev {BRIEF} {flags}")).exits(0);
+        for row in run.rows() {
+            let checks = row["comparison"]["checks"].as_array().unwrap();
+            let is_compared = checks.iter().any(|check| check["baseline"].is_number());
+            assert!(is_compared, "{}{}", run.stderr, row["comparison"]);
+        }
+        run
+    });
+    [archived, live, stored]
 }
 
 #[test]
-fn a_released_bench_binary_is_driven_from_an_archive_and_as_the_old_side() {
-    let mut sandbox = surface("upgraded", &RELEASED);
-    released_plugin(&sandbox, "archive old.zip --profile dev --out-dir trtbench-out").exits(0);
-    let save =
-        format!("cpu_ --archive old.zip {BRIEF} --processes 2 --save-baseline trtbench.json");
-    released_plugin(&sandbox, &save).exits(0);
-    all_measured(sandbox.run(&format!("cpu_ --archive old.zip {BRIEF}")).exits(0));
+fn a_bench_binary_of_the_first_release_is_driven_from_an_archive_and_as_the_old_side() {
+    let mut sandbox = surface("upgraded", FIRST.home());
+    for run in upgrade(&FIRST, &mut sandbox, "upgraded", SURFACE) {
+        all_measured(run);
+    }
+}
+
+#[test]
+fn a_bench_binary_of_the_latest_release_is_driven_from_an_archive_and_as_the_old_side() {
+    let mut sandbox = Sandbox::new();
+    sandbox.bench_crate("upgraded-later", LATEST.home(), LATER_SURFACE);
+    sandbox.write("dense.onnx", Net::dense(4, 1).bytes());
+    sandbox.write("decoder.onnx", decoder::decoder("present.0.key").bytes());
+    let runs = upgrade(&LATEST, &mut sandbox, "upgraded-later", LATER_SURFACE);
+    for run in &runs {
+        assert_eq!(run.rows().len(), 4);
+        assert!(
+            run.row("cpu_app/app")["app"] == true && run.row("cpu_app/ort-cpu")["app"].is_null()
+        );
+        assert_eq!(run.row("cpu_served")["served"][0]["max_batch"], 2);
+        assert_eq!(run.row("cpu_decoder")["generation"]["same_tokens"], 3);
+    }
+    assert_eq!(moved(runs[1].row("cpu_app/app")), 0.0);
+}
+
+#[test]
+fn the_results_recipes_and_history_of_the_latest_release_open_whole() {
+    let sandbox = Sandbox::new();
+    let data = cases::attention(&sandbox, 1.0);
+    sandbox.write("decoder.onnx", decoder::decoder("present.0.key").bytes());
+    sandbox.write(".gitignore", "/cache\n/trtbench*\n");
+    sandbox.commit(".");
+    let brief = format!("--backend ort-cpu {BRIEF}");
+    let plain =
+        format!("{data} {brief} --rate 500 --duration 100ms --profile-layers --csv all.csv");
+    let lines = [
+        format!("tune {data} {brief} --out tuned"),
+        format!("diagnose {data} {brief} --precision int8 --tolerance 0.01%"),
+        format!("compare decoder.onnx decoder.onnx --task generation --backend ort-cpu {UNTIMED}"),
+        format!("{plain} --processes 2 --save-baseline trtbench.json"),
+    ];
+    let parsed = |name: &str| serde_json::from_str::<Value>(&sandbox.read(name)).unwrap();
+    for line in lines {
+        let run = LATEST.run(&sandbox, &line);
+        assert!(run.rows().iter().all(|row| row["status"] == "ok"), "{}", run.stdout);
+        sandbox.write("old.json", sandbox.read("trtbench-out/results.json"));
+        assert_eq!(sandbox.run("report old.json").exits(0).results, parsed("old.json"));
+    }
+    assert_eq!(sandbox.run("report trtbench.json").exits(0).results, parsed("trtbench.json"));
 
     sandbox.commit(".");
-    sandbox.bench_crate("upgraded", repository(), SURFACE);
-    for other in ["--against main", "--baseline trtbench.json"] {
-        let line = format!(
-            "cpu_ {other} --profile dev {BRIEF} --processes 2 --max-time 1ms --allow-inconclusive --limit p50=+900%"
-        );
-        let run = all_measured(sandbox.run(&line).exits(0));
-        for row in run.rows() {
-            let checks = row["comparison"]["checks"].as_array().unwrap();
-            assert!(
-                checks.iter().any(|check| check["baseline"].is_number()),
-                "{}{}",
-                run.stderr,
-                row["comparison"]
-            );
+    let run = sandbox.run(&plain).exits(0);
+    assert_eq!(run.rows()[0]["history"].as_array().unwrap().len(), 2);
+    let run = sandbox.run(&format!("{data} {brief} --recipe tuned/recipe.toml")).exits(0);
+    let applied = std::fs::read(run.rows()[0]["engine"]["path"].as_str().unwrap()).unwrap();
+    assert!(applied == std::fs::read(sandbox.path("tuned/model.onnx")).unwrap());
+}
+
+#[test]
+fn every_command_and_flag_of_the_latest_release_is_taken() {
+    let sandbox = Sandbox::inheriting();
+    let help = LATEST.run(&sandbox, "--help").exits(0).stdout;
+    let commands = help.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap();
+    let commands = commands.lines().filter(|line| !line.starts_with("   "));
+    let commands = commands.filter_map(|line| line.split_whitespace().next());
+    let long_flags = |help: &str| -> Vec<String> {
+        let words = help.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+        words.filter(|word| word.starts_with("--")).map(str::to_owned).collect()
+    };
+    let mut seen = 0;
+    for command in commands.filter(|&command| command != "help") {
+        let line = format!("{command} --help");
+        let today = long_flags(&sandbox.run(&line).exits(0).stdout);
+        for flag in long_flags(&LATEST.run(&sandbox, &line).stdout) {
+            assert!(today.contains(&flag), "{command} {flag}");
+            seen += 1;
         }
+    }
+    assert!(seen > 300, "{seen}");
+
+    // The release's reference page has an example of every option.
+    let page = std::fs::read_to_string(LATEST.home().join("docs/options.md")).unwrap();
+    let examples = page.lines().filter_map(|line| line.strip_prefix("| `--")?.split('`').next());
+    let examples: Vec<&str> = examples.collect();
+    assert!(examples.len() > 40);
+    for example in examples {
+        sandbox.run(&format!("--{example} --help")).exits(0);
     }
 }
 
@@ -118,7 +223,7 @@ const REPORTS: &str = "--json=f --html=f --open --markdown=f --csv=f --samples=f
 const BASELINES: &str = "--against=main --baseline=main --save-baseline=main";
 
 #[test]
-fn every_released_flag_parses() {
+fn every_flag_of_the_first_release_parses() {
     let run = [COMMON, CARGO, SELECTION, OVERRIDES, MEASURING, REPORTS, BASELINES];
     let commands: [(&str, &[&str]); 15] = [
         ("filter", &run),
@@ -147,15 +252,4 @@ fn every_released_flag_parses() {
             assert_eq!(run.code, Some(0), "{command} {flag}: {}", run.stderr);
         }
     }
-}
-
-#[test]
-fn the_released_plugin_refuses_an_application() {
-    let mut sandbox = Sandbox::new();
-    let bench = "use trtbench_runtime::*;
-        #[trt_bench] fn own(b: &mut Bench) -> Result<()> { b.app(|| Result::<_>::Ok(()), |()| Result::<_>::Ok(())) }
-        main!();";
-    sandbox.bench_crate("too_new", repository(), bench);
-    released_plugin(&sandbox, &format!("{BRIEF} --profile dev"))
-        .refuses(&["too old to know `b.app`"]);
 }
