@@ -47,6 +47,18 @@ fn any_error_of_an_application_fails_its_benchmark_alone_with_its_own_words() {
 }
 
 #[test]
+fn each_option_that_an_application_cannot_use_is_named() {
+    let line =
+        "-p applications idle_options --warmup 1 --iterations 3 --precision fp16 --launch graph";
+    let run = Sandbox::new().in_workspace(line).exits(0);
+    let warnings = run.row("idle_options/app")["warnings"].as_array().unwrap();
+    let names = warnings.iter().filter_map(|text| text.as_str()?.split_once(" has no effect"));
+    let mut names: Vec<&str> = names.map(|(name, _)| name.trim_matches('`')).collect();
+    names.sort_unstable();
+    assert_eq!(names, ["b.metric", "batch", "dim", "launch", "precision", "streams", "threads"]);
+}
+
+#[test]
 fn a_limit_on_gpu_work_is_no_pass_where_there_is_none() {
     let run = |line: &str| {
         Sandbox::new().in_workspace(&format!("-p applications --quick --backend ort-cpu {line}"))

@@ -127,12 +127,11 @@ fn a_broken_tolerance_leads_to_flags_that_mend_it_when_pasted() {
     let flags = faulty(&sandbox, 0);
     sandbox.cpu(&flags).exits(3).says("cargo trtbench diagnose");
     let run = sandbox.cpu(&format!("diagnose {flags}")).exits(3).says("the conversion is at fault");
-    let (_, mend) =
-        run.stdout.lines().find_map(|line| line.split_once("to mend it, add ")).unwrap();
+    let (_, mend) = run.stdout.lines().find_map(|line| line.split_once("to fix it, add ")).unwrap();
     assert_eq!(mend.split(' ').count(), 2, "{mend}");
     assert!(sandbox.read("trtbench-out/report.html").contains("Error along the graph"));
     let run =
-        sandbox.cpu(&format!("diagnose {flags} {mend}")).exits(0).says("nothing needs mending");
+        sandbox.cpu(&format!("diagnose {flags} {mend}")).exits(0).says("nothing needs fixing");
     assert!(diagnosis(&run)["fault"].is_null());
 }
 

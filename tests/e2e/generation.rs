@@ -38,6 +38,43 @@ fn the_cache_the_mask_and_the_positions_grow_with_each_token() {
     }
 }
 
+/// A merged decoder whose steps after the prompt's have so many products more.
+fn merged(further_products: usize) -> Vec<u8> {
+    let branch = |name: &str, products: usize| {
+        let mut net = Net::new().op("Identity", &["e"], &format!("{name}0"));
+        for at in 0..products {
+            net = net.op("MatMul", &[&format!("{name}{at}"), "w"], &format!("{name}{}", at + 1));
+        }
+        subgraph(name, net.output(&format!("{name}{products}"), Float32))
+    };
+    let branches = [branch("then_branch", further_products), branch("else_branch", 0)];
+    let net = Net::new()
+        .input("input_ids", Int64, "batch,new")
+        .input("past_key_values.0.key", Float32, "batch,past,256")
+        .input("use_cache_branch", Bool, "1")
+        .random("table", &[64, 256], 1.0)
+        .random("w", &[256, 256], 0.1)
+        .op("Gather", &["table", "input_ids"], "e")
+        .node(
+            Node::new("Concat", &["past_key_values.0.key", "e"], "present.0.key")
+                .with_int("axis", 1),
+        )
+        .node(with(Node::new("If", &["use_cache_branch"], "hidden"), branches))
+        .random("head", &[256, 64], 0.1)
+        .op("MatMul", &["hidden", "head"], "logits");
+    net.output("logits", Float32).output("present.0.key", Float32).bytes()
+}
+
+#[test]
+fn a_decoder_whose_further_tokens_get_slower_regresses_by_default() {
+    let sandbox = Sandbox::new();
+    sandbox.write("old.onnx", merged(0));
+    sandbox.write("new.onnx", merged(300));
+    let line =
+        "compare old.onnx new.onnx --task generation --tokens 4 --threads 1 --limit p50=+1e9%";
+    sandbox.cpu(line).exits(3).says("the limit is tokens-per-second=-25%");
+}
+
 #[test]
 fn what_is_no_decoder_with_a_cache_is_refused() {
     let sandbox = Sandbox::new();

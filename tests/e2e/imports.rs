@@ -21,6 +21,8 @@ struct Module {
     exported: Vec<Route>,
     /// The names of the items that it defines.
     defined: BTreeSet<String>,
+    /// Every name that its code mentions on its own, as it would an item that it also passes on.
+    mentioned: BTreeSet<String>,
     /// The child modules that are compiled for tests only.
     test_children: BTreeSet<String>,
 }
@@ -42,7 +44,8 @@ pub fn of_crate(src: &Path) -> Imports {
     let mut imports = Imports::new();
     for (route, module) in modules.iter().filter(|(route, _)| !is_test_only(route)) {
         let targets = module.used.iter().filter_map(|path| resolve(&modules, route, path));
-        imports.insert(route.clone(), targets.collect());
+        let own_exports = module.mentioned.iter().filter_map(|name| definer(&modules, route, name));
+        imports.insert(route.clone(), targets.chain(own_exports).collect());
     }
     imports
 }
@@ -101,10 +104,16 @@ impl Module {
         let mut at = 0;
         while at < tokens.len() {
             match &tokens[at] {
-                TokenTree::Group(group) if is_test_attribute(group) && text(at + 1) == "mod" => {
-                    self.test_children.insert(text(at + 2));
-                    at += 3;
+                TokenTree::Group(group) if is_test_attribute(group) => {
+                    // The item ends with a semicolon or with its body.
+                    let is_end = |end: &usize| text(*end) == ";" || text(*end).starts_with('{');
+                    let end = (at..tokens.len()).find(is_end).unwrap_or(tokens.len());
+                    if text(end - 2) == "mod" {
+                        self.test_children.insert(text(end - 1));
+                    }
+                    at = end;
                 }
+                TokenTree::Ident(word) if word == "mod" => at += 1,
                 TokenTree::Group(group) => self.scan(group.stream()),
                 TokenTree::Ident(_) if is_separator(&tokens[at + 1..]) => {
                     let (paths, length) = paths_at(&tokens[at..]);
@@ -112,11 +121,15 @@ impl Module {
                     let is_export = at > 0
                         && text(at - 1) == "use"
                         && visibility.contains(&Some("pub".to_owned()));
+                    self.mentioned.extend((!is_export).then(|| text(at)));
                     if is_export { &mut self.exported } else { &mut self.used }.extend(paths);
                     at += length - 1;
                 }
                 TokenTree::Ident(word) if ITEM_WORDS.iter().any(|known| word == known) => {
                     self.defined.insert(text(at + 1));
+                }
+                TokenTree::Ident(word) => {
+                    self.mentioned.insert(word.to_string());
                 }
                 _ => {}
             }

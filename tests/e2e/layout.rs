@@ -89,6 +89,10 @@ fn a_planted_cycle_is_found_deep_in_a_crate_and_inside_a_python_function() {
     );
     assert_eq!(cycles(), [r#"in `outer`: {"a": {"b"}, "b": {"a"}}"#]);
 
+    sandbox.write("src/outer/b.rs", "pub struct B(super::Own);");
+    sandbox.write("src/outer/mod.rs", "mod a; mod b; pub use b::*; pub struct Own(B);");
+    assert_eq!(cycles(), [r#"in `outer`: {"b": {"mod.rs"}, "mod.rs": {"b"}}"#]);
+
     sandbox.write("worker/a.py", "from .b import f\n");
     sandbox.write("worker/b.py", "def f():\n    from . import (\n        a,\n    )\n");
     assert_eq!(imports::cycles(&imports::of_python_package(&sandbox.path("worker"))).len(), 1);

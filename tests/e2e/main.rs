@@ -27,6 +27,7 @@ mod old_side;
 mod operators;
 mod options;
 mod outputs;
+mod ownership;
 mod precision;
 mod projects;
 mod released;

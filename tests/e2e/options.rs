@@ -69,7 +69,7 @@ const INTRODUCTION: &str = "\
 
 Each option is a flag, a key of an [option file](frameworks.md) without the dashes, and a `Bench` method
 or an attribute key in a [bench file](writing-benches.md). The last column says what a flag does to a
-value from one of those files. A backend that has no use for an option says so in a warning.
+value from one of those files. A benchmark or a backend that has no use for an option says so in a warning.
 ";
 
 fn line(option: &Row) -> String {

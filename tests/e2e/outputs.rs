@@ -74,7 +74,9 @@ fn both_sides_get_the_new_inputs() {
     let line = format!(
         "--model m.onnx --batch 2 --input x.npy --backend ort-cpu --limit outputs=1% {UNTIMED}"
     );
-    assert_eq!(moved(sandbox.run(&format!("{line} --against HEAD^")).exits(0).row("m")), 0.0);
+    // The outputs are compared on the same inputs, but each side is timed on its own.
+    let run = sandbox.run(&format!("{line} --against HEAD^")).exits(4);
+    assert_eq!(moved(run.says("the number of input sets went from 1 to 3").row("m")), 0.0);
 }
 
 #[test]

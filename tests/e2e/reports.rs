@@ -168,3 +168,21 @@ fn serving_conditions_are_recorded_or_refused_on_the_cpu() {
     );
     sandbox.cpu("--model m.onnx --cold-l2").refuses(&["only a GPU's L2 cache"]);
 }
+
+#[test]
+fn a_users_text_is_no_workflow_command_in_a_github_log() {
+    let sandbox = Sandbox::new();
+    let mut results = sample();
+    results["results"][0]["id"] = "::warning::id".into();
+    results["results"][0]["layers"][0]["name"] = "::add-mask::layer".into();
+    results["results"][0]["layers_asked_for"] = true.into();
+    let failed = json!({"id": "broken", "status": "failed", "error": "first\n::stop-commands::x ##[error]y"});
+    results["results"].as_array_mut().unwrap().push(failed);
+    sandbox.write("odd.json", results.to_string());
+    let run = sandbox.finish(sandbox.command("report odd.json").env("GITHUB_ACTIONS", "true"));
+    let is_command = |line: &&str| line.trim_start().starts_with("::") || line.contains("##[");
+    let commands: Vec<&str> =
+        run.stdout.lines().chain(run.stderr.lines()).filter(is_command).collect();
+    assert!(commands.iter().all(|line| line.starts_with("::error title=")), "{commands:#?}");
+    run.says(r"\::warning::id").says(r"\::add-mask::layer").says("::error title=broken failed::");
+}
