@@ -1,4 +1,4 @@
-//! What the logic has to say while it works. Only `report` turns events into text.
+//! The events that report progress while a command works. Only `report` turns events into text.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -67,7 +67,8 @@ pub enum Event<'a> {
         change: &'a str,
         p50_ns: Option<f64>,
     },
-    /// `bisect` is about to measure a commit, one of so many that may be the first bad one.
+    /// `bisect` is about to measure a commit. `suspects` counts the commits that may still be the
+    /// first bad one.
     ExaminingCommit {
         description: &'a str,
         suspects: usize,
@@ -76,13 +77,13 @@ pub enum Event<'a> {
         commit: &'a str,
         finding: &'a str,
     },
-    /// Something that the user should know, and that belongs to no single benchmark.
+    /// A message for the user that belongs to no single benchmark.
     Warning(&'a str),
     /// A benchmark has its result, while others may still be waiting for their turn.
     RowFinished(&'a Row),
 }
 
-/// Where events go. Clones send to the same listener.
+/// The sender of events. Clones send to the same listener.
 #[derive(Clone)]
 pub struct Events(Arc<dyn Fn(Event) + Send + Sync>);
 
@@ -107,7 +108,7 @@ impl Events {
     }
 }
 
-/// Long work that is going on.
+/// A guard for long work in progress. Dropping the guard announces the end of the work.
 pub struct Task<'a> {
     events: &'a Events,
     label: String,

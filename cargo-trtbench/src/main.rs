@@ -24,7 +24,7 @@ fn main() -> ExitCode {
         report::console::error(&error);
         Outcome::Failed
     });
-    // Wrong usage is 2, with which clap has exited already.
+    // Exit code 2 means wrong usage. In that case clap has already exited.
     ExitCode::from(match outcome {
         Outcome::Fine => 0,
         Outcome::Failed => 1,

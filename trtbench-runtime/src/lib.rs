@@ -61,9 +61,9 @@ pub use trtbench_protocol::tensor::{DType, Element, Tensor};
 
 /// Defines the `main` of a bench file.
 ///
-/// It runs every `#[trt_bench]` function. Hand-written criterion groups can be listed too, as
-/// names from `criterion_group!` or as functions that take `&mut Criterion<CudaEvents>`. They run
-/// under `cargo bench`, not under `cargo trtbench`.
+/// The generated `main` runs every `#[trt_bench]` function. Hand-written criterion groups can be
+/// listed too, as names from `criterion_group!` or as functions that take `&mut
+/// Criterion<CudaEvents>`. They run under `cargo bench`, not under `cargo trtbench`.
 #[macro_export]
 macro_rules! main {
     ($($group:path),* $(,)?) => {

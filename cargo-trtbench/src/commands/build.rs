@@ -81,7 +81,8 @@ fn export(job: &BuiltJob, args: &BuildArgs, engines: usize) -> Result<()> {
     Ok(())
 }
 
-/// The file to export one of so many engines to. For a single engine, `out` may name that file.
+/// The file to export an engine to. `engines` counts all exported engines. If there is only one,
+/// `out` may name its file.
 fn destination(out: &Path, job: &BuiltJob, engines: usize) -> PathBuf {
     if engines == 1 && !out.is_dir() && out.extension().is_some() {
         return out.to_owned();

@@ -47,9 +47,10 @@ pub fn run(args: &CompareArgs) -> Result<Outcome> {
             compare_live(&machine, old, new, args)?
         }
         [old, _] => {
-            // For a mistyped name, the error that lists the baselines is the better one.
+            // A mistyped name looks like a baseline, so first try the error that lists the
+            // baselines.
             baselines.existing(if old == Operand::Stored { &args.old } else { &args.new })?;
-            bail!("one side is stored and the other must be measured"; "measure it with `cargo trtbench --baseline`")
+            bail!("one side is stored and the other must be measured"; "measure that side with `cargo trtbench --baseline`")
         }
     };
     let outcome = verdict::outcome(&results, args.verdicts.allow_inconclusive);
@@ -62,7 +63,7 @@ pub fn run(args: &CompareArgs) -> Result<Outcome> {
 fn operand(name: &str) -> Operand {
     let path = Path::new(name);
     let mut start = [0; 8];
-    // A name that is no readable file keeps the zeros, and is told by its spelling alone.
+    // If the name is not a readable file, `start` stays zero and only the name decides the kind.
     let _ = files::open(path, "the file").map(|mut file| file.read(&mut start));
     match files::extension(path).as_str() {
         "json" => Operand::Stored,
@@ -113,7 +114,8 @@ fn compare_live(
     Ok(results)
 }
 
-/// Two files have different names, and an engine's id has no precision, so they pair by position.
+/// Pairs the benchmarks of two files by position. Their ids cannot match, since the files have
+/// different names and an engine's id has no precision.
 fn pair_up(old: &mut Suite, new: &Suite) {
     let from_files =
         old.selected.iter().chain(&new.selected).all(|identity| identity.target.is_none());

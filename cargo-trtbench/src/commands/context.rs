@@ -26,7 +26,7 @@ pub struct Places {
 }
 
 impl Places {
-    /// With `needs_project`, it is an error that there is no cargo project.
+    /// Finds the places for a command. With `needs_project`, fails if there is no cargo project.
     pub fn find(args: &SelectionArgs, needs_project: bool) -> Result<Self> {
         let find = || Project::find(&args.cargo.options(), args.common.offline);
         // With no bench file to compile, cargo only says where the results and baselines go.
@@ -49,7 +49,8 @@ impl Places {
         inputs: impl Fn(&Self) -> Vec<PathBuf>,
     ) -> Result<Self> {
         let found = Self::find(args, needs_project);
-        // Even where cargo fails, the files that the flags name must not keep passing.
+        // Even if cargo fails, the old results files that the flags name must not keep passing
+        // checks.
         let without_cargo = Self::new(args.common.out_dir.as_deref(), None)?;
         let places = found.as_ref().unwrap_or(&without_cargo);
         let inputs = inputs(places);
@@ -122,7 +123,8 @@ fn is_same_file(first: &Path, second: &Path) -> bool {
         .is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
 }
 
-/// The baseline that results did not pass against. Replacing it would make a second try pass.
+/// The baseline against which the check did not pass. Replacing that baseline would make a second
+/// try pass.
 pub struct ProtectedBaseline(Option<PathBuf>);
 
 impl ProtectedBaseline {
@@ -133,7 +135,7 @@ impl ProtectedBaseline {
         Self(results.baseline.as_ref().and_then(|name| baselines.path(name).ok()))
     }
 
-    /// Whether a file may be written. If it may not, this says why.
+    /// Whether a file may be written. Prints a warning with the reason if it may not.
     pub fn allows(&self, path: &Path) -> bool {
         let is_protected = self.0.as_ref().is_some_and(|baseline| is_same_file(baseline, path));
         if is_protected {

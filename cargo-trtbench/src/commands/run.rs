@@ -26,7 +26,7 @@ pub fn run(args: &RunArgs) -> Result<Outcome> {
     let baselines = places.baselines(baseline_dir);
     let (mut side, out_dir) = places.start_side(&args.selection)?;
 
-    // Whatever can be wrong with the old side shows before the long steps.
+    // Any problem with the old side is reported before the slow steps start.
     let stored = old_flags.baseline.as_ref().map(|name| baselines.read(name)).transpose()?;
     if let Some(name) = &old_flags.save_baseline {
         baselines.before_saving(name)?;
@@ -65,7 +65,7 @@ pub fn run(args: &RunArgs) -> Result<Outcome> {
 
     let outcome = verdict::outcome(&results, args.verdicts.allow_inconclusive);
     let protected = ProtectedBaseline::of(&results, &baselines, outcome, args.verdicts.force);
-    // A report that cannot be written must not cost the baseline its file, nor the other way round.
+    // The baseline is saved even if a report cannot be written, and the other way round.
     let published = report::publish(&results, &out_dir, &protected.spare_in(&reports));
     if let Some(name) = &old_flags.save_baseline
         && !suite.entries.is_empty()
@@ -82,7 +82,7 @@ pub fn run(args: &RunArgs) -> Result<Outcome> {
 fn refuse_limits_on_a_change(selection: &Selection) -> Result<()> {
     match selection.overrides.limits().iter().find(|limit| limit.needs_old_side()) {
         Some(limit) => bail!(
-            "the limit `{}` is on a change, and nothing is compared", limit.text;
+            "the limit `{}` bounds a change, and nothing is compared", limit.text;
             "add --baseline or --against"
         ),
         None => Ok(()),

@@ -12,18 +12,20 @@ use crate::store::Results;
 /// How many shared files a report names. The results file has them all.
 const MOST_NAMED: usize = 12;
 
-/// For a comparison with a git revision, which the user called `name`.
+/// Records that the results were compared with a git revision, which the user called `name`.
 pub fn name_revision(results: &mut Results, name: &str, old: &Side, new: &Side) {
     let commit = old.git.as_ref().map_or("", |git| &git.commit);
     let mut text = format!("{name} ({commit:.8}), measured in turns");
     if let Some(files) = record_shared(results, &(&old.shared_files() | &new.shared_files())) {
-        text +=
-            &format!("; git does not track {files}, so both sides take that from the current tree");
+        text += &format!(
+            "; git does not track {files}, so both sides use the copy from the current tree"
+        );
     }
     results.compared_with = Some(text);
 }
 
-/// For a comparison with a model, an engine or an archive, which the user called `name`.
+/// Records that the results were compared with a model, an engine or an archive, which the user
+/// called `name`.
 pub fn name_file(results: &mut Results, name: &str, old: &Side, new: &Side) {
     let mut text = name.to_owned();
     if let Some(files) = record_shared(results, &(&old.shared_files() & &new.shared_files())) {
@@ -34,7 +36,7 @@ pub fn name_file(results: &mut Results, name: &str, old: &Side, new: &Side) {
     results.compared_with = Some(text);
 }
 
-/// Puts the shared files into the results, and returns them in words if there are any.
+/// Records the shared files in the results. Returns a list of them for a message, if there are any.
 fn record_shared(results: &mut Results, shared: &BTreeSet<PathBuf>) -> Option<String> {
     results.shared_files = shared.iter().map(|path| files::near(path)).collect();
     // The many files of a data folder come last, so that they do not crowd a model out.

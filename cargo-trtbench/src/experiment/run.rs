@@ -1,4 +1,4 @@
-//! Takes each benchmark of a suite from its build to its row.
+//! Builds and measures each benchmark of a suite, and produces its row of the results.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ pub struct ExperimentSettings {
     pub effort: EffortSettings,
     /// How long one benchmark may be measured for a clear verdict.
     pub max_time: Option<Duration>,
-    /// Whether to compare even what was not measured alike.
+    /// Whether to compare the sides even if they were measured differently.
     pub force: bool,
     /// Whether the results will be a baseline.
     pub saving: bool,
@@ -34,7 +34,7 @@ pub struct ExperimentSettings {
 }
 
 pub struct Experiment<'a> {
-    /// The new side, or the only one.
+    /// The new side of a comparison, or the only side of a plain run.
     pub side: &'a Side,
     pub old_side: OldSide<'a>,
     pub settings: &'a ExperimentSettings,

@@ -16,7 +16,7 @@ use crate::verdict::Outcome;
 /// All layer tables together get about this many lines. The trace file has every layer.
 const LAYER_LINES_IN_ALL: usize = 4000;
 const MIN_LAYER_LINES: usize = 10;
-/// A list or table of one model's nodes shows at most this many.
+/// The most nodes that a list or table shows for one model.
 const MAX_NODES: usize = 50;
 
 pub fn render(results: &Indexed, sections: &[Section]) -> Result<String> {

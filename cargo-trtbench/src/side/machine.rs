@@ -12,11 +12,11 @@ use trtbench_runtime::client::{Client, Notice, Options};
 use crate::event::{Event, Events};
 
 pub struct MachineSettings {
-    /// Which of the visible GPUs to use.
+    /// The index of the GPU to use, among the visible GPUs.
     pub device: usize,
     /// How long a worker may stay silent.
     pub timeout: Option<Duration>,
-    /// Whether nothing may be fetched.
+    /// Whether downloads are forbidden.
     pub offline: bool,
     /// The folder that workers print into. Without one, each line becomes an event.
     pub logs: Option<PathBuf>,
@@ -29,7 +29,8 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// From here on, Ctrl-C asks the work to stop, and does not end the process at once.
+    /// Creates the client for workers and installs the signal handlers. From then on, Ctrl-C asks
+    /// the work to stop, and does not end the process at once.
     pub fn start(settings: MachineSettings, events: Events) -> Result<Self> {
         let interrupted = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {

@@ -41,7 +41,8 @@ pub enum Tree {
     Archive(Box<Archive>),
 }
 
-/// Which of two revisions that are laid out at the same time this is. Each has a folder of its own.
+/// The role of a revision, when two revisions are on disk at the same time. Each role has a folder
+/// of its own.
 #[derive(Clone, Copy)]
 pub enum Slot {
     /// The revision that others are compared with.

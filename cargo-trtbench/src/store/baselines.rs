@@ -10,7 +10,8 @@ use super::json;
 use super::owned::{lock_folder, not_ours, write};
 use super::results::{Identity, Results, Row, Status};
 
-/// Stands for the `/` of a name such as a branch's, so that every name is one file in the folder.
+/// Replaces each `/` in a name, such as a branch name, so that every baseline is one file in the
+/// folder.
 const SLASH: &str = "%2F";
 const LONGEST_NAME: usize = 200;
 
@@ -20,7 +21,7 @@ pub struct Baselines {
 }
 
 impl Baselines {
-    /// The folder that the user named, or else the usual one below the root of the workspace.
+    /// Uses the folder that the user named, or else the default folder below the workspace root.
     pub fn new(named: Option<&Path>, workspace_root: Option<&Path>) -> Self {
         let usual = || workspace_root.unwrap_or(Path::new("")).join(".trtbench/baselines");
         Self { folder: named.map_or_else(usual, Path::to_owned) }
@@ -52,7 +53,7 @@ impl Baselines {
         let path = self.path(name)?;
         if !path.exists() {
             bail!(
-                "there is no baseline `{name}`; those in `{}` are: {}", self.folder.display(), quoted(self.names());
+                "there is no baseline `{name}`; the baselines in `{}` are: {}", self.folder.display(), quoted(self.names());
                 "save one with --save-baseline"
             );
         }
@@ -98,7 +99,8 @@ impl Baselines {
             bail!("nothing was measured, so the baseline `{name}` is left as it is");
         }
         let path = self.path(name)?;
-        // The file is replaced as a whole, so two saves take turns on its folder.
+        // The file is replaced as a whole, so a lock on its folder keeps two saves from
+        // overlapping.
         let _lock = lock_folder(files::folder_of(&path))?;
         let mut saved = Results::new(results.environment.clone(), measured);
         if let Some(mut before) = self.before_saving(name)? {
@@ -121,7 +123,7 @@ fn is_plain_name(part: &str) -> bool {
 
 fn failure_entry(row: &Row) -> Row {
     let blank = Row { identity: row.identity.clone(), ..Row::default() };
-    blank.ended(Status::Failed, &error!("it failed when the baseline was saved"))
+    blank.ended(Status::Failed, &error!("the benchmark failed when the baseline was saved"))
 }
 
 /// A row without its samples, its verdict, and the paths of this machine.

@@ -9,13 +9,14 @@ use trtbench_protocol::job::BuiltJob;
 
 use super::file_set::FileSet;
 
-/// The name of the file that holds a model's weights. It follows the model's name, so that two
-/// models in one folder never share one.
+/// The name of the file that holds a model's weights. The name derives from the model's, so that
+/// two models in one folder never share a weights file.
 pub(super) fn weights_name(model_name: &str) -> String {
     format!("{}.data", model_name.strip_suffix(".onnx").unwrap_or(model_name))
 }
 
-/// Adds an ONNX graph to a set. The weights of all its side files go into one file beside it.
+/// Adds an ONNX graph to a file set. The weights from all its external data files go into one file
+/// beside the graph.
 pub(super) fn add_graph(set: &mut FileSet, name: &str, graph: &Path) -> Result<()> {
     let model = Model::read(graph)?;
     if model.side_files().is_empty() {

@@ -16,7 +16,7 @@ use super::owned::{lock_folder, not_ours};
 
 const STAGING_PREFIX: &str = ".trtbench-staging-";
 
-/// A set of files on its way into a folder. Dropping it leaves the folder as it was.
+/// A set of files that is staged for a folder. Dropping the set leaves the folder unchanged.
 pub struct FileSet {
     folder: PathBuf,
     /// The file that the set is named after.
@@ -67,7 +67,7 @@ impl FileSet {
         Ok(())
     }
 
-    /// Refuses a file of the folder that a set with the files `names` must not replace.
+    /// Fails if the folder has a file `name` that a set with the files `names` must not replace.
     pub fn check_replaceable(&self, name: &str, names: &[String]) -> Result<()> {
         let path = self.folder.join(name);
         if path.symlink_metadata().is_err() {
@@ -89,7 +89,7 @@ impl FileSet {
                 "name another place with --out"
             );
         }
-        // Nothing is lost with a copy of a file that trtbench made and still has in its cache.
+        // A copy of a file that trtbench made and still has in its cache is safe to replace.
         if self.is_listed(name) || digest(&path).is_some_and(|found| cache::holds_product(&found)) {
             return Ok(());
         }
@@ -137,7 +137,7 @@ impl FileSet {
         self.ledger.save()
     }
 
-    /// The files of the sets that this set replaces, for which it has no new file.
+    /// The files that belong to the sets being replaced, and that have no successor in this set.
     fn leftovers(&self) -> Vec<String> {
         let is_leftover = |(name, entry): &(&String, &Entry)| {
             self.names.contains(&entry.set)
@@ -148,9 +148,11 @@ impl FileSet {
         self.ledger.files.iter().filter(is_leftover).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Removes the old files, except the one that the first rename replaces, and renames the new.
+    /// Removes the old files, except the one that the first rename replaces, and renames the new
+    /// files into place.
     fn swap(&self, replaced: &[&String], leftovers: &[String]) -> Result<()> {
-        // Freeing a large file is slow. While it is open, that waits until all renames are done.
+        // Freeing a large file is slow. Keeping the old files open delays that until all renames
+        // are done.
         let old_files = replaced.iter().copied().chain(leftovers);
         let _open: Vec<_> = old_files.map(|name| File::open(self.folder.join(name))).collect();
         for name in replaced.iter().skip(1).rev().copied().chain(leftovers) {
@@ -176,7 +178,8 @@ impl FileSet {
     }
 }
 
-/// The digest of a regular file. A link, a folder or a pipe has none, and so is never ours.
+/// The digest of a regular file. A link, a folder or a pipe has no digest, and so never counts as
+/// written by trtbench.
 fn digest(path: &Path) -> Option<Digest> {
     if !path.symlink_metadata().ok()?.is_file() {
         return None;

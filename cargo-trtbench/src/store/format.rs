@@ -11,9 +11,9 @@ use trtbench_protocol::files;
 
 use super::results::{Identity, Point};
 
-/// The member that every archive of ours has.
+/// The entry that every trtbench archive contains.
 pub const ARCHIVE_MANIFEST: &str = "trtbench-archive.json";
-/// The marks of the text formats lie within so many bytes of the start.
+/// The marker that identifies a text format lies within this many bytes of the file's start.
 const HEAD_BYTES: u64 = 1024;
 
 /// A kind of file that shows by its content that trtbench wrote it.
@@ -99,7 +99,8 @@ struct AnyEnvironment {
     trtbench: String,
 }
 
-/// A baseline that was cut off or has a merge conflict is no JSON, but still starts as ours do.
+/// Recognises a baseline by its start, since one that was cut off or has a merge conflict is not
+/// valid JSON.
 fn is_results(path: &Path, head: &str) -> bool {
     let starts_as_ours =
         head.starts_with("{\n  \"schema_version\": ") && head.contains("\n    \"trtbench\": ");

@@ -12,7 +12,7 @@ use super::results::{Environment, Point, Results, Row};
 
 const COMMITS_KEPT: usize = 50;
 
-/// Adds this run to the history, and gives each row its own points.
+/// Adds this run to the history, and gives each row the history of its own benchmark.
 pub fn extend(results: &mut Results, out_dir: &OutDir) -> Result<()> {
     let environment = &results.environment;
     let Some(git) = &environment.git else { return Ok(()) };

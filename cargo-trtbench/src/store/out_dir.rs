@@ -1,4 +1,4 @@
-//! The folder for a run's results, reports and logs. It may be one that also holds the user's files.
+//! The folder for a run's results, reports and logs. The folder may also hold the user's files.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -15,11 +15,11 @@ use super::results::Results;
 
 /// Where reports go outside a cargo project.
 pub const OUT_FOLDER: &str = "trtbench-out";
-/// The file that marks a folder in which a git revision is laid out.
+/// The file that marks a folder as holding trtbench's copy of a git revision.
 pub const REVISION_MARKER: &str = ".trtbench-revision";
-/// Our file gets this before its name where the user has a file of the usual name.
+/// The prefix for the name of an output file, if a file of the user's already has the usual name.
 const PREFIX: &str = "trtbench-";
-/// An error may have named a log that is not empty, so such a log stays for a while.
+/// How long a log that is not empty is kept, since an error message may have pointed to it.
 const LOGS_KEPT_FOR: Duration = Duration::from_secs(7 * 86_400);
 
 pub struct OutDir {
@@ -27,8 +27,8 @@ pub struct OutDir {
 }
 
 impl OutDir {
-    /// The folder that the user named, or else the usual one. `target_dir` is cargo's, inside a
-    /// cargo project. Nothing is created yet.
+    /// Uses the folder that the user named, or else the default folder. `target_dir` is cargo's
+    /// target directory, if there is a cargo project. Nothing is created yet.
     pub fn new(named: Option<&Path>, target_dir: Option<&Path>) -> Result<Self> {
         let folder = match (named, target_dir) {
             (Some(named), _) => named.to_owned(),
@@ -42,11 +42,11 @@ impl OutDir {
         &self.folder
     }
 
-    /// Where our file of this name is, or will be.
+    /// The path of the output file `name`, which need not exist yet.
     pub fn file(&self, name: &str, format: Format) -> PathBuf {
         let usual = self.folder.join(name);
         let prefixed = self.folder.join(format!("{PREFIX}{name}"));
-        // Once the other name is in use it stays in use, so that no older file is left behind.
+        // Once the prefixed name is in use it stays in use, so that no older file is left behind.
         let is_taken = usual.symlink_metadata().is_ok() && !format.recognises(&usual);
         if is_taken || format.recognises(&prefixed) { prefixed } else { usual }
     }
@@ -76,8 +76,9 @@ impl OutDir {
         }
     }
 
-    /// Replaces the charts of the run before with these, each given by its file name and its SVG.
-    /// `is_chart_name` tells the names that a run can give a chart, so that a user's copy of one stays.
+    /// Replaces the previous run's charts with `charts`, each given as a file name and its SVG.
+    /// `is_chart_name` recognises the names that a run can give a chart, so that a copy which the
+    /// user saved under another name is kept.
     pub fn replace_charts(
         &self,
         charts: &[(&str, &str)],
@@ -85,7 +86,8 @@ impl OutDir {
     ) -> Result<()> {
         let charts_dir = Self { folder: self.subfolder("charts") };
         let _lock = lock_folder(&charts_dir.folder)?;
-        // There can be thousands, and they can be drawn again, so they are not synced one by one.
+        // Charts are not synced to disk one by one, since there can be thousands and they can be
+        // drawn again.
         let staging = tempfile::Builder::new().prefix(".tmp").tempdir_in(&charts_dir.folder)?;
         let mut current = HashSet::new();
         for (name, svg) in charts {
@@ -112,7 +114,7 @@ impl OutDir {
             .or_help("name a folder that you can write to with --out-dir")?;
         for log in files::sorted_entries(&logs)? {
             if is_our_log(&files::name(&log)) && is_stale(&log) {
-                // Another run that shares the folder may have been quicker.
+                // Another run that shares the folder may have removed the log already.
                 let _ = std::fs::remove_file(log);
             }
         }
@@ -147,8 +149,8 @@ fn is_stale(log: &Path) -> bool {
     found.is_file() && (found.len() == 0 || age > Some(LOGS_KEPT_FOR))
 }
 
-/// Makes a folder ours for laying out a git revision, in which any file may then be replaced.
-/// Returns the lock that keeps other runs out of it.
+/// Claims a folder for a copy of a git revision. Any file in the folder may then be replaced.
+/// Returns the lock that keeps other runs out of the folder.
 pub fn claim_revision_folder(folder: &Path) -> Result<std::fs::File> {
     let lock = lock_folder(folder)?;
     let marker = folder.join(REVISION_MARKER);

@@ -1,4 +1,5 @@
-//! Writes and removes single files, unless the file that is there is not ours.
+//! Writes and removes single files, but never replaces or removes a file that trtbench did not
+//! write.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -19,7 +20,8 @@ pub(super) fn lock_folder(folder: &Path) -> Result<File> {
     Ok(handle)
 }
 
-/// The refusal to replace a file. `cause` says in a few words why it is not ours.
+/// The error for a file that must not be replaced. `cause` says briefly why the file does not count
+/// as written by trtbench.
 pub(super) fn not_ours(path: &Path, cause: &str) -> Error {
     let word = files::shell_word(&path.to_string_lossy());
     error!(
@@ -42,7 +44,7 @@ pub fn check_destination(path: &Path, format: Format) -> Result<()> {
     Err(not_ours(path, &format!("is not {} that trtbench wrote", format.description())))
 }
 
-/// Replaces a file of ours in one step with what `fill` writes.
+/// Atomically replaces a file that trtbench wrote with what `fill` writes.
 pub fn write_with(
     path: &Path,
     format: Format,
@@ -52,15 +54,16 @@ pub fn write_with(
     files::write_with(path, fill)
 }
 
-/// Replaces a file of ours in one step.
+/// Atomically replaces a file that trtbench wrote.
 pub fn write(path: &Path, format: Format, bytes: impl AsRef<[u8]>) -> Result<()> {
     write_with(path, format, |file| Ok(file.write_all(bytes.as_ref())?))
 }
 
-/// Removes a file of an earlier run that would pass for this run's. Any other file stays.
+/// Removes a file that an earlier run wrote, which could be mistaken for this run's. Any other file
+/// is kept.
 pub fn remove_if_ours(path: &Path, format: Format) {
     if !path.is_symlink() && format.recognises(path) {
-        // Another run that shares the folder may have been quicker.
+        // Another run that shares the folder may have removed the file already.
         let _ = std::fs::remove_file(path);
     }
 }

@@ -22,7 +22,7 @@ pub struct TunedFolder {
 pub enum Written {
     /// The result is in the folder, in these files.
     Files(Vec<&'static str>),
-    /// The folder has an earlier result with a lesser flaw or none, which stays.
+    /// The folder keeps an earlier result, which has a less serious flaw or no flaw.
     KeptEarlier,
 }
 

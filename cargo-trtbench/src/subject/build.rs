@@ -16,7 +16,8 @@ use crate::side::install::install;
 use crate::side::{Machine, Side};
 use crate::suite::Entry;
 
-/// A build has threads of its own, and can take gigabytes.
+/// The most builds that run at once. Each build has threads of its own, and can take gigabytes of
+/// memory.
 const MOST_AT_ONCE: usize = 8;
 
 /// Returns one outcome for each entry, in order.

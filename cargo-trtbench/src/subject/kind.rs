@@ -32,7 +32,7 @@ pub trait Kind: Sync {
     /// Whether a process can write outputs to check or compare.
     fn gives_outputs(&self, ready: &Ready) -> bool;
 
-    /// Measures what a process gives beside its `timed_runs`, which it has just made.
+    /// Takes a process's other measurements, just after it has made its `timed_runs`.
     fn read_extras(
         &self,
         session: &mut Session,
@@ -57,9 +57,9 @@ pub trait Kind: Sync {
 /// What a benchmark is built for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// It will run here, so a missing GPU is an error at once.
+    /// The benchmark will run on this machine, so a missing GPU is an error at once.
     Measuring,
-    /// Only its engine is wanted, which some backends can build with no GPU.
+    /// Only the benchmark's engine is wanted, which some backends can build with no GPU.
     Exporting,
 }
 
@@ -75,6 +75,6 @@ pub struct HostRuns {
 pub struct Extras {
     /// The copies and the whole call, as the host sees them.
     pub overheads: Overheads,
-    /// What an application's calls had the GPU do.
+    /// The GPU work of an application's calls.
     pub recording: Option<Recording>,
 }

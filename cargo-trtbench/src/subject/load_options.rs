@@ -10,7 +10,7 @@ use trtbench_protocol::units::show_nanos;
 
 const SECONDS_IN_A_DAY: f64 = 86_400.0;
 
-/// Refuses options of a load that contradict each other, whatever serves it.
+/// Refuses load options that contradict each other, for any kind of benchmark.
 pub fn check(spec: &Spec) -> Result<()> {
     let serving = &spec.settings.serving;
     let shapes_a_load = !serving.max_batches.is_empty()
@@ -36,7 +36,8 @@ pub fn check(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-/// Also refuses batching and generation, in which we would have to feed the user's code.
+/// Checks the load options as [`check`] does. Also refuses batching and generation, for which
+/// trtbench would have to supply the inputs of the user's code.
 pub fn check_for_users_code(spec: &Spec) -> Result<()> {
     check(spec)?;
     if spec.settings.serving.largest_batch() > 1 {
@@ -48,7 +49,8 @@ pub fn check_for_users_code(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
-/// The numbers of streams to keep the GPU full from. Under a load, the streams serve that instead.
+/// The stream counts with which to saturate the GPU. The list is empty under a load of requests,
+/// since the streams then serve the requests.
 pub fn saturating_streams(spec: &Spec) -> &[usize] {
     if spec.settings.serving.is_loaded() { &[] } else { &spec.settings.streams }
 }

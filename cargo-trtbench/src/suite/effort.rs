@@ -10,7 +10,7 @@ use trtbench_runtime::client::{Effort, Warmup};
 /// The numbers of timed runs that can be asked for.
 pub const ITERATIONS: RangeInclusive<u32> = 1..=10_000_000;
 
-/// A setting that is `None` is left to the experiment.
+/// How much to measure. The experiment chooses each setting that is `None`.
 #[derive(Clone, Default)]
 pub struct EffortSettings {
     /// The timed runs in each process.
@@ -23,8 +23,8 @@ pub struct EffortSettings {
 }
 
 impl EffortSettings {
-    /// These settings, with a model's own wherever these say nothing. `quick` overrules a model's
-    /// own numbers of runs.
+    /// Fills each unset setting from `own`, the settings in a model's option file. `quick`
+    /// overrules the model's numbers of runs.
     pub fn or(&self, own: Option<&Self>) -> Self {
         let Some(own) = own else { return self.clone() };
         let own_runs = if self.quick { self } else { own };
@@ -37,7 +37,7 @@ impl EffortSettings {
         }
     }
 
-    /// What one process does, if it is the only one.
+    /// The warm-up and the timed runs of a benchmark that is measured in a single process.
     pub fn effort(&self) -> Effort {
         let usual = if self.quick { Effort::QUICK } else { Effort::FULL };
         let warmup = self.warmup.unwrap_or(usual.warmup);

@@ -15,12 +15,12 @@ pub struct Entry {
     pub spec: Spec,
     /// The workers that run the benchmark, or why it cannot run.
     pub placement: Result<Placement>,
-    /// Whether its model was found in a folder of models.
+    /// Whether the benchmark's model was found in a folder of models.
     pub in_folder: bool,
-    /// How much its model's option file says to measure.
+    /// How much to measure, according to the model's option file.
     pub effort: Option<EffortSettings>,
     pub demands: Vec<RequiredLimit>,
-    /// The warnings about options that it has no use for.
+    /// The warnings about options that the benchmark does not use.
     pub warnings: Vec<Warning>,
 }
 

@@ -105,14 +105,14 @@ impl Suite {
             let theirs = quoted(other.iter().take(2).map(|identity| &identity.id));
             bail!(
                 "no benchmark is on both sides of the comparison";
-                "this side has such as {ours}, and the other {theirs}"
+                "for example, this side has {ours}, and the other side has {theirs}"
             );
         }
         Ok(())
     }
 
-    /// Whether a benchmark that the other side has would be here if it still existed.
-    /// The first shard answers for all shards.
+    /// Whether a benchmark that the other side has would be in this suite if it still existed. Only
+    /// the first shard reports such missing benchmarks, for all shards.
     pub fn lacks(&self, identity: &Identity) -> bool {
         let cargo = &self.selection.cargo;
         let is_first_shard = self.shard.is_none_or(|(index, _)| index == 1);
@@ -141,7 +141,8 @@ impl Suite {
     }
 }
 
-/// The bench targets of an archive, with each path that they name led to the right copy of its file.
+/// The bench targets of an archive, with each of their paths redirected to the right copy of its
+/// file.
 fn archived_targets(
     client: &Client,
     archive: &mut Archive,

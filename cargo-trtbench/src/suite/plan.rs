@@ -1,4 +1,5 @@
-//! From declarations to benchmarks: applies the flags, picks the workers, and multiplies the lists out.
+//! Turns declarations into benchmarks: applies the flags, picks the workers, and expands lists of
+//! options into all their combinations.
 
 use std::sync::Arc;
 

@@ -20,7 +20,7 @@ pub struct Selection {
     /// The models and the prebuilt engines to measure in place of bench files.
     pub models: Vec<PathBuf>,
     pub engines: Vec<PathBuf>,
-    /// Which part of how many to measure, counting from 1.
+    /// The shard to measure, counting from 1, and the number of shards.
     pub shard: Option<(usize, usize)>,
     pub overrides: Overrides,
     pub cargo: CargoOptions,
@@ -36,7 +36,8 @@ impl Selection {
     }
 }
 
-/// One layer of options, from the flags or from an option file. It wins over a bench file.
+/// One layer of options, from the flags or from an option file. These options override a bench
+/// file's.
 #[derive(Clone, Default)]
 pub struct Overrides {
     layer: Declaration,
@@ -71,7 +72,8 @@ impl Overrides {
         declaration.overlay(&self.layer);
     }
 
-    /// A warning for each option that a declaration has no use for, be it its own or one of these.
+    /// A warning for each option that a declaration does not use, whether the declaration or these
+    /// overrides set the option.
     pub fn unused_by(&self, declaration: &Declaration) -> Vec<Warning> {
         let mut warnings = declaration.unused_options(declaration);
         for warning in declaration.unused_options(&self.layer) {

@@ -25,7 +25,7 @@ pub struct Target {
     pub declarations: Vec<Declared>,
     /// Whether the model was found in a folder of models.
     pub in_folder: bool,
-    /// The option file beside a model in such a folder, and how much that file says to measure.
+    /// The option file of a model in a folder of models, and how much that file says to measure.
     pub options_file: Option<PathBuf>,
     pub effort: Option<EffortSettings>,
 }

@@ -95,8 +95,8 @@ fn unused_limits(rows: &[Row]) -> Vec<Error> {
     errors
 }
 
-/// Whether a row has the limit's metric, had it on the old side, or was not measured and so might
-/// have had it.
+/// Whether a row has the limit's metric on either side, or might have had the metric if it had been
+/// measured.
 fn may_apply_to(limit: &Limit, row: &Row) -> bool {
     let metric = limit.metric.to_string();
     let was_checked = checks(row).iter().any(|check| check.metric == metric);

@@ -1,20 +1,20 @@
-//! Holds one reading, or the change between two, to one limit.
+//! Checks one reading, or the change between two readings, against one limit.
 
 use super::interval::{Interval, Method};
 use super::limit::Limit;
 use super::reading::{Doubt, ProcessValue, Reading, Spread, Timer};
 use crate::store::{Check, Verdict};
 
-/// The step of CUDA's events, for results that do not give it.
+/// The resolution of CUDA event timing, for results that do not record it.
 const USUAL_STEP_NS: f64 = 32.0;
-/// The spread between processes that is assumed for a side with only one, by its clock.
+/// The spread between processes to assume for a side that has only one process, for each clock.
 const ASSUMED_SPREAD_ON_GPU: f64 = 0.004;
 const ASSUMED_SPREAD_ON_HOST: f64 = 0.15;
 
 pub const TOO_FEW: &str =
     "too few samples for this percentile; raise --max-time, or --iterations if you set it";
 pub const TOO_FEW_IN_BASELINE: &str =
-    "the baseline has too few samples for this; save it again with this limit set";
+    "the baseline has too few samples for this percentile; save it again with this limit set";
 
 /// How sure a check of a change must be.
 #[derive(Clone, Copy)]
@@ -133,7 +133,8 @@ fn resolution(old: Timer, new: Timer) -> f64 {
         return 0.0;
     };
     let step = old_step.into_iter().chain(new_step).reduce(f64::max).unwrap_or(USUAL_STEP_NS);
-    // Samples that fall on several steps place their middle between the steps. Equal samples do not.
+    // Samples that fall on several clock steps give a median or mean that is finer than one step.
+    // Equal samples do not.
     let steps = if old_width.min(new_width) > step / 10.0 { 0.25 } else { 1.0 };
     (steps * step / time_ns.max(step)).ln_1p()
 }
@@ -147,7 +148,7 @@ fn noisy_change(
 ) -> Interval {
     if before.len().min(after.len()) == 1 {
         check.note = Some(format!(
-            "a side has one process, so their spread is assumed to be {}%; measure with --processes",
+            "a side has one process, so the spread between processes is assumed to be {}%; measure with --processes",
             method.assumed_spread * 100.0
         ));
     }

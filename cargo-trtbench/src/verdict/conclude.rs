@@ -72,7 +72,8 @@ pub fn conclude(old: &Old, mut row: Row, environment: &Environment, rules: Rules
     for limit in &given {
         let metric = &limit.metric;
         let applies = metric.applies_to(&row);
-        // The user has said how low this score may be, which replaces our own test for a collapse.
+        // A limit on this score says how low it may be, and replaces the built-in test for a
+        // collapse.
         if applies
             && !limit.relative
             && metric.needs == Needs::Task

@@ -9,7 +9,8 @@ use crate::store::{LayerChange, Row, Verdict};
 const MAX_CHANGES: usize = 10;
 /// The share by which a kernel's time may grow as noise. A kernel is timed directly.
 const KERNEL_NOISE: f64 = 0.01;
-/// The share by which a layer's time may grow as noise. It is the difference of two times.
+/// The share by which a layer's time may grow as noise. A layer's time is the difference of two
+/// measured times.
 const LAYER_NOISE: f64 = 0.05;
 /// A slowdown is listed only if it is more than this share of the time of all layers.
 const MIN_SHARE_OF_TOTAL: f64 = 0.002;
@@ -66,7 +67,8 @@ fn layer_changes(old: &[Layer], new: &[Layer]) -> Vec<LayerChange> {
     changes
 }
 
-/// Says how a layer differs from its old counterpart, or returns `None` if it is only by noise.
+/// Says how a layer differs from its old counterpart. Returns `None` if the difference is only
+/// noise.
 fn describe_change(old: Option<&Layer>, new: &Layer, old_total_ns: f64) -> Option<String> {
     let Some(old) = old else { return Some("added".to_owned()) };
     if let (Some(before), Some(now)) = (&old.precision, &new.precision)

@@ -19,7 +19,7 @@ pub struct Observed<'a> {
 /// A condition of a measurement: its name in messages, and a function that gives its value as text.
 type Aspect = (&'static str, fn(Observed) -> Option<String>);
 
-/// Lists the differences because of which the two sides' times cannot be compared.
+/// Lists the differences that make the two sides' times incomparable.
 pub fn unfair(old: Observed, new: Observed) -> Vec<String> {
     let mut aspects: Vec<Aspect> = Vec::new();
     if !app_changed_device(old, new) {

@@ -62,7 +62,8 @@ fn welch_degrees_of_freedom(old: &TrimmedMean, new: &TrimmedMean) -> f64 {
 pub struct Method {
     /// The chance that the true change lies beyond one given end of the interval.
     pub risk: f64,
-    /// Whether both sides ran in each wave, so that what a wave has in common is drift.
+    /// Whether both sides ran in each wave of processes. If so, a shift that a whole wave shares
+    /// counts as drift.
     pub paired: bool,
     /// The relative standard deviation between processes to assume for a side that has only one.
     pub assumed_spread: f64,

@@ -21,10 +21,11 @@ pub struct Rules {
     pub live: bool,
     /// How many benchmarks share the risk of a false alarm.
     pub benchmarks: usize,
-    /// Which look at these measurements this is, from 1. Each look gets half the risk of the one
-    /// before, so that stopping at the first clear verdict is sound.
+    /// How many times these measurements have been judged, counting this look. Each look gets half
+    /// the false-alarm risk of the one before, so that stopping at the first clear verdict is
+    /// sound.
     pub look: usize,
-    /// Whether the user asked to compare even what was not measured alike.
+    /// Whether the user asked to compare the sides even if they were measured differently.
     pub force: bool,
 }
 
@@ -58,7 +59,7 @@ pub fn judge(old: Option<&Row>, new: &Row, limits: &[Limit], rules: Rules) -> Op
     Some(comparison.at_best(worst))
 }
 
-/// Returns `None` where the limit does not apply.
+/// Checks one limit. Returns `None` if the limit does not apply.
 fn check_limit(
     limit: &Limit,
     old: Option<&Row>,
@@ -80,7 +81,7 @@ fn check_limit(
         return Some(match metric.read(new) {
             Some(reading) => check::absolute(limit, &reading),
             None if metric.is_noisy => undecided.noting(TOO_FEW),
-            None => undecided.noting("no output has a figure for it"),
+            None => undecided.noting("no output has a figure for this metric"),
         });
     };
     let (before, now) = match (metric.read(old), metric.read(new)) {
@@ -93,7 +94,7 @@ fn check_limit(
     let cause = match (lacks_samples, confidence.live) {
         (true, false) if now.is_some() => TOO_FEW_IN_BASELINE,
         (true, _) => TOO_FEW,
-        (false, true) => "a side has no figure for it",
+        (false, true) => "a side has no figure for this metric",
         (false, false) => "the baseline lacks this metric; save it again",
     };
     Some(Check { baseline: before, current: now, ..undecided }.noting(cause))
@@ -121,7 +122,7 @@ fn mismatch(limit: &Limit, old: &Row, new: &Row, force: bool) -> Option<Mismatch
     (!force || mismatch == Mismatch::Bounds).then_some(mismatch)
 }
 
-/// Takes back what a check cannot prove, since its readings cover different work.
+/// Withdraws a verdict that a check cannot prove because its two readings cover different work.
 fn discount(check: &mut Check, mismatch: &Mismatch, unchecked: &mut Vec<String>) {
     let how = match mismatch {
         Mismatch::Bounds => {

@@ -2,7 +2,7 @@
 
 use crate::store::{Row, Status, Verdict};
 
-/// In rising order: when several apply, the greatest wins.
+/// The outcomes, from best to worst. When several apply, the worst one counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
     Fine,

@@ -1,4 +1,5 @@
-//! One metric's values for one benchmark, with what they cover. Verdicts are drawn from these alone.
+//! One metric's values for one benchmark, with the work that they cover. Verdicts are drawn from
+//! these readings alone.
 
 use trtbench_graph::accuracy::match_by_name;
 use trtbench_protocol::record::TensorInfo;
@@ -50,7 +51,7 @@ pub enum Timer {
         /// The time that the figure is made from.
         time_ns: f64,
         /// For a median or a mean, how far the median lies above the fastest sample; otherwise 0.
-        /// A middle of samples that fall on several steps is finer than one step.
+        /// If the samples fall on several clock steps, their median or mean is finer than one step.
         median_above_min_ns: f64,
     },
 }
@@ -60,11 +61,12 @@ pub enum Timer {
 pub enum Doubt {
     /// The GPU was busy with other work in many rounds, so the times prove no change.
     Disturbed,
-    /// The memory may include that of other processes, so it proves nothing either way.
+    /// The memory figure may include other processes' memory, so it proves neither a pass nor a
+    /// regression.
     SharedMemory,
 }
 
-/// The work that a reading is of. A part that does not matter to the metric is left empty.
+/// The work that a reading covers. A field that does not matter to the metric is left empty.
 #[derive(Clone, Debug, Default)]
 pub struct Coverage {
     pub inputs: Vec<TensorInfo>,

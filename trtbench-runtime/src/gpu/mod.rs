@@ -2,7 +2,7 @@
 //! are loaded at run time.
 #![cfg_attr(
     not(all(feature = "ort", feature = "tensorrt-rtx")),
-    allow(dead_code, reason = "each backend uses a part")
+    allow(dead_code, reason = "each backend uses only a part of this module")
 )]
 #![allow(unsafe_code)]
 

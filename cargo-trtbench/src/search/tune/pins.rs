@@ -14,11 +14,11 @@ use crate::event::Event;
 pub const MARGINS: [f64; 3] = [0.9, 0.7, 0.4];
 /// The number of parts of a graph in which the saving of a quantised precision is timed.
 const GROUPS: usize = 4;
-/// A quantised graph that takes this many times as long as the best candidate will not win with some
-/// parts left in floats either.
+/// A quantised graph that takes this many times as long as the best candidate is given up. Leaving
+/// some of its parts in floats would not make it win.
 const HOPELESS_SLOWDOWN: f64 = 1.3;
 
-/// A candidate that keeps the budget, and the words for its step.
+/// A candidate that keeps the accuracy budget, with the description of its step in the search.
 pub struct AccurateCandidate<Runner: CandidateRunner> {
     pub change: String,
     pub candidate: CandidateOf<Runner>,
@@ -128,7 +128,7 @@ fn with_selection(start: &Recipe, selection: &PinSelection) -> Recipe {
     recipe
 }
 
-/// The words for a step, such as "int8, calibrated by max, 2 left out".
+/// Describes a step of the search, such as "int8, calibrated by max, 2 left out".
 fn describe(recipe: &Recipe, new_pins: usize) -> String {
     let mut parts = vec![recipe.precision.to_string()];
     if recipe.precision.is_quantised()

@@ -178,7 +178,7 @@ fn finished_search(runner: &ScriptedRunner) -> (Recipe, Tuning) {
     (result.chosen.recipe, result.tuning.unwrap())
 }
 
-/// Each step as its change and what became of it.
+/// Lists each step of a search as the change that was tried and its outcome.
 fn steps(tuning: &Tuning) -> Vec<(&str, &str)> {
     let steps = tuning.steps.iter();
     steps.map(|step| (step.change.as_str(), step.note.as_deref().unwrap_or("kept"))).collect()

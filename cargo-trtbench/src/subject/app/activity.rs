@@ -15,7 +15,7 @@ const MAX_NAME_LENGTH: usize = 160;
 /// Identifies a kernel or a kind of copy: the `kind` of its layer, and a readable name.
 type Label = (&'static str, String);
 
-/// The sums over one call. The fields mean what those of [`GpuWork`] do.
+/// The sums over one call. The fields have the same meanings as in [`GpuWork`].
 struct CallTotals {
     busy_ns: u64,
     copies_ns: u64,

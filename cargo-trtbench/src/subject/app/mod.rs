@@ -16,8 +16,8 @@ use super::kind::{Extras, HostRuns, Kind, Purpose};
 use super::load_options;
 use crate::side::Side;
 
-/// The calls that a process records. More would not narrow an interval, since two processes differ
-/// by more than the median of this many calls is unsure.
+/// The number of calls that a process records. More calls would not narrow a confidence interval,
+/// since processes differ by more than the uncertainty of the median of this many calls.
 const RECORDED_CALLS: usize = 50;
 const RECORDING_TIME: Duration = Duration::from_secs(1);
 
@@ -40,7 +40,7 @@ impl Kind for App {
         side.client().build(benchmark, purpose == Purpose::Measuring)
     }
 
-    /// The wall clock sees all of a call already.
+    /// The wall clock already covers the whole call, including its host work.
     fn has_host_work(&self) -> bool {
         false
     }
@@ -62,7 +62,8 @@ impl Kind for App {
         true
     }
 
-    /// An application's kernels and copies are in its recording, so there are no more to find.
+    /// An application's recording already lists its kernels and copies, so no layer profile is
+    /// needed.
     fn profile_layers(&self, _: &Client, _: &Ready) -> Result<Vec<Layer>> {
         Ok(Vec::new())
     }

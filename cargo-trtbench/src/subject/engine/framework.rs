@@ -17,7 +17,8 @@ use crate::side::python::model::{Description, FrameworkModel};
 use crate::side::python::{self, zoo};
 use crate::subject::kind::Purpose;
 
-/// An export folds batch norms and reorders sums. A wrong operator differs by far more.
+/// How far an exported model's outputs may differ from the framework's. An export folds batch norms
+/// and reorders sums, which changes them slightly. A wrong operator changes them far more.
 const EXPORT_TOLERANCE: f64 = 1e-3;
 
 pub fn build(
@@ -80,7 +81,7 @@ fn build_loaded(
     } else {
         Source::Model(model.export(&description, &identity)?)
     });
-    // Without a graph, preparing has nothing to compute a reference from.
+    // A model that runs in its framework has no ONNX graph to compute a reference from.
     settings.accuracy.skip |= runs_in_framework && needs_reference;
     add_ranges(settings, &description);
     let mut ready = graph::build(side, &on_disk, purpose)?;
@@ -118,7 +119,7 @@ fn build_loaded(
     Ok(ready.with(BuiltJob { job: job.with_prepared(prepared), built }))
 }
 
-/// Bounds the generated values of the inputs for which the model's source knows valid ones.
+/// Limits generated input values to the valid ranges, where the model's description gives any.
 fn add_ranges(settings: &mut Settings, description: &Description) {
     let mut ranges = description.ranges.clone();
     // An exporter drops the inputs that a model does not use.

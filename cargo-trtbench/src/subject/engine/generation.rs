@@ -1,4 +1,4 @@
-//! Has a decoder generate tokens, each time in a fresh worker.
+//! Runs a decoder's token generation, each time in a fresh worker.
 
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::device::Clock;
@@ -9,8 +9,8 @@ use trtbench_protocol::request::Generate;
 use trtbench_protocol::spec::{Source, Spec};
 use trtbench_runtime::client::{Client, Ready};
 
-/// Times generation in one process. Returns `None` where the benchmark is no decoder's. The caller
-/// holds the device's lock.
+/// Times generation in one process. Returns `None` if the benchmark's model is not a decoder. The
+/// caller holds the device's lock.
 pub fn generate(client: &Client, ready: &Ready) -> Result<Option<Generation>> {
     let Some(job) = ready.job.engine().filter(|job| job.prepared.decoder.is_some()) else {
         return Ok(None);

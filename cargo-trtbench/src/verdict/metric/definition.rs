@@ -26,7 +26,7 @@ pub struct Definition {
 pub enum Better {
     Lower,
     Higher,
-    /// Only the user knows, so each limit must say.
+    /// Only the user knows whether higher or lower is better, so each limit must say so.
     AsTheLimitSays,
 }
 
@@ -34,7 +34,7 @@ pub enum Better {
 pub enum DefaultLimit {
     /// Gives the share by which the metric may get worse, for the benchmarks that have this limit.
     Change(fn(Pair) -> Option<f64>),
-    /// There is none, for this reason.
+    /// The metric has no default limit. The text gives the reason.
     None(
         #[cfg_attr(not(test), expect(dead_code, reason = "a test holds the manual to it"))]
         &'static str,

@@ -12,7 +12,7 @@ use crate::store::Row;
 use crate::verdict::reading::Reading;
 
 const OWN_PREFIX: &str = "metric:";
-/// The start of the key of a score that the reference gets, which is no result of the benchmark.
+/// The key prefix of the reference's own scores, which are not results of the benchmark.
 const REFERENCE_PREFIX: &str = "reference_";
 
 #[derive(Clone)]

@@ -58,7 +58,8 @@ pub fn latency(row: &Row, statistic: Statistic) -> Option<Reading> {
     Some(noisy(row, value, timer(row, false), |process| statistic(&process.latency_ns)))
 }
 
-/// The whole call as the host sees it. On the wall clock, the timed runs are that already.
+/// Reads a statistic of the whole call as the host sees it. On the wall clock, the timed runs
+/// already cover the whole call.
 pub fn end_to_end(row: &Row, statistic: Statistic) -> Option<Reading> {
     if row.clock == Some(Clock::Wall) {
         return latency(row, statistic);
@@ -79,7 +80,8 @@ pub fn gpu_busy(row: &Row) -> Option<Reading> {
     Some(noisy(row, time_ns, timer, |process| Some(process.gpu_work.as_ref()?.busy_ns.p50)))
 }
 
-/// Something that is counted in an application's call. Its processes differ if its calls do.
+/// Reads a count for one call of an application. If the calls differ, the count may differ between
+/// processes.
 pub fn count(row: &Row, counted: fn(&GpuWork) -> u64) -> Option<Reading> {
     let value = counted(row.gpu_work.as_ref()?) as f64;
     let of_processes = row.processes.iter().filter_map(|process| process.gpu_work.as_ref());
@@ -97,7 +99,8 @@ pub fn generation(row: &Row, figure: fn(GenerationSpeed) -> f64) -> Option<Readi
     if let Spread::Processes { values, .. } = &mut reading.spread
         && values.is_empty()
     {
-        // Stored results may have generated in one process only, and hold no figure per process.
+        // In stored results, only one process may have generated tokens, so there may be no figures
+        // per process.
         values.push(ProcessValue { wave: 0, value });
     }
     let steps =

@@ -12,7 +12,7 @@ const AGAINST_REFERENCE: DefaultLimit =
     DefaultLimit::None("the tolerance already holds each side to its reference");
 const SECOND_SCORE: DefaultLimit = DefaultLimit::None("the task's main score has one");
 
-/// What most times have in common.
+/// The defaults that most time metrics share.
 const TIME: Definition = Definition {
     name: "",
     unit: Unit::Nanoseconds,
@@ -25,7 +25,7 @@ const TIME: Definition = Definition {
     read: |_, _| None,
 };
 
-/// What the figures that are the same in every run have in common.
+/// The defaults for metrics whose value is the same in every run.
 const EXACT: Definition = Definition { is_noisy: false, ..TIME };
 
 const COUNT: Definition =
@@ -58,7 +58,7 @@ macro_rules! statistic {
     };
 }
 
-/// Declares something that is counted in each call of an application.
+/// Declares a metric that is counted in each call of an application.
 macro_rules! count {
     ($name:literal, $field:ident, $unit:expr) => {
         Definition {
@@ -114,7 +114,7 @@ pub const BYTES_TO_DEVICE: Definition = count!("bytes-to-device", bytes_to_devic
 pub const BYTES_TO_HOST: Definition = count!("bytes-to-host", bytes_to_host, Unit::Bytes);
 pub const SYNCHRONIZATIONS: Definition = count!("synchronizations", synchronizations, Unit::Count);
 pub const ALLOCATIONS: Definition = count!("allocations", allocations, Unit::Count);
-/// All that is counted in an application's call.
+/// All the metrics that are counted in an application's call.
 pub const COUNTS: [&Definition; 5] =
     [&LAUNCHES, &BYTES_TO_DEVICE, &BYTES_TO_HOST, &SYNCHRONIZATIONS, &ALLOCATIONS];
 
@@ -138,7 +138,7 @@ pub const TOKENS_PER_SECOND: Definition = Definition {
     ..FIRST_TOKEN
 };
 
-/// The requests a second that keep a bound on the latency.
+/// The most requests a second that can be served within a latency bound.
 pub const CAPACITY: Definition = Definition {
     name: "capacity",
     unit: Unit::PerSecond,

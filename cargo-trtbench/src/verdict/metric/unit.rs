@@ -13,7 +13,8 @@ pub enum Unit {
     Score,
     /// An error as a share of the reference.
     RelativeError,
-    /// A distance between the two sides. It is a change already, so no limit on it is relative.
+    /// A distance between the two sides. A distance is already a change, so its limits are never
+    /// relative.
     Distance,
     /// Whatever the user's own metric counts in.
     Number,

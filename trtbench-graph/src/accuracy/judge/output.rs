@@ -19,7 +19,7 @@ pub struct PendingOutput<'a> {
     pub pair: Pair,
 }
 
-/// A way of judging, with the sums that it needs beyond the [`Totals`].
+/// The method by which an output is judged, with the sums that it needs beyond the [`Totals`].
 enum Method {
     Values(Box<ValueErrors>),
     Labels(LabelErrors),

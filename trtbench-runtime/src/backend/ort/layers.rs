@@ -11,7 +11,7 @@ use trtbench_protocol::stats::median;
 
 /// The suffix that ONNX Runtime adds to a node's name, to name the event in which the node ran.
 const NODE_EVENT_SUFFIX: &str = "_kernel_time";
-/// How the names of the operators begin that only move or convert data.
+/// The name prefixes of the operators that only move or convert data.
 const REFORMAT_OPERATORS: [&str; 6] =
     ["Cast", "Transpose", "Reorder", "Memcpy", "QuantizeLinear", "DequantizeLinear"];
 
