@@ -20,11 +20,17 @@ use crate::verdict::Outcome;
 
 fn main() -> ExitCode {
     trtbench_runtime::worker::serve_if_asked();
-    let outcome = commands::dispatch(cli::parse()).unwrap_or_else(|error| {
+    let command = match cli::parse() {
+        Ok(command) => command,
+        Err(misuse) => {
+            commands::refuse(&misuse);
+            return ExitCode::from(2);
+        }
+    };
+    let outcome = commands::dispatch(command).unwrap_or_else(|error| {
         report::console::error(&error);
         Outcome::Failed
     });
-    // Exit code 2 means wrong usage. In that case clap has already exited.
     ExitCode::from(match outcome {
         Outcome::Fine => 0,
         Outcome::Failed => 1,

@@ -55,7 +55,7 @@ fn each_option_that_an_application_cannot_use_is_named() {
     let names = warnings.iter().filter_map(|text| text.as_str()?.split_once(" has no effect"));
     let mut names: Vec<&str> = names.map(|(name, _)| name.trim_matches('`')).collect();
     names.sort_unstable();
-    assert_eq!(names, ["b.metric", "batch", "dim", "launch", "precision", "streams", "threads"]);
+    assert_eq!(names, ["b.metric", "dim", "launch", "precision", "streams", "threads"]);
 }
 
 #[test]

@@ -91,7 +91,7 @@ fn a_baseline_keeps_enough_of_the_outputs_to_tell_how_far_they_moved() {
     let limited = "--baseline main --limit outputs=1%";
     assert_eq!(moved(run(1.0, limited).exits(0).row("b5000")), 0.0);
     run(1.005, limited).exits(0);
-    run(1.0099, limited).exits(4).says("so near the limit; use --against");
+    run(1.0099, limited).exits(4).says("near the limit; use --against");
     let far = run(1.05, limited).exits(3);
     assert!(
         (moved(far.row("b1")) - 0.05).abs() < 1e-6

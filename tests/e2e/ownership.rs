@@ -74,6 +74,11 @@ fn an_export_over_a_file_of_the_users_is_refused_with_a_command_that_works() {
     assert_eq!(names_in(&sandbox, "dist"), ["net.data"]);
     std::fs::remove_file(sandbox.path("dist/net.data")).unwrap();
     sandbox.run(export).exits(0);
+    // A copy of the model would be left with the weights of the next export.
+    sandbox.write("dist/kept.onnx", bytes(&sandbox, "dist/net.onnx"));
+    model_with_side_file(&sandbox, "source", 2);
+    sandbox.run(export).refuses(&["net.data` belongs to `kept.onnx`"]);
+    std::fs::remove_file(sandbox.path("dist/kept.onnx")).unwrap();
     sandbox.write("dist/net.onnx", "edited");
     sandbox.run(export).refuses(&["has changed since trtbench wrote it"]);
     assert_eq!(sandbox.read("dist/net.onnx"), "edited");
@@ -106,6 +111,24 @@ fn a_report_replaces_its_own_file_or_an_empty_one_and_no_other() {
         let run = sandbox.cpu(&format!("--model m.onnx --{flag} notes.json"));
         assert!(!run.refuses(&["notes.json` is not"]).text().contains("Measuring"));
     }
+    for flag in ["markdown", "html"] {
+        let annotated = sandbox.read(&format!("out.{flag}")) + "\nMy analysis\n";
+        sandbox.write("annotated", &annotated);
+        sandbox.cpu(&format!("--model m.onnx --{flag} annotated")).refuses(&["is not"]);
+        assert_eq!(sandbox.read("annotated"), annotated);
+    }
+    sandbox.cpu("--model m.onnx --json same --csv ./same").refuses(&["two reports"]);
+    let theirs = [
+        (
+            "bencher",
+            r#"{"a": {"latency": {"value": 2.0, "lower_value": 1.0, "upper_value": 3.0}}}"#,
+        ),
+        ("github-benchmark", r#"[{"name": "a", "unit": "ns", "value": 2, "extra": "mine"}]"#),
+    ];
+    for (flag, same_format) in theirs {
+        sandbox.write("theirs.json", same_format);
+        sandbox.cpu(&format!("--model m.onnx --{flag} theirs.json")).refuses(&["is not"]);
+    }
     sandbox.cpu("--model m.onnx --save-baseline notes.json").refuses(&["cannot read `notes.json`"]);
     sandbox.run("baseline remove notes.json").refuses(&["is not a baseline"]);
     assert!(sandbox.read("notes.json").ends_with("[]}"));
@@ -134,13 +157,20 @@ fn in_a_folder_with_the_users_files_ours_take_other_names() {
 fn a_run_that_fails_early_leaves_nothing_that_passes() {
     let sandbox = Sandbox::new();
     sandbox.write("m.onnx", Net::dense(4, 1).bytes());
-    let line = format!("--model m.onnx {BRIEF} --out-dir out --json part.json --junit part.xml");
-    let early_failures =
-        ["--against no-such-branch", "--baseline absent", "no-such-filter", "--csv m.onnx"];
-    for failure in early_failures {
+    let reports = "--out-dir out --json=part.json --junit part.xml --bencher tracker.json";
+    let line = format!("--model m.onnx {BRIEF} {reports}");
+    let early_failures = [
+        ("--against no-such-branch", 1),
+        ("--baseline absent", 1),
+        ("no-such-filter", 1),
+        ("--csv m.onnx", 1),
+        ("--limit p50=banana", 2),
+        ("--precison fp16", 2),
+    ];
+    for (failure, exit_code) in early_failures {
         sandbox.run(&line).exits(0);
-        sandbox.run(&format!("{line} {failure}")).exits(1);
-        assert!(!sandbox.path("part.xml").exists());
+        sandbox.run(&format!("{failure} {line}")).exits(exit_code);
+        assert!(!sandbox.path("part.xml").exists() && !sandbox.path("tracker.json").exists());
         for results in ["--out-dir out", "part.json"] {
             sandbox.run(&format!("report --check {results}")).refuses(&["out of date"]);
         }
@@ -148,8 +178,23 @@ fn a_run_that_fails_early_leaves_nothing_that_passes() {
     // The figures are still there to be drawn, but not to be stored as today's.
     assert!(p50(&sandbox.run("report part.json").exits(0).rows()[0]) > 0.0);
     sandbox.run("report part.json --save-baseline main").refuses(&["out of date"]);
+    sandbox.run("report part.json --junit part.xml").exits(0);
+    assert!(sandbox.read("part.xml").contains(r#"errors="1""#));
     sandbox.run(&line).exits(0);
-    sandbox.run("report --check part.json").exits(0);
+    // Wrong usage leaves the results alone that a command was only to read.
+    sandbox.run("report --chek --out-dir out").exits(2);
+    sandbox.run("compare part.json out/results.json --limit p50=banana --out-dir out").exits(2);
+    sandbox.run("report --check --out-dir out --json merged.json").exits(0);
+    sandbox
+        .run("report --check part.json absent.json --junit part.xml --json merged.json")
+        .exits(1);
+    assert!(!sandbox.path("part.xml").exists());
+    sandbox.run("report --check merged.json").refuses(&["out of date"]);
+
+    sandbox.write("target/trtbench/results.json", sandbox.read("part.json"));
+    sandbox.write("Cargo.toml", "[package");
+    sandbox.finish(sandbox.command("").env_remove("CARGO_TARGET_DIR")).exits(1);
+    sandbox.run("report --check target/trtbench/results.json").refuses(&["out of date"]);
 }
 
 #[test]
@@ -174,6 +219,16 @@ fn a_search_that_breaks_its_budget_keeps_a_good_result_and_marks_its_own() {
     sandbox
         .run("build --backend ort-cpu --model source/m.onnx --precision fp16 --out good/model.onnx")
         .refuses(&["belongs to `recipe.toml`"]);
+
+    // A clone has the committed recipe alone, and the folder that it came from has the rest.
+    sandbox.write("clone/recipe.toml", sandbox.read("good/recipe.toml"));
+    std::fs::remove_file(sandbox.path("good/recipe.toml")).unwrap();
+    tune("--precision fp16 --limit p50=1ns --out good").exits(3).says("Kept the earlier result");
+    tune("--precision fp16 --out clone").exits(0);
+
+    sandbox.write("planned/model.plan", "ftrt, and so on");
+    sandbox.write("planned/recipe.toml", "mine");
+    tune("--out planned").refuses(&["`rm -- planned/recipe.toml planned/model.plan`"]);
 
     tune("--precision fp16 --tolerance 1e-7 --out fresh").exits(3).says("over budget");
     assert!(sandbox.read("fresh/recipe.toml").contains(r#"flaw = "over-budget""#));

@@ -183,6 +183,12 @@ fn a_users_text_is_no_workflow_command_in_a_github_log() {
     let is_command = |line: &&str| line.trim_start().starts_with("::") || line.contains("##[");
     let commands: Vec<&str> =
         run.stdout.lines().chain(run.stderr.lines()).filter(is_command).collect();
-    assert!(commands.iter().all(|line| line.starts_with("::error title=")), "{commands:#?}");
+    let is_ours =
+        |line: &str| line.starts_with("::error title=") || line.starts_with("::warning title=");
+    assert!(commands.iter().all(|line| is_ours(line) && !line.contains("##[")), "{commands:#?}");
     run.says(r"\::warning::id").says(r"\::add-mask::layer").says("::error title=broken failed::");
+
+    let mut misused = sandbox.command("--limit");
+    let run = sandbox.finish(misused.arg("x\n::error::y ##[error]z").env("GITHUB_ACTIONS", "true"));
+    assert!(!run.exits(2).stderr.lines().any(|line| is_command(&line)));
 }

@@ -1,10 +1,12 @@
 //! Defines the subcommands and their flags. The doc comments on them are the text of `--help`.
 
 mod measuring;
+mod misuse;
 mod overrides;
 mod selection;
 mod values;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -78,15 +80,48 @@ pub fn completions(shell: clap_complete::Shell) -> String {
     String::from_utf8_lossy(&script).into_owned()
 }
 
-/// Parses the process's arguments, and exits on `--help` or wrong usage.
-pub fn parse() -> Command {
+/// A command line that cannot be parsed.
+pub struct Misuse {
+    /// What is wrong, with colour codes.
+    pub message: String,
+    /// Whether the command would have replaced the results in the output folder.
+    pub would_measure: bool,
+    /// The flags that say where results and reports go, if at least those can be parsed.
+    pub places: Option<RunArgs>,
+    /// The files that the command may have been meant to read.
+    pub inputs: Vec<PathBuf>,
+}
+
+impl Misuse {
+    fn new(error: &clap::Error, arguments: &[OsString]) -> Self {
+        let definition = Cli::command();
+        let subcommand = arguments.first().and_then(|name| definition.find_subcommand(name));
+        let would_measure = subcommand.is_none_or(|subcommand| {
+            subcommand.get_arguments().any(|flag| flag.get_id() == "iterations")
+        });
+        let split = misuse::split(arguments);
+        let places = Cli::try_parse_from([OsString::new()].into_iter().chain(split.places));
+        Self {
+            message: error.render().ansi().to_string(),
+            would_measure,
+            places: places.ok().map(|cli| cli.run),
+            inputs: split.others,
+        }
+    }
+}
+
+/// Parses the process's arguments, and exits on `--help` and `--version`.
+pub fn parse() -> Result<Command, Box<Misuse>> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     // Cargo passes the subcommand's own name first.
     if arguments.get(1).is_some_and(|first| first == "trtbench") {
         arguments.remove(1);
     }
-    let cli = Cli::parse_from(arguments);
-    cli.command.unwrap_or(Command::Run(Box::new(cli.run)))
+    match Cli::try_parse_from(&arguments) {
+        Ok(cli) => Ok(cli.command.unwrap_or(Command::Run(Box::new(cli.run)))),
+        Err(error) if error.use_stderr() => Err(Box::new(Misuse::new(&error, &arguments[1..]))),
+        Err(help) => help.exit(),
+    }
 }
 
 #[derive(Args, Clone)]

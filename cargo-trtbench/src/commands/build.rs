@@ -67,16 +67,19 @@ fn cells(job: &BuiltJob) -> [String; 5] {
 }
 
 fn export(job: &BuiltJob, args: &BuildArgs, engines: usize) -> Result<()> {
+    let engine_file = args.out.as_ref().map(|out| destination(out, job, engines));
+    if let Some(file) = &engine_file {
+        store::export_engine(job, file)?;
+        console::status("Exported", files::near(file));
+    }
     if let Some(file) = &args.save_calibration
         && job.precision().is_quantised()
     {
+        if engine_file.is_some_and(|engine| store::is_same_file(&engine, file)) {
+            bail!("--out and --save-calibration name the same file"; "give each a file of its own");
+        }
         store::export_calibration(job, file)?;
         console::status("Exported", files::near(file));
-    }
-    if let Some(out) = &args.out {
-        let file = destination(out, job, engines);
-        store::export_engine(job, &file)?;
-        console::status("Exported", files::near(&file));
     }
     Ok(())
 }

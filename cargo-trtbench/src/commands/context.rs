@@ -11,7 +11,7 @@ use crate::experiment::ExperimentSettings;
 use crate::report::{self, Destinations, console};
 use crate::search::capacity;
 use crate::side::archive::Archive;
-use crate::side::cargo::{self, Project};
+use crate::side::cargo::{self, CargoOptions, Project};
 use crate::side::python::Python;
 use crate::side::{Machine, Side};
 use crate::store::{self, Baselines, OutDir, Results};
@@ -49,17 +49,21 @@ impl Places {
         inputs: impl Fn(&Self) -> Vec<PathBuf>,
     ) -> Result<Self> {
         let found = Self::find(args, needs_project);
-        // Even if cargo fails, the old results files that the flags name must not keep passing
-        // checks.
-        let without_cargo = Self::new(args.common.out_dir.as_deref(), None)?;
+        let named_out_dir = args.common.out_dir.as_deref();
+        let without_cargo = Self::new(named_out_dir, None)?;
         let places = found.as_ref().unwrap_or(&without_cargo);
-        let inputs = inputs(places);
-        for old in reports.json.iter().chain([&places.out_dir.results_file()]) {
-            if !inputs.iter().any(|input| is_same_file(input, old)) {
-                store::supersede_results(old)?;
+        let mut old_results = vec![places.out_dir.results_file()];
+        if places.project.is_none() {
+            // Cargo may have failed, and the results in its target directory must not keep passing.
+            for target_dir in likely_target_dirs(&args.cargo.options()) {
+                old_results.push(OutDir::new(named_out_dir, Some(&target_dir))?.results_file());
             }
         }
-        reports.remove_old_verdicts();
+        let inputs = inputs(places);
+        for old in &old_results {
+            store::supersede_results(old, &inputs)?;
+        }
+        reports.withdraw_old(&inputs)?;
         reports.check()?;
         found
     }
@@ -117,10 +121,15 @@ pub fn experiment_settings(effort: EffortSettings, verdicts: &VerdictArgs) -> Ex
     }
 }
 
-fn is_same_file(first: &Path, second: &Path) -> bool {
-    first
-        .canonicalize()
-        .is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
+/// Where the target directory of the project around the manifest or the working directory may be,
+/// for when cargo cannot say.
+fn likely_target_dirs(options: &CargoOptions) -> Vec<PathBuf> {
+    let starts = [options.manifest_path.as_deref(), Some(Path::new("."))];
+    let starts: Vec<PathBuf> = starts.into_iter().flatten().flat_map(files::normalized).collect();
+    let folders = starts.iter().flat_map(|start| start.ancestors());
+    let projects = folders.filter(|folder| folder.join("Cargo.toml").is_file());
+    let named = std::env::var_os("CARGO_TARGET_DIR").map(PathBuf::from);
+    projects.map(|project| named.clone().unwrap_or_else(|| project.join("target"))).collect()
 }
 
 /// The baseline against which the check did not pass. Replacing that baseline would make a second
@@ -137,7 +146,8 @@ impl ProtectedBaseline {
 
     /// Whether a file may be written. Prints a warning with the reason if it may not.
     pub fn allows(&self, path: &Path) -> bool {
-        let is_protected = self.0.as_ref().is_some_and(|baseline| is_same_file(baseline, path));
+        let is_protected =
+            self.0.as_ref().is_some_and(|baseline| store::is_same_file(baseline, path));
         if is_protected {
             console::warning(format_args!(
                 "the baseline `{}` is left as it is, since the check against it did not pass; add --force to replace it",

@@ -18,9 +18,23 @@ mod tune;
 
 use trtbench_protocol::error::Result;
 
-use crate::cli::{self, Command};
+use crate::cli::{self, Command, Misuse};
 use crate::report::console;
 use crate::verdict::Outcome;
+
+/// Reports wrong usage. Like any other early failure, it leaves no old results that pass a check.
+pub fn refuse(misuse: &Misuse) {
+    console::wrong_usage(&misuse.message);
+    let Some(args) = &misuse.places else { return };
+    let reports = args.reports.destinations();
+    // A further error would only distract from the wrong usage, and the next run reports it.
+    let _ = if misuse.would_measure {
+        let inputs = |_: &_| misuse.inputs.clone();
+        context::Places::for_new_results(&args.selection, false, &reports, inputs).map(drop)
+    } else {
+        reports.withdraw_old(&misuse.inputs)
+    };
+}
 
 /// Runs a subcommand. One that judges nothing ends as `Fine`, unless it fails.
 pub fn dispatch(command: Command) -> Result<Outcome> {

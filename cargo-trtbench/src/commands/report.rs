@@ -13,9 +13,10 @@ use crate::verdict::{self, Outcome};
 pub fn run(args: &RedrawArgs) -> Result<Outcome> {
     let places = Places::new(args.out_dir.as_deref(), Project::around())?;
     let reports = args.reports.destinations();
-    reports.check()?;
     let last_run = places.out_dir.results_file();
     let (first_file, other_files) = args.files.split_first().unwrap_or((&last_run, &[]));
+    reports.withdraw_old(&[std::slice::from_ref(first_file), other_files].concat())?;
+    reports.check()?;
     let mut results = Results::read(first_file)?;
     if args.check || !other_files.is_empty() {
         results = merge_shards(results, other_files, args.check)?;

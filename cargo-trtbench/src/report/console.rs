@@ -14,6 +14,8 @@ pub const BOLD: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
+/// Stands for a space at which no line may break. It is a noncharacter, so no text holds it.
+const BOUND_SPACE: &str = "\u{fdd0}";
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 /// The spinners that are running, each with its label.
@@ -26,16 +28,26 @@ pub fn plain(text: impl Display) -> String {
     text.to_string().chars().map(escape).collect()
 }
 
-/// Puts `text` after a styled label and wraps it. Lines break only at spaces, so paths stay whole.
+/// Puts `text` after a styled label and wraps it. Lines break only at spaces outside backticks, so
+/// paths and commands stay whole.
 pub fn wrapped(label: &str, style: Style, text: impl Display) -> String {
     let indent = " ".repeat(label.chars().count() + 1);
     let options = textwrap::Options::new(WIDTH.saturating_sub(indent.len()).max(20))
         .break_words(false)
         .word_separator(textwrap::WordSeparator::AsciiSpace)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    let lines: Vec<String> = text.to_string().lines().map(plain).collect();
+    let lines: Vec<String> = text.to_string().lines().map(|line| bind_code(&plain(line))).collect();
     let body = textwrap::wrap(&lines.join("\n"), options).join(&format!("\n{indent}"));
-    format!("{style}{label}{style:#} {body}")
+    format!("{style}{label}{style:#} {}", body.replace(BOUND_SPACE, " "))
+}
+
+/// Replaces the spaces between backticks with `BOUND_SPACE`.
+fn bind_code(line: &str) -> String {
+    let mut parts: Vec<String> = line.split('`').map(str::to_owned).collect();
+    for code in parts.iter_mut().skip(1).step_by(2) {
+        *code = code.replace(' ', BOUND_SPACE);
+    }
+    parts.join("`")
 }
 
 /// Whether the output goes into the log of a GitHub Actions job.
@@ -91,6 +103,11 @@ pub fn warning(text: impl Display) {
     print_to_stderr(wrapped("warning:", DOUBTFUL, text));
 }
 
+/// Prints the argument parser's message, which is laid out already.
+pub fn wrong_usage(message: &str) {
+    print_to_stderr(message.trim_end());
+}
+
 pub fn error(error: &Error) {
     print_to_stderr(wrapped("error:", BAD, error.message()));
     if let Some(help) = error.help() {
@@ -134,6 +151,13 @@ pub fn end_spinner(label: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_suggested_command_stays_on_one_line() {
+        let command = format!("`rm -- '{}'`", "long name ".repeat(12));
+        let text = wrapped("help:", Style::new(), format!("clear the folder with {command} first"));
+        assert_eq!(text, format!("help: clear the folder with\n      {command}\n      first"));
+    }
 
     #[test]
     fn no_line_of_a_log_is_a_workflow_command() {

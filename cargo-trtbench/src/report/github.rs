@@ -40,5 +40,6 @@ fn annotate(outcome: Outcome, title: &str, message: &str) {
 
 /// Escapes text for use in a workflow command, which must stay on one line.
 fn escaped(text: &str) -> String {
-    console::plain(text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A"))
+    let on_one_line = text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
+    console::plain(on_one_line.replace("##[", "##\\["))
 }

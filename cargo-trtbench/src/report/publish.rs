@@ -1,9 +1,10 @@
 //! Prints the results, and writes the reports and exports through the store.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use trtbench_protocol::error::Result;
+use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::files;
 
 use super::{charts, console, export, github, html, terminal};
@@ -43,29 +44,37 @@ impl Destinations {
             .filter_map(|(path, format, render)| Some((path.as_deref()?, format, render)))
     }
 
-    /// Fails if a destination is an existing file that trtbench did not write. Call this before
-    /// measuring, so that no time is lost.
+    /// Gives the path and the format of each file that the user asked for.
+    fn files(&self) -> impl Iterator<Item = (&Path, Format)> {
+        let json = self.json.as_deref().map(|path| (path, Format::Results));
+        let html = self.html.as_deref().map(|path| (path, Format::Html));
+        json.into_iter().chain(html).chain(self.exports().map(|(path, format, _)| (path, format)))
+    }
+
+    /// Fails if two flags name one file, or if a destination is an existing file that trtbench did
+    /// not write. Call this before measuring, so that no time is lost.
     pub fn check(&self) -> Result<()> {
-        if let Some(path) = &self.json {
-            store::check_destination(path, Format::Results)?;
-        }
-        if let Some(path) = &self.html {
-            store::check_destination(path, Format::Html)?;
-        }
-        for (path, format, _) in self.exports() {
+        let mut named = HashSet::new();
+        for (path, format) in self.files() {
+            if !named.insert(std::path::absolute(path)?) {
+                bail!("two reports would go to `{}`", path.display(); "give each a file of its own");
+            }
             store::check_destination(path, format)?;
         }
         Ok(())
     }
 
-    /// Removes an earlier run's Markdown and JUnit reports. Otherwise, if this run failed early, CI
-    /// would publish the old verdicts as this run's.
-    pub fn remove_old_verdicts(&self) {
-        for (path, format, _) in self.exports() {
-            if matches!(format, Format::Markdown | Format::Junit) {
+    /// Removes an earlier run's reports, and marks its results as superseded unless they are among
+    /// the `inputs`. Otherwise, if this run failed early, CI would publish them as this run's.
+    pub fn withdraw_old(&self, inputs: &[PathBuf]) -> Result<()> {
+        for (path, format) in self.files() {
+            if format == Format::Results {
+                store::supersede_results(path, inputs)?;
+            } else {
                 store::remove_if_ours(path, format);
             }
         }
+        Ok(())
     }
 }
 

@@ -67,7 +67,8 @@ impl Baselines {
     pub fn remove(&self, name: &str) -> Result<()> {
         let path = self.existing(name)?;
         if !Format::Results.recognises(&path) {
-            return Err(not_ours(&path, "is not a baseline that trtbench wrote"));
+            let cause = format!("`{}` is not a baseline that trtbench wrote", path.display());
+            return Err(not_ours(&[path], &cause));
         }
         Ok(fs_err::remove_file(path)?)
     }

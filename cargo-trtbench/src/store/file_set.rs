@@ -7,7 +7,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use trtbench_protocol::cache::{self, Digest};
+use trtbench_graph::onnx::Model;
+use trtbench_protocol::cache::Digest;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 
@@ -23,6 +24,8 @@ pub struct FileSet {
     main: String,
     /// The names of the new files. A file comes after the files that it refers to.
     names: Vec<String>,
+    /// The names that the set takes although it has no new file for them. An old file there is removed.
+    reserved: Vec<String>,
     /// The real paths of the files that the set is made from, which must not be replaced.
     sources: Vec<PathBuf>,
     ledger: Ledger,
@@ -48,6 +51,7 @@ impl FileSet {
             folder: folder.to_owned(),
             main: main.to_owned(),
             names: Vec::new(),
+            reserved: Vec::new(),
             sources: sources.filter_map(|path| path.canonicalize().ok()).collect(),
             ledger: Ledger::read(folder)?,
             staging: tempfile::Builder::new().prefix(STAGING_PREFIX).tempdir_in(folder)?,
@@ -67,37 +71,78 @@ impl FileSet {
         Ok(())
     }
 
-    /// Fails if the folder has a file `name` that a set with the files `names` must not replace.
-    pub fn check_replaceable(&self, name: &str, names: &[String]) -> Result<()> {
-        let path = self.folder.join(name);
-        if path.symlink_metadata().is_err() {
-            return Ok(());
+    /// Takes a name for which the set has no new file, since an old file of that name would pass for
+    /// one of the set's.
+    pub fn reserve(&mut self, name: &str) {
+        self.reserved.push(name.to_owned());
+    }
+
+    /// Counts a file of the folder as written by trtbench, unless the ledger knows better.
+    pub fn adopt(&mut self, name: &str) {
+        let digests = Vec::from_iter(digest(&self.folder.join(name)));
+        let entry = Entry { set: self.main.clone(), digests };
+        self.ledger.files.entry(name.to_owned()).or_insert(entry);
+    }
+
+    /// Fails if the folder has a file of a reserved name that the set must not remove.
+    pub fn check_reserved(&self) -> Result<()> {
+        self.check_replaceable(self.reserved.iter())
+    }
+
+    fn has_name(&self, name: &String) -> bool {
+        self.names.contains(name) || self.reserved.contains(name)
+    }
+
+    /// Fails if the folder has a file of one of these names that the set must not replace.
+    fn check_replaceable<'a>(&self, names: impl Iterator<Item = &'a String>) -> Result<()> {
+        let mut unlisted = Vec::new();
+        for name in names {
+            let path = self.folder.join(name);
+            let Ok(found) = path.symlink_metadata() else { continue };
+            if self.is_source(&path) {
+                bail!(
+                    "`{}` is a file of the model itself, and would be replaced", path.display();
+                    "name another folder with --out"
+                );
+            }
+            if let Some(owner) = self.other_owner(name) {
+                bail!(
+                    "`{}` belongs to `{owner}` beside it, and cannot be replaced alone", path.display();
+                    "name another place with --out, or move `{owner}` away"
+                );
+            }
+            // An empty file, as `mktemp` makes one, holds nothing to lose.
+            let is_empty = found.is_file() && found.len() == 0;
+            if !is_empty && !self.is_listed(name) {
+                unlisted.push(path);
+            }
         }
-        if self.is_source(&path) {
-            bail!(
-                "`{}` is a file of the model itself, and would be replaced", path.display();
-                "name another folder with --out"
-            );
-        }
-        let entry = self.ledger.files.get(name);
-        if let Some(Entry { set, .. }) = entry
-            && !names.contains(set)
+        let Some(first) = unlisted.first() else { return Ok(()) };
+        let cause = if self.ledger.files.contains_key(&files::name(first)) {
+            "has changed since trtbench wrote it"
+        } else {
+            "is not a file that trtbench is known to have written"
+        };
+        Err(not_ours(&unlisted, &format!("`{}` {cause}", first.display())))
+    }
+
+    /// A file outside this set that needs the file `name`: the main file of another set, or a model
+    /// that loads its weights from it, such as a copy that the user made.
+    fn other_owner(&self, name: &str) -> Option<String> {
+        if let Some(Entry { set, .. }) = self.ledger.files.get(name)
+            && !self.has_name(set)
             && self.folder.join(set).exists()
         {
-            bail!(
-                "`{}` belongs to `{set}` beside it, and cannot be replaced alone", path.display();
-                "name another place with --out"
-            );
+            return Some(set.clone());
         }
-        // A copy of a file that trtbench made and still has in its cache is safe to replace.
-        if self.is_listed(name) || digest(&path).is_some_and(|found| cache::holds_product(&found)) {
-            return Ok(());
-        }
-        let cause = match entry {
-            Some(_) => "has changed since trtbench wrote it",
-            None => "is not a file that trtbench is known to have written",
+        let path = self.folder.join(name);
+        let loads_it = |other: &&PathBuf| {
+            files::extension(other) == "onnx"
+                && !self.has_name(&files::name(other))
+                && Model::side_files_of(other).contains(&path)
         };
-        Err(not_ours(&path, cause))
+        let others = files::sorted_entries(&self.folder).unwrap_or_default();
+        others.iter().find(loads_it).map(|model| files::name(model))
     }
 
     /// Moves the new files into place, and removes the files that only the old set had.
@@ -108,10 +153,10 @@ impl FileSet {
             fs_err::File::open(&staged)?.sync_all()?;
             let content = Digest::of_file(&staged)?;
             if digest(&self.folder.join(name)).as_ref() != Some(&content) {
-                self.check_replaceable(name, &self.names)?;
                 changed.push((name.clone(), content));
             }
         }
+        self.check_replaceable(changed.iter().map(|(name, _)| name).chain(&self.reserved))?;
         let leftovers = self.leftovers();
         for (name, content) in &changed {
             let fresh = Entry { set: self.main.clone(), digests: Vec::new() };
@@ -140,7 +185,8 @@ impl FileSet {
     /// The files that belong to the sets being replaced, and that have no successor in this set.
     fn leftovers(&self) -> Vec<String> {
         let is_leftover = |(name, entry): &(&String, &Entry)| {
-            self.names.contains(&entry.set)
+            self.has_name(&entry.set)
+                && self.other_owner(name).is_none()
                 && !self.names.contains(name)
                 && self.is_listed(name)
                 && !self.is_source(&self.folder.join(name))
@@ -148,21 +194,29 @@ impl FileSet {
         self.ledger.files.iter().filter(is_leftover).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Removes the old files, except the one that the first rename replaces, and renames the new
-    /// files into place.
+    /// Moves the old files aside and the new files into place. If a move fails, all are undone.
     fn swap(&self, replaced: &[&String], leftovers: &[String]) -> Result<()> {
-        // Freeing a large file is slow. Keeping the old files open delays that until all renames
-        // are done.
-        let old_files = replaced.iter().copied().chain(leftovers);
-        let _open: Vec<_> = old_files.map(|name| File::open(self.folder.join(name))).collect();
-        for name in replaced.iter().skip(1).rev().copied().chain(leftovers) {
-            let path = self.folder.join(name);
-            if path.exists() {
-                fs_err::remove_file(path)?;
+        let aside = tempfile::tempdir_in(self.staging.path())?;
+        let mut moves = Vec::new();
+        // A single file is replaced by one rename, so that its name is never missing.
+        if replaced.len() > 1 || !leftovers.is_empty() {
+            for name in replaced.iter().rev().copied().chain(leftovers) {
+                let old = self.folder.join(name);
+                if old.exists() {
+                    moves.push((old, aside.path().join(name)));
+                }
             }
         }
         for name in replaced {
-            fs_err::rename(self.staging.path().join(name), self.folder.join(name))?;
+            moves.push((self.staging.path().join(name), self.folder.join(name)));
+        }
+        for (done, (from, to)) in moves.iter().enumerate() {
+            if let Err(error) = fs_err::rename(from, to) {
+                for (from, to) in moves[..done].iter().rev() {
+                    fs_err::rename(to, from)?;
+                }
+                return Err(error.into());
+            }
         }
         Ok(())
     }

@@ -58,15 +58,17 @@ impl Format {
         match self {
             Self::Results => is_results(path, &head),
             Self::History => parse::<BTreeMap<String, Vec<Point>>>(path).is_some_and(is_history),
-            Self::Html => head.contains("<title>trtbench: "),
+            Self::Html => head.contains("<title>trtbench: ") && last_line(path) == "</html>",
             Self::Chart => head.starts_with(r#"<svg class="chart" role="img" "#),
             Self::Trace => head.starts_with(r#"{"displayTimeUnit":"ns","traceEvents":[{"#),
-            Self::Markdown => head.starts_with("### trtbench: "),
+            Self::Markdown => {
+                head.starts_with("### trtbench: ") && ends_our_markdown(&last_line(path))
+            }
             Self::Csv => head.starts_with("id,package,target,status,backend,precision,emulated,"),
             Self::Samples => head.lines().next() == Some("id,run,time_ns"),
             Self::Junit => head.contains(r#"<testsuites name="trtbench" "#),
-            Self::Bencher => parse(path).is_some_and(is_bencher),
-            Self::GithubBenchmark => parse(path).is_some_and(is_github_benchmark),
+            Self::Bencher => parse_as_we_write(path).is_some_and(is_bencher),
+            Self::GithubBenchmark => parse_as_we_write(path).is_some_and(is_github_benchmark),
             Self::Torchbench => parse::<Value>(path)
                 .is_some_and(|file| file["name"] == "trtbench" && file["metrics"].is_object()),
             Self::Archive => is_archive(path),
@@ -80,8 +82,30 @@ fn head(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The last line that is not blank. It shows whether somebody has added notes to a report.
+fn last_line(path: &Path) -> String {
+    let text = files::read_text(path, "the file").unwrap_or_default();
+    text.trim_end().lines().last().unwrap_or_default().to_owned()
+}
+
+/// A Markdown summary ends by naming the machine, unless it was cut short.
+fn ends_our_markdown(line: &str) -> bool {
+    line == "The rest is in the HTML report." || (line.starts_with("On ") && line.ends_with('.'))
+}
+
 fn parse<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_str(&files::read_text(path, "the file").ok()?).ok()
+}
+
+/// Parses a file in a tracker's public format, which other tools write too and which has no room for
+/// a mark. Only a file with exactly our layout, order of keys and spelling of numbers is taken.
+fn parse_as_we_write<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let text = files::read_text(path, "the file").ok()?;
+    let value: Value = serde_json::from_str(&text).ok()?;
+    if serde_json::to_string_pretty(&value).ok()? != text {
+        return None;
+    }
+    serde_json::from_value(value).ok()
 }
 
 /// The fields that results of every version have.
@@ -117,11 +141,15 @@ fn is_history(series: BTreeMap<String, Vec<Point>>) -> bool {
 }
 
 fn is_bencher(benchmarks: BTreeMap<String, Value>) -> bool {
-    benchmarks.values().all(|measures| measures["latency"]["upper_value"].is_number())
+    benchmarks.values().all(|measures| measures["latency"]["upper_value"].is_f64())
 }
 
 fn is_github_benchmark(entries: Vec<Value>) -> bool {
-    entries.iter().all(|entry| entry["unit"] == "ns" && entry["extra"].is_string())
+    let names_our_clock = |entry: &Value| {
+        let method = entry["extra"].as_str().and_then(|extra| extra.split(',').next());
+        matches!(method, Some("wall" | "graph" | "stream" | ""))
+    };
+    entries.iter().all(names_our_clock)
 }
 
 fn is_archive(path: &Path) -> bool {

@@ -20,6 +20,8 @@ pub use baselines::Baselines;
 pub use engines::{export_calibration, export_engine};
 pub use format::{ARCHIVE_MANIFEST, Format};
 pub use out_dir::{OUT_FOLDER, OutDir, REVISION_MARKER, claim_revision_folder};
-pub use owned::{check_destination, remove_if_ours, supersede_results, write, write_with};
+pub use owned::{
+    check_destination, is_same_file, remove_if_ours, supersede_results, write, write_with,
+};
 pub use results::*;
 pub use tuned::{TunedFolder, Written};

@@ -3,9 +3,9 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use trtbench_protocol::error::{Error, Result, error};
+use trtbench_protocol::error::{Error, Result, bail, error};
 use trtbench_protocol::files;
 
 use super::format::Format;
@@ -20,13 +20,13 @@ pub(super) fn lock_folder(folder: &Path) -> Result<File> {
     Ok(handle)
 }
 
-/// The error for a file that must not be replaced. `cause` says briefly why the file does not count
-/// as written by trtbench.
-pub(super) fn not_ours(path: &Path, cause: &str) -> Error {
-    let word = files::shell_word(&path.to_string_lossy());
+/// The error for files that must not be replaced. `cause` is a sentence that names the first of them.
+pub(super) fn not_ours(paths: &[PathBuf], cause: &str) -> Error {
+    let words: Vec<String> =
+        paths.iter().map(|path| files::shell_word(&path.to_string_lossy())).collect();
     error!(
-        "`{}` {cause}, so it is left as it is", path.display();
-        "name another place, or remove the file with `rm -- {word}`"
+        "{cause}, so it is left as it is";
+        "name another place, or clear this one with `rm -- {}`", words.join(" ")
     )
 }
 
@@ -41,7 +41,10 @@ pub fn check_destination(path: &Path, format: Format) -> Result<()> {
     if is_free {
         return Ok(());
     }
-    Err(not_ours(path, &format!("is not {} that trtbench wrote", format.description())))
+    bail!(
+        "`{}` is not {} as trtbench writes it, so it is left as it is", path.display(), format.description();
+        "name another file, or move this one away"
+    )
 }
 
 /// Atomically replaces a file that trtbench wrote with what `fill` writes.
@@ -68,10 +71,19 @@ pub fn remove_if_ours(path: &Path, format: Format) {
     }
 }
 
+/// Whether two paths lead to one existing file.
+pub fn is_same_file(first: &Path, second: &Path) -> bool {
+    match (first.canonicalize(), second.canonicalize()) {
+        (Ok(first), Ok(second)) => first == second,
+        _ => false,
+    }
+}
+
 /// Marks an earlier run's results as superseded, before a new run starts that will replace them.
 /// If the new run then fails or is killed, the old figures are still there but pass no check.
-pub fn supersede_results(path: &Path) -> Result<()> {
-    if !Format::Results.recognises(path) {
+/// A file that is among the new run's `inputs` is left as it is.
+pub fn supersede_results(path: &Path, inputs: &[PathBuf]) -> Result<()> {
+    if inputs.iter().any(|input| is_same_file(input, path)) || !Format::Results.recognises(path) {
         return Ok(());
     }
     let _lock = lock_folder(files::folder_of(path))?;

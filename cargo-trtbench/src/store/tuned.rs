@@ -1,10 +1,12 @@
 //! The folder that `tune` writes: the tuned model, its plan and its recipe.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use trtbench_graph::recipe::Recipe;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Context, Result};
+use trtbench_protocol::files;
 use trtbench_protocol::job::BuiltJob;
 
 use super::engines::{add_graph, weights_name};
@@ -30,26 +32,30 @@ impl TunedFolder {
     /// Refuses, before the search starts, a folder that cannot take its result. `model_files` are the
     /// original model with its side files.
     pub fn check(folder: &Path, model_files: Vec<PathBuf>, may_have_plan: bool) -> Result<Self> {
-        let mut names = vec![MODEL_FILE.to_owned(), RECIPE_FILE.to_owned()];
-        if model_files.len() > 1 {
-            names.push(weights_name(MODEL_FILE));
-        }
-        if may_have_plan {
-            names.push(PLAN_FILE.to_owned());
-        }
-        let set = FileSet::begin(folder, RECIPE_FILE, model_files.into_iter())
+        let has_side_files = model_files.len() > 1;
+        let mut set = begin(folder, model_files.into_iter())
             .or_help("name a folder that you can write to with --out")?;
-        for name in &names {
-            set.check_replaceable(name, &names)?;
+        set.reserve(MODEL_FILE);
+        set.reserve(RECIPE_FILE);
+        if has_side_files {
+            set.reserve(&weights_name(MODEL_FILE));
         }
+        if may_have_plan || has_plan(folder) {
+            set.reserve(PLAN_FILE);
+        }
+        set.check_reserved()?;
         Ok(Self { folder: folder.to_owned() })
     }
 
     /// Replaces the earlier result as a whole, unless this one is worse.
     pub fn write(&self, job: &BuiltJob, recipe: &Recipe) -> Result<Written> {
-        let mut set = FileSet::begin(&self.folder, RECIPE_FILE, job.prepared.source.files())?;
-        let earlier = Recipe::read(&self.folder.join(RECIPE_FILE));
-        if earlier.is_ok_and(|earlier| earlier.flaw < recipe.flaw) {
+        let mut set = begin(&self.folder, job.prepared.source.files())?;
+        let earlier_is_better = match Recipe::read(&self.folder.join(RECIPE_FILE)) {
+            Ok(earlier) => earlier.flaw < recipe.flaw,
+            // The user has moved the recipe elsewhere, so its model was good enough to keep.
+            Err(_) => self.folder.join(MODEL_FILE).exists() && recipe.flaw.is_some(),
+        };
+        if earlier_is_better {
             return Ok(Written::KeptEarlier);
         }
         let mut names = vec![MODEL_FILE, RECIPE_FILE];
@@ -58,9 +64,31 @@ impl TunedFolder {
         if job.spec.backend.is_some_and(Backend::opens_plans) {
             set.add_copy(PLAN_FILE, &job.built.path)?;
             names.push(PLAN_FILE);
+        } else if has_plan(&self.folder) {
+            set.reserve(PLAN_FILE);
         }
         fs_err::write(set.add(RECIPE_FILE), recipe.text()?)?;
         set.commit()?;
         Ok(Written::Files(names))
     }
+}
+
+/// Starts the set of a tuned folder's files. A recipe is often committed without the ledger, so one
+/// that is laid out exactly as `tune` writes it counts as ours.
+fn begin(folder: &Path, sources: impl Iterator<Item = PathBuf>) -> Result<FileSet> {
+    let mut set = FileSet::begin(folder, RECIPE_FILE, sources)?;
+    let path = folder.join(RECIPE_FILE);
+    if let Ok(recipe) = Recipe::read(&path)
+        && recipe.text()? == files::read_text(&path, "the recipe")?
+    {
+        set.adopt(RECIPE_FILE);
+    }
+    Ok(set)
+}
+
+/// Whether the folder has a TensorRT plan that would pass for the tuned model's.
+fn has_plan(folder: &Path) -> bool {
+    let mut start = [0; 4];
+    let file = files::open(&folder.join(PLAN_FILE), "the plan");
+    file.is_ok_and(|mut file| file.read_exact(&mut start).is_ok()) && files::is_plan(&start)
 }

@@ -49,8 +49,8 @@ pub fn build_all(side: &Side, entries: &[Entry], purpose: Purpose) -> Vec<Result
 pub fn build_one(side: &Side, entry: &Entry, purpose: Purpose) -> Result<Ready> {
     side.machine.check_interrupt()?;
     let kind = kind_of(&entry.spec);
-    kind.refuse_options(&entry.spec)?;
     let benchmark = entry.benchmark()?;
+    kind.refuse_options(&benchmark)?;
     let _task = side.machine.events.begin(Activity::Building, &entry.identity.id);
     kind.build(side, &benchmark, purpose)
 }

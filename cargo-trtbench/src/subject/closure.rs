@@ -1,8 +1,9 @@
 //! A closure from `b.iter`: the user's work on our CUDA stream, with or without a model's engine.
 
+use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::record::Layer;
-use trtbench_protocol::spec::Spec;
+use trtbench_protocol::warning::Warning;
 use trtbench_runtime::client::{Benchmark, Client, Ready, Session};
 
 use super::engine::Engine;
@@ -13,15 +14,21 @@ use crate::side::Side;
 pub struct Closure;
 
 impl Kind for Closure {
-    fn refuse_options(&self, spec: &Spec) -> Result<()> {
+    fn refuse_options(&self, Benchmark { spec, placement }: &Benchmark) -> Result<()> {
         load_options::check_for_users_code(spec)?;
-        if !load_options::saturating_streams(spec).is_empty() {
+        if placement.clock == Clock::CudaEvents
+            && !load_options::saturating_streams(spec).is_empty()
+        {
             bail!(
                 "only a bare engine can keep the GPU full from several streams, and this is a closure";
                 "leave `streams` out, or add --rate to serve requests from them"
             );
         }
         Ok(())
+    }
+
+    fn unused_options(&self, benchmark: &Benchmark) -> Vec<Warning> {
+        Engine.unused_options(benchmark)
     }
 
     fn build(&self, side: &Side, benchmark: &Benchmark, purpose: Purpose) -> Result<Ready> {

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::{Layer, Overheads, Recording, Saturated};
-use trtbench_protocol::spec::Spec;
 use trtbench_protocol::warning::Warning;
 use trtbench_runtime::client::{Benchmark, Client, Ready, Session};
 
@@ -12,7 +11,7 @@ use crate::side::Side;
 
 pub trait Kind: Sync {
     /// Refuses, before anything is built, the options that this kind cannot work with.
-    fn refuse_options(&self, spec: &Spec) -> Result<()>;
+    fn refuse_options(&self, benchmark: &Benchmark) -> Result<()>;
 
     /// Warns of options that could apply to this kind, but do nothing in this benchmark.
     fn unused_options(&self, _benchmark: &Benchmark) -> Vec<Warning> {

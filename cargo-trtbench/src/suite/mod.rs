@@ -184,7 +184,7 @@ fn select(all: Vec<Entry>, selection: &Selection) -> Result<Vec<Entry>> {
             let examples = quoted(others.iter().take(3).map(|entry| &entry.identity.id));
             bail!(
                 "no benchmark matches `{filter}`";
-                "`cargo trtbench list` shows all {}, such as {examples}", others.len()
+                "leave the filter out to select all {}, such as {examples}", others.len()
             )
         }
         _ => bail!(

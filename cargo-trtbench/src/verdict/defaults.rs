@@ -2,12 +2,11 @@
 
 use super::limit::Limit;
 use super::metric::{self, DefaultLimit, Pair};
-use crate::store::SubjectKind;
 
 /// The user's limits, and then each default limit that they do not replace.
 pub fn with_defaults(given: &[Limit], pair: Pair) -> Vec<Limit> {
     let mut implied = Vec::new();
-    if pair.new.subject == SubjectKind::Closure {
+    if pair.new.has_untimed_host_work() {
         // A closure's host work does not show on the GPU's clock, so its limits also apply end to end.
         for limit in given {
             let twin = limit.metric.end_to_end_twin();

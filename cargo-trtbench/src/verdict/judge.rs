@@ -45,13 +45,12 @@ pub fn judge(old: Option<&Row>, new: &Row, limits: &[Limit], rules: Rules) -> Op
     for limit in limits.iter().filter(|limit| !limit.metric.is(&OUTPUTS)) {
         let Some(mut check) = check_limit(limit, old, new, confidence) else { continue };
         let mismatch = old.and_then(|old| mismatch(limit, old, new, rules.force));
-        match mismatch {
-            Some(mismatch) => discount(&mut check, &mismatch, &mut comparison.unchecked),
-            // More processes narrow an interval, but do not make two sides cover the same work.
-            None if check.verdict == Verdict::Inconclusive && check.interval.is_some() => {
-                comparison.open = true;
-            }
-            None => {}
+        // More processes narrow an interval, which helps only where a verdict can still come of it.
+        let can_regress = matches!(mismatch, None | Some(Mismatch::Inputs(_)));
+        comparison.open |=
+            can_regress && check.verdict == Verdict::Inconclusive && check.interval.is_some();
+        if let Some(mismatch) = &mismatch {
+            discount(&mut check, mismatch, &mut comparison.unchecked);
         }
         comparison.checks.push(check);
     }
@@ -131,11 +130,11 @@ fn discount(check: &mut Check, mismatch: &Mismatch, unchecked: &mut Vec<String>)
             check.note = Some("the two sides have different bounds".to_owned());
             return;
         }
-        Mismatch::Shapes(how) => {
+        Mismatch::Inputs(how) => {
             check.verdict = check.verdict.max(Verdict::Inconclusive);
             how
         }
-        Mismatch::Work(how) => {
+        Mismatch::Steps(how) => {
             check.verdict = Verdict::Inconclusive;
             how
         }

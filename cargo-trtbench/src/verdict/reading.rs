@@ -86,10 +86,11 @@ pub struct Steps {
 /// A way in which two readings cover different work.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Mismatch {
-    /// Less input may hide a slowdown, so a pass proves nothing. A slowdown is still a slowdown.
-    Shapes(String),
-    /// Other input sets or steps can move the figure either way.
-    Work(String),
+    /// The input shapes or the input sets differ. Easier inputs may hide a regression, so a pass proves
+    /// nothing, but a regression still stands.
+    Inputs(String),
+    /// A decoder's steps differ, which moves its figures either way.
+    Steps(String),
     /// Rates under two bounds are different quantities, which not even `--force` compares.
     Bounds,
 }
@@ -119,7 +120,7 @@ impl Coverage {
         if let (Some(before), Some(now)) = (self.steps, new.steps)
             && before != now
         {
-            return Some(Mismatch::Work(format!(
+            return Some(Mismatch::Steps(format!(
                 "the old side generated {} tokens after a prompt of {}, and this run {} after {}",
                 before.generated_tokens,
                 before.prompt_tokens,
@@ -128,10 +129,10 @@ impl Coverage {
             )));
         }
         if let Some(how) = other_shapes(&self.inputs, &new.inputs) {
-            return Some(Mismatch::Shapes(how));
+            return Some(Mismatch::Inputs(how));
         }
         match (self.input_sets, new.input_sets) {
-            (Some(before), Some(now)) if before != now => Some(Mismatch::Work(format!(
+            (Some(before), Some(now)) if before != now => Some(Mismatch::Inputs(format!(
                 "the number of input sets went from {before} to {now}"
             ))),
             _ => None,

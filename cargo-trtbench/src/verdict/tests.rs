@@ -83,6 +83,12 @@ fn readings_of_other_steps_or_other_input_sets_are_inconclusive_unless_forced() 
 }
 
 #[test]
+fn other_input_sets_do_not_hide_a_regression() {
+    let slower = Row { input_sets: Some(3), ..decoder(16, 500.0) };
+    assert_eq!(compared(&decoder(16, 1000.0), slower, false).verdict, Verdict::Regressed);
+}
+
+#[test]
 fn every_metric_is_found_by_its_own_name_alone() {
     for (position, definition) in metric::ALL.iter().enumerate() {
         assert!(definition.name.parse::<Metric>().unwrap().is(definition));

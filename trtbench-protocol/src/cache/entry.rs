@@ -35,7 +35,7 @@ pub(super) struct Manifest {
     /// The entry's description in `cargo trtbench cache`.
     pub label: String,
     /// The checksum of each file, by its path within the entry.
-    pub files: BTreeMap<PathBuf, Digest>,
+    files: BTreeMap<PathBuf, Digest>,
     /// The creator's metadata, as JSON.
     meta: String,
     meta_digest: Digest,

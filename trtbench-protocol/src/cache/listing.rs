@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::digest::Digest;
 use super::entry::{MANIFEST, Manifest, lock_path, open_lock, remove_folder};
 use super::location::root;
 use crate::error::Result;
@@ -12,8 +11,6 @@ use crate::files;
 use crate::units::Bytes;
 
 const DIGEST_DIGITS: usize = 32;
-/// The kinds of entry whose files trtbench made itself, and that a user can export.
-const PRODUCT_KINDS: [&str; 3] = ["engines", "graphs", "exports"];
 
 /// An entry as `cargo trtbench cache` shows it.
 pub struct Listed {
@@ -51,15 +48,6 @@ fn is_entry(folder: &Path) -> bool {
     let stem = folder.file_stem().unwrap_or_default().to_string_lossy();
     let is_digest = stem.len() == DIGEST_DIGITS && stem.chars().all(|c| c.is_ascii_hexdigit());
     is_digest && folder.is_dir() && lock_path(folder).is_file()
-}
-
-/// Whether the cache lists an engine, a converted graph or an export with exactly this content.
-pub fn holds_product(content: &Digest) -> bool {
-    let Ok(root) = root() else { return false };
-    let entries_of = |kind: &&str| files::sorted_entries(&root.join(kind)).unwrap_or_default();
-    let mut manifests =
-        PRODUCT_KINDS.iter().flat_map(entries_of).filter_map(|entry| Manifest::read(&entry));
-    manifests.any(|manifest| manifest.files.values().any(|digest| digest == content))
 }
 
 fn describe(kind: String, folder: PathBuf) -> Listed {

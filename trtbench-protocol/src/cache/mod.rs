@@ -10,5 +10,5 @@ mod location;
 
 pub use digest::{Digest, Key};
 pub use entry::Entry;
-pub use listing::{Listed, holds_product, list, remove};
+pub use listing::{Listed, list, remove};
 pub use location::{TENSORS, holds_tensor, root};

@@ -1,19 +1,22 @@
-//! Exports JUnit XML, with one test case for each benchmark.
+//! Exports JUnit XML, with one test case for each benchmark and for each fault of the whole run.
 
 use trtbench_protocol::error::Result;
 
 use crate::report::metrics::reported_value;
 use crate::report::{console, explanation, summary, verdicts};
 use crate::store::{Indexed, Row, Status};
-use crate::verdict::Outcome;
 use crate::verdict::metric::P50;
+use crate::verdict::{self, Outcome};
 
 pub fn junit(results: &Indexed) -> Result<String> {
     let rows = &results.results;
-    let count = |name| rows.iter().filter(|row| result_element(row) == Some(name)).count();
+    let findings = verdict::audit(results);
+    let mut elements: Vec<_> = rows.iter().map(result_element).collect();
+    elements.extend(findings.iter().map(|finding| outcome_element(finding.outcome)));
+    let count = |name| elements.iter().filter(|element| **element == Some(name)).count();
     let attributes = format!(
         r#"name="trtbench" tests="{}" failures="{}" errors="{}""#,
-        rows.len(),
+        elements.len(),
         count("failure"),
         count("error")
     );
@@ -23,6 +26,13 @@ pub fn junit(results: &Indexed) -> Result<String> {
         format!(r#"  <testsuite {attributes} skipped="{}">"#, count("skipped")),
     ];
     lines.extend(rows.iter().flat_map(test_case));
+    for finding in &findings {
+        let Some(element) = outcome_element(finding.outcome) else { continue };
+        let message = escaped(finding.error.message());
+        lines.push(r#"    <testcase classname="trtbench" name="the whole run">"#.to_owned());
+        lines.push(format!(r#"      <{element} message="{message}"/>"#));
+        lines.push("    </testcase>".to_owned());
+    }
     Ok(format!("{}\n  </testsuite>\n</testsuites>\n", lines.join("\n")))
 }
 
@@ -55,13 +65,17 @@ fn class_name(row: &Row) -> String {
     parts.join(".")
 }
 
-/// Names the XML element that marks a test case as not passed. A pass has no such element.
 fn result_element(row: &Row) -> Option<&'static str> {
-    match (row.status, row.outcome()) {
-        (Status::Skipped, _) | (_, Outcome::Inconclusive) => Some("skipped"),
-        (_, Outcome::Failed) => Some("error"),
-        (_, Outcome::Regressed) => Some("failure"),
-        (_, Outcome::Fine) => None,
+    if row.status == Status::Skipped { Some("skipped") } else { outcome_element(row.outcome()) }
+}
+
+/// Names the XML element that marks a test case as not passed. A pass has no such element.
+fn outcome_element(outcome: Outcome) -> Option<&'static str> {
+    match outcome {
+        Outcome::Inconclusive => Some("skipped"),
+        Outcome::Failed => Some("error"),
+        Outcome::Regressed => Some("failure"),
+        Outcome::Fine => None,
     }
 }
 

@@ -263,6 +263,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// Whether the row is of a closure on the GPU's clock, which does not see the closure's host work.
+    pub fn has_untimed_host_work(&self) -> bool {
+        self.subject == SubjectKind::Closure && self.clock == Some(Clock::CudaEvents)
+    }
+
     /// Marks the row as failed or skipped because of `error`.
     #[must_use]
     pub fn ended(self, status: Status, error: &Error) -> Self {

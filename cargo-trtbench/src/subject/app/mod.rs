@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::Layer;
-use trtbench_protocol::spec::{Spec, Subject};
+use trtbench_protocol::spec::Subject;
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Benchmark, Client, Ready, Session};
 
@@ -24,7 +24,7 @@ const RECORDING_TIME: Duration = Duration::from_secs(1);
 pub struct App;
 
 impl Kind for App {
-    fn refuse_options(&self, spec: &Spec) -> Result<()> {
+    fn refuse_options(&self, Benchmark { spec, .. }: &Benchmark) -> Result<()> {
         load_options::check_for_users_code(spec)
     }
 

@@ -11,7 +11,7 @@ use trtbench_protocol::error::{Result, bail, error};
 use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::record::{Layer, Saturated};
 use trtbench_protocol::request::{Profile, Saturate};
-use trtbench_protocol::spec::{Source, Spec, Task};
+use trtbench_protocol::spec::{Source, Task};
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Access, Benchmark, Client, Ready, Session};
 
@@ -23,7 +23,7 @@ use crate::side::python::{Python, hub};
 pub struct Engine;
 
 impl Kind for Engine {
-    fn refuse_options(&self, spec: &Spec) -> Result<()> {
+    fn refuse_options(&self, Benchmark { spec, .. }: &Benchmark) -> Result<()> {
         load_options::check(spec)?;
         let settings = &spec.settings;
         let is_loaded = settings.serving.is_loaded();

@@ -41,7 +41,7 @@ pub fn median(Pair { old, new, live }: Pair) -> Option<f64> {
 
 /// The host work of a closure does not show on the GPU's clock, so the whole call has a limit too.
 pub fn end_to_end(pair: Pair) -> Option<f64> {
-    (pair.new.subject == SubjectKind::Closure).then_some(WALL_CLOCK)
+    pair.new.has_untimed_host_work().then_some(WALL_CLOCK)
 }
 
 pub fn gpu_busy(Pair { old, new, .. }: Pair) -> Option<f64> {
