@@ -174,7 +174,9 @@ fn a_users_text_is_no_workflow_command_in_a_github_log() {
     let sandbox = Sandbox::new();
     let mut results = sample();
     results["results"][0]["id"] = "::warning::id".into();
-    results["results"][0]["layers"][0]["name"] = "::add-mask::layer".into();
+    for layer in results["results"][0]["layers"].as_array_mut().unwrap() {
+        layer["name"] = "::add-mask::layer".into();
+    }
     results["results"][0]["layers_asked_for"] = true.into();
     let failed = json!({"id": "broken", "status": "failed", "error": "first\n::stop-commands::x ##[error]y"});
     results["results"].as_array_mut().unwrap().push(failed);
