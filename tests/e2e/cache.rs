@@ -1,4 +1,4 @@
-//! The cache is never stale, builds once, and can be pruned.
+//! The cache never gives an entry that is out of date, builds each entry once, and can be pruned.
 
 use serde_json::Value;
 

@@ -176,7 +176,7 @@ fn report_trial(options: &ConversionOptions, budget_used: f64) {
         None => String::new(),
     };
     progress::report(format!(
-        "calibrated by {method:?}{smoothing}, the model uses {:.0}% of the accuracy budget",
+        "calibrated by {method:?}{smoothing}, the model uses {:.0}% of the budget",
         budget_used * 100.0
     ));
 }

@@ -143,7 +143,10 @@ fn describe(recipe: &Recipe, new_pins: usize) -> String {
         parts.push("attention too".to_owned());
     }
     if new_pins > 0 {
-        parts.push(format!("{new_pins} left out"));
+        let pins =
+            if recipe.precision.is_quantised() { &recipe.unquantised } else { &recipe.keep_fp32 };
+        let more = if pins.len() > new_pins { " more" } else { "" };
+        parts.push(format!("{new_pins}{more} left out"));
     }
     parts.join(", ")
 }
