@@ -33,7 +33,8 @@ fn any_error_of_an_application_fails_its_benchmark_alone_with_its_own_words() {
     );
     assert!(!run.text().contains("pass `--backend ort-cpu`"));
 
-    let (app, engine) = (run.row("sleeps/app"), run.row("sleeps/ort-cpu/native/b1"));
+    let app = run.row("sleeps/app");
+    let engine = run.row("sleeps/ort-cpu/native/b1");
     assert!(app["clock"] == "wall" && app["gpu_work"].is_null() && p50(app) >= 2e6, "{app}");
     assert!(
         engine["closure"].is_null()

@@ -167,7 +167,8 @@ fn an_unfair_comparison_is_refused_and_another_driver_is_named() {
 
 #[test]
 fn a_baseline_reads_the_same_however_it_was_saved() {
-    let (sandbox, text) = (Sandbox::new(), include_str!("../formats/baseline-1.json"));
+    let sandbox = Sandbox::new();
+    let text = include_str!("../formats/baseline-1.json");
     sandbox.write("clean.json", text);
     sandbox.write("windows.JSON", format!("\u{feff}{}", text.replace('\n', "\r\n")));
     sandbox.write(

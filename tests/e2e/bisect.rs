@@ -70,7 +70,7 @@ fn a_range_is_given_where_commits_cannot_be_measured() {
     let (sandbox, commits) = history(&[1.0, 1.0, 0.0, 0.0, 2.0, 2.0]);
     let run = bisect(&sandbox, &commits[0]).exits(4).says("is one of these 3");
     let listed = run.stdout.split("one of these").nth(1).unwrap();
-    let named: Vec<bool> = commits.iter().map(|it| listed.contains(it)).collect();
+    let named: Vec<bool> = commits.iter().map(|commit| listed.contains(commit)).collect();
     assert_eq!(named, [false, false, true, true, true, false]);
 }
 

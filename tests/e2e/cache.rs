@@ -27,8 +27,12 @@ fn whatever_decides_an_engine_gives_a_new_one() {
     weights[9] += 1.0;
     sandbox.write(
         "m.onnx",
-        net.constant("w0", &[8, 8], &weights.iter().map(|&it| it as f32).collect::<Vec<_>>())
-            .bytes(),
+        net.constant(
+            "w0",
+            &[8, 8],
+            &weights.iter().map(|&weight| weight as f32).collect::<Vec<_>>(),
+        )
+        .bytes(),
     );
     assert_eq!(engine(&sandbox, "--model m.onnx --batch 1")["cached"], false);
 }
@@ -40,7 +44,8 @@ fn a_large_side_file_that_changes_under_its_old_date_gives_a_new_engine() {
     let file =
         std::fs::File::options().write(true).open(sandbox.path("elsewhere/weights.bin")).unwrap();
     file.set_len(8 << 20).unwrap();
-    let (date, before) = (file.metadata().unwrap().modified().unwrap(), engine(&sandbox, &flags));
+    let date = file.metadata().unwrap().modified().unwrap();
+    let before = engine(&sandbox, &flags);
     std::os::unix::fs::FileExt::write_all_at(&file, &raw(&[9.0]), 40).unwrap();
     file.set_modified(date).unwrap();
     assert_ne!(engine(&sandbox, &flags)["key"], before["key"]);
@@ -59,7 +64,7 @@ fn eight_runs_at_once_build_once() {
     };
     let built = std::thread::scope(|scope| {
         std::array::from_fn::<_, 8, _>(|index| scope.spawn(move || run(index)))
-            .map(|it| it.join().unwrap())
+            .map(|thread| thread.join().unwrap())
     });
     assert_eq!(built.iter().filter(|&&built| built).count(), 1);
 }

@@ -30,7 +30,8 @@ fn residual(opset: i64) -> Sandbox {
 fn the_nodes_follow_tensorrts_rules() {
     let sandbox = residual(11);
     let run = sandbox.cpu("--model m.onnx --precision int8 --calibration data --batch 8").exits(0);
-    let (row, model) = (&run.rows()[0], graph(&run.rows()[0]));
+    let row = &run.rows()[0];
+    let model = graph(&run.rows()[0]);
     assert!(
         drift(row) < 0.03 && row["accuracy"]["not_meaningful"].is_null() && model.opset() >= 13
     );
@@ -39,7 +40,7 @@ fn the_nodes_follow_tensorrts_rules() {
         model
             .tensors()
             .iter()
-            .find(|it| it.name == name)
+            .find(|tensor| tensor.name == name)
             .unwrap()
             .load(&model.path)
             .unwrap()

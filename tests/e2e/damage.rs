@@ -25,8 +25,9 @@ fn damaged(sound: &[u8], random: &mut Rng) -> Vec<u8> {
     let mut bytes = sound.to_vec();
     for _ in 0..random.usize(1..3) {
         let at = random.usize(..=bytes.len());
-        let (rest, token) = (at..bytes.len(), TOKENS[random.usize(..TOKENS.len())]);
-        let number = at..at + bytes[at..].iter().take_while(|it| it.is_ascii_digit()).count();
+        let rest = at..bytes.len();
+        let token = TOKENS[random.usize(..TOKENS.len())];
+        let number = at..at + bytes[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
         match (random.u8(..10), bytes.get_mut(at)) {
             (0..3, Some(byte)) => *byte ^= 1 << random.u8(..8),
             (3..5, Some(byte)) => *byte = random.u8(..20),
@@ -46,7 +47,7 @@ fn fuzz(sandbox: &Sandbox, file: &str, line: &str) {
     for seed in 0..cases {
         sandbox.write(file, damaged(&sound, &mut Rng::with_seed(seed)));
         let run = sandbox.run(line);
-        let broke = ["panicked", "hung", "memory allocation"].map(|it| run.text().contains(it));
+        let broke = ["panicked", "hung", "memory allocation"].map(|sign| run.text().contains(sign));
         assert!(
             matches!(run.code, Some(0..=4)) && broke == [false; 3],
             "`{line}`, `{file}`, seed {seed}: {}",

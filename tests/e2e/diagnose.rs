@@ -8,7 +8,8 @@ const WIDTH: usize = 32;
 const KINDS: [&str; 5] = ["cancellation", "overflow", "underflow", "outliers", "clipping"];
 
 fn layer(net: Net, from: &str, to: &str) -> Net {
-    let (weights, product) = (format!("{to}_w"), format!("{to}_product"));
+    let weights = format!("{to}_w");
+    let product = format!("{to}_product");
     net.random(&weights, &[WIDTH, WIDTH], 0.42).op("MatMul", &[from, &weights], &product).op(
         "Tanh",
         &[&product],
@@ -48,7 +49,7 @@ fn plant(net: Net, kind: &str, from: &str, size: f32) -> Net {
         _ => {
             let mut weights = noise(WIDTH * WIDTH, 0.42, 99);
             let first = if kind == "outliers" { 200.0 * size } else { 1.0 };
-            weights[..WIDTH].iter_mut().for_each(|it| *it /= first);
+            weights[..WIDTH].iter_mut().for_each(|weight| *weight /= first);
             by_channel(net, "k", first, 1.0)
                 .constant("w", &[WIDTH, WIDTH], &weights)
                 .op("Mul", &[from, "k"], "read")
@@ -59,9 +60,12 @@ fn plant(net: Net, kind: &str, from: &str, size: f32) -> Net {
 
 /// Returns the flags that measure it.
 fn faulty(sandbox: &Sandbox, seed: u64) -> String {
-    let (kind, mut random) = (KINDS[seed as usize % KINDS.len()], fastrand::Rng::with_seed(seed));
-    let (depth, size) = (random.usize(4..9), 0.8 + 0.4 * random.f32());
-    let (place, mut last) = (random.usize(1..depth), "x".to_owned());
+    let kind = KINDS[seed as usize % KINDS.len()];
+    let mut random = fastrand::Rng::with_seed(seed);
+    let depth = random.usize(4..9);
+    let size = 0.8 + 0.4 * random.f32();
+    let place = random.usize(1..depth);
+    let mut last = "x".to_owned();
     let mut net = Net::new().input("x", Float32, &format!("8,{WIDTH}"));
     for at in 0..depth {
         if at == place {
@@ -107,7 +111,8 @@ fn the_planted_node_is_named_first_with_its_reason() {
     let is_found = |seed: &u64| {
         let sandbox = Sandbox::new();
         let run = sandbox.cpu(&format!("diagnose {}", faulty(&sandbox, *seed))).exits(3);
-        let (found, kind) = (diagnosis(&run), KINDS[*seed as usize % KINDS.len()]);
+        let found = diagnosis(&run);
+        let kind = KINDS[*seed as usize % KINDS.len()];
         println!("{kind}: {}", found["causes"][0]);
         assert!(
             found["fault"] == "conversion" && found["mended"]["passes"] == true,
@@ -122,16 +127,15 @@ fn the_planted_node_is_named_first_with_its_reason() {
 }
 
 #[test]
-fn a_broken_tolerance_leads_to_flags_that_mend_it_when_pasted() {
+fn a_broken_tolerance_leads_to_flags_that_fix_it_when_pasted() {
     let sandbox = Sandbox::new();
     let flags = faulty(&sandbox, 0);
     sandbox.cpu(&flags).exits(3).says("cargo trtbench diagnose");
     let run = sandbox.cpu(&format!("diagnose {flags}")).exits(3).says("the conversion is at fault");
-    let (_, mend) = run.stdout.lines().find_map(|line| line.split_once("to fix it, add ")).unwrap();
-    assert_eq!(mend.split(' ').count(), 2, "{mend}");
+    let (_, fix) = run.stdout.lines().find_map(|line| line.split_once("to fix it, add ")).unwrap();
+    assert_eq!(fix.split(' ').count(), 2, "{fix}");
     assert!(sandbox.read("trtbench-out/report.html").contains("Error along the graph"));
-    let run =
-        sandbox.cpu(&format!("diagnose {flags} {mend}")).exits(0).says("nothing needs fixing");
+    let run = sandbox.cpu(&format!("diagnose {flags} {fix}")).exits(0).says("nothing needs fixing");
     assert!(diagnosis(&run)["fault"].is_null());
 }
 
@@ -156,7 +160,7 @@ fn a_fault_inside_a_branch_or_before_a_label_is_found() {
     let run = sandbox.cpu("diagnose --model m.onnx --precision bf16 --value which=1").exits(3);
     let worst = diagnosis(&run)["causes"].as_array().unwrap().iter().take(2);
     assert!(
-        worst.into_iter().all(|it| it["node"] == "planted" || it["node"] == "up"),
+        worst.into_iter().all(|entry| entry["node"] == "planted" || entry["node"] == "up"),
         "{}",
         run.stdout
     );

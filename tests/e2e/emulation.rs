@@ -79,7 +79,8 @@ fn an_emulated_row_shows_no_speed_up() {
     sandbox.write("m.onnx", Net::dense(16, 2).bytes());
     sandbox.cpu("--model m.onnx --precision fp32,native").exits(0).says("vs fp32");
     let run = sandbox.cpu("--model m.onnx --precision fp32,tf32,fp16,bf16").exits(0);
-    let is_ratio = |word: &str| word.strip_suffix('x').is_some_and(|it| it.parse::<f64>().is_ok());
+    let is_ratio =
+        |word: &str| word.strip_suffix('x').is_some_and(|number| number.parse::<f64>().is_ok());
     assert!(!run.text().split(' ').any(is_ratio), "{}", run.stdout);
 }
 

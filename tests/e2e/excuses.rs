@@ -8,7 +8,7 @@ fn sandbox(net: Net) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("m.onnx", net.bytes());
     sandbox.write("x.npy", npy(&[1, 4], &X));
-    sandbox.write("wrong.npy", npy(&[1, 4], &X.map(|it| -it)));
+    sandbox.write("wrong.npy", npy(&[1, 4], &X.map(|value| -value)));
     sandbox
 }
 

@@ -11,19 +11,20 @@ use crate::support::*;
 fn processes(sandbox: &Sandbox) -> Vec<String> {
     let ours = sandbox.path("cache").into_os_string().into_encoded_bytes();
     let all = std::fs::read_dir("/proc").unwrap().flatten();
-    let found = all.filter(|it| {
-        std::fs::read(it.path().join("environ"))
-            .is_ok_and(|it| memchr::memmem::find(&it, &ours).is_some())
+    let found = all.filter(|process| {
+        std::fs::read(process.path().join("environ"))
+            .is_ok_and(|environment| memchr::memmem::find(&environment, &ours).is_some())
     });
     found
-        .map(|it| it.file_name().into_string().unwrap())
+        .map(|process| process.file_name().into_string().unwrap())
         .filter(|name| name.parse::<u32>().is_ok())
         .collect()
 }
 
 #[test]
 fn a_hundred_kills_at_random_points_leave_nothing_broken_or_behind() {
-    let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(8));
+    let sandbox = Sandbox::new();
+    let mut random = fastrand::Rng::with_seed(8);
     sandbox.write("m.onnx", Net::dense(32, 2).bytes());
     // A new seed makes each run calibrate, convert and build anew.
     let line = |seed: u32| {
@@ -43,16 +44,13 @@ fn a_hundred_kills_at_random_points_leave_nothing_broken_or_behind() {
             .spawn()
             .unwrap();
         std::thread::sleep(whole.mul_f64(random.f64()));
-        match processes(&sandbox)
-            .into_iter()
-            .find(|pid| *pid != child.id().to_string())
-            .filter(|_| seed % 2 == 0)
-        {
-            Some(worker) => {
+        let kills_a_worker = seed % 2 == 0;
+        match processes(&sandbox).into_iter().find(|pid| *pid != child.id().to_string()) {
+            Some(worker) if kills_a_worker => {
                 drop(sandbox.program("sh").args(["-c", &format!("kill -KILL {worker}")]).output())
             }
-            None if child.try_wait().unwrap().is_some() => whole = whole.mul_f64(0.9),
-            None => child.kill().unwrap(),
+            _ if child.try_wait().unwrap().is_some() => whole = whole.mul_f64(0.9),
+            _ => child.kill().unwrap(),
         }
         child.wait().unwrap();
         while !processes(&sandbox).is_empty() {

@@ -4,7 +4,8 @@ use crate::support::*;
 
 #[test]
 fn a_file_that_is_no_model_is_told_apart() {
-    let (sandbox, model) = (Sandbox::new(), Net::dense(32, 1).bytes());
+    let sandbox = Sandbox::new();
+    let model = Net::dense(32, 1).bytes();
     let files: [(&[u8], &str); 5] = [
         (
             b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n",

@@ -9,7 +9,8 @@ const TASK: &str = "--model m.onnx --task generation";
 
 #[test]
 fn the_cache_the_mask_and_the_positions_grow_with_each_token() {
-    let (sandbox, prompt) = (Sandbox::new(), [3_i64, 14, 15]);
+    let sandbox = Sandbox::new();
+    let prompt = [3_i64, 14, 15];
     sandbox.write("m.onnx", decoder("present.0.key").bytes());
     sandbox.write(
         "ids.npy",

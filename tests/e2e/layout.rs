@@ -20,7 +20,7 @@ fn sources(name: &str) -> Vec<(PathBuf, String)> {
     let read = |file: PathBuf| {
         let text = std::fs::read_to_string(&file).unwrap();
         let code: Vec<&str> =
-            text.lines().filter(|it| !it.trim_start().starts_with("//")).collect();
+            text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
         (file.strip_prefix(&root).unwrap().to_owned(), code.join("\n"))
     };
     let all = files::files_below(&root).unwrap();
@@ -114,8 +114,8 @@ fn only_the_macros_use_the_private_module() {
     let users = |name| {
         sources(name)
             .into_iter()
-            .filter(|it| it.1.contains("__private"))
-            .map(move |it| format!("{name}/{}", it.0.display()))
+            .filter(|source| source.1.contains("__private"))
+            .map(move |source| format!("{name}/{}", source.0.display()))
     };
     let found: Vec<String> = CRATES.into_iter().flat_map(users).collect();
     assert_eq!(found, ["trtbench-macros/expand.rs", "trtbench-runtime/lib.rs"]);
@@ -127,7 +127,7 @@ fn a_builder_option_is_named_by_the_table_its_method_and_its_backends_alone() {
         let code = code.split("#[cfg(test)]").next().unwrap();
         let may = ["spec/options/table.rs", "bench/build.rs", "backend"]
             .iter()
-            .any(|it| file.starts_with(it));
+            .any(|prefix| file.starts_with(prefix));
         assert!(may || !code.contains("aux_streams"), "{}", file.display());
     }
 }
@@ -138,7 +138,7 @@ fn the_thin_runtime_has_no_backend_and_the_data_crates_no_cuda() {
         let mut tree = Command::new(env!("CARGO"));
         tree.args("tree --locked --no-default-features -e normal --prefix none -p".split(' '));
         let listed = Run::of(tree.arg(name).current_dir(repository()), "".as_ref()).exits(0).stdout;
-        let has = |it: &&str| listed.lines().any(|line| line.split(' ').next() == Some(it));
+        let has = |name: &&str| listed.lines().any(|line| line.split(' ').next() == Some(name));
         ["cudarc", "ort", "trtx", "trtbench-graph"].into_iter().filter(has).collect::<Vec<_>>()
     };
     assert_eq!(needs("trtbench-runtime"), ["cudarc"]);

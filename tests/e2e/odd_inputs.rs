@@ -76,7 +76,8 @@ fn chunks_stay_together_with_a_state_that_has_the_batch_inside() {
             Default::default();
     }
     let sandbox = sandbox(net.op("Add", &["x", "state"], "y"));
-    let (x, state) = (npy(&[3, 4], &[1.0; 12]), npy(&[2, 3, 4], &[1.0; 24]));
+    let x = npy(&[3, 4], &[1.0; 12]);
+    let state = npy(&[2, 3, 4], &[1.0; 24]);
     for set in ["sets/0.npz", "sets/1.npz"] {
         sandbox.write(set, zipped(&[("x.npy", &x), ("state.npy", &state)]));
     }
@@ -109,7 +110,8 @@ fn one_flag_may_name_several_inputs_as_trtexec_does() {
 
 #[test]
 fn paddles_benchmark_config_gives_shapes_by_position() {
-    let (sandbox, net) = (Sandbox::new(), Net::new().input("x", Float32, "N,tokens,2"));
+    let sandbox = Sandbox::new();
+    let net = Net::new().input("x", Float32, "N,tokens,2");
     sandbox.write("zoo/net/model.onnx", net.op("Relu", &["x"], "y").output("y", Float32).bytes());
     let config = "input_shape:\n  '0':\n    dtype: [float32, float32]\n    shape: [[-1, 7, 2], [-1, 9, 2]]\n";
     sandbox.write("zoo/net/config.yaml", config);

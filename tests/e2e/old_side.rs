@@ -50,7 +50,8 @@ fn through_links(sandbox: &Sandbox, random: &mut Rng, slot: usize, mut path: Str
 fn no_tracked_file_is_read_from_the_wrong_side() {
     const HOMES: [&str; 5] = ["plain", "sub", "sub/inner", "loose", "moving"];
     for seed in 0..8 {
-        let (sandbox, mut random) = (Sandbox::new(), Rng::with_seed(seed));
+        let sandbox = Sandbox::new();
+        let mut random = Rng::with_seed(seed);
         sandbox.write(".gitignore", "/cache\n/trtbench*\nloose*\n");
         let homes: Vec<&str> = (0..6).map(|_| random.choice(HOMES).unwrap()).collect();
         let mut flags = "--model zoo".to_owned();
@@ -91,8 +92,8 @@ fn no_tracked_file_is_read_from_the_wrong_side() {
             let run = against(&sandbox, &flags).exits(0);
             let shared = run.results["shared_files"].to_string();
             for (slot, &home) in homes.iter().enumerate() {
-                let (row, file) =
-                    (run.row(&format!("slot{slot}")), format!("{home}/{slot}/m{slot}.onnx"));
+                let row = run.row(&format!("slot{slot}"));
+                let file = format!("{home}/{slot}/m{slot}.onnx");
                 assert_eq!(
                     shared.contains(&file),
                     home == "loose",

@@ -79,7 +79,8 @@ fn a_graph_with_a_plugin_node_is_converted_up_to_that_node() {
         .run("build --model m.onnx --backend ort-cpu --precision fp16")
         .refuses(&["EfficientNMS_TRT"]);
     let graphs = files::files_below(&sandbox.path("cache/graphs")).unwrap();
-    let graph = Model::read(graphs.iter().find(|it| it.ends_with("model.onnx")).unwrap()).unwrap();
-    assert!(graph.tensors().iter().any(|it| it.dtype() == Some(Float16)));
+    let graph =
+        Model::read(graphs.iter().find(|path| path.ends_with("model.onnx")).unwrap()).unwrap();
+    assert!(graph.tensors().iter().any(|tensor| tensor.dtype() == Some(Float16)));
     assert_eq!(graph.graph.node.last().unwrap().input, ["a"]);
 }

@@ -44,20 +44,22 @@ fn declared(name: &str, settings: &[&str]) -> Vec<Declared> {
 fn each_method_sets_what_its_flag_does_within_the_same_range() {
     let out_of_range =
         ["b.optimization_level(6)", "b.streams(0)", "b.opset(99)", "b.generated_sets(0)"];
-    let settings: Vec<&str> = options::all().map(|it| it.about.rust).chain(out_of_range).collect();
+    let settings: Vec<&str> =
+        options::all().map(|option| option.about.rust).chain(out_of_range).collect();
     let mut declarations = declared("every-option", &settings).into_iter();
     for (option, Declared { declaration: found, fault }) in options::all().zip(&mut declarations) {
-        let (mut by_flag, mut by_method) = (Declaration::default(), Declaration::default());
+        let mut by_flag = Declaration::default();
+        let mut by_method = Declaration::default();
         option.read(&mut by_flag, option.about.example, Path::new("")).unwrap();
         option.merge(&mut by_method, &found);
         assert_eq!(json!(by_method), json!(by_flag), "{}", option.name);
         assert_eq!(fault, None);
-        assert!(found.options().all(|it| it.about.rust == option.about.rust), "{}", option.name);
+        assert!(found.options().all(|set| set.about.rust == option.about.rust), "{}", option.name);
     }
     let refusals: Vec<String> =
         declarations.map(|declared| declared.fault.unwrap().to_string()).collect();
     assert!(
-        refusals.len() == 4 && refusals.iter().all(|it| it.contains("cannot be")),
+        refusals.len() == 4 && refusals.iter().all(|refusal| refusal.contains("cannot be")),
         "{refusals:?}"
     );
 }
@@ -89,7 +91,8 @@ fn line(option: &Row) -> String {
 
 #[test]
 fn the_reference_page_is_that_of_the_table() {
-    let (mut page, all) = (INTRODUCTION.to_owned(), Vec::from_iter(options::all()));
+    let mut page = INTRODUCTION.to_owned();
+    let all = Vec::from_iter(options::all());
     for group in all.chunk_by(|a, b| a.about.heading == b.about.heading) {
         page += &format!("\n## {}\n\n", group[0].about.heading);
         page += "| Flag | In a bench file | Meaning | The flag |\n|---|---|---|---|\n";

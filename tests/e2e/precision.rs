@@ -13,7 +13,7 @@ fn kept(row: &Value) -> Vec<&str> {
         .as_array()
         .into_iter()
         .flatten()
-        .map(|it| it["node"].as_str().unwrap())
+        .map(|entry| entry["node"].as_str().unwrap())
         .collect()
 }
 
@@ -23,7 +23,8 @@ fn count(model: &Model, op: &str) -> usize {
 
 #[test]
 fn a_plain_graph_is_cast_once_at_each_end_and_its_file_is_left_alone() {
-    let (sandbox, bytes) = (Sandbox::new(), Net::dense(32, 3).bytes());
+    let sandbox = Sandbox::new();
+    let bytes = Net::dense(32, 3).bytes();
     sandbox.write("m.onnx", &bytes);
     let run = sandbox
         .cpu("--model m.onnx --precision fp32,fp16")
@@ -39,7 +40,8 @@ fn a_plain_graph_is_cast_once_at_each_end_and_its_file_is_left_alone() {
 #[test]
 fn an_old_clip_gets_the_opset_in_which_the_gpu_has_it_in_fp16() {
     for (opset, op, expected) in [(10, "Clip", 12), (11, "Clip", 12), (11, "Tanh", 11)] {
-        let (sandbox, mut net) = (Sandbox::new(), Net::dense(32, 2));
+        let sandbox = Sandbox::new();
+        let mut net = Net::dense(32, 2);
         net.graph.output.clear();
         net.opset = opset;
         sandbox.write("m.onnx", net.op(op, &["y"], "z").output("z", Float32).bytes());
@@ -56,7 +58,8 @@ fn an_old_resize_picks_the_same_values_in_a_later_opset() {
         (10, "Resize", [0.6, 2.0], 10),
     ];
     for (opset, op, [height, width], expected) in cases {
-        let (sandbox, mut net) = (Sandbox::new(), Net::new().input("x", Float32, "1,4,10,10"));
+        let sandbox = Sandbox::new();
+        let mut net = Net::new().input("x", Float32, "1,4,10,10");
         net.opset = opset;
         let net = net.random("w", &[4, 4, 1, 1], 1.0).constant(
             "scales",
@@ -179,8 +182,9 @@ fn random_graph(seed: u64) -> Net {
     );
     net.opset = [11, 13, 17, 18][random.usize(..4)];
     for index in 2..14 {
-        let (last, other, next) =
-            (format!("v{}", index - 1), format!("v{}", random.usize(..index)), format!("v{index}"));
+        let last = format!("v{}", index - 1);
+        let other = format!("v{}", random.usize(..index));
+        let next = format!("v{index}");
         let extra = format!("c{index}");
         net = match random.usize(..7) {
             0 | 1 => net.random(&extra, &[8, 8], 0.6).op("MatMul", &[&last, &extra], &next),

@@ -32,7 +32,8 @@ fn the_stored_formats_open_whole() {
 
 #[test]
 fn names_stay_text_and_odd_rows_render() {
-    let (sandbox, mut results) = (Sandbox::new(), sample());
+    let sandbox = Sandbox::new();
+    let mut results = sample();
     let rows = results["results"].as_array_mut().unwrap();
     rows[0]["id"] = NAME.into();
     rows[0]["layers"][0]["name"] = NAME.into();
@@ -93,7 +94,8 @@ fn names_stay_text_and_odd_rows_render() {
 
 #[test]
 fn advice_follows_the_numbers() {
-    let (sandbox, mut results) = (Sandbox::new(), sample());
+    let sandbox = Sandbox::new();
+    let mut results = sample();
     let time = |nanos| json!(Latency::of(&[nanos]));
     let row = |precision: &str, nanos| json!({"id": format!("m/tensorrt/{precision}"), "status": "ok", "backend": "tensorrt", "precision": precision, "latency_ns": time(nanos), "gated": true});
     results["results"] = json!([row("fp16", 100), row("int8", 200)]);

@@ -20,7 +20,8 @@ fn assert_exact(run: &Run, op: &str) {
 
 /// Adds a convolution of its own input, with a random geometry. Returns that input's shape.
 fn convolution(net: Net, name: &str, groups: usize, random: &mut fastrand::Rng) -> (Net, String) {
-    let (stride, channels) = (random.i64(2..5), groups * random.usize(1..4));
+    let stride = random.i64(2..5);
+    let channels = groups * random.usize(1..4);
     let [taps, dilations] =
         [random.i64(1..8), 3].map(|most| [random.i64(1..=most), random.i64(1..=most)]);
     let pads: Vec<i64> = (0..4).map(|_| random.i64(0..5)).collect();
@@ -28,7 +29,9 @@ fn convolution(net: Net, name: &str, groups: usize, random: &mut fastrand::Rng) 
     let open = |at: usize, random: &mut fastrand::Rng| {
         if random.bool() { format!("{name}_{at}") } else { sizes[at].to_string() }
     };
-    let (input, weights, bias) = (format!("{name}_x"), format!("{name}_w"), format!("{name}_b"));
+    let input = format!("{name}_x");
+    let weights = format!("{name}_w");
+    let bias = format!("{name}_b");
     let net = net.input(
         &input,
         Float32,
@@ -52,9 +55,10 @@ fn convolution(net: Net, name: &str, groups: usize, random: &mut fastrand::Rng) 
 #[test]
 fn folding_is_exact_for_any_stride_padding_dilation_and_size() {
     for seed in 0..10 {
-        let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(seed));
-        let (mut net, mut flags) =
-            (Net { opset: [10, 13, 18][seed as usize % 3], ..Net::new() }, String::new());
+        let sandbox = Sandbox::new();
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut net = Net { opset: [10, 13, 18][seed as usize % 3], ..Net::new() };
+        let mut flags = String::new();
         for case in 0..CASES {
             let (more, shape) =
                 convolution(net, &format!("c{case}"), 1 + usize::from(case % 8 == 7), &mut random);
@@ -99,7 +103,8 @@ fn a_folded_graph_keeps_its_open_sizes_and_builds() {
 #[test]
 fn smoothing_is_exact_for_shared_transposed_and_empty_channels() {
     for seed in 0..6 {
-        let (sandbox, mut random) = (Sandbox::new(), fastrand::Rng::with_seed(seed));
+        let sandbox = Sandbox::new();
+        let mut random = fastrand::Rng::with_seed(seed);
         let width = random.usize(3..40);
         let sizes: Vec<f32> =
             (0..width).map(|at| if at == 1 { 0.0 } else { 100_f32.powf(random.f32()) }).collect();
@@ -120,7 +125,7 @@ fn smoothing_is_exact_for_shared_transposed_and_empty_channels() {
             "m.onnx",
             ["uneven", "first", "second", "third"]
                 .iter()
-                .fold(net, |net, it| net.output(it, Float32))
+                .fold(net, |net, name| net.output(name, Float32))
                 .bytes(),
         );
         sandbox.write("r.toml", recipe(&format!("smooth = {:?}", seed as f64 / 5.0)));
@@ -137,9 +142,10 @@ const REWRITES: [&str; 5] =
 
 /// The operator of each node, with the shape of its weights.
 fn outline(model: &Model) -> Vec<(String, Vec<i64>)> {
-    let weights =
-        |node: &Node| model.tensors().into_iter().find(|it| node.operand(1) == Some(&it.name));
-    let dims = |node| weights(node).map(|it| it.dims.clone()).unwrap_or_default();
+    let weights = |node: &Node| {
+        model.tensors().into_iter().find(|tensor| node.operand(1) == Some(&tensor.name))
+    };
+    let dims = |node| weights(node).map(|tensor| tensor.dims.clone()).unwrap_or_default();
     model.graph.node.iter().map(|node| (node.op_type.clone(), dims(node))).collect()
 }
 
@@ -147,7 +153,8 @@ fn outline(model: &Model) -> Vec<(String, Vec<i64>)> {
 fn each_named_rewrite_is_exact_alone_and_with_all_others() {
     let mut changed = [0; REWRITES.len()];
     for seed in 0..40 {
-        let (sandbox, is_open) = (Sandbox::new(), seed % 4 == 3);
+        let sandbox = Sandbox::new();
+        let is_open = seed % 4 == 3;
         let (net, shape) = ConvNet::seeded(seed, is_open);
         sandbox.write("m.onnx", net.bytes());
         let model = Model::read(&sandbox.path("m.onnx")).unwrap();
@@ -209,7 +216,9 @@ fn the_named_rewrites_give_the_expected_layers_and_spare_pinned_nodes() {
         sandbox.write("r.toml", recipe(&format!("{names}\n{more}")));
         let run = sandbox.cpu("--model m.onnx --recipe r.toml --batch 2").exits(0);
         let all = outline(&graph(&run.rows()[0])).into_iter();
-        all.filter(|it| it.0 == "Conv" || it.0 == "Gemm").map(|it| it.1).collect::<Vec<_>>()
+        all.filter(|layer| layer.0 == "Conv" || layer.0 == "Gemm")
+            .map(|layer| layer.1)
+            .collect::<Vec<_>>()
     };
     assert_eq!(layers(""), [&[8, 3, 1, 1][..], &[8, 8, 3, 3], &[8, 8], &[8, 8], &[8, 8, 1, 1]]);
     assert_eq!(
@@ -244,7 +253,7 @@ fn tune_tries_each_rewrite_that_fits() {
     let line = "tune --model m.onnx --precision fp32 --backend ort-cpu --batch 1 --out tuned";
     let run = sandbox.run(&format!("{line} --warmup 1 --iterations 3 --processes 2")).exits(0);
     let steps = run.rows()[0]["tuning"]["steps"].as_array().unwrap();
-    let tried: Vec<_> = steps.iter().map(|it| it["change"].as_str().unwrap()).collect();
+    let tried: Vec<_> = steps.iter().map(|step| step["change"].as_str().unwrap()).collect();
     assert_eq!(tried[1..], REWRITES);
 }
 
@@ -272,7 +281,8 @@ fn rewrites_keep_the_ranges_of_int8_and_the_use_of_a_calibration_table() {
         .op("Sigmoid", &["stem"], "small")
         .op("GlobalAveragePool", &["small"], "mean")
         .op("Conv", &["mean", "b"], "y");
-    let (sandbox, int8) = (Sandbox::new(), "--model m.onnx --precision int8 --calibrator max");
+    let sandbox = Sandbox::new();
+    let int8 = "--model m.onnx --precision int8 --calibrator max";
     sandbox.write("m.onnx", net.output("y", Float32).bytes());
     sandbox.run(&format!("build {int8} --backend ort-cpu --save-calibration t.cache")).exits(0);
     let table = "--calibration t.cache";
@@ -296,5 +306,5 @@ fn the_old_weights_leave_the_file_although_an_identity_passed_them_on() {
     sandbox.write("r.toml", recipe("fold = ['y']"));
     let run = sandbox.cpu("--model m.onnx --recipe r.toml").exits(0);
     assert_exact(&run, "SpaceToDepth");
-    assert!(graph(&run.rows()[0]).graph.initializer.iter().all(|it| it.name != "old"));
+    assert!(graph(&run.rows()[0]).graph.initializer.iter().all(|tensor| tensor.name != "old"));
 }

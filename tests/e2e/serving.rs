@@ -28,7 +28,7 @@ fn a_rate_is_served_and_an_overload_is_labelled_and_ends_early() {
             && light["latency_ns"]["p99"].is_null()
     );
     let parts: f64 =
-        ["queue_ns", "copies_ns", "compute_ns"].iter().map(|it| number(&light[it])).sum();
+        ["queue_ns", "copies_ns", "compute_ns"].iter().map(|field| number(&light[field])).sum();
     assert!((parts - number(&light["latency_ns"]["mean"])).abs() <= 2.0);
     assert!(heavy["overloaded"] == true && number(&heavy["requests"]) < 1e7);
     assert!(sandbox.read("trtbench-out/report.html").contains("Latency under load"));
@@ -43,8 +43,9 @@ fn requests_from_a_file_that_arrive_together_share_a_batch() {
     let run = sandbox
         .cpu(&format!("{MODEL} --arrivals times.txt --max-batch 1,4 --max-wait 1ms --streams 1,2"))
         .exits(0);
-    let found =
-        served(&run).iter().map(|it| json!([it["streams"], it["mean_batch"], it["requests"]]));
+    let found = served(&run)
+        .iter()
+        .map(|load| json!([load["streams"], load["mean_batch"], load["requests"]]));
     assert_eq!(
         json!(Vec::from_iter(found)),
         json!([[1, 1, 24], [2, 1, 24], [1, 4, 24], [2, 4, 24]])

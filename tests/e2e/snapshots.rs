@@ -15,7 +15,8 @@ fn help() {
     // Most flags are shared, so each command adds only the lines that are new.
     for command in commands.split(' ') {
         let help = printed(&sandbox, &format!("{command} --help"));
-        let seen: Vec<Vec<&str>> = all.lines().map(|it| it.split_whitespace().collect()).collect();
+        let seen: Vec<Vec<&str>> =
+            all.lines().map(|line| line.split_whitespace().collect()).collect();
         let is_new = |line: &&str| !seen.contains(&line.split_whitespace().collect());
         all += &format!(
             "\n== {command}\n{}\n",

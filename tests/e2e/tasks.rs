@@ -6,7 +6,8 @@ use crate::support::*;
 
 /// A model that passes on the values in `x.npy`.
 fn echo(shape: &[usize], values: &[f32]) -> Sandbox {
-    let (sandbox, dims) = (Sandbox::new(), shape[1..].iter().map(|it| format!(",{it}")));
+    let sandbox = Sandbox::new();
+    let dims = shape[1..].iter().map(|size| format!(",{size}"));
     let net = Net::new().input("x", Float32, &format!("N{}", dims.collect::<String>()));
     sandbox.write("m.onnx", net.op("Identity", &["x"], "y").output("y", Float32).bytes());
     sandbox.write("x.npy", npy(shape, values));
@@ -23,7 +24,7 @@ fn the_first_output_is_scored_unless_another_is_named() {
     let net =
         Net::new().input("x", Float32, "N,2").op("Identity", &["x"], "z").op("Neg", &["x"], "a");
     sandbox.write("m.onnx", net.output("z", Float32).output("a", Float32).bytes());
-    let [z, a] = [1.0, -1.0].map(|it| npy(&[2, 2], &[it, 0.0, 0.0, it]));
+    let [z, a] = [1.0, -1.0].map(|sign| npy(&[2, 2], &[sign, 0.0, 0.0, sign]));
     sandbox.write("want.npz", zipped(&[("a.npy", &a), ("z.npy", &z)]));
     sandbox.write("labels.txt", "0\n1\n");
     let line = "--model m.onnx --input x.npy --labels labels.txt --reference want.npz";

@@ -125,7 +125,8 @@ fn the_parsers_own_reason_is_shown() {
 #[test]
 fn dimensions_that_only_share_a_name_may_differ() {
     for dims in ["1,3,?,?", "?,None,None,?", "1,3,side,side"] {
-        let (sandbox, net) = (Sandbox::new(), Net::new().input("x", Float32, dims));
+        let sandbox = Sandbox::new();
+        let net = Net::new().input("x", Float32, dims);
         sandbox.write("m.onnx", net.op("Relu", &["x"], "y").output("y", Float32).bytes());
         build(&sandbox, "--model m.onnx --shape x=1x3x8x32").exits(0);
     }
@@ -156,7 +157,8 @@ fn what_is_refused_in_fp16_alone_is_kept_in_fp32_and_named() {
         .random("r", &[1, 32, 8], 0.5)
         .op("MatMul", &["x", "p"], "t")
         .node(lstm);
-    let (sandbox, flags) = (Sandbox::new(), "--model m.onnx --value n=4 --precision fp16");
+    let sandbox = Sandbox::new();
+    let flags = "--model m.onnx --value n=4 --precision fp16";
     sandbox.write("m.onnx", net.clone().output("y", Float32).bytes());
     build(&sandbox, flags).exits(0).says("the whole model had to stay in FP32");
     sandbox.write("m.onnx", net.op("Tanh", &["y"], "z").output("z", Float32).bytes());
@@ -165,10 +167,8 @@ fn what_is_refused_in_fp16_alone_is_kept_in_fp32_and_named() {
 
 #[test]
 fn a_library_that_is_too_old_does_not_hide_a_good_one() {
-    let (old, good) = (
-        installed("rtx-1.4", "tensorrt-rtx", "1.4.0.76"),
-        installed("libraries", "tensorrt-rtx", "1.6.1.120"),
-    );
+    let old = installed("rtx-1.4", "tensorrt-rtx", "1.4.0.76");
+    let good = installed("libraries", "tensorrt-rtx", "1.6.1.120");
     let both =
         std::env::join_paths(std::env::split_paths(&old).chain(std::env::split_paths(&good)));
     Sandbox::with_libraries(both.unwrap()).run("doctor").exits(0).says("tensorrt-rtx 1.6.1.120");

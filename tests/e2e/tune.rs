@@ -9,7 +9,7 @@ use crate::support::*;
 /// Three products, of which the second reads a channel that is `outlier` times the others.
 fn model(sandbox: &Sandbox, outlier: f32) {
     let mut second = noise(32 * 32, 0.4, 7);
-    second[..32].iter_mut().for_each(|it| *it /= outlier);
+    second[..32].iter_mut().for_each(|weight| *weight /= outlier);
     let sizes = Vec::from_iter((0..32).map(|at| if at == 0 { outlier } else { 1.0 }));
     let net = (Net::new().input("x", Float32, "N,32").constant("sizes", &[32], &sizes).constant(
         "b",

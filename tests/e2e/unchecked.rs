@@ -98,15 +98,15 @@ fn a_stored_limit_must_apply_to_one_of_its_benchmarks() {
     let sandbox = labelled();
     ["zoo/a/one.onnx", "zoo/a/two.onnx"]
         .iter()
-        .for_each(|it| sandbox.write(it, Net::scaling(1.0).bytes()));
+        .for_each(|path| sandbox.write(path, Net::scaling(1.0).bytes()));
     sandbox.write("zoo/a/trtbench.toml", "limit = ['top1=50%', 'p50=+1%']");
     sandbox
         .cpu("--model zoo --markdown pr.md")
         .refuses(&["`top1=50%` in `zoo/a/trtbench.toml` applies to no benchmark"]);
     assert!(sandbox.read("pr.md").contains("applies to no benchmark"));
     sandbox.cpu("one --model zoo").exits(0);
-    (1..=2).for_each(|it| {
-        drop(sandbox.cpu(&format!("--model zoo --shard {it}/2 --json {it}.json")).exits(0))
+    (1..=2).for_each(|shard| {
+        drop(sandbox.cpu(&format!("--model zoo --shard {shard}/2 --json {shard}.json")).exits(0))
     });
     sandbox.run("report 1.json 2.json").exits(0);
     sandbox.run("report --check 1.json 2.json").refuses(&["applies to no benchmark"]);
@@ -243,7 +243,7 @@ fn a_model_that_changes_together_with_its_id_is_inconclusive() {
     sandbox.write(".gitignore", "/cache\n/trtbench*\n/.trtbench\n");
     ["a", "b"]
         .iter()
-        .for_each(|it| sandbox.write(&format!("zoo/{it}/m.onnx"), Net::scaling(1.0).bytes()));
+        .for_each(|name| sandbox.write(&format!("zoo/{name}/m.onnx"), Net::scaling(1.0).bytes()));
     sandbox.commit(".");
     untimed(&sandbox, "--model zoo --save-baseline main").exits(0);
     sandbox.write("zoo/a/trtbench.toml", "batch = 1");

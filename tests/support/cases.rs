@@ -142,20 +142,23 @@ pub fn uneven_in_bf16(sandbox: &Sandbox) -> String {
     einsum.set_text("equation", "bchw,bdhw->bcd");
     net = net.node(einsum);
     for (op, gates) in [("LSTM", 4), ("GRU", 3), ("RNN", 1)] {
-        let (weights, shape) = (format!("{op}.weights"), [1, gates * 8, 8]);
+        let weights = format!("{op}.weights");
+        let shape = [1, gates * 8, 8];
         let node = Node::new(op, &["steps", &weights, &weights], op).with_int("hidden_size", 8);
         net = net.random(&weights, &shape, 0.5).node(node);
     }
     let outputs = ["ConvTranspose", "HardSwish", "LRN", "Einsum", "LSTM", "GRU", "RNN"];
-    sandbox
-        .write("uneven.onnx", outputs.iter().fold(net, |net, it| net.output(it, Float32)).bytes());
+    sandbox.write(
+        "uneven.onnx",
+        outputs.iter().fold(net, |net, name| net.output(name, Float32)).bytes(),
+    );
     "--model uneven.onnx --precision bf16".into()
 }
 
 /// The operators that a row's conversion left in FP32, sorted.
 pub fn kept_operators(row: &serde_json::Value) -> Vec<&str> {
     let kept = row["composition"]["kept_fp32"].as_array().unwrap();
-    let mut ops: Vec<&str> = kept.iter().map(|it| it["op"].as_str().unwrap()).collect();
+    let mut ops: Vec<&str> = kept.iter().map(|node| node["op"].as_str().unwrap()).collect();
     ops.sort_unstable();
     ops
 }

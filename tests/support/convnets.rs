@@ -44,7 +44,7 @@ impl ConvNet {
 
     fn constant(&mut self, shape: &[i64], value: impl Fn(f32) -> f32) -> String {
         let name = format!("k{}", self.net.graph.initializer.len());
-        let shape: Vec<usize> = shape.iter().map(|&it| it as usize).collect();
+        let shape: Vec<usize> = shape.iter().map(|&size| size as usize).collect();
         let values = noise(shape.iter().product(), 1.0, self.random.u64(..));
         let values: Vec<f32> = values.into_iter().map(value).collect();
         self.net = self.net.clone().constant(&name, &shape, &values);
@@ -58,15 +58,17 @@ impl ConvNet {
     }
 
     fn op(&mut self, op: &str, inputs: &[&str]) -> String {
-        self.add(op, inputs, |it| it)
+        self.add(op, inputs, |node| node)
     }
 
     /// `shape` is the filters, the channels and the groups.
     fn conv(&mut self, input: &str, shape: [i64; 3], [a, b]: [Axis; 2]) -> String {
         let [filters, channels, groups] = shape;
         let bound = (3.0 / (channels / groups) as f32).sqrt() / ((a[1] * b[1]) as f32).powf(0.3);
-        let weights = self.constant(&[filters, channels / groups, a[1], b[1]], |it| it * bound);
-        let (bias, count) = (self.constant(&[filters], |it| it), self.random.usize(2..=3));
+        let weights =
+            self.constant(&[filters, channels / groups, a[1], b[1]], |weight| weight * bound);
+        let bias = self.constant(&[filters], |weight| weight);
+        let count = self.random.usize(2..=3);
         self.add("Conv", &[input, &weights, &bias][..count], |node| {
             (node.with_int("group", groups).with_ints("strides", &[a[0], b[0]]))
                 .with_ints("dilations", &[a[2], b[2]])
@@ -88,7 +90,8 @@ impl ConvNet {
 
     /// Any geometry that leaves an output.
     fn axis(&mut self, at: usize) -> Axis {
-        let (taps, dilation) = (self.random.i64(1..5), self.random.i64(1..12));
+        let taps = self.random.i64(1..5);
+        let dilation = self.random.i64(1..12);
         let padding = ((taps - 1) * dilation + 1 - self.size[at]).max(0) + self.random.i64(0..6);
         let before = self.random.i64(0..=padding);
         [self.random.i64(1..4), taps, dilation, before, padding - before]
@@ -102,7 +105,7 @@ impl ConvNet {
     }
 
     fn plain(&mut self) {
-        let divisors = (1..=self.channels).filter(|it| self.channels % it == 0);
+        let divisors = (1..=self.channels).filter(|divisor| self.channels % divisor == 0);
         let groups = self.random.choice(divisors.chain([1; 3]).collect::<Vec<_>>()).unwrap();
         let filters = groups * self.random.i64(1..=(12 / groups).max(2));
         let axes = [self.axis(0), self.axis(1)];
@@ -113,15 +116,19 @@ impl ConvNet {
     }
 
     fn branches(&mut self) {
-        let (stride, usual) = (self.random.i64(1..3), self.random.u8(..4));
-        let (mut made, mut channels) = (Vec::new(), 0);
+        let stride = self.random.i64(1..3);
+        let usual = self.random.u8(..4);
+        let mut made = Vec::new();
+        let mut channels = 0;
         for _ in 0..self.random.usize(2..5) {
             let axes = [(); 2].map(|()| {
-                let (taps, dilation) = (self.random.i64(1..5), 1 + self.random.i64(0..9) / 8);
+                let taps = self.random.i64(1..5);
+                let dilation = 1 + self.random.i64(0..9) / 8;
                 let before = self.random.i64(0..=(taps - 1) * dilation);
                 [stride, taps, dilation, before, (taps - 1) * dilation - before]
             });
-            let (filters, kind) = (self.random.i64(1..7), usual + self.random.u8(..6) / 5);
+            let filters = self.random.i64(1..7);
+            let kind = usual + self.random.u8(..6) / 5;
             let conv = self.conv(&self.last.clone(), [filters, self.channels, 1], axes);
             made.push(self.activation(&conv, kind));
             channels += filters;
@@ -130,12 +137,14 @@ impl ConvNet {
             self.net = self.net.clone().output(&made[1], Float32);
         }
         let made: Vec<&str> = made.iter().map(String::as_str).collect();
-        let joined = self.add("Concat", &made, |it| it.with_int("axis", 1));
+        let joined = self.add("Concat", &made, |node| node.with_int("axis", 1));
         self.step(joined, channels, [[stride, 1, 1, 0, 0]; 2]);
     }
 
     fn excitation(&mut self) {
-        let (last, channels, few) = (self.last.clone(), self.channels, self.random.i64(1..7));
+        let last = self.last.clone();
+        let channels = self.channels;
+        let few = self.random.i64(1..7);
         let pooled = match (self.random.bool(), self.net.opset) {
             (true, _) => self.op("GlobalAveragePool", &[&last]),
             (false, 18) => {
@@ -143,7 +152,7 @@ impl ConvNet {
                 self.net = self.net.clone().constant(&axes, &[2], &[-1_i64, -2]);
                 self.op("ReduceMean", &[&last, &axes])
             }
-            _ => self.add("ReduceMean", &[&last], |it| it.with_ints("axes", &[2, 3])),
+            _ => self.add("ReduceMean", &[&last], |node| node.with_ints("axes", &[2, 3])),
         };
         let squeezed = self.conv(&pooled, [few, channels, 1], [POINT; 2]);
         let squeezed = self.op("Relu", &[&squeezed]);
@@ -153,7 +162,9 @@ impl ConvNet {
     }
 
     fn residual(&mut self) {
-        let (last, channels, more) = (self.last.clone(), self.channels, self.random.i64(2..20));
+        let last = self.last.clone();
+        let channels = self.channels;
+        let more = self.random.i64(2..20);
         let wide = self.conv(&last, [more, channels, 1], [POINT; 2]);
         let apart = self.conv(&wide, [more; 3], [[1, 3, 1, 1, 1]; 2]);
         let two = self.constant(&[], |_| 2.0);
@@ -163,8 +174,8 @@ impl ConvNet {
     }
 
     fn pooling(&mut self) {
-        let pooled = self.add("MaxPool", &[&self.last.clone()], |it| {
-            it.with_ints("kernel_shape", &[3; 2])
+        let pooled = self.add("MaxPool", &[&self.last.clone()], |node| {
+            node.with_ints("kernel_shape", &[3; 2])
                 .with_ints("strides", &[2; 2])
                 .with_ints("pads", &[1; 4])
         });
@@ -172,18 +183,20 @@ impl ConvNet {
     }
 
     fn norm(&mut self) {
-        let [a, b, c, d] = [(); 4].map(|()| self.constant(&[self.channels], |it| 1.0 + it / 2.0));
+        let [a, b, c, d] =
+            [(); 4].map(|()| self.constant(&[self.channels], |weight| 1.0 + weight / 2.0));
         self.last = self.op("BatchNormalization", &[&self.last.clone(), &a, &b, &c, &d]);
     }
 
     /// Each would go wrong with added channels.
     fn near_miss(&mut self) {
-        let (last, channels) = (self.last.clone(), self.channels);
+        let last = self.last.clone();
+        let channels = self.channels;
         let (op, other) = match self.random.u8(..5) {
             0 => ("Mul", self.conv(&last, [1, channels, 1], [POINT; 2])),
-            1 => ("Add", self.constant(&[channels, 1, 1], |it| it)),
-            2 => ("Sub", self.add("ReduceMean", &[&last], |it| it)),
-            3 => ("Add", self.add("Softmax", &[&last], |it| it.with_int("axis", 1))),
+            1 => ("Add", self.constant(&[channels, 1, 1], |weight| weight)),
+            2 => ("Sub", self.add("ReduceMean", &[&last], |node| node)),
+            3 => ("Add", self.add("Softmax", &[&last], |node| node.with_int("axis", 1))),
             _ => {
                 let one = self.constant(&[], |_| 1.0);
                 let positive = self.op("Sigmoid", &[&last]);

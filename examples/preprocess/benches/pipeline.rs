@@ -35,7 +35,8 @@ fn engine_alone() {}
 #[trt_bench(model = "../quickstart/models/digits.onnx", batch = 32)]
 fn scale_and_infer(b: &mut Bench) -> Result<()> {
     b.iter_with(open_camera, |run, camera| {
-        let (image, count) = (run.input("image")?.address(), camera.pixels.len() as u32);
+        let image = run.input("image")?.address();
+        let count = camera.pixels.len() as u32;
         let mut launch = camera.stream.launch_builder(&camera.scale);
         launch.arg(&camera.pixels).arg(&image).arg(&count);
         // SAFETY: the arguments are the kernel's, and both buffers have `count` elements.

@@ -71,6 +71,7 @@ fn cells(picture: &GrayImage) -> Vec<GrayImage> {
 /// The likeliest digit, with its probability.
 fn best(scores: &[f32]) -> (char, f32) {
     let top = scores.iter().copied().fold(f32::MIN, f32::max);
-    let digit = ('0'..='9').zip(scores).find(|(_, score)| **score == top).map_or('?', |it| it.0);
+    let digit =
+        ('0'..='9').zip(scores).find(|(_, score)| **score == top).map_or('?', |(digit, _)| digit);
     (digit, 1.0 / scores.iter().map(|score| (score - top).exp()).sum::<f32>())
 }

@@ -11,16 +11,17 @@ pub enum Source {
     Model(PathBuf),
     /// A TensorRT plan built elsewhere.
     Engine(PathBuf),
-    /// A zoo name, or such as `timm:resnet18`. The plugin exports it, as it does the next.
+    /// A name from the zoo or from a library, such as `timm:resnet18`, which the plugin exports to ONNX.
     Named(String),
-    /// A PyTorch or Paddle file, or a Python file with a function that makes the model.
+    /// A PyTorch or Paddle file, or a Python file with a function that makes the model. The plugin
+    /// exports it to ONNX.
     Framework { file: PathBuf, factory: Option<String> },
-    /// A model that runs in its own framework, by the file in which the Python worker described it.
+    /// A model that runs in its own framework. The path is that of the Python worker's description of it.
     Described(PathBuf),
 }
 
 impl Source {
-    /// What `model = "..."` or `--model` stands for, by its spelling alone.
+    /// Tells from its spelling alone what kind of source `model = "..."` or `--model` names.
     pub fn of_model(text: &str) -> Self {
         let path = PathBuf::from(text);
         let library = text.split_once(':').map(|(library, _)| library);

@@ -116,7 +116,7 @@ impl Instance {
         Ok(instance)
     }
 
-    /// The view of this instance that a timed closure gets.
+    /// The parts of this instance that a timed closure may use.
     pub fn run(&mut self) -> Run<'_> {
         Run { engine: self.engine.as_deref_mut(), stream: self.stream.as_deref() }
     }
