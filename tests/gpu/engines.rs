@@ -34,16 +34,32 @@ fn resnet50_and_bert_run_from_an_archive_and_match_the_cpu() {
     }
 }
 
-/// TensorRT-RTX 1.6 on Hopper gives this engine outputs that change from run to run.
+/// TensorRT-RTX 1.6 on Hopper gives this model, in TF32, outputs that change from run to run.
 #[test]
 #[ignore = "needs a GPU"]
-fn resnet50_in_tf32_is_right_or_is_reported() {
-    let line = "--model resnet50.onnx --backend tensorrt --precision tf32 --batch 1 \
-        --input-sets 8 --tolerance 0.5% --quick";
-    for flags in ["", "--aux-streams 0"] {
-        let run = run_and_print(&gpu_sandbox(), &format!("{line} {flags}"));
-        let expected_code = if drift(first_row(&run)) < 0.005 { 0 } else { 3 };
-        run.exits(expected_code);
+fn plain_resnet50_is_right_every_time() {
+    for _ in 0..trials(5) {
+        let run = run_and_print(&gpu_sandbox(), "--model resnet50.onnx").exits(0);
+        let row = first_row(&run);
+        assert_eq!(row["backend"], "tensorrt");
+        let tolerance = if row["without_tf32"] == true { 1e-4 } else { 1e-2 };
+        assert!(drift(row) < tolerance, "{}", row["accuracy"]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn resnet50_is_exported_only_if_it_repeats_itself() {
+    let sandbox = gpu_sandbox();
+    let build = "build --model resnet50.onnx --backend tensorrt --batch 1";
+    run_and_print(&sandbox, &format!("{build} --out native.plan")).exits(0);
+    sandbox.run("--engine native.plan --quick").exits(0);
+
+    let tf32 = run_and_print(&sandbox, &format!("{build} --precision tf32 --out tf32.plan"));
+    if sandbox.path("tf32.plan").exists() {
+        sandbox.run("--engine tf32.plan --quick").exits(0);
+    } else {
+        println!("{}", tf32.refuses(&["does not repeat itself", "--precision fp32"]).stderr);
     }
 }
 

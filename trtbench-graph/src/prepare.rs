@@ -79,6 +79,7 @@ fn with_reference(
         composition: None,
         provenance: None,
         calibration_cache: None,
+        without_tf32: false,
     };
     prepared.reference = accuracy::reference(job, &prepared, cpu)?;
     if prepared.signature.data_dependent.is_none() {

@@ -62,6 +62,8 @@ pub enum ErrorCode {
     Refused,
     /// The bench binary and the plugin are of different releases, and one of them lacks an option.
     UnknownOption,
+    /// An engine gives different outputs for the same inputs.
+    Unrepeatable,
     /// Any other error, including one whose code comes from a later release.
     #[serde(other)]
     Other,

@@ -24,6 +24,7 @@ pub enum WarningCode {
     NoLayers,
     NodesOnCpu,
     NodesOnOtherProvider,
+    NotRun,
     OtherCompiler,
     OtherTokens,
     ProcessLeftOut,

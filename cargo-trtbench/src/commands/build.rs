@@ -7,6 +7,7 @@ use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::spec::Precision;
+use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::context;
 use crate::cli::BuildArgs;
@@ -37,7 +38,10 @@ pub fn run(args: &BuildArgs) -> Result<Outcome> {
         let id = &entry.identity.id;
         let exported = ready.and_then(|ready| {
             let Some(job) = ready.job.engine() else { return Ok(()) };
-            for warning in entry.warnings.iter().chain(job.warnings()) {
+            // An engine that stays in the cache is tested when it is measured.
+            let matters =
+                |warning: &&Warning| args.out.is_some() || warning.code != WarningCode::NotRun;
+            for warning in entry.warnings.iter().chain(job.warnings()).filter(matters) {
                 console::warning(format_args!("{id}: {warning}"));
             }
             grid.row(cells(job), Style::new());
@@ -62,7 +66,7 @@ fn cells(job: &BuiltJob) -> [String; 5] {
         engine.bytes.to_string(),
         engine.build_ms.map(|ms| format!("{:.1} s", ms / 1e3)).unwrap_or_default(),
         label(engine.cached, "cached"),
-        label(job.built.emulated, "emulated"),
+        label(job.built.emulated, "emulated") + &label(job.prepared.without_tf32, "no TF32"),
     ]
 }
 

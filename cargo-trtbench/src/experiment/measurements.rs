@@ -16,7 +16,7 @@ use trtbench_runtime::client::{Client, Ready, Session};
 
 use super::load::LoadResults;
 use super::stats::{event_latency, level_shift, spread};
-use super::{outputs, watch};
+use super::watch;
 use crate::store::{Disturbance, GpuWork, Process, Row};
 use crate::subject::{
     Extras, GpuActivity, HostRuns, accuracy, blank_row, built_row, generation, kind_of,
@@ -258,11 +258,6 @@ impl<'a> Measurements<'a> {
             && job.prepared.reference.is_some()
         {
             self.accuracy = Some(accuracy::check(client, &self.ready.body, job, folder.path())?);
-        }
-        if let Some(accuracy) = &self.accuracy
-            && accuracy.failures().next().is_some()
-        {
-            self.warnings.extend(outputs::unrepeatable(session, written, options)?);
         }
         self.outputs = Some((folder, summary));
         Ok(())

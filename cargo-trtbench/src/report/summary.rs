@@ -43,6 +43,9 @@ pub fn timing_method(row: &Row) -> String {
     if row.emulated {
         labels.push("emulated");
     }
+    if row.without_tf32 {
+        labels.push("no TF32");
+    }
     if let Some(conditions) = row.conditions {
         if conditions.cold_l2 {
             labels.push("cold L2");

@@ -47,6 +47,7 @@ pub fn built_row(entry: &Entry, runnable: &Runnable) -> Row {
         input_sets: Some(inputs.total),
         timed_sets: (inputs.count < inputs.total).then_some(inputs.count),
         emulated: job.built.emulated,
+        without_tf32: job.prepared.without_tf32,
         source: provenance.clone().or(blank.source),
         composition: composition.clone(),
         engine: Some(job.built.engine.clone()),

@@ -40,6 +40,7 @@ pub fn notable(old: Observed, new: Observed) -> Vec<String> {
     }
     aspects.push(("CPU", cpu));
     aspects.push(("model", model_hash));
+    aspects.push(("use of TF32", tf32));
     aspects.push(("input shapes", input_shapes));
     let mut found = differences(&aspects, old, new);
 
@@ -137,6 +138,11 @@ fn idle_gap(side: Observed) -> Option<String> {
 /// The machine's CPU, if the benchmark was timed by the wall clock.
 fn cpu(side: Observed) -> Option<String> {
     if side.row.clock == Some(Clock::Wall) { side.environment.cpu.clone() } else { None }
+}
+
+fn tf32(side: Observed) -> Option<String> {
+    let state = if side.row.without_tf32 { "turned off" } else { "as asked" };
+    Some(state.to_owned())
 }
 
 /// The first eight digits of the model's hash.

@@ -77,6 +77,9 @@ pub struct Prepared {
     /// Why the accuracy figures say nothing about the real model.
     pub not_meaningful: Option<String>,
     pub provenance: Option<Provenance>,
+    /// Whether this FP32 job stands in for a `native` one whose engine did not repeat itself.
+    #[serde(default)]
+    pub without_tf32: bool,
     /// The roles of a decoder's inputs and outputs. Only the task `generation` sets them.
     #[serde(default)]
     pub decoder: Option<Decoder>,
@@ -114,6 +117,11 @@ impl Job {
 }
 
 impl PreparedJob {
+    /// The precision that the user asked for, which decides the default tolerance.
+    pub fn promised_precision(&self) -> Precision {
+        if self.prepared.without_tf32 { Precision::Native } else { self.precision() }
+    }
+
     /// A job with the same prepared model and other options.
     #[must_use]
     pub fn with_spec(&self, spec: Spec) -> Self {

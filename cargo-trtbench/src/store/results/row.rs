@@ -139,6 +139,9 @@ pub struct Row {
     /// Whether the backend computed in FP32, although another precision was asked for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,
+    /// Whether `native` was built with TF32 off, because with TF32 the engine did not repeat itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub without_tf32: bool,
     /// The shares of the compute nodes and of the weights in each data type.
     pub composition: Option<Composition>,
     /// The batch size, in items.

@@ -4,14 +4,17 @@ use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::Result;
 use trtbench_runtime::client::{Benchmark, Ready};
 
+use super::repeatability::build_repeatable;
 use super::tensorrt_py;
 use crate::side::Side;
 use crate::subject::kind::Purpose;
 
 pub fn build(side: &Side, benchmark: &Benchmark, purpose: Purpose) -> Result<Ready> {
     let to_run = purpose == Purpose::Measuring;
-    if benchmark.spec.backend == Some(Backend::TensorRtPy) {
-        return tensorrt_py::build(&side.python, side.client(), benchmark, to_run);
-    }
-    side.client().build(benchmark, to_run)
+    build_repeatable(side.client(), benchmark, purpose, |benchmark| {
+        if benchmark.spec.backend == Some(Backend::TensorRtPy) {
+            return tensorrt_py::build(&side.python, side.client(), benchmark, to_run);
+        }
+        side.client().build(benchmark, to_run)
+    })
 }

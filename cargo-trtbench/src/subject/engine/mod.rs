@@ -3,6 +3,7 @@
 mod framework;
 pub mod generation;
 mod graph;
+mod repeatability;
 mod tensorrt_py;
 
 use trtbench_protocol::backend::Backend;
