@@ -19,6 +19,7 @@ mod files;
 mod folders;
 mod generation;
 mod imports;
+mod input_forms;
 mod inputs;
 mod layout;
 mod lengths;

@@ -8,6 +8,7 @@ pub mod accuracy;
 pub mod evaluator;
 pub mod model;
 pub mod onnx;
+mod pattern;
 pub mod precision;
 pub mod prepare;
 pub mod recipe;

@@ -16,7 +16,7 @@ use quote::ToTokens;
 /// | `engine` | a TensorRT plan built elsewhere, in place of `model` |
 /// | `backend` | `tensorrt`, `tensorrt-py`, `ort-tensorrt`, `ort-cuda`, `ort-cpu`, `ort-openvino`, `torch`, `torch-compile`, `torch-tensorrt` or `paddle` |
 /// | `precision` | `native`, `fp32`, `tf32`, `fp16`, `bf16`, `int8` or `fp8` |
-/// | `batch` | the size of each input's first dimension, where that dimension is dynamic |
+/// | `batch` | the size of the dimension that is named as the batch, or else of each input's first dimension, where that is dynamic |
 /// | `name` | the first part of the id; the function's name by default |
 ///
 /// `backend`, `precision` and `batch` take one value or a `[list]`. Lists multiply into a matrix.

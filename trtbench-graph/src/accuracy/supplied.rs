@@ -19,6 +19,8 @@ pub struct SuppliedReferences(BTreeMap<String, OutputFiles>);
 /// The reference files of one output.
 struct OutputFiles {
     files: Column,
+    /// The axis of the batch.
+    axis: usize,
     /// The batch size to regroup the files' rows into. `None` means that each file is one set.
     batch: Option<usize>,
 }
@@ -30,7 +32,8 @@ impl SuppliedReferences {
         let references = &job.spec.settings.accuracy.references;
         let mut outputs = BTreeMap::new();
         for (name, files) in columns::find_columns(references, &names, TensorRole::Output)? {
-            let files = OutputFiles::match_to_inputs(&name, files, &prepared.inputs)?;
+            let axis = prepared.signature.batch_axis_of(&name);
+            let files = OutputFiles::match_to_inputs(&name, files, axis, &prepared.inputs)?;
             outputs.insert(name, files);
         }
         Ok(Self(outputs))
@@ -81,12 +84,12 @@ impl SuppliedReferences {
 }
 
 impl OutputFiles {
-    fn match_to_inputs(name: &str, files: Column, inputs: &InputSets) -> Result<Self> {
+    fn match_to_inputs(name: &str, files: Column, axis: usize, inputs: &InputSets) -> Result<Self> {
         let mut row_count = 0;
-        for file in files.found(Some(1)) {
-            row_count += typed_tensor(file)?.shape.first().copied().unwrap_or(0);
+        for file in files.found((axis == 0).then_some(1)) {
+            row_count += typed_tensor(file)?.shape.get(axis).copied().unwrap_or(0);
         }
-        let file_count = files.paths().len();
+        let file_count = files.tensor_count;
 
         // If the inputs' rows were repeated or split to fit the batch, the outputs' rows are too.
         let regroup = inputs.file_rows == Some(row_count)
@@ -103,14 +106,15 @@ impl OutputFiles {
                 "supply one reference for each set of inputs"
             );
         }
-        Ok(Self { files, batch })
+        Ok(Self { files, axis, batch })
     }
 
     /// Yields the expected tensor for each input set.
     fn tensors(&self) -> Stream<'_, Tensor> {
-        let tensors = self.files.found(self.batch).map(typed_tensor);
+        let rows_per_piece = if self.axis == 0 { self.batch } else { None };
+        let tensors = self.files.found(rows_per_piece).map(typed_tensor);
         match self.batch {
-            Some(batch) => columns::batches(tensors, batch),
+            Some(batch) => columns::batches(tensors, self.axis, batch),
             None => Box::new(tensors),
         }
     }

@@ -1,24 +1,27 @@
 //! Regroups a stream of tensors into batches that all have the same number of rows.
 
-use trtbench_protocol::error::{Result, bail};
+use trtbench_protocol::error::Result;
 use trtbench_protocol::tensor::Tensor;
 
 /// An iterator whose items are read or computed one at a time, and may fail.
 pub type Stream<'a, T> = Box<dyn Iterator<Item = Result<T>> + 'a>;
 
-/// Cuts and joins `tensors` along their first axis into batches of `rows` rows. If the last batch
-/// is short, it is filled with rows from the start of the stream.
+/// Cuts and joins `tensors` along `axis` into batches of `rows` rows. If the last batch is short, it
+/// is filled with rows from the start of the stream.
 pub fn batches<'a>(
     tensors: impl Iterator<Item = Result<Tensor>> + 'a,
+    axis: usize,
     rows: usize,
 ) -> Stream<'a, Tensor> {
     let tensors = Box::new(tensors.fuse());
-    let mut batcher = Batcher { tensors, rows, first_batch: None, current: None, used_rows: 0 };
+    let mut batcher =
+        Batcher { tensors, axis, rows, first_batch: None, current: None, used_rows: 0 };
     Box::new(std::iter::from_fn(move || batcher.next_batch().transpose()))
 }
 
 struct Batcher<'a> {
     tensors: Stream<'a, Tensor>,
+    axis: usize,
     /// The number of rows in a batch.
     rows: usize,
     /// A copy of the first batch, whose rows fill up a short last batch.
@@ -32,8 +35,8 @@ struct Batcher<'a> {
 impl Batcher<'_> {
     fn next_batch(&mut self) -> Result<Option<Tensor>> {
         let Some(source) = self.next_source()? else { return Ok(None) };
-        let is_whole_batch =
-            self.used_rows == 0 && source.shape.first().is_none_or(|&rows| rows == self.rows);
+        let is_whole_batch = self.used_rows == 0
+            && source.shape.get(self.axis).is_none_or(|&rows| rows == self.rows);
         let batch = if is_whole_batch { source } else { self.assemble_batch(source)? };
         if self.first_batch.is_none() {
             self.first_batch = Some(batch.clone());
@@ -51,43 +54,34 @@ impl Batcher<'_> {
 
     /// Builds a batch from the unused rows of `source`, and from further tensors as needed.
     fn assemble_batch(&mut self, source: Tensor) -> Result<Tensor> {
-        let mut batch = self.take_rows(source, self.rows)?;
-        while batch.shape[0] < self.rows {
-            let missing_rows = self.rows - batch.shape[0];
-            let more = match self.next_source()? {
-                Some(source) => self.take_rows(source, missing_rows)?,
-                None => self.first_batch.as_ref().unwrap_or(&batch).rows(0, missing_rows)?,
+        let axis = self.axis;
+        let mut parts = vec![self.take_rows(source, self.rows)?];
+        let mut missing_rows = self.rows.saturating_sub(parts[0].shape[axis]);
+        while missing_rows > 0 {
+            let more = match (self.next_source()?, &self.first_batch) {
+                (Some(source), _) => self.take_rows(source, missing_rows)?,
+                (None, Some(first_batch)) => first_batch.rows_along(axis, 0, missing_rows)?,
+                (None, None) => Tensor::joined(&parts, axis)?.rows_along(axis, 0, missing_rows)?,
             };
-            append_rows(&mut batch, more)?;
+            missing_rows -= more.shape[axis];
+            parts.push(more);
         }
-        Ok(batch)
+        Tensor::joined(&parts, axis)
     }
 
     /// Takes up to `wanted` unused rows from `source`, and keeps `source` if it has rows left.
     fn take_rows(&mut self, source: Tensor, wanted: usize) -> Result<Tensor> {
-        let unused_rows = source.shape.first().map_or(0, |rows| rows - self.used_rows);
-        let taken = source.rows(self.used_rows, unused_rows.min(wanted).max(1))?;
-        self.used_rows += taken.shape[0];
-        if self.used_rows < source.shape[0] {
+        let unused_rows = source.shape.get(self.axis).map_or(0, |rows| rows - self.used_rows);
+        let count = unused_rows.min(wanted).max(1);
+        let taken = source.rows_along(self.axis, self.used_rows, count)?;
+        self.used_rows += count;
+        if count < unused_rows {
             self.current = Some(source);
         } else {
             self.used_rows = 0;
         }
         Ok(taken)
     }
-}
-
-fn append_rows(batch: &mut Tensor, more: Tensor) -> Result<()> {
-    if more.dtype != batch.dtype || more.shape.get(1..) != batch.shape.get(1..) {
-        bail!(
-            "files of {} {} and {} {} cannot share a batch",
-            batch.dtype, batch.shape, more.dtype, more.shape;
-            "save the files with one type, and with shapes that differ only in the number of rows"
-        );
-    }
-    batch.shape.0[0] += more.shape[0];
-    batch.data.extend(more.data);
-    Ok(())
 }
 
 #[cfg(test)]
@@ -114,7 +108,7 @@ mod tests {
             batch_rows in 1..9_usize,
         ) {
             let tensors = numbered_tensors(&row_counts).into_iter();
-            let batches: Vec<Tensor> = batches(tensors, batch_rows).collect::<Result<_>>().unwrap();
+            let batches: Vec<Tensor> = batches(tensors, 0, batch_rows).collect::<Result<_>>().unwrap();
             assert!(batches.iter().all(|batch| *batch.shape == [batch_rows, 1]));
 
             let total_rows: usize = row_counts.iter().sum();

@@ -2,7 +2,7 @@
 //!
 //! No more than one file, or one piece of a large file, is in memory at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use trtbench_protocol::error::{Context, Result};
@@ -22,6 +22,8 @@ pub struct Column {
     all_names: Vec<String>,
     side: TensorRole,
     files: Vec<ColumnFile>,
+    /// The number of tensors in all files. A file of several sets holds one for each set.
+    pub tensor_count: usize,
     /// The shape in the first file, or `None` if that file is an image or raw bytes.
     pub first_shape: Option<Shape>,
     /// The smallest and the largest size along each axis, over the files whose shape has the same
@@ -55,14 +57,16 @@ pub fn find_columns(
     for file in files {
         let given_name = file.name.as_deref();
         for path in data::list_files(&file.path)? {
+            let mut columns_in_file = BTreeSet::new();
             for tensor in list_tensors(&path, given_name, names, side)? {
                 let column = columns
                     .entry(tensor.name.clone())
                     .or_insert_with(|| Column::new(&tensor, names, side));
-                column.add(
-                    ColumnFile { path: path.clone(), is_named: given_name.is_some() },
-                    &tensor,
-                );
+                column.add(&tensor);
+                if columns_in_file.insert(tensor.name) {
+                    let is_named = given_name.is_some();
+                    column.files.push(ColumnFile { path: path.clone(), is_named });
+                }
             }
         }
     }
@@ -81,7 +85,7 @@ fn list_tensors(
         return Ok(vec![TensorInfo { name, kind: Kind::Typed, shape: large_file.shape.clone() }]);
     }
     let mut tensors = Vec::new();
-    for (name, found) in data::read_file(path, given_name, names, side)? {
+    for (name, found) in data::read_file(path, given_name, names, side)?.into_iter().flatten() {
         tensors.push(TensorInfo { name, kind: found.kind, shape: found.tensor.shape });
     }
     Ok(tensors)
@@ -96,14 +100,15 @@ impl Column {
             all_names: all_names.iter().map(|&name| name.to_owned()).collect(),
             side,
             files: Vec::new(),
+            tensor_count: 0,
             shape_range: first_shape.clone().map(|shape| [shape.clone(), shape]),
             first_shape,
             only_images: true,
         }
     }
 
-    fn add(&mut self, file: ColumnFile, tensor: &TensorInfo) {
-        self.files.push(file);
+    fn add(&mut self, tensor: &TensorInfo) {
+        self.tensor_count += 1;
         self.only_images &= tensor.kind == Kind::Image;
         if let Some([min, max]) = &mut self.shape_range
             && tensor.kind == Kind::Typed
@@ -146,7 +151,8 @@ impl Column {
         }
         let names: Vec<&str> = self.all_names.iter().map(String::as_str).collect();
         let given_name = file.is_named.then_some(self.name.as_str());
-        let mut tensors = data::read_file(path, given_name, &names, self.side)?;
+        let sets = data::read_file(path, given_name, &names, self.side)?;
+        let mut tensors: Vec<_> = sets.into_iter().flatten().collect();
         tensors.retain(|(name, _)| *name == self.name);
         Ok(Box::new(tensors.into_iter().map(|(_, found)| Ok(found))))
     }

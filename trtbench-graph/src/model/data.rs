@@ -9,7 +9,7 @@ use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::spec::DataFile;
 use trtbench_protocol::tensor::{DType, Shape, Tensor, TensorSet};
 
-use crate::tensor_files::{self, Content};
+use crate::tensor_files::{self, Content, polygraphy};
 
 /// One tensor from a user's file, before it is fitted to an input or output.
 pub struct FileTensor {
@@ -18,6 +18,9 @@ pub struct FileTensor {
     pub tensor: Tensor,
     pub kind: Kind,
 }
+
+/// The tensors of one set in a file, each with the name of its input or output.
+pub type FileSet = Vec<(String, FileTensor)>;
 
 /// How much a file says about the tensor in it.
 #[derive(Clone, Copy, PartialEq)]
@@ -69,8 +72,10 @@ pub fn list_files(path: &Path) -> Result<Vec<PathBuf>> {
     // A folder of images may also hold labels or other tensors, which are not inputs.
     if paths.iter().any(|path| is_image(path)) {
         paths.retain(|path| is_image(path));
-    } else {
+    } else if paths.iter().any(|path| tensor_files::is_tensor_file(path)) {
         paths.retain(|path| tensor_files::is_tensor_file(path));
+    } else {
+        paths.retain(|path| polygraphy::holds_arrays(path));
     }
     if paths.is_empty() {
         bail!(
@@ -119,14 +124,14 @@ pub fn name_of_single_tensor(
     )
 }
 
-/// Reads one path from [`list_files`], and returns each tensor with the name of its input or
-/// output. If the user gave a name, only the tensor for that name is returned.
+/// Reads one path from [`list_files`], and returns the sets in it. If the user gave a name, each set
+/// has only the tensor for that name.
 pub fn read_file(
     path: &Path,
     given_name: Option<&str>,
     names: &[&str],
     side: TensorRole,
-) -> Result<Vec<(String, FileTensor)>> {
+) -> Result<Vec<FileSet>> {
     if let Some(name) = given_name
         && !names.contains(&name)
     {
@@ -136,11 +141,17 @@ pub fn read_file(
     match read_content(path, given_name.is_some(), side)? {
         FileContent::Single { stored_name, tensor, kind } => {
             let name = name_of_single_tensor(path, &stored_name, given_name, names, side)?;
-            Ok(vec![(name, found(tensor, kind))])
+            Ok(vec![vec![(name, found(tensor, kind))]])
         }
-        FileContent::Set(set) => {
-            let set = select_tensors(set, path, given_name, names, side)?;
-            Ok(set.into_iter().map(|(name, tensor)| (name, found(tensor, Kind::Typed))).collect())
+        FileContent::Sets(sets) => {
+            let mut selected = Vec::new();
+            for set in sets {
+                let tensors = select_tensors(set, path, given_name, names, side)?.into_iter();
+                selected.push(
+                    tensors.map(|(name, tensor)| (name, found(tensor, Kind::Typed))).collect(),
+                );
+            }
+            Ok(selected)
         }
     }
 }
@@ -148,7 +159,7 @@ pub fn read_file(
 /// The tensors in a file, before they are matched to inputs or outputs.
 enum FileContent {
     Single { stored_name: String, tensor: Tensor, kind: Kind },
-    Set(TensorSet),
+    Sets(Vec<TensorSet>),
 }
 
 impl FileContent {
@@ -160,7 +171,7 @@ impl FileContent {
 
 fn read_content(path: &Path, has_given_name: bool, side: TensorRole) -> Result<FileContent> {
     if path.is_dir() {
-        return Ok(FileContent::Set(tensor_files::read_user_set(path, side)?));
+        return Ok(FileContent::Sets(vec![tensor_files::read_user_set(path, side)?]));
     }
     if is_image(path) {
         return FileContent::untyped(Vec::new(), Kind::Image);
@@ -176,7 +187,8 @@ fn read_content(path: &Path, has_given_name: bool, side: TensorRole) -> Result<F
             let (_, tensor) = set.remove(0);
             Ok(FileContent::Single { stored_name: String::new(), tensor, kind: Kind::Typed })
         }
-        Content::Many(set) => Ok(FileContent::Set(set)),
+        Content::Many(set) => Ok(FileContent::Sets(vec![set])),
+        Content::Sets(sets) => Ok(FileContent::Sets(sets)),
     }
 }
 

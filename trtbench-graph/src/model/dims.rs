@@ -32,11 +32,26 @@ pub fn all_dim_names(signature: &Signature) -> Vec<&str> {
     dims.filter_map(Dim::name).collect()
 }
 
-/// Returns the sizes that `shapes` give to named dimensions. Axes before `first_axis` are ignored.
-pub fn sizes_of_named_dims<'a>(
+/// Returns the name of each input's batch dimension, where it has one.
+pub fn batch_dim_names(signature: &Signature) -> impl Iterator<Item = &str> {
+    signature.inputs.iter().filter_map(|input| dim_name(input, input.batch_axis))
+}
+
+/// Returns the sizes that `shapes` give to named dimensions.
+pub fn sizes_of_named_dims<'a>(signature: &'a Signature, shapes: &ShapesByInput) -> SizesByDim<'a> {
+    sizes_along(signature, shapes, |_, _| true)
+}
+
+/// Returns the sizes that the shapes of files give to named dimensions. A file may hold several
+/// batches, so its batch axis is ignored.
+pub fn sizes_from_files<'a>(signature: &'a Signature, shapes: &ShapesByInput) -> SizesByDim<'a> {
+    sizes_along(signature, shapes, |input, axis| axis != input.batch_axis)
+}
+
+fn sizes_along<'a>(
     signature: &'a Signature,
     shapes: &ShapesByInput,
-    first_axis: usize,
+    is_wanted: impl Fn(&Input, usize) -> bool,
 ) -> SizesByDim<'a> {
     let mut sizes = SizesByDim::new();
     for input in &signature.inputs {
@@ -44,9 +59,11 @@ pub fn sizes_of_named_dims<'a>(
         if dims.len() != shape.len() {
             continue;
         }
-        for (dim, &size) in dims.iter().zip(shape.iter()).skip(first_axis) {
-            if let Some(name) = dim.name() {
-                sizes.insert(name, size);
+        for (axis, dim) in dims.iter().enumerate() {
+            if let Some(name) = dim.name()
+                && is_wanted(input, axis)
+            {
+                sizes.insert(name, shape[axis]);
             }
         }
     }

@@ -48,7 +48,7 @@ pub fn fix_first_dims(
 /// Returns the first dimension of a data input, if that dimension is open and the input has a file.
 fn first_dim<'a>(input: &'a Input, file_shapes: &ShapesByInput) -> Option<FirstDim<'a>> {
     let dim = dim_at(input, 0)?;
-    if matches!(dim, Dim::Fixed(_)) || input.usage == Usage::Shape {
+    if matches!(dim, Dim::Fixed(_)) || input.usage == Usage::Shape || input.batch_axis > 0 {
         return None;
     }
     let rows = *file_shapes.get(&input.name)?.first()?;
@@ -94,12 +94,12 @@ fn count_different_things(left: FirstDim, right: FirstDim) -> bool {
     }
 }
 
-/// Returns whether an input is a recurrent state of the shape `[layers, rows, width]`. Such a state
-/// has its batch on the second axis, and files are never cut along that axis.
+/// Returns whether an input is a recurrent state of the shape `[layers, rows, width]`. Its second
+/// axis has no name that shows it to be the batch, so files are not cut along that axis.
 fn has_rows_on_second_axis(input: &Input, rows: usize, file_shapes: &ShapesByInput) -> bool {
     let Some(file_shape) = file_shapes.get(&input.name) else { return false };
     let looks_like_state = matches!(input.dims.as_deref(), Some([Dim::Fixed(2..), Dim::Open, ..]));
-    looks_like_state && file_shape.get(1) == Some(&rows)
+    looks_like_state && input.batch_axis == 0 && file_shape.get(1) == Some(&rows)
 }
 
 /// Returns whether an input is the edge list of a graph neural network. Such a list has the shape

@@ -24,11 +24,6 @@ type ShapeValues = Vec<(String, Vec<f64>)>;
 /// If sizes or values are missing, the error suggests flags that supply them. `load_model` is used
 /// to check that the model runs with those flags.
 pub fn create(signature: &Signature, spec: &Spec, load_model: Option<Loader>) -> Result<InputSets> {
-    let options = &spec.settings.inputs;
-    for name in options.values.keys().chain(options.ranges.keys()) {
-        // The lookup fails if the model has no input of this name.
-        signature.input(name)?;
-    }
     let entry = cache_key(signature, spec)?.get_or_create(&spec.settings.name, |folder| {
         let sources = Sources::find(signature, spec)?;
         let mut part = sources.describe(load_model)?;
@@ -50,7 +45,7 @@ fn cache_key(signature: &Signature, spec: &Spec) -> Result<Key> {
         .field("signature", &(&signature.inputs, &signature.profiles))
         .field("shapes", &(spec.batch, &spec.dims, &spec.shapes, &spec.settings.profile))
         .field("files", &(file_digests, &options.images))
-        .field("generated", &(&options.values, &options.ranges, seed, options.sets))
+        .field("listed or generated", &(&options.values, &options.ranges, seed, options.sets))
         .field("follows", &(&options.formulas, serving.largest_batch(), decoder, serving.prompt)))
 }
 

@@ -1,5 +1,6 @@
 //! Works out which inputs a model takes, and chooses the shapes and values that it is fed.
 
+mod batch_axis;
 mod batches;
 pub mod columns;
 pub mod data;
@@ -13,6 +14,7 @@ mod generate;
 mod hints;
 pub mod images;
 pub mod inputs;
+mod names;
 mod ranges;
 mod reach;
 mod samples;

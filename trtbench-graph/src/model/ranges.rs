@@ -107,9 +107,9 @@ fn complete_shapes(
     run_shapes: &[Shape],
     formulas: &Formulas,
 ) -> Vec<Shape> {
-    let given_sizes = sizes_of_named_dims(signature, given, 0);
+    let given_sizes = sizes_of_named_dims(signature, given);
     let run_shapes_by_input = by_input_name(signature, run_shapes.iter().cloned());
-    let run_sizes = sizes_of_named_dims(signature, &run_shapes_by_input, 0);
+    let run_sizes = sizes_of_named_dims(signature, &run_shapes_by_input);
     let given_or_run_size = |name: &str| given_sizes.get(name).or(run_sizes.get(name)).copied();
 
     let mut shapes = Vec::new();

@@ -11,10 +11,10 @@ use trtbench_protocol::spec::{DataFile, ImageOptions, Spec};
 use trtbench_protocol::tensor::{Shape, Tensor, TensorSet};
 
 use super::batches::batches;
-use super::data::{self, FileTensor};
+use super::data::{self, FileSet, FileTensor};
 use super::dims::is_fixed;
 use super::fit::{fit, with_file_sizes};
-use super::inputs;
+use super::{inputs, names, varying};
 
 /// Lists of files, keyed by the input that the user named for them. The lists have equal lengths,
 /// and the files at one index are read together.
@@ -24,12 +24,15 @@ type FileLists = BTreeMap<Option<String>, Vec<PathBuf>>;
 pub struct Samples {
     /// A hash of everything that the samples depend on, for cache keys.
     pub digest: Digest,
-    inputs: Vec<Input>,
+    signature: Signature,
     /// The shape of each input in one sample. A file may set other sizes for open dimensions.
     shapes: Vec<Shape>,
     /// The benchmark's values for the inputs that decide shapes. Every sample uses these values, so
     /// the calibration data does not need to contain them.
     shape_inputs: TensorSet,
+    /// The benchmark's tensors for the inputs whose values are listed in its settings. They stand in
+    /// where the calibration data lacks such an input.
+    listed_inputs: TensorSet,
     images: ImageOptions,
     files: FileLists,
 }
@@ -60,7 +63,7 @@ impl Samples {
     }
 
     /// Uses the user's calibration files as the samples. The benchmark's `input_sets` supply the
-    /// shapes, and the values of the inputs that decide shapes.
+    /// shapes, and the values that are listed or that decide shapes.
     pub fn of_files(
         files: &[DataFile],
         signature: &Signature,
@@ -80,14 +83,30 @@ impl Samples {
         input_sets: &InputSets,
         spec: &Spec,
     ) -> Result<Self> {
-        let inputs = signature.inputs.clone();
         let images = spec.settings.inputs.images.clone();
-        let shapes = sample_shapes(&inputs, input_sets, spec.batch);
-        let shape_inputs = read_shape_inputs(input_sets)?;
-        let files = if inputs.is_empty() { FileLists::new() } else { list_files(files)? };
-        let key =
-            key.field("shapes", &(&shapes, &input_sets.shape_values)).field("images", &images);
-        Ok(Self { digest: key.digest(), inputs, shapes, shape_inputs, images, files })
+        let shapes = sample_shapes(&signature.inputs, input_sets, spec.batch);
+        let shape_names: Vec<String> =
+            input_sets.shape_values.iter().map(|(name, _)| name.clone()).collect();
+        let shape_inputs = read_first_set(input_sets, &shape_names)?;
+        let listed_inputs = read_first_set(input_sets, &input_sets.listed)?;
+        let files = if signature.inputs.is_empty() {
+            FileLists::new()
+        } else {
+            list_files(&names::resolve_files(signature, files, |_| false)?)?
+        };
+        let key = key
+            .field("shapes", &(&shapes, &input_sets.shape_values))
+            .field("images", &images)
+            .field("values", &spec.settings.inputs.values);
+        Ok(Self {
+            digest: key.digest(),
+            signature: signature.clone(),
+            shapes,
+            shape_inputs,
+            listed_inputs,
+            images,
+            files,
+        })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Result<TensorSet>> + '_ {
@@ -98,34 +117,71 @@ impl Samples {
         })
     }
 
+    fn input_names(&self) -> Vec<&str> {
+        self.signature.inputs.iter().map(|input| input.name.as_str()).collect()
+    }
+
     /// Reads the file at `index` of each list, and returns the samples in those files.
     fn read(&self, index: usize) -> Result<Vec<TensorSet>> {
-        let names: Vec<&str> = self.inputs.iter().map(|input| input.name.as_str()).collect();
-        let mut tensors = BTreeMap::new();
-        for (name, paths) in &self.files {
-            tensors.extend(data::read_file(
-                &paths[index],
-                name.as_deref(),
-                &names,
-                TensorRole::Input,
-            )?);
+        let names = self.input_names();
+        let mut sets = vec![FileSet::new()];
+        for (position, (name, paths)) in self.files.iter().enumerate() {
+            let more = data::read_file(&paths[index], name.as_deref(), &names, TensorRole::Input)?;
+            if position == 0 {
+                sets = more;
+                continue;
+            }
+            if more.len() != sets.len() {
+                bail!(
+                    "the calibration files hold different numbers of sets";
+                    "save all inputs in one file"
+                );
+            }
+            for (set, tensors) in sets.iter_mut().zip(more) {
+                set.extend(tensors);
+            }
         }
+        let mut samples = Vec::new();
+        for set in sets {
+            samples.extend(self.samples_in(set)?);
+        }
+        Ok(samples)
+    }
+
+    /// Cuts one set from the files into samples, and adds the inputs that the benchmark supplies.
+    fn samples_in(&self, set: FileSet) -> Result<Vec<TensorSet>> {
+        let mut tensors: BTreeMap<String, FileTensor> = set.into_iter().collect();
+        let mut from_files = BTreeMap::new();
+        for (input, shape) in self.signature.inputs.iter().zip(&self.shapes) {
+            if find(&self.shape_inputs, input).is_none()
+                && let Some(found) = tensors.remove(&input.name)
+            {
+                from_files.insert(&input.name, self.split_into_batches(input, shape, found)?);
+            }
+        }
+        let first_batches: TensorSet = from_files
+            .iter()
+            .filter_map(|(&name, batches)| Some((name.clone(), batches.first()?.clone())))
+            .collect();
+        let count = from_files.values().map(Vec::len).max().unwrap_or(1);
 
         let mut batches_by_input = Vec::new();
-        for (input, shape) in self.inputs.iter().zip(&self.shapes) {
-            let shape_input = self.shape_inputs.iter().find(|(name, _)| *name == input.name);
-            if let Some((_, tensor)) = shape_input {
+        for (input, shape) in self.signature.inputs.iter().zip(&self.shapes) {
+            if let Some(batches) = from_files.remove(&input.name) {
+                batches_by_input.push(batches);
+            } else if let Some(tensor) = find(&self.shape_inputs, input) {
                 batches_by_input.push(vec![tensor.clone()]);
-            } else if let Some(found) = tensors.remove(&input.name) {
-                batches_by_input.push(self.split_into_batches(input, shape, found)?);
+            } else if let Some(tensor) = find(&self.listed_inputs, input) {
+                let shape = varying::matching_shape(&self.signature, &first_batches, input, shape);
+                batches_by_input.push(listed_batches(input, tensor, &shape, count)?);
             } else {
                 bail!(
                     "the calibration data lacks the input `{}`", input.name;
-                    "supply each of {}", quoted(&names)
+                    "supply each of {}, or set the input with --value", quoted(self.input_names())
                 );
             }
         }
-        combine_into_samples(&names, &batches_by_input)
+        combine_into_samples(&self.input_names(), &batches_by_input)
     }
 
     fn split_into_batches(
@@ -136,9 +192,37 @@ impl Samples {
     ) -> Result<Vec<Tensor>> {
         let file_shape = with_file_sizes(input, shape, &found);
         let tensor = fit(input, &file_shape, found, &self.images, &mut Vec::new())?;
-        let rows = shape.first().copied().unwrap_or(1);
-        batches(std::iter::once(Ok(tensor)), rows).collect()
+        let rows = shape.get(input.batch_axis).copied().unwrap_or(1);
+        batches(std::iter::once(Ok(tensor)), input.batch_axis, rows).collect()
     }
+}
+
+fn find<'a>(set: &'a TensorSet, input: &Input) -> Option<&'a Tensor> {
+    set.iter().find(|(name, _)| *name == input.name).map(|(_, tensor)| tensor)
+}
+
+/// Fits the benchmark's tensor of listed values to `count` samples of `shape`. A single value fills
+/// any shape, and the rows of other values are taken in turn.
+fn listed_batches(
+    input: &Input,
+    listed: &Tensor,
+    shape: &Shape,
+    count: usize,
+) -> Result<Vec<Tensor>> {
+    let first_value = listed.values().next().unwrap_or(0.0);
+    if listed.values().all(|value| value == first_value) {
+        let values = std::iter::repeat(first_value);
+        return Ok(vec![Tensor::from_values(input.dtype, shape.clone(), values)?]);
+    }
+    let axis = input.batch_axis;
+    if !listed.shape.matches_except(shape, axis) {
+        bail!(
+            "the values of `{}` have the shape {}, but the calibration data needs {shape}",
+            input.name, listed.shape;
+            "save that input in the calibration files too"
+        );
+    }
+    (0..count).map(|index| listed.rows_along(axis, index * shape[axis], shape[axis])).collect()
 }
 
 /// Returns the shape of each input in a sample, with an open batch axis set to 1. One item at a
@@ -147,21 +231,22 @@ fn sample_shapes(inputs: &[Input], input_sets: &InputSets, batch: Option<usize>)
     let mut shapes = input_sets.shapes.run.clone();
     let Some(batch) = batch else { return shapes };
     for (input, shape) in inputs.iter().zip(&mut shapes) {
-        if !is_fixed(input, 0) && input.usage != Usage::Shape && shape.first() == Some(&batch) {
-            shape.0[0] = 1;
+        let axis = input.batch_axis;
+        if !is_fixed(input, axis) && input.usage != Usage::Shape && shape.get(axis) == Some(&batch)
+        {
+            shape.0[axis] = 1;
         }
     }
     shapes
 }
 
-/// Reads the inputs that decide shapes from the benchmark's first input set.
-fn read_shape_inputs(input_sets: &InputSets) -> Result<TensorSet> {
-    let shape_values = &input_sets.shape_values;
-    if shape_values.is_empty() {
+/// Reads the inputs of these names from the benchmark's first input set.
+fn read_first_set(input_sets: &InputSets, names: &[String]) -> Result<TensorSet> {
+    if names.is_empty() {
         return Ok(TensorSet::new());
     }
     let mut set = input_sets.read(0)?;
-    set.retain(|(name, _)| shape_values.iter().any(|(shape_input, _)| shape_input == name));
+    set.retain(|(name, _)| names.contains(name));
     Ok(set)
 }
 

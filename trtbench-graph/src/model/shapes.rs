@@ -9,12 +9,13 @@ use trtbench_protocol::tensor::Shape;
 use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::dims::{
-    ShapesByInput, SizesByDim, all_dim_names, by_input_name, dim_name, sizes_of_named_dims,
+    ShapesByInput, SizesByDim, all_dim_names, batch_dim_names, by_input_name, dim_name,
+    sizes_from_files, sizes_of_named_dims,
 };
 use super::formula::Formulas;
 use super::ranges;
 
-/// An open dimension, other than an input's first, that no setting or file gives a size.
+/// An open dimension, other than the batch, that no setting or file gives a size.
 pub struct UnsizedDim<'a> {
     pub input: &'a Input,
     /// The dimension's name. This is `None` if it has no name, or if the input's rank is unknown.
@@ -35,7 +36,7 @@ pub(super) fn unsized_dims<'a>(
 /// Returns the shapes to run at and the shape ranges to build for.
 ///
 /// `file_shapes` holds the shapes of the input files. A file may hold several batches, so the size
-/// of its first axis is ignored.
+/// of its batch axis is ignored.
 pub fn resolve(signature: &Signature, spec: &Spec, file_shapes: &ShapesByInput) -> Result<Shapes> {
     let mut resolver = Resolver::new(signature, spec, file_shapes)?;
     let run = resolver.resolve_inputs()?;
@@ -68,9 +69,9 @@ struct Resolver<'a, 'model> {
     named_sizes: SizesByDim<'a>,
     formulas: Formulas,
     unsized_dims: Vec<UnsizedDim<'model>>,
-    /// Descriptions of the first dimensions that had no size and were set to 1.
+    /// Descriptions of the batch dimensions that had no size and were set to 1.
     guessed_dims: Vec<String>,
-    /// The size of the earliest open first dimension that the batch size can set.
+    /// The size of the earliest open dimension that the batch size can set.
     batch: Option<usize>,
 }
 
@@ -84,11 +85,11 @@ impl<'a, 'model: 'a> Resolver<'a, 'model> {
         let tuned_shapes = tuned_shapes(signature, spec);
 
         // Each source of sizes overrides the sources before it.
-        let mut named_sizes = sizes_of_named_dims(signature, &tuned_shapes, 0);
-        named_sizes.extend(sizes_of_named_dims(signature, file_shapes, 1));
-        named_sizes.extend(sizes_of_named_dims(signature, &spec.shapes, 0));
+        let mut named_sizes = sizes_of_named_dims(signature, &tuned_shapes);
+        named_sizes.extend(sizes_from_files(signature, file_shapes));
+        named_sizes.extend(sizes_of_named_dims(signature, &spec.shapes));
         if let Some(batch) = spec.batch {
-            named_sizes.extend(first_dim_names(signature).map(|name| (name, batch)));
+            named_sizes.extend(batch_dim_names(signature).map(|name| (name, batch)));
         }
         named_sizes.extend(spec.dims.iter().map(|(name, &size)| (name.as_str(), size)));
 
@@ -162,7 +163,7 @@ impl<'a, 'model: 'a> Resolver<'a, 'model> {
                 "set the dimension or the shape, not both"
             );
         }
-        let explicit_size = if axis == 0 {
+        let explicit_size = if axis == input.batch_axis {
             from_dim.or(self.spec.batch).or(from_shape)
         } else {
             from_dim.or(from_shape).or(size_in(self.file_shapes))
@@ -179,7 +180,8 @@ impl<'a, 'model: 'a> Resolver<'a, 'model> {
             self.record_missing_size(input, axis);
         }
         let size = size.unwrap_or(1);
-        let is_batch = axis == 0 && (from_dim.is_none() || from_dim == self.spec.batch);
+        let is_batch =
+            axis == input.batch_axis && (from_dim.is_none() || from_dim == self.spec.batch);
         if is_batch && self.batch.is_none() {
             self.batch = Some(size);
         }
@@ -207,19 +209,18 @@ impl<'a, 'model: 'a> Resolver<'a, 'model> {
         Ok(explicit_size.or(computed_size).unwrap_or(1))
     }
 
-    /// Returns the size of a dimension that a formula uses. A first dimension is 1 unless it is
-    /// set.
+    /// Returns the size of a dimension that a formula uses. The batch is 1 unless it is set.
     fn size_in_formula(&self, name: &str) -> Option<usize> {
         if let Some(&size) = self.named_sizes.get(name) {
             return Some(size);
         }
-        let is_first_dim = first_dim_names(self.signature).any(|first| first == name);
-        is_first_dim.then_some(1)
+        let is_batch = batch_dim_names(self.signature).any(|batch| batch == name);
+        is_batch.then_some(1)
     }
 
     fn record_missing_size(&mut self, input: &'model Input, axis: usize) {
         let name = dim_name(input, axis);
-        if axis > 0 {
+        if axis != input.batch_axis {
             self.unsized_dims.push(UnsizedDim { input, name });
             return;
         }
@@ -243,10 +244,10 @@ impl<'a, 'model: 'a> Resolver<'a, 'model> {
         }
         for (input, used) in self.signature.inputs.iter().zip(run_shapes) {
             let Some(given) = self.spec.shapes.get(&input.name) else { continue };
-            // A first size of 1 in a given shape stands for any batch size, so it needs no warning.
-            if given != used && given.first() != Some(&1) {
+            // A batch of 1 in a given shape stands for any batch size, so it needs no warning.
+            if given != used && given.get(input.batch_axis) != Some(&1) {
                 let text = format!(
-                    "`{}` runs as {used}, not as {given}, since the batch sets its first size",
+                    "`{}` runs as {used}, not as {given}, since the batch size is set",
                     input.name
                 );
                 warnings.push(WarningCode::ReplacedShape.says(text));
@@ -254,10 +255,6 @@ impl<'a, 'model: 'a> Resolver<'a, 'model> {
         }
         warnings
     }
-}
-
-fn first_dim_names(signature: &Signature) -> impl Iterator<Item = &str> {
-    signature.inputs.iter().filter_map(|input| dim_name(input, 0))
 }
 
 /// Returns the shapes that the engine is tuned for. They are the opt shapes of a prebuilt engine's
@@ -274,13 +271,12 @@ fn tuned_shapes(signature: &Signature, spec: &Spec) -> ShapesByInput {
 /// Returns the batch size of a model that has no open first dimension for the batch size to set.
 /// Fails if the user asked for another batch size than the model has.
 fn fixed_batch(signature: &Signature, spec: &Spec, run_shapes: &[Shape]) -> Result<Option<usize>> {
-    let Some(batch) = spec.batch else { return Ok(common_first_size(run_shapes)) };
-    let first_non_scalar =
-        signature.inputs.iter().zip(run_shapes).find(|(_, shape)| !shape.is_empty());
-    match first_non_scalar {
-        Some((input, shape)) if shape[0] != batch => bail!(
-            "batch {batch} does not fit `{input}`, whose first dimension is fixed at {}", shape[0];
-            "use batch {}, or export the model with an open first dimension", shape[0]
+    let Some(batch) = spec.batch else { return Ok(common_batch_size(signature, run_shapes)) };
+    let mut inputs = signature.inputs.iter().zip(run_shapes);
+    match inputs.find_map(|(input, shape)| Some((input, *shape.get(input.batch_axis)?))) {
+        Some((input, rows)) if rows != batch => bail!(
+            "batch {batch} does not fit `{input}`, whose first dimension is fixed at {rows}";
+            "use batch {rows}, or export the model with an open first dimension"
         ),
         None if batch != 1 => bail!(
             "batch {batch} is set, but no input has a first dimension";
@@ -290,9 +286,10 @@ fn fixed_batch(signature: &Signature, spec: &Spec, run_shapes: &[Shape]) -> Resu
     }
 }
 
-/// Returns the first size of the shapes that have two or more dimensions, if they all agree on it.
-fn common_first_size(shapes: &[Shape]) -> Option<usize> {
-    let mut sizes = shapes.iter().filter(|shape| shape.len() > 1).map(|shape| shape[0]);
+/// Returns the batch size of the inputs that have two or more dimensions, if they all agree on it.
+fn common_batch_size(signature: &Signature, shapes: &[Shape]) -> Option<usize> {
+    let inputs = signature.inputs.iter().zip(shapes).filter(|(_, shape)| shape.len() > 1);
+    let mut sizes = inputs.map(|(input, shape)| shape[input.batch_axis]);
     let first = sizes.next()?;
     let all_agree = sizes.all(|size| size == first);
     (all_agree && first > 0).then_some(first)

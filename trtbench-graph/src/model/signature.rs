@@ -9,7 +9,7 @@ use trtbench_protocol::tensor::DType;
 
 use super::flow::Flow;
 use super::reach::SIZED_BY_VALUES;
-use super::{hints, traits};
+use super::{batch_axis, hints, names, traits};
 use crate::onnx::{Dimension, Model, ValueInfo};
 
 /// Reads the signature of a model, assuming nothing about the values of its inputs.
@@ -32,13 +32,17 @@ pub fn given(model: &Model, values: &BTreeMap<String, Vec<f64>>) -> Result<Signa
     }
     check_outputs(model)?;
 
-    let zero_inputs: Vec<&str> = values
-        .iter()
-        .filter(|(_, values)| values[..] == [0.0])
-        .map(|(name, _)| name.as_str())
-        .collect();
+    batch_axis::assign(&mut inputs);
+
+    let is_zero = |name: &&str| {
+        let key = names::best_match(values.keys().map(String::as_str), name);
+        key.is_some_and(|key| values[key] == [0.0])
+    };
+    let input_names = model.graph.fed_inputs().into_iter().map(|value| value.name.as_str());
+    let zero_inputs: Vec<&str> = input_names.filter(is_zero).collect();
     let traits = traits::of_outputs(model, &flow, &data_inputs, &zero_inputs);
     Ok(Signature {
+        output_batch_axes: output_batch_axes(model, &inputs),
         inputs,
         outputs: model.graph.output.iter().map(|output| output.name.clone()).collect(),
         data_dependent: data_dependent_node(model, &traits),
@@ -50,13 +54,36 @@ pub fn given(model: &Model, values: &BTreeMap<String, Vec<f64>>) -> Result<Signa
 
 fn read_input<'a>(flow: &Flow<'a>, value: &'a ValueInfo) -> Result<Input> {
     let dtype = element_type(value, "input")?;
-    let shape = value.tensor_type().and_then(|tensor| tensor.shape.as_ref());
-    let dims: Option<Vec<Dim>> = shape.map(|shape| shape.dim.iter().map(read_dim).collect());
+    let dims = read_dims(value);
     let usage = hints::usage(flow, &value.name, dtype, dims.as_deref());
     let has_one_element =
         dims.as_ref().is_some_and(|dims| dims.iter().all(|dim| *dim == Dim::Fixed(1)));
     let branch = if has_one_element { hints::branch_value(flow, &value.name) } else { None };
-    Ok(Input { name: value.name.clone(), dtype, dims, usage, branch, whole_files: false })
+    Ok(Input {
+        name: value.name.clone(),
+        dtype,
+        dims,
+        usage,
+        branch,
+        batch_axis: 0,
+        whole_files: false,
+    })
+}
+
+fn output_batch_axes(model: &Model, inputs: &[Input]) -> BTreeMap<String, usize> {
+    let mut axes = BTreeMap::new();
+    for output in &model.graph.output {
+        let dims = read_dims(output).unwrap_or_default();
+        if let Some(axis @ 1..) = batch_axis::of_output(inputs, &dims) {
+            axes.insert(output.name.clone(), axis);
+        }
+    }
+    axes
+}
+
+fn read_dims(value: &ValueInfo) -> Option<Vec<Dim>> {
+    let shape = value.tensor_type()?.shape.as_ref()?;
+    Some(shape.dim.iter().map(read_dim).collect())
 }
 
 fn read_dim(dim: &Dimension) -> Dim {

@@ -18,7 +18,7 @@ use super::data::FileTensor;
 use super::dims::ShapesByInput;
 use super::generate::generate;
 use super::suggest::{self, Loader};
-use super::{decoder, false_batch, fit, varying};
+use super::{batch_axis, decoder, false_batch, fit, names, varying};
 
 /// The most bytes of a validation set that one process holds, unless a single input set is larger.
 pub const PART_BYTES: usize = 128 << 20;
@@ -45,9 +45,15 @@ pub struct Sources {
 impl Sources {
     /// Matches the benchmark's files to the model's inputs.
     pub fn find(signature: &Signature, spec: &Spec) -> Result<Self> {
-        let options = &spec.settings.inputs;
+        let mut spec = spec.clone();
+        names::resolve_shapes(signature, &mut spec)?;
+        let options = &mut spec.settings.inputs;
+        let files = names::resolve_files(signature, &options.files, |name| {
+            options.values.contains_key(name) || options.ranges.contains_key(name)
+        })?;
         let names: Vec<&str> = signature.inputs.iter().map(|input| input.name.as_str()).collect();
-        let columns = columns::find_columns(&options.files, &names, TensorRole::Input)?;
+        let columns = columns::find_columns(&files, &names, TensorRole::Input)?;
+        names::resolve_values(signature, options, |name| columns.contains_key(name))?;
         if let Some(name) = options.values.keys().find(|&name| columns.contains_key(name)) {
             bail!(
                 "input `{name}` has both a file and values";
@@ -55,8 +61,6 @@ impl Sources {
             );
         }
 
-        let mut spec = spec.clone();
-        name_positional_shapes(signature, &mut spec)?;
         let mut file_shapes = ShapesByInput::new();
         for input in &signature.inputs {
             let Some(column) = columns.get(&input.name) else { continue };
@@ -70,6 +74,7 @@ impl Sources {
         if let Some(decoder) = decoder::recognise(signature, &spec)? {
             decoder::configure_inputs(signature, &decoder, &file_shapes, &mut spec)?;
         }
+        spec.batch = spec.batch.or(batch_axis::size_in_files(signature, &spec, &file_shapes));
         let signature = false_batch::fix_first_dims(signature, &spec, &file_shapes);
         let shapes_vary = varying::extend_range_for_files(&signature, &columns, &mut spec)?;
         Ok(Self { signature, spec, columns, file_shapes, shapes_vary })
@@ -85,7 +90,9 @@ impl Sources {
         for (input, shape) in self.signature.inputs.iter().zip(&run_shapes) {
             if let Some(column) = self.columns.get(&input.name) {
                 batch_counts.push((input, self.count_batches(input, shape, column, &mut sets)?));
-            } else if !self.options().values.contains_key(&input.name) {
+            } else if self.options().values.contains_key(&input.name) {
+                sets.listed.push(input.name.clone());
+            } else {
                 sets.generated.push(input.name.clone());
             }
         }
@@ -146,31 +153,32 @@ impl Sources {
         column: &Column,
         sets: &mut InputSets,
     ) -> Result<usize> {
-        let first_sizes = self.first_sizes(input, shape, column, &mut sets.shapes.warnings)?;
-        let batch_rows = shape.first().copied();
-        let rows: usize = first_sizes.iter().map(|size| size.unwrap_or(1)).sum();
+        let row_counts = self.row_counts(input, shape, column, &mut sets.shapes.warnings)?;
+        let batch_rows = shape.get(input.batch_axis).copied();
+        let rows: usize = row_counts.iter().map(|size| size.unwrap_or(1)).sum();
 
         sets.has_pictures |= column.only_images;
-        let one_row_each = first_sizes.iter().all(|&size| size == Some(1));
+        let one_row_each = row_counts.len() == column.paths().len()
+            && row_counts.iter().all(|&size| size == Some(1));
         let several_files = column.paths().len() > 1 && column.paths().all(|path| path.is_file());
         let one_file_per_item = column.only_images || (several_files && one_row_each);
         if one_file_per_item && sets.item_files.is_empty() {
             sets.item_files = column.paths().map(|path| files::name(path)).collect();
         }
-        let is_rebatched = first_sizes.iter().any(|&size| size != batch_rows);
+        let is_rebatched = row_counts.iter().any(|&size| size != batch_rows);
         if is_rebatched {
             sets.file_rows = sets.file_rows.max(Some(rows));
         }
 
         if batch_rows == Some(0) {
-            return Ok(column.paths().len());
+            return Ok(column.tensor_count);
         }
         Ok(rows.div_ceil(batch_rows.unwrap_or(1)))
     }
 
-    /// Returns the size of the first axis of each tensor in an input's files, or `None` for a
+    /// Returns the size of the batch axis of each tensor in an input's files, or `None` for a
     /// scalar. An image is always one row, so images are not decoded here.
-    fn first_sizes(
+    fn row_counts(
         &self,
         input: &Input,
         shape: &Shape,
@@ -181,9 +189,9 @@ impl Sources {
             return Ok(vec![Some(1); column.paths().len()]);
         }
         let mut sizes = Vec::new();
-        for found in column.found(rows_per_piece(shape, column)) {
+        for found in column.found(rows_per_piece(input, shape, column)) {
             let tensor = self.fit(input, shape, found?, warnings)?;
-            sizes.push(tensor.shape.first().copied());
+            sizes.push(tensor.shape.get(input.batch_axis).copied());
         }
         Ok(sizes)
     }
@@ -268,11 +276,11 @@ impl Sources {
                 (0..).map(move |index| generate(input, &shape, self.options(), index)),
             );
         };
-        let batch_rows = shape.first().copied().unwrap_or(1);
-        let pieces = column.found(rows_per_piece(&shape, column));
+        let batch_rows = shape.get(input.batch_axis).copied().unwrap_or(1);
+        let pieces = column.found(rows_per_piece(input, &shape, column));
         // `describe` has already collected the warnings about these files.
         let fitted = pieces.map(move |found| self.fit(input, &shape, found?, &mut Vec::new()));
-        repeat_if_single(batches(fitted, batch_rows))
+        repeat_if_single(batches(fitted, input.batch_axis, batch_rows))
     }
 }
 
@@ -308,36 +316,8 @@ fn common_batch_count(batch_counts: &[(&Input, usize)]) -> Result<Option<usize>>
 }
 
 /// Returns the number of rows that the pieces of a large file must be a multiple of. Returns `None`
-/// if a file is one item without a batch axis, because such a file cannot be read in pieces.
-fn rows_per_piece(shape: &Shape, column: &Column) -> Option<usize> {
+/// if a file's first axis is not the batch, because such a file cannot be read in pieces.
+fn rows_per_piece(input: &Input, shape: &Shape, column: &Column) -> Option<usize> {
     let has_batch_axis = column.first_shape.as_ref()?.len() == shape.len();
-    if has_batch_axis { shape.first().copied() } else { None }
-}
-
-/// Moves each shape that was set by position, as `#0`, `#1` and so on, to the name of that input.
-/// A shape that was set by name takes precedence.
-fn name_positional_shapes(signature: &Signature, spec: &mut Spec) -> Result<()> {
-    for (name, shape) in std::mem::take(&mut spec.shapes) {
-        let Some(position) = parse_position(signature, &name) else {
-            spec.shapes.insert(name, shape);
-            continue;
-        };
-        let Some(input) = signature.inputs.get(position) else {
-            bail!(
-                "a shape is set for input {name}, but the model has {} inputs",
-                signature.inputs.len();
-                "count the inputs from 0"
-            );
-        };
-        spec.shapes.entry(input.name.clone()).or_insert(shape);
-    }
-    Ok(())
-}
-
-/// Parses a name such as `#2` as a position, unless the model has an input of exactly that name.
-fn parse_position(signature: &Signature, name: &str) -> Option<usize> {
-    if signature.input(name).is_ok() {
-        return None;
-    }
-    name.strip_prefix('#')?.parse().ok()
+    if has_batch_axis && input.batch_axis == 0 { shape.first().copied() } else { None }
 }

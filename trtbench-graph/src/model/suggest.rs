@@ -250,7 +250,7 @@ fn suggest_shape(input: &Input, spec: &Spec, size: usize) -> Shape {
     let sizes = dims.iter().enumerate().map(|(axis, dim)| match dim {
         Dim::Fixed(fixed) => *fixed,
         Dim::Named(name) if spec.dims.contains_key(name) => spec.dims[name],
-        _ if axis == 0 => 1,
+        _ if axis == input.batch_axis => 1,
         _ => size,
     });
     Shape(sizes.collect())

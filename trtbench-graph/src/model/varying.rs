@@ -15,7 +15,7 @@ use super::fit::with_batch_axis;
 /// Sets the engine's range to cover every file of each input whose files differ in shape. Returns
 /// whether there is such an input.
 ///
-/// The files may differ only in open dimensions that the user has not set. The first dimension
+/// The files may differ only in open dimensions that the user has not set. The batch dimension
 /// counts rows, so it is not compared.
 pub fn extend_range_for_files(
     signature: &Signature,
@@ -34,12 +34,12 @@ pub fn extend_range_for_files(
             );
         }
         shapes_vary = true;
-        let rows = match dim_at(input, 0) {
+        let rows = match dim_at(input, input.batch_axis) {
             Some(&Dim::Fixed(rows)) => rows,
             _ => 1,
         };
-        min.0[0] = rows;
-        max.0[0] = rows;
+        min.0[input.batch_axis] = rows;
+        max.0[input.batch_axis] = rows;
         if signature.profiles.is_empty() {
             spec.settings.profile.min.entry(input.name.clone()).or_insert(min);
             spec.settings.profile.max.entry(input.name.clone()).or_insert(max);
@@ -54,9 +54,9 @@ fn varying_range(input: &Input, column: &Column, spec: &Spec) -> Option<[Shape; 
         return None;
     }
     let [min, max] = column.shape_range.clone()?.map(|shape| with_batch_axis(input, shape));
-    let differing_axes: Vec<usize> =
-        (1..min.len()).filter(|&axis| min[axis] != max[axis]).collect();
-    if differing_axes.is_empty() {
+    let differs = |&axis: &usize| axis != input.batch_axis && min[axis] != max[axis];
+    let differing_axes: Vec<usize> = (0..min.len()).filter(differs).collect();
+    if differing_axes.is_empty() || min.len() <= input.batch_axis {
         return None;
     }
     let is_allowed = differing_axes.into_iter().all(|axis| may_vary(input, axis, spec));
@@ -112,7 +112,7 @@ pub fn extend_range_for_batching(
     if let Some(input) = input_preventing_batching(signature, &shapes.run) {
         bail!(
             "requests cannot be batched, since the first dimension of `{input}` is fixed";
-            "export the model with an open first dimension, or leave --max-batch out"
+            "export the model with an open dimension named `batch` in each input, or leave --max-batch out"
         );
     }
     let is_prebuilt = !signature.profiles.is_empty();
@@ -121,17 +121,18 @@ pub fn extend_range_for_batching(
         if !input.has_rows() || shape.is_empty() {
             continue;
         }
-        let rows = shape[0] * max_requests;
-        if range.max[0] < rows {
+        let axis = input.batch_axis;
+        let rows = shape[axis] * max_requests;
+        if range.max[axis] < rows {
             if is_prebuilt {
                 bail!(
                     "the engine takes at most {} rows of `{}`, but the largest batch has {rows}",
-                    range.max[0], input.name;
+                    range.max[axis], input.name;
                     "lower --max-batch, or build the engine for more rows"
                 );
             }
-            range.opt.0[0] = rows;
-            range.max.0[0] = rows;
+            range.opt.0[axis] = rows;
+            range.max.0[axis] = rows;
         }
         // This call fails if the largest tensor would exceed the size limit.
         range.max.bytes(input.dtype)?;

@@ -3,6 +3,7 @@
 use trtbench_protocol::error::{Result, bail};
 
 use crate::onnx::{Model, Node};
+use crate::pattern::matches_name;
 
 /// A list of pins, as given to `--keep-fp32`. A pin is an operator type, or the name of a node or of
 /// one of its outputs. In a name, `*` stands for any text.
@@ -37,16 +38,4 @@ fn matches_node(pin: &str, node: &Node) -> bool {
     node.op_type == pin
         || matches_name(pin, &node.name)
         || node.output.iter().any(|output| matches_name(pin, output))
-}
-
-fn matches_name(pattern: &str, name: &str) -> bool {
-    let Some((prefix, rest)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, suffix) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let Some(after_prefix) = name.strip_prefix(prefix) else { return false };
-    let Some(mut remaining) = after_prefix.strip_suffix(suffix) else { return false };
-    for part in middle.split('*') {
-        let Some((_, after_part)) = remaining.split_once(part) else { return false };
-        remaining = after_part;
-    }
-    true
 }

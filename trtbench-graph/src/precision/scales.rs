@@ -13,7 +13,7 @@ use trtbench_protocol::spec::{Calibrator, ConversionOptions};
 
 use super::ort_table;
 use crate::onnx::{Model, Node};
-use crate::tensor_files::is_tensor_file;
+use crate::tensor_files::{is_tensor_file, polygraphy};
 
 /// For each activation by name, the largest absolute value that quantisation does not clip.
 pub type Ranges = BTreeMap<String, f32>;
@@ -38,7 +38,7 @@ fn is_table(path: &Path) -> bool {
     }
     // Dropping other bytes skips a byte order mark, and the zeros of UTF-16.
     start.retain(u8::is_ascii_graphic);
-    start.starts_with(b"TRT-") || !is_tensor_file(path)
+    start.starts_with(b"TRT-") || !(is_tensor_file(path) || polygraphy::holds_arrays(path))
 }
 
 /// Reads ranges from a table. The table must have every name in `required`, and may lack those in

@@ -4,6 +4,7 @@ mod message;
 pub mod npy;
 mod npy_header;
 mod npz;
+pub mod polygraphy;
 #[cfg(test)]
 mod test_files;
 
@@ -27,11 +28,13 @@ pub enum Content {
     One(String, Tensor),
     /// The named tensors of an archive.
     Many(TensorSet),
+    /// The named tensors of each of several inferences.
+    Sets(Vec<TensorSet>),
     /// Bytes whose type and shape the file does not give.
     Raw(Vec<u8>),
 }
 
-/// Whether a path has an extension that [`read`] knows.
+/// Whether a path has an extension that only tensor files have.
 pub fn is_tensor_file(path: &Path) -> bool {
     matches!(extension(path).as_str(), "npy" | "npz" | "pb" | "bin" | "raw" | "dat")
 }
@@ -47,10 +50,11 @@ fn read_content(path: &Path, file: fs_err::File) -> Result<Content> {
         "npy" => Ok(Content::One(String::new(), read_npy(&mut BufReader::new(file))?)),
         "npz" => read_npz(file).map(Content::Many),
         "pb" => onnx::read_tensor(path).map(|(name, tensor)| Content::One(name, tensor)),
+        "json" => polygraphy::parse(&files::read_text(path, "the file")?).map(Content::Sets),
         _ if is_tensor_file(path) => read_raw(file).map(Content::Raw),
         _ => bail!(
             "this kind of file is not known";
-            "use .npy, .npz, an ONNX .pb, or raw little-endian values in .bin, .raw or .dat"
+            "use .npy, .npz, an ONNX .pb, Polygraphy's .json, or raw little-endian values in .bin, .raw or .dat"
         ),
     }
 }

@@ -86,6 +86,9 @@ pub struct InputSets {
     /// The names of the inputs whose values are generated.
     #[serde(default)]
     pub generated: Vec<String>,
+    /// The names of the inputs whose values the settings list.
+    #[serde(default)]
+    pub listed: Vec<String>,
     /// Whether the sets differ in shape. `shapes.run` then holds the shapes of the first set.
     #[serde(default)]
     pub varies: bool,

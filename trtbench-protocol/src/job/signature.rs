@@ -46,6 +46,9 @@ pub struct Input {
     /// A value to suggest, if the input selects a branch or a number of loop steps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<f64>,
+    /// The axis along which files are cut into batches, and requests are joined.
+    #[serde(default)]
+    pub batch_axis: usize,
     /// Whether each data file holds the whole input, rather than rows from which batches are made.
     #[serde(skip)]
     pub whole_files: bool,
@@ -58,6 +61,8 @@ pub struct Signature {
     pub inputs: Vec<Input>,
     /// The names of the outputs.
     pub outputs: Vec<String>,
+    /// The axis of the batch in each output where that is not the first axis.
+    pub output_batch_axes: BTreeMap<String, usize>,
     /// A description, for messages, of a node whose output size depends on the data.
     pub data_dependent: Option<String>,
     /// The traits of each output, by name. Only an ONNX graph has traits.
@@ -114,6 +119,11 @@ impl Signature {
         self.traits.get(output).cloned().unwrap_or_default()
     }
 
+    /// The axis along which an output has one row for each item of the batch.
+    pub fn batch_axis_of(&self, output: &str) -> usize {
+        self.output_batch_axes.get(output).copied().unwrap_or(0)
+    }
+
     /// A description, for messages, of a node that may give an output another size on other data.
     pub fn may_size_outputs(&self) -> Option<String> {
         self.traits.values().find_map(|traits| traits.sized_by.clone())
@@ -145,7 +155,8 @@ impl Input {
 
     /// Whether each request of a batch has rows of its own in this input.
     pub fn has_rows(&self) -> bool {
-        let has_dynamic_batch = |dims: &[Dim]| dims.first().is_some_and(Dim::is_dynamic);
+        let has_dynamic_batch =
+            |dims: &[Dim]| dims.get(self.batch_axis).is_some_and(Dim::is_dynamic);
         self.usage != Usage::Shape && self.dims.as_deref().is_none_or(has_dynamic_batch)
     }
 

@@ -137,18 +137,58 @@ impl Tensor {
     /// Takes `count` rows along the first axis from row `start`, wrapping around at the end.
     #[doc(hidden)]
     pub fn rows(&self, start: usize, count: usize) -> Result<Self> {
-        let Some(&rows) = self.shape.first().filter(|&&rows| rows > 0) else {
+        self.rows_along(0, start, count)
+    }
+
+    /// Takes `count` rows along `axis` from row `start`, wrapping around at the end.
+    #[doc(hidden)]
+    pub fn rows_along(&self, axis: usize, start: usize, count: usize) -> Result<Self> {
+        let Some(&rows) = self.shape.get(axis).filter(|&&rows| rows > 0) else {
             bail!("a tensor of shape {} has no rows to repeat", self.shape);
         };
         let mut shape = self.shape.clone();
-        shape.0[0] = count;
+        shape.0[axis] = count;
         let mut data = Vec::with_capacity(shape.bytes(self.dtype)?);
-        let row_bytes = self.data.len() / rows;
-        for index in start..start + count {
-            let offset = (index % rows) * row_bytes;
-            data.extend_from_slice(&self.data[offset..offset + row_bytes]);
+        for block in self.blocks(axis) {
+            let row_bytes = block.len() / rows;
+            for index in start..start + count {
+                data.extend_from_slice(&block[(index % rows) * row_bytes..][..row_bytes]);
+            }
         }
         Ok(Self { dtype: self.dtype, shape, data })
+    }
+
+    /// Joins tensors along `axis`. They must agree in their type and in all other sizes.
+    #[doc(hidden)]
+    pub fn joined(parts: &[Self], axis: usize) -> Result<Self> {
+        let Some(first) = parts.first().filter(|first| axis < first.shape.len()) else {
+            bail!("there is no axis {axis} to join tensors along");
+        };
+        let mut shape = first.shape.clone();
+        for part in &parts[1..] {
+            if part.dtype != first.dtype || !part.shape.matches_except(&first.shape, axis) {
+                bail!(
+                    "tensors of {} {} and {} {} cannot share a batch",
+                    first.dtype, first.shape, part.dtype, part.shape;
+                    "save the files with one type, and with shapes that differ only in the number of rows"
+                );
+            }
+            shape.0[axis] += part.shape[axis];
+        }
+        let mut data = Vec::with_capacity(shape.bytes(first.dtype)?);
+        let mut blocks: Vec<_> = parts.iter().map(|part| part.blocks(axis)).collect();
+        for _ in 0..shape[..axis].iter().product::<usize>() {
+            for block in blocks.iter_mut().filter_map(Iterator::next) {
+                data.extend_from_slice(block);
+            }
+        }
+        Ok(Self { dtype: first.dtype, shape, data })
+    }
+
+    /// Yields the bytes of the rows along `axis`, once for each index of the axes before it.
+    fn blocks(&self, axis: usize) -> impl Iterator<Item = &[u8]> {
+        let block_bytes = self.shape[axis..].iter().product::<usize>() * self.dtype.size();
+        self.data.chunks_exact(block_bytes.max(1))
     }
 }
 
@@ -183,6 +223,15 @@ mod tests {
 
     fn set_of(values: &[f32]) -> TensorSet {
         vec![(String::new(), Tensor::new(&[values.len()], values).unwrap())]
+    }
+
+    #[test]
+    fn rows_are_taken_and_joined_along_any_axis() {
+        let state = Tensor::new(&[2, 3], &[1, 2, 3, 4, 5, 6]).unwrap();
+        assert_eq!(state.rows_along(1, 2, 2), Tensor::new(&[2, 2], &[3, 1, 6, 4]));
+        let parts = [state.rows_along(1, 0, 1).unwrap(), state.rows_along(1, 1, 2).unwrap()];
+        assert_eq!(Tensor::joined(&parts, 1), Ok(state));
+        assert!(Tensor::joined(&parts, 0).is_err());
     }
 
     #[test]

@@ -27,6 +27,12 @@ impl Shape {
         self.iter().map(|&size| size as i64).collect()
     }
 
+    /// Whether two shapes have the same rank, and the same size along every axis but `axis`.
+    pub fn matches_except(&self, other: &Self, axis: usize) -> bool {
+        self.len() == other.len()
+            && (0..self.len()).all(|index| index == axis || self[index] == other[index])
+    }
+
     /// The size in bytes of a tensor of this shape. A rank or size over the limits is an error.
     pub fn bytes(&self, dtype: DType) -> Result<usize> {
         if self.len() > limits::RANK {

@@ -27,7 +27,8 @@ fn cached_tensor_file(name: &str, tensor: &Tensor) -> Result<DataFile> {
     data_file(Some(name), &entry.folder.join("tensor.pb"))
 }
 
-/// These methods set the shapes and the values of the inputs.
+/// These methods set the shapes and the values of the inputs. In the name of an input, `*` stands
+/// for any text.
 impl Bench<'_> {
     /// Sets a named dimension in every input that has it.
     pub fn dim(&mut self, name: &str, size: usize) -> &mut Self {
@@ -53,7 +54,7 @@ impl Bench<'_> {
 
     /// Sets an input's whole shape. Calling it again for the same input sweeps over the shapes.
     ///
-    /// A `batch` in the attribute replaces the first dimension, where the model leaves that open.
+    /// A `batch` in the attribute replaces the batch dimension, where the model leaves that open.
     pub fn shape(&mut self, input: &str, shape: impl AsRef<[usize]>) -> &mut Self {
         let shapes = self.declaration.shapes.entry(input.to_owned()).or_default();
         shapes.push(Shape(shape.as_ref().to_vec()));
@@ -86,7 +87,8 @@ impl Bench<'_> {
         Ok(())
     }
 
-    /// Feeds several inputs from a `.npz` file, a `test_data_set_N` folder, or a folder of either.
+    /// Feeds several inputs from a `.npz` file, Polygraphy's saved inputs, a `test_data_set_N`
+    /// folder, or a folder of these.
     pub fn input_sets(&mut self, path: impl AsRef<Path>) -> Result<()> {
         self.declaration.settings.inputs.files.push(data_file(None, path.as_ref())?);
         Ok(())

@@ -54,7 +54,12 @@ impl<'s, 'a, 'c> BatchRunner<'s, 'a, 'c> {
         let first_set = prepared.inputs.read(0)?;
         let mut largest = TensorSet::new();
         for ((name, tensor), shape) in first_set.into_iter().zip(shapes_for(prepared, max_batch)) {
-            let repeated = if tensor.shape == shape { tensor } else { tensor.rows(0, shape[0])? };
+            let axis = prepared.signature.input(&name)?.batch_axis;
+            let repeated = if tensor.shape == shape {
+                tensor
+            } else {
+                tensor.rows_along(axis, 0, shape[axis])?
+            };
             largest.push((name, repeated));
         }
         let instance = self.sampler.instance();
@@ -118,7 +123,7 @@ fn shapes_for(prepared: &Prepared, requests: usize) -> Vec<Shape> {
     let mut shapes = prepared.inputs.shapes.run.clone();
     for (shape, input) in shapes.iter_mut().zip(&prepared.signature.inputs) {
         if input.has_rows()
-            && let Some(rows) = shape.0.first_mut()
+            && let Some(rows) = shape.0.get_mut(input.batch_axis)
         {
             *rows *= requests;
         }

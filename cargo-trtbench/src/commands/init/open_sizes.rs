@@ -10,7 +10,7 @@ pub const EXAMPLE_SIZE: usize = 128;
 /// The open dimensions of a model's inputs.
 #[derive(Default)]
 pub struct OpenSizes<'a> {
-    /// Whether the first dimension of any input is open.
+    /// Whether the batch dimension of any input is open.
     pub has_batch: bool,
     /// The names of the other open dimensions.
     pub named: BTreeSet<&'a str>,
@@ -24,26 +24,26 @@ impl<'a> OpenSizes<'a> {
         let mut open = Self::default();
         for input in &signature.inputs {
             let dims = input.dims.as_deref().unwrap_or(fallback_dims);
-            let Some((first, rest)) = dims.split_first() else { continue };
-            open.has_batch |= !matches!(first, Dim::Fixed(_));
+            let mut rest = dims.to_vec();
+            if rest.is_empty() {
+                continue;
+            }
+            open.has_batch |= !matches!(rest.remove(input.batch_axis), Dim::Fixed(_));
             if rest.contains(&Dim::Open) {
-                open.shapes.push((&input.name, example_shape(dims)));
+                open.shapes.push((&input.name, example_shape(dims, input.batch_axis)));
             }
-            for dim in rest {
-                if let Dim::Named(name) = dim {
-                    open.named.insert(name);
-                }
-            }
+            let others = dims.iter().enumerate().filter(|(axis, _)| *axis != input.batch_axis);
+            open.named.extend(others.filter_map(|(_, dim)| dim.name()));
         }
         open
     }
 }
 
 /// A shape with 1 for an open batch, and [`EXAMPLE_SIZE`] for every other open dimension.
-fn example_shape(dims: &[Dim]) -> Vec<usize> {
+fn example_shape(dims: &[Dim], batch_axis: usize) -> Vec<usize> {
     let size = |(axis, dim): (usize, &Dim)| match dim {
         Dim::Fixed(size) => *size,
-        _ if axis == 0 => 1,
+        _ if axis == batch_axis => 1,
         _ => EXAMPLE_SIZE,
     };
     dims.iter().enumerate().map(size).collect()

@@ -37,7 +37,7 @@ pub fn one<T: FromStr<Err: Into<Error>>>(text: &str, _: &Path) -> Result<Option<
 
 /// Parses values that are separated by commas.
 pub fn list<T: FromStr<Err: Into<Error>>>(text: &str, _: &Path) -> Result<Vec<T>> {
-    text.split(',').map(|item| item.parse().map_err(Into::into)).collect()
+    text.split(',').map(|item| item.trim().parse().map_err(Into::into)).collect()
 }
 
 /// Takes the whole text as one item of a list, even if it holds a comma.
@@ -110,6 +110,10 @@ fn shapes(text: &str) -> Result<Vec<(String, Shape)>> {
 
 /// Parses `NAME=SHAPE` or `NAME:SHAPE`. A shape alone belongs to the previous name.
 fn named_shape(text: &str, previous_name: Option<&str>) -> Option<(String, Shape)> {
+    // trtexec writes the shape of a scalar as nothing.
+    if let Some(name) = text.strip_suffix(':') {
+        return Some((unquoted(name).to_owned(), Shape::default()));
+    }
     let (name, shape) = match text.rsplit_once(['=', ':']) {
         Some((name, shape)) => (unquoted(name), shape),
         None => (previous_name?, text),
@@ -117,9 +121,11 @@ fn named_shape(text: &str, previous_name: Option<&str>) -> Option<(String, Shape
     Some((name.to_owned(), shape.parse().ok()?))
 }
 
-/// Removes the single quotes that trtexec allows around a name.
+/// Removes the spaces around a name, and then the quotes that trtexec allows.
 fn unquoted(name: &str) -> &str {
-    name.strip_prefix('\'').and_then(|name| name.strip_suffix('\'')).unwrap_or(name)
+    let name = name.trim();
+    let inside = |quote: char| name.strip_prefix(quote)?.strip_suffix(quote);
+    inside('\'').or(inside('"')).unwrap_or(name)
 }
 
 fn numbers<T: FromStr>(text: &str) -> Option<Vec<T>> {
@@ -131,7 +137,7 @@ pub fn named_list<T: FromStr>(text: &str, _: &Path) -> Result<Named<Vec<T>>> {
     if let Some((name, list)) = text.rsplit_once('=')
         && let Some(values) = numbers(list)
     {
-        return Ok(named(name, values));
+        return Ok(named(unquoted(name), values));
     }
     bail!("`{text}` is not a name and numbers"; "write it like `name=128` or `name=64,128`")
 }
@@ -161,7 +167,7 @@ pub fn range(text: &str, _: &Path) -> Result<Named<(f64, f64)>> {
     if let Some((name, range)) = text.rsplit_once('=')
         && let Some(bounds) = finite_bounds(range)
     {
-        return Ok(named(name, bounds));
+        return Ok(named(unquoted(name), bounds));
     }
     bail!("`{text}` is not a name and a range"; "write it like `input_ids=0..30521`")
 }
@@ -231,7 +237,8 @@ pub fn pair(text: &str, _: &Path) -> Result<Named<String>> {
 /// A comma may also be part of a file's name, so the files that exist decide between the two.
 pub fn data_files(text: &str, base: &Path) -> Result<Vec<DataFile>> {
     let whole = data_file(text, base)?;
-    let parts: Result<Vec<DataFile>> = text.split(',').map(|part| data_file(part, base)).collect();
+    let parts: Result<Vec<DataFile>> =
+        text.split(',').map(|part| data_file(part.trim(), base)).collect();
     let Ok(parts) = parts else { return Ok(vec![whole]) };
     let is_list = if whole.path.exists() {
         parts.iter().all(|part| part.path.exists())
@@ -303,6 +310,7 @@ mod tests {
             read("'input:0':4,onnx::Conv_1:2x2,a,b=scalar"),
             ["input:0 4", "onnx::Conv_1 2x2", "a,b scalar"]
         );
+        assert_eq!(read(r#"a:1x2, 'b.*':3, " c":4, d:"#), ["a 1x2", "b.* 3", " c 4", "d scalar"]);
         for wrong in ["", "x", "1x3", "x=1x-3", "x=1x3,"] {
             assert!(shapes(wrong).is_err(), "{wrong}");
         }

@@ -98,7 +98,7 @@ const MATRIX: &[Row] = rows! {
         rust: "precision = [fp32, fp16]",
     }
 
-    /// The first dimension of each input, where that is open
+    /// The batch size: of the dimension that is named as the batch, or else each input's first
     "batch" batches = list, ReplaceList, 1..=MANY;
     { value: "LIST", example: "1,8", rust: "batch = [1, 8]" }
 
@@ -147,9 +147,13 @@ group! {
     /// Where the inputs' values come from.
     InputOptions in inputs, About::under("Inputs", Scope::Model);
 
-    /// Feed from .npy, .npz, .pb, .bin, .png or .jpg, a test_data_set_N folder, or a folder of these; also trtexec's a:a.bin,b:b.bin
+    /// Feed from .npy, .npz, .pb, .bin, .png, .jpg or Polygraphy's .json, a test_data_set_N folder, or a folder of these; also trtexec's a:a.bin,b:b.bin
     "input" files[data_paths]: Vec<DataFile> = read::data_files, ByName;
-    { value: "[NAME=]PATH", example: "x=x.npy", rust: r#"b.input_file("x", "x.npy")?"# }
+    {
+        value: "[NAME=]PATH", aliases: &["loadInputs"],
+        example: "x=x.npy",
+        rust: r#"b.input_file("x", "x.npy")?"#,
+    }
 
     /// An input's values; a single value fills the whole input
     "value" values: BTreeMap<String, Vec<f64>> = read::named_list, ByName;

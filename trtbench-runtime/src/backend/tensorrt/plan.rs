@@ -104,7 +104,15 @@ fn read_input(engine: &CudaEngine, name: String, sizes: &[i64]) -> Result<Input>
     let dtype = dtype(engine, &name)?;
     let dims = sizes.iter().map(|&size| usize::try_from(size).map_or(Dim::Open, Dim::Fixed));
     let usage = if engine.is_shape_inference_io(&name)? { Usage::Shape } else { Usage::Data };
-    Ok(Input { name, dtype, dims: Some(dims.collect()), usage, branch: None, whole_files: false })
+    Ok(Input {
+        name,
+        dtype,
+        dims: Some(dims.collect()),
+        usage,
+        branch: None,
+        batch_axis: 0,
+        whole_files: false,
+    })
 }
 
 /// The range of shapes that one optimisation profile allows for the input `name`.
