@@ -23,6 +23,7 @@ mod input_forms;
 mod inputs;
 mod layout;
 mod lengths;
+mod load_limits;
 mod odd_inputs;
 mod old_side;
 mod operators;

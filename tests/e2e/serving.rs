@@ -60,7 +60,9 @@ fn the_capacity_is_a_metric_for_limits_and_baselines() {
     let run = sandbox.cpu(&format!("{line} --limit capacity=1e8/s --json old.json")).exits(3);
     let capacity = &run.rows()[0]["capacity"];
     assert!(
-        number(&capacity["rate"]) > 50.0 && number(&capacity["upper"]) > number(&capacity["rate"]),
+        number(&capacity["rate"]) > 50.0
+            && number(&capacity["lower"]) <= number(&capacity["rate"])
+            && number(&capacity["upper"]) > number(&capacity["rate"]),
         "{capacity}"
     );
     sandbox.write("m.onnx", Net::dense(256, 200).bytes());

@@ -1,6 +1,8 @@
 //! Load runs, the capacity search, varying shapes and generation on a GPU.
 
-use serde_json::json;
+use std::time::Instant;
+
+use serde_json::{Value, json};
 
 use crate::harness::*;
 use crate::support::decoder::{continuation, decoder};
@@ -55,6 +57,52 @@ fn five_capacity_searches_agree_within_3_percent() {
     let rates: Vec<f64> = (0..searches).map(|_| search_capacity(&sandbox)).collect();
     println!("{rates:.0?} requests a second");
     assert!(relative_range(&rates) <= 0.03);
+}
+
+/// Prints each load run with the parts of its latency, in microseconds.
+fn print_load_runs(row: &Value) {
+    for served in items(&row["served"]) {
+        let micros = |value: &Value| value.as_f64().map_or(f64::NAN, |nanos| nanos / 1e3);
+        let latency = ["min", "p50", "p90", "p95", "p99", "p99_9", "max"]
+            .map(|name| micros(&served["latency_ns"][name]));
+        let parts = ["queue_ns", "start_delay_ns", "copies_ns", "compute_ns"]
+            .map(|name| micros(&served[name]));
+        println!(
+            "{:.0}/s: {} late of {}; min, p50, p90, p95, p99, p99.9, max {latency:.0?}; \
+            queue, start delay, copies, compute {parts:.0?}; {:.1}% started late",
+            number(&served["rate"]),
+            served["over_bound"],
+            served["requests"],
+            100.0 * number(&served["started_late"])
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn capacity_under_a_tight_bound_is_within_10_percent_of_long_runs() {
+    let sandbox = gpu_sandbox();
+    // The first run builds the engine and compiles its kernels, which is no part of the search.
+    sandbox.run(&format!("{RESNET50} --quick")).exits(0);
+    let start = Instant::now();
+    let search =
+        run_and_print(&sandbox, &format!("{RESNET50} --quick --capacity p99=1ms")).exits(0);
+    let seconds = start.elapsed().as_secs_f64();
+    save_results(&search, "tight-capacity");
+    let capacity = &first_row(&search)["capacity"];
+    println!("the search took {seconds:.1} s, and found {capacity}");
+    print_load_runs(first_row(&search));
+
+    let [below, above] = [0.9, 1.1].map(|share| share * number(&capacity["rate"]));
+    let line = format!("{RESNET50} --quick --rate {below:.1},{above:.1} --duration 30s");
+    let long = run_and_print(&sandbox, &line).exits(0);
+    save_results(&long, "tight-capacity-long-runs");
+    print_load_runs(first_row(&long));
+    let [low, high] = [0, 1].map(|at| number(&first_row(&long)["served"][at]["latency_ns"]["p99"]));
+    let crossing = below + (above - below) * (1e6 - low) / (high - low);
+    println!("by a line through the long runs, p99 reaches 1 ms at {crossing:.0} a second");
+    assert!(low <= 1e6 && high > 1e6, "p99 is {low} ns at {below:.0}, and {high} ns at {above:.0}");
+    assert!(seconds <= 20.0, "the search took {seconds:.1} s");
 }
 
 #[test]

@@ -16,6 +16,7 @@ pub mod record;
 pub mod request;
 pub mod serving;
 pub mod sets;
+pub mod simulation;
 pub mod spec;
 pub mod stats;
 #[cfg(feature = "graphs")]

@@ -17,7 +17,8 @@ pub struct LoadRun {
     pub max_batch: usize,
     /// How long a request may wait for its batch to fill.
     pub max_wait: Duration,
-    /// A latency in nanoseconds, and how many requests may exceed it before the run ends early.
+    /// A latency in nanoseconds, and how many requests may exceed it before the run ends early. A
+    /// run with a bound also records its batches.
     pub bound: Option<(u64, u64)>,
 }
 
@@ -44,13 +45,22 @@ pub enum Arrivals {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Distribution {
+    /// The shortest latency, in nanoseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min: Option<f64>,
     /// The mean, in nanoseconds.
     pub mean: f64,
     /// The median, in nanoseconds.
     pub p50: f64,
+    /// The 80th percentile, in nanoseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p80: Option<f64>,
     /// The 90th percentile, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p90: Option<f64>,
+    /// The 95th percentile, in nanoseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub p95: Option<f64>,
     /// The 99th percentile, in nanoseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub p99: Option<f64>,
@@ -94,6 +104,21 @@ pub struct Served {
     /// The number of requests that exceeded the latency bound. Only a capacity search sets a bound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_bound: Option<u64>,
+    /// Each batch of a run with a bound, in order. The results file leaves them out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "schema", schemars(skip))]
+    pub batches: Vec<ServedBatch>,
+}
+
+/// How long one batch kept its stream.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ServedBatch {
+    /// The number of requests in the batch.
+    pub requests: usize,
+    /// Whether the stream had to wait for the batch.
+    pub after_idle: bool,
+    /// The time from when the batch was due until its answers, in nanoseconds.
+    pub nanos: u64,
 }
 
 impl Arrivals {

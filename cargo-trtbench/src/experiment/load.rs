@@ -3,17 +3,19 @@
 
 use std::time::Duration;
 
+use trtbench_protocol::cache::Digest;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::serving::{Arrivals, LoadRun, Served};
-use trtbench_protocol::spec::Bound;
+use trtbench_protocol::spec::{Bound, Settings};
 use trtbench_protocol::units::show_nanos;
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{CARD_WARM_UP, Ready, Server};
 
 use crate::event::Event;
 use crate::side::Machine;
-use crate::store::{Capacity, Deployment, describe_deployment};
+use crate::store::{Capacity, Deployment, Load, LoadProcess, describe_deployment};
 use crate::subject::read_arrivals;
+use crate::verdict::Limit;
 
 /// The shortest default length of a load run at a given rate, in seconds.
 const MIN_SECONDS: f64 = 2.0;
@@ -21,6 +23,8 @@ const MIN_SECONDS: f64 = 2.0;
 const MAX_SECONDS: f64 = 10.0;
 /// Between those two lengths, a load run lasts long enough for this many requests.
 const TARGET_REQUESTS: f64 = 1000.0;
+/// The processes of each side that serve a load for a comparison, however long that takes.
+const MIN_PROCESSES: usize = 3;
 /// Batches of changing size get a warning if they take this many times as long as full ones, plus
 /// `SLOW_BATCH_MARGIN_NS`.
 const SLOW_BATCH_FACTOR: f64 = 1.3;
@@ -30,15 +34,6 @@ const SLOW_BATCH_MARGIN_NS: f64 = 1e6;
 const REQUESTS_FOR_PEAK_RATE: f64 = 100.0;
 /// How long requests are sent one at a time, to find the latency with no load.
 const UNLOADED_TIME: Duration = Duration::from_millis(200);
-
-/// What was measured of one benchmark under load.
-#[derive(Clone, Default)]
-pub struct LoadResults {
-    /// The result of each load run.
-    pub served: Vec<Served>,
-    pub capacity: Option<Capacity>,
-    pub warnings: Vec<Warning>,
-}
 
 /// A policy that searches for a capacity. Its arguments are:
 ///
@@ -57,9 +52,11 @@ pub type CapacitySearch = fn(
 
 /// What a capacity search found. Rates are in requests per second.
 pub struct CapacityRange {
-    /// The highest rate that passed, or 0.
+    /// The highest rate that keeps the bound, or 0.
     pub rate: f64,
-    /// The lowest rate that is known to fail.
+    /// The lower end of its confidence interval.
+    pub lower: f64,
+    /// The upper end of its confidence interval.
     pub upper: f64,
     /// Whether the time was up before the search was done.
     pub cut_short: bool,
@@ -67,38 +64,214 @@ pub struct CapacityRange {
     pub load_runs: Vec<Served>,
 }
 
-/// Measures every combination of streams and batch size that the benchmark lists. `max_time` bounds
-/// each capacity search. The caller holds the device's lock.
-pub fn measure(
-    machine: &Machine,
-    ready: &Ready,
-    search: CapacitySearch,
-    max_time: Duration,
-) -> Result<LoadResults> {
-    let settings = &ready.job.spec.settings;
-    if !settings.serving.is_loaded() {
-        return Ok(LoadResults::default());
+/// How much to measure under load. Both sides of a comparison share it.
+#[derive(Clone, Copy)]
+pub struct LoadPlan {
+    /// The requests that the highest percentile with a limit needs.
+    requests_for_limits: usize,
+    /// Whether a confidence interval needs the latencies of several processes.
+    is_replicated: bool,
+    /// The time for each capacity search, and for all load runs at the rates that were asked for.
+    pub max_time: Duration,
+}
+
+impl LoadPlan {
+    pub fn new(limits: &[Limit], is_replicated: bool, max_time: Duration) -> Self {
+        let under_load = limits.iter().filter(|limit| limit.metric.under_load.is_some());
+        let needed = under_load.map(|limit| limit.metric.samples_needed).max();
+        Self { requests_for_limits: needed.unwrap_or(1), is_replicated, max_time }
     }
-    let mut test = LoadTest {
-        machine,
-        ready,
-        search,
-        max_time,
-        seed: settings.inputs.seed.unwrap_or(0),
-        deployments: Vec::new(),
-        results: LoadResults::default(),
-    };
-    for &max_batch in or_one(&settings.serving.max_batches) {
-        for &streams in or_one(&settings.streams) {
-            test.measure_deployment(streams, max_batch)?;
+
+    /// Whether to serve the loads again, once `finished` processes a side have taken `spent`.
+    pub fn wants_another_process(self, finished: usize, spent: Duration) -> bool {
+        if self.is_replicated {
+            finished < MIN_PROCESSES || spent < self.max_time
+        } else {
+            finished == 0
         }
     }
-    let LoadTest { deployments, mut results, .. } = test;
-    if let (Some(bound), Some(best)) = (settings.serving.capacity, best_of(&deployments)) {
-        results.capacity = Some(Capacity { bound, best, tried: deployments });
+
+    /// The arrivals of each rate and each request trace that was asked for.
+    fn schedules(self, settings: &Settings) -> Result<Vec<Arrivals>> {
+        let serving = &settings.serving;
+        let seed = settings.inputs.seed.unwrap_or(0);
+        let mut schedules = Vec::new();
+        for &rate in &serving.rates {
+            let count = match serving.duration_ns {
+                Some(nanos) => rate * (nanos as f64 / 1e9),
+                None => {
+                    let that_fit = rate * self.max_time.as_secs_f64();
+                    let for_limits = that_fit.min(self.requests_for_limits as f64);
+                    TARGET_REQUESTS.clamp(rate * MIN_SECONDS, rate * MAX_SECONDS).max(for_limits)
+                }
+            };
+            schedules.push(Arrivals::Poisson { rate, count: count.ceil().max(1.0) as u64, seed });
+        }
+        if let Some(trace) = serving.arrivals.as_deref() {
+            schedules.push(read_arrivals(trace)?);
+        }
+        Ok(schedules)
     }
-    results.warnings.extend(late_starts(&results.served));
-    Ok(results)
+}
+
+/// What has been measured of one side of a benchmark under load.
+#[derive(Default)]
+pub struct LoadResults {
+    pub capacity: Option<Capacity>,
+    /// The load runs of the capacity searches.
+    searched: Vec<Served>,
+    requested: Vec<RequestedLoad>,
+    warnings: Vec<Warning>,
+}
+
+/// The runs of one deployment on one schedule, each in a process of its own.
+struct RequestedLoad {
+    schedule: Digest,
+    /// Each run, with the number of its wave.
+    runs: Vec<(usize, Served)>,
+}
+
+impl RequestedLoad {
+    fn median_run(&self) -> &Served {
+        let mut runs: Vec<&Served> = self.runs.iter().map(|(_, run)| run).collect();
+        runs.sort_by(|a, b| a.latency_ns.p50.total_cmp(&b.latency_ns.p50));
+        runs[runs.len() / 2]
+    }
+}
+
+impl LoadResults {
+    /// Finds the capacity of every deployment within `max_time` each, if the benchmark has a bound.
+    /// The caller holds the device's lock.
+    pub fn find_capacity(
+        &mut self,
+        machine: &Machine,
+        ready: &Ready,
+        search: CapacitySearch,
+        max_time: Duration,
+    ) -> Result<()> {
+        let spec = &ready.job.spec;
+        let Some(bound) = spec.settings.serving.capacity else { return Ok(()) };
+        let seed = spec.settings.inputs.seed.unwrap_or(0);
+        let mut tried = Vec::new();
+        for template in deployments(&spec.settings) {
+            let LoadRun { streams, max_batch, .. } = template;
+            let name = describe_deployment(streams, max_batch);
+            let text = format!("capacity with {name}");
+            machine.events.send(Event::Progress { label: &spec.id.0, text: &text });
+
+            let mut server = Server::start(&machine.client, ready, streams, max_batch)?;
+            let full_batches = server.serve(&template)?;
+            let peak_rate = peak_rate(&mut server, bound, &template, max_time)?;
+            let mut serve = |run: &LoadRun| server.serve(run);
+            let range = search(bound, peak_rate, (&template, seed), max_time, &mut serve)?;
+            if range.cut_short {
+                self.warnings.push(WarningCode::FewRuns.says(format!(
+                    "the search for the capacity with {name} ran out of time, so its range is rough; raise --max-time"
+                )));
+            }
+            self.warnings.extend(slow_changes_of_size(&full_batches, &range.load_runs));
+            self.searched.extend(range.load_runs);
+            tried.push(Deployment {
+                rate: range.rate,
+                lower: Some(range.lower),
+                upper: range.upper,
+                streams,
+                max_batch,
+                launch: server.launch,
+            });
+        }
+        self.capacity = best_of(&tried).map(|best| Capacity { bound, best, tried });
+        Ok(())
+    }
+
+    /// Serves every load that was asked for once more, in a fresh process for each deployment. The
+    /// caller holds the device's lock.
+    pub fn serve_requested(
+        &mut self,
+        machine: &Machine,
+        ready: &Ready,
+        plan: LoadPlan,
+        wave: usize,
+    ) -> Result<()> {
+        let settings = &ready.job.spec.settings;
+        let schedules = plan.schedules(settings)?;
+        if schedules.is_empty() {
+            return Ok(());
+        }
+        let is_first = self.requested.is_empty();
+        let mut position = 0;
+        for template in deployments(settings) {
+            let mut server =
+                Server::start(&machine.client, ready, template.streams, template.max_batch)?;
+            let full_batches = server.serve(&template)?;
+            let mut runs = Vec::new();
+            for arrivals in &schedules {
+                let mut run =
+                    server.serve(&LoadRun { arrivals: arrivals.clone(), ..template.clone() })?;
+                // The plugin has the last word on the rate, since the sides' workers may differ.
+                if let Some(rate) = arrivals.rate() {
+                    run.rate = rate;
+                    run.overloaded |= exceeds_throughput(&run, &full_batches);
+                }
+                if is_first {
+                    let schedule =
+                        Digest::of_bytes(serde_json::json!(arrivals).to_string().as_bytes());
+                    self.requested.push(RequestedLoad { schedule, runs: Vec::new() });
+                }
+                runs.push(run);
+            }
+            if is_first {
+                self.warnings.extend(slow_changes_of_size(&full_batches, &runs));
+            }
+            for run in runs {
+                self.requested[position].runs.push((wave, run));
+                position += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// How many processes have served each load that was asked for.
+    pub fn processes(&self) -> usize {
+        self.requested.first().map_or(0, |load| load.runs.len())
+    }
+
+    /// The load runs of the searches, and then the median run of each load that was asked for.
+    pub fn served(&self) -> Vec<Served> {
+        let medians = self.requested.iter().map(RequestedLoad::median_run);
+        self.searched.iter().chain(medians).cloned().collect()
+    }
+
+    pub fn loads(&self) -> Vec<Load> {
+        let stored = |load: &RequestedLoad| Load {
+            schedule: Some(load.schedule.clone()),
+            processes: load.runs.iter().map(|(wave, run)| LoadProcess::new(*wave, run)).collect(),
+            ..Load::from(load.median_run())
+        };
+        self.requested.iter().map(stored).collect()
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
+        self.warnings.iter().cloned().chain(late_starts(&self.served()))
+    }
+}
+
+/// A closed loop for each combination of streams and batch size. It warms up the GPU, shows how long a
+/// full batch takes, and is the template of the deployment's other load runs.
+fn deployments(settings: &Settings) -> Vec<LoadRun> {
+    let mut templates = Vec::new();
+    for &max_batch in or_one(&settings.serving.max_batches) {
+        for &streams in or_one(&settings.streams) {
+            templates.push(LoadRun {
+                arrivals: Arrivals::Closed(CARD_WARM_UP),
+                streams,
+                max_batch,
+                max_wait: Duration::from_nanos(settings.serving.max_wait_ns.unwrap_or(0)),
+                bound: None,
+            });
+        }
+    }
+    templates
 }
 
 /// The listed counts, or just 1 if none is listed.
@@ -106,99 +279,32 @@ fn or_one(counts: &[usize]) -> &[usize] {
     if counts.is_empty() { &[1] } else { counts }
 }
 
-/// The load runs of one benchmark, while they are under way.
-struct LoadTest<'a> {
-    machine: &'a Machine,
-    ready: &'a Ready,
-    search: CapacitySearch,
-    max_time: Duration,
-    /// The seed of the random arrivals.
-    seed: u64,
-    /// The capacity of each deployment that has been searched.
-    deployments: Vec<Deployment>,
-    results: LoadResults,
+/// Whether requests arrived faster than they can be served, which shows even where they are too few
+/// for a long queue. Either the run or the closed loop may have met a stall, so both must say so.
+fn exceeds_throughput(run: &Served, closed_loop: &Served) -> bool {
+    let seconds_per_request = (run.copies_ns + run.compute_ns) / 1e9 / run.mean_batch;
+    run.rate > closed_loop.achieved && run.rate * seconds_per_request > run.streams as f64
 }
 
-impl LoadTest<'_> {
-    /// Starts a server with these streams and this batch size, and performs all its load runs.
-    fn measure_deployment(&mut self, streams: usize, max_batch: usize) -> Result<()> {
-        let spec = &self.ready.job.spec;
-        let serving = &spec.settings.serving;
-        let mut server = Server::start(&self.machine.client, self.ready, streams, max_batch)?;
-        let template = LoadRun {
-            arrivals: Arrivals::Closed(CARD_WARM_UP),
-            streams,
-            max_batch,
-            max_wait: Duration::from_nanos(serving.max_wait_ns.unwrap_or(0)),
-            bound: None,
-        };
-        // The closed loop warms up the GPU, and shows how long a full batch takes.
-        let full_batches = server.serve(&template)?;
-        let first_run = self.results.served.len();
+/// The requests a second with the streams kept full. Fails if no rate can keep the bound.
+fn peak_rate(
+    server: &mut Server,
+    bound: Bound,
+    template: &LoadRun,
+    max_time: Duration,
+) -> Result<f64> {
+    let unloaded = server.serve(&LoadRun {
+        arrivals: Arrivals::Closed(UNLOADED_TIME),
+        streams: 1,
+        max_batch: 1,
+        ..template.clone()
+    })?;
+    let single_request_ns = unloaded.latency_ns.p50;
+    require_reachable(bound, single_request_ns, template)?;
 
-        if let Some(bound) = serving.capacity {
-            let text = format!("capacity with {}", describe_deployment(streams, max_batch));
-            self.machine.events.send(Event::Progress { label: &spec.id.0, text: &text });
-            self.find_capacity(&mut server, bound, &template)?;
-        }
-        for &rate in &serving.rates {
-            let seconds = match serving.duration_ns {
-                Some(nanos) => nanos as f64 / 1e9,
-                None => (TARGET_REQUESTS / rate).clamp(MIN_SECONDS, MAX_SECONDS),
-            };
-            let count = (rate * seconds).ceil().max(1.0) as u64;
-            let arrivals = Arrivals::Poisson { rate, count, seed: self.seed };
-            self.results.served.push(server.serve(&LoadRun { arrivals, ..template.clone() })?);
-        }
-        if let Some(trace) = serving.arrivals.as_deref() {
-            let arrivals = read_arrivals(trace)?;
-            self.results.served.push(server.serve(&LoadRun { arrivals, ..template })?);
-        }
-        let warning = slow_changes_of_size(&full_batches, &self.results.served[first_run..]);
-        self.results.warnings.extend(warning);
-        Ok(())
-    }
-
-    /// Searches for the highest rate at which the server keeps `bound`, and records the result.
-    fn find_capacity(
-        &mut self,
-        server: &mut Server,
-        bound: Bound,
-        template: &LoadRun,
-    ) -> Result<()> {
-        let LoadRun { streams, max_batch, .. } = *template;
-        let unloaded = server.serve(&LoadRun {
-            arrivals: Arrivals::Closed(UNLOADED_TIME),
-            streams: 1,
-            max_batch: 1,
-            ..template.clone()
-        })?;
-        let single_request_ns = unloaded.latency_ns.p50;
-        require_reachable(bound, single_request_ns, template)?;
-
-        let wanted_time = Duration::from_secs_f64(REQUESTS_FOR_PEAK_RATE * single_request_ns / 1e9);
-        let arrivals = Arrivals::Closed(wanted_time.min(self.max_time / 10).max(CARD_WARM_UP));
-        let peak_rate = server.serve(&LoadRun { arrivals, ..template.clone() })?.achieved;
-
-        let mut serve = |run: &LoadRun| server.serve(run);
-        let range =
-            (self.search)(bound, peak_rate, (template, self.seed), self.max_time, &mut serve)?;
-        if range.cut_short {
-            self.results.warnings.push(WarningCode::FewRuns.says(format!(
-                "the search for the capacity with {} ran out of time, so its range is rough; raise --max-time",
-                describe_deployment(streams, max_batch)
-            )));
-        }
-        self.results.served.extend(range.load_runs);
-        self.deployments.push(Deployment {
-            rate: range.rate,
-            upper: range.upper,
-            streams,
-            max_batch,
-            launch: server.launch,
-        });
-        Ok(())
-    }
+    let wanted_time = Duration::from_secs_f64(REQUESTS_FOR_PEAK_RATE * single_request_ns / 1e9);
+    let arrivals = Arrivals::Closed(wanted_time.min(max_time / 10).max(CARD_WARM_UP));
+    Ok(server.serve(&LoadRun { arrivals, ..template.clone() })?.achieved)
 }
 
 /// Refuses a bound that even a single request on an idle server breaks.
@@ -257,6 +363,17 @@ fn slow_changes_of_size(full: &Served, runs: &[Served]) -> Option<Warning> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_request_shows_an_overload_but_one_stall_does_not() {
+        let exceeds = |rate, compute_ns, mean_batch, peak| {
+            let run = Served { rate, compute_ns, mean_batch, streams: 2, ..Served::default() };
+            exceeds_throughput(&run, &Served { achieved: peak, ..Served::default() })
+        };
+        assert!(exceeds(21.0, 100e6, 1.0, 20.0) && exceeds(90.0, 100e6, 4.0, 80.0));
+        assert!(!exceeds(19.0, 100e6, 1.0, 20.0) && !exceeds(70.0, 100e6, 3.4, 80.0));
+        assert!(!exceeds(19.0, 500e6, 1.0, 20.0) && !exceeds(19.0, 100e6, 1.0, 5.0));
+    }
 
     #[test]
     fn batches_that_take_longer_than_full_ones_are_warned_of() {

@@ -315,7 +315,8 @@ impl<'a> Measurements<'a> {
             accuracy: self.accuracy.clone(),
             outputs: self.outputs.as_ref().map(|(_, summary)| summary.clone()),
             processes: self.processes.clone(),
-            served: self.under_load.served.clone(),
+            served: self.under_load.served(),
+            loads: self.under_load.loads(),
             capacity: self.under_load.capacity.clone(),
             generation: self.typical_generation(),
             times_ns: samples.times.clone(),
@@ -326,7 +327,7 @@ impl<'a> Measurements<'a> {
     /// The warnings that were raised on the way, and those that follow from the pooled samples.
     fn all_warnings(&self, latency: Option<&Latency>) -> Vec<Warning> {
         let mut warnings = self.warnings.clone();
-        warnings.extend_from_slice(&self.under_load.warnings);
+        warnings.extend(self.under_load.warnings());
         if let Some((before, after)) = self.level_shift {
             warnings.push(WarningCode::Step.says(format!(
                 "the times shifted from {} to {} during the timed runs; warm up for longer with --warmup, or free the machine",

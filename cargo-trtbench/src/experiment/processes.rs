@@ -14,7 +14,7 @@ use trtbench_protocol::record::Samples;
 use trtbench_protocol::warning::WarningCode;
 use trtbench_runtime::client::{CARD_WARM_UP, DeviceLock, Ready, Session, Warmup};
 
-use super::load::{self, CapacitySearch};
+use super::load::{CapacitySearch, LoadPlan};
 use super::measurements::Measurements;
 use super::meter::{Failure, Measured, Meter, Workload, blame};
 use super::outputs;
@@ -52,6 +52,9 @@ pub struct ProcessMeter<'a> {
     /// Whether the processes of a wave are loaded at the same time.
     load_together: bool,
     finished_waves: usize,
+    load_plan: LoadPlan,
+    /// The time of all load runs at the rates that were asked for.
+    time_under_load: Duration,
     watch: GpuWatch,
     /// This field is last, so that the device is released after all else is dropped.
     _locks: Vec<DeviceLock>,
@@ -83,6 +86,7 @@ impl Meter for ProcessMeter<'_> {
                 self.measure_group(vec![process], workload)?;
             }
         }
+        self.serve_loads(&order)?;
         // Generation loads an engine of its own, so it waits until the wave's processes have ended.
         let generation_began = Instant::now();
         for side in order {
@@ -122,6 +126,7 @@ impl<'a> ProcessMeter<'a> {
         machine: &'a Machine,
         old: Option<(&'a Entry, &'a Ready)>,
         new: (&'a Entry, &'a Ready),
+        load_plan: LoadPlan,
     ) -> Result<Self, Failure> {
         let validated = |(entry, ready): (&'a Entry, &'a Ready)| -> Result<Measurements<'a>> {
             let accuracy = validate(machine, ready)?;
@@ -137,26 +142,48 @@ impl<'a> ProcessMeter<'a> {
             output_change: OnceCell::new(),
             load_together: job.clock == Clock::CudaEvents,
             finished_waves: 0,
+            load_plan,
+            time_under_load: Duration::ZERO,
             watch: GpuWatch::new(job.gpu.as_ref()),
             began: Instant::now(),
             _locks: locks,
         })
     }
 
-    /// Measures each side under load, if the benchmark asks for that. `max_time` bounds each
-    /// capacity search, and none of this time counts towards [`Meter::elapsed`].
-    pub fn measure_under_load(
-        &mut self,
-        search: CapacitySearch,
-        max_time: Duration,
-    ) -> Result<(), Failure> {
+    /// Searches for each side's capacity, if the benchmark asks for that. None of this time counts
+    /// towards [`Meter::elapsed`].
+    pub fn find_capacities(&mut self, search: CapacitySearch) -> Result<(), Failure> {
         for &side in self.sides.ids() {
-            let measurements = &mut self.sides[side];
-            measurements.under_load =
-                load::measure(self.machine, measurements.ready, search, max_time)
-                    .map_err(blame(side))?;
+            let Measurements { under_load, ready, .. } = &mut self.sides[side];
+            under_load
+                .find_capacity(self.machine, ready, search, self.load_plan.max_time)
+                .map_err(blame(side))?;
         }
         self.began = Instant::now();
+        Ok(())
+    }
+
+    /// Serves the loads that were asked for, in fresh processes in the order of a wave. They have a
+    /// time limit of their own, and do not count towards [`Meter::elapsed`].
+    fn serve_loads(&mut self, order: &[SideId]) -> Result<(), Failure> {
+        for one_of_each_side in order.chunks(self.sides.ids().len()) {
+            let counts =
+                one_of_each_side.iter().map(|&side| self.sides[side].under_load.processes());
+            let finished = counts.max().unwrap_or(0);
+            if !self.load_plan.wants_another_process(finished, self.time_under_load) {
+                break;
+            }
+            let began = Instant::now();
+            for &side in one_of_each_side {
+                let Measurements { under_load, ready, .. } = &mut self.sides[side];
+                under_load
+                    .serve_requested(self.machine, ready, self.load_plan, self.finished_waves)
+                    .map_err(blame(side))?;
+            }
+            let took = began.elapsed();
+            self.time_under_load += took;
+            self.began += took;
+        }
         Ok(())
     }
 

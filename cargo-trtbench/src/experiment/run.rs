@@ -5,7 +5,7 @@ use std::time::Duration;
 use trtbench_protocol::error::Result;
 use trtbench_runtime::client::{Monitor, Ready};
 
-use super::load::CapacitySearch;
+use super::load::{CapacitySearch, LoadPlan};
 use super::meter::{Failure, Measured};
 use super::old_side::{OldBenchmark, OldSide};
 use super::passes::{self, Wanted};
@@ -134,8 +134,11 @@ impl Experiment<'_> {
             saving,
             may_extend_baseline,
         };
-        let mut meter = ProcessMeter::new(&self.side.machine, old.live(), (entry, ready))?;
-        meter.measure_under_load(search_capacity, max_time)?;
+        let is_replicated = purpose.compared || saving || effort.processes.is_some();
+        let load_plan = LoadPlan::new(limits, is_replicated, max_time);
+        let mut meter =
+            ProcessMeter::new(&self.side.machine, old.live(), (entry, ready), load_plan)?;
+        meter.find_capacities(search_capacity)?;
         waves::measure(&mut meter, &schedule, &stopping, &context)
     }
 }

@@ -83,7 +83,7 @@ fn describe_check(check: &Check) -> String {
 }
 
 fn describe_measurement(check: &Check) -> String {
-    let metric = &check.metric;
+    let metric = check.label();
     let current = check.show(check.current);
     if let Some(change) = check.change {
         let baseline = check.show(check.baseline);

@@ -29,6 +29,7 @@ impl Check {
     pub(super) fn undecided(limit: &Limit) -> Self {
         Self {
             metric: limit.metric.to_string(),
+            load: None,
             limit: limit.text.clone(),
             verdict: Verdict::Inconclusive,
             baseline: None,
@@ -53,13 +54,10 @@ impl Check {
 pub fn absolute(limit: &Limit, reading: &Reading) -> Check {
     let check = Check { current: Some(reading.value), ..Check::undecided(limit) };
     let is_broken = limit.is_broken_by(reading.value);
-    if let Spread::Bracket { upper } = reading.spread
-        && is_broken
-        && upper > limit.bound
+    if let Spread::Bracket { lower, upper } = reading.spread
+        && limit.is_broken_by(lower) != limit.is_broken_by(upper)
     {
-        return check.noting(
-            "the limit lies between the rate that keeps the bound and the one that breaks it",
-        );
+        return check.noting(&format!("the limit lies in its range, {lower:.0} to {upper:.0}"));
     }
     let verdict = if is_broken { Verdict::Regressed } else { Verdict::Unchanged };
     with_doubts(Check { verdict, ..check }, &[reading])

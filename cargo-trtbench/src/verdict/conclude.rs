@@ -9,7 +9,7 @@ use super::fairness::{self, Observed};
 use super::judge::{Rules, judge};
 use super::limit::Limit;
 use super::metric::{Metric, Needs, OUTPUTS, Pair};
-use super::{gpu_use, outputs};
+use super::{gpu_use, load, outputs};
 use crate::store::{Comparison, Environment, Identity, Indexed, Row, Status, SubjectKind, Verdict};
 
 /// What a row is compared with.
@@ -53,6 +53,7 @@ pub fn conclude(old: &Old, mut row: Row, environment: &Environment, rules: Rules
         return row;
     }
     let environment = row.environment.as_ref().unwrap_or(environment);
+    let rules = load::share_risk(rules, &row);
     let compared = Limit::parse_all(&row.limits).and_then(|given| {
         let comparison = match old.observed() {
             Some(before) => {
@@ -60,6 +61,8 @@ pub fn conclude(old: &Old, mut row: Row, environment: &Environment, rules: Rules
             }
             None => judge_alone(old, &row, &given, rules),
         };
+        let old_row = old.observed().map(|before| before.row);
+        let comparison = load::add_checks(comparison, old_row, &row, &given, rules);
         Ok((given, comparison))
     });
     let given = match compared {

@@ -33,6 +33,7 @@ pub fn cpu_fallback(old: &Row, new: &Row) -> Option<Check> {
     let runs_kernels = |row: &Row| row.uses_gpu() && launches(row) != Some(0);
     (runs_kernels(old) && !runs_kernels(new)).then(|| Check {
         metric: GPU_USE.to_owned(),
+        load: None,
         limit: String::new(),
         verdict: Verdict::Regressed,
         baseline: None,

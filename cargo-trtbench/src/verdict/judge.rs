@@ -30,7 +30,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    fn confidence(self, limits: &[Limit]) -> Confidence {
+    pub(super) fn confidence(self, limits: &[Limit]) -> Confidence {
         let noisy = limits.iter().filter(|limit| limit.relative && limit.metric.is_noisy).count();
         let risk = RISK / (self.benchmarks * noisy).max(1) as f64 / 2_f64.powi(self.look as i32);
         Confidence { live: self.live, risk }

@@ -12,6 +12,9 @@ mod gpu_use;
 mod interval;
 mod judge;
 mod limit;
+mod load;
+#[cfg(test)]
+mod load_tests;
 pub mod metric;
 mod outcome;
 mod outputs;

@@ -27,8 +27,9 @@ pub enum Spread {
         least: f64,
         most: f64,
     },
-    /// The figure is the lower end of a bracket around the true value.
+    /// The figure is an estimate, and the true value lies between these two.
     Bracket {
+        lower: f64,
         upper: f64,
     },
     Exact,
@@ -105,7 +106,7 @@ impl Reading {
     pub fn range(&self) -> (f64, f64) {
         match self.spread {
             Spread::Observed { least, most } => (least, most),
-            Spread::Bracket { upper } => (self.value, upper),
+            Spread::Bracket { lower, upper } => (lower, upper),
             Spread::Processes { .. } | Spread::Exact => (self.value, self.value),
         }
     }

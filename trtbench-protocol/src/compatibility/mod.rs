@@ -4,7 +4,9 @@
 //! opening. All knowledge of their older forms is in this folder.
 
 mod hello;
+mod load;
 mod requests;
 
 pub use hello::read_hello;
+pub use load::fill_in_batches;
 pub use requests::fit_request;

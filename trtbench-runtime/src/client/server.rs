@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use trtbench_protocol::backend::Backend;
+use trtbench_protocol::compatibility::fill_in_batches;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::request::{Load, Serve, StartServing};
 use trtbench_protocol::serving::{Arrivals, LoadRun, Served};
@@ -51,7 +52,9 @@ impl<'a> Server<'a> {
             return self.serve_from_local_queue(load);
         }
         let timeout = self.timeout + 2 * schedule_length(&load.arrivals) + load.max_wait;
-        self.worker.ask(Serve(load.clone()), timeout)
+        let mut served = self.worker.ask(Serve(load.clone()), timeout)?;
+        fill_in_batches(&mut served);
+        Ok(served)
     }
 
     fn serve_from_local_queue(&mut self, load: &LoadRun) -> Result<Served> {

@@ -199,7 +199,7 @@ pub fn changes(results: &Indexed) -> Option<Result<String>> {
             let Some(change) = check.change else { continue };
             let colour = legend.iter().position(|verdict| *verdict == check.verdict).unwrap_or(0);
             let label =
-                format!("{}, {}: {}", results.label(row), check.metric, signed_percent(change));
+                format!("{}, {}: {}", results.label(row), check.label(), signed_percent(change));
             bars.push(Bar { label, spans: vec![Span { start, end, colour }], dot: Some(change) });
         }
     }

@@ -61,7 +61,7 @@ fn has_own_line(check: &Check) -> bool {
 fn check_line(check: &Check) -> (Columns, Outcome) {
     let columns = Columns {
         verdict: Cell::text(check.word()),
-        metric: Cell::text(&check.metric),
+        metric: Cell::text(check.label()),
         before: Cell { text: check.show(check.baseline), value: check.baseline },
         now: Cell { text: check.show(check.current), value: check.current },
         change: Cell::number(check.change, signed_percent),

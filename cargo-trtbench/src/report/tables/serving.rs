@@ -1,7 +1,5 @@
 //! The tables for load runs, capacity searches and token generation.
 
-use trtbench_protocol::serving::Served;
-
 use super::cell::Cell;
 use super::table::Table;
 use crate::report::numbers::rate;
@@ -11,7 +9,7 @@ use crate::verdict::metric::{FIRST_TOKEN, TOKENS_PER_SECOND};
 pub fn serving(results: &Indexed) -> [Table; 4] {
     let load = ["served by", "offered/s", "served/s", "p50", "p99"];
     let parts = ["served by", "offered/s", "queue", "copies", "compute"];
-    let capacity = ["served by", "bound", "kept at req/s", "broken at req/s"];
+    let capacity = ["served by", "bound", "req/s", "at least", "at most"];
     let generation = ["prompt", "first token", "second", "last", "all", "tokens/s", "same tokens"];
     [
         Table::of_benchmarks("under load", load, results, load_lines),
@@ -21,14 +19,9 @@ pub fn serving(results: &Indexed) -> [Table; 4] {
     ]
 }
 
-/// The load runs that the user asked for. The load runs of a capacity search are only charted.
-fn requested_runs(row: &Row) -> impl Iterator<Item = &Served> {
-    row.served.iter().filter(|run| run.over_bound.is_none())
-}
-
 fn load_lines(row: &Row) -> Vec<[Cell; 5]> {
     let mut lines = Vec::new();
-    for run in requested_runs(row) {
+    for run in row.requested_runs() {
         let suffix = if run.overloaded { ", overloaded" } else { "" };
         lines.push([
             Cell::text(describe_deployment(run.streams, run.max_batch)),
@@ -43,7 +36,7 @@ fn load_lines(row: &Row) -> Vec<[Cell; 5]> {
 
 fn mean_latency_lines(row: &Row) -> Vec<[Cell; 5]> {
     let mut lines = Vec::new();
-    for run in requested_runs(row) {
+    for run in row.requested_runs() {
         lines.push([
             Cell::text(describe_deployment(run.streams, run.max_batch)),
             Cell::number(run.rate, rate),
@@ -55,7 +48,7 @@ fn mean_latency_lines(row: &Row) -> Vec<[Cell; 5]> {
     lines
 }
 
-fn capacity_lines(row: &Row) -> Vec<[Cell; 4]> {
+fn capacity_lines(row: &Row) -> Vec<[Cell; 5]> {
     let Some(capacity) = &row.capacity else { return Vec::new() };
     let mut lines = Vec::new();
     for deployment in &capacity.tried {
@@ -63,6 +56,7 @@ fn capacity_lines(row: &Row) -> Vec<[Cell; 4]> {
             Cell::text(describe_deployment(deployment.streams, deployment.max_batch)),
             Cell::text(capacity.bound.to_string()),
             Cell::number(deployment.rate, rate),
+            Cell::number(deployment.lower.unwrap_or(deployment.rate), rate),
             Cell::number(deployment.upper, rate),
         ]);
     }

@@ -58,7 +58,7 @@ impl BrokenChecks {
 struct BrokenBenchmark {
     /// All the limits that the benchmark has in the bad commit.
     limits: Vec<String>,
-    /// The metrics that regressed.
+    /// The labels of the checks that regressed.
     metrics: Vec<String>,
     has_wrong_outputs: bool,
 }
@@ -68,7 +68,7 @@ impl BrokenBenchmark {
         let regressed = checks(row).iter().filter(|check| check.verdict == Verdict::Regressed);
         Self {
             limits: row.limits.clone(),
-            metrics: regressed.map(|check| check.metric.clone()).collect(),
+            metrics: regressed.map(Check::label).collect(),
             has_wrong_outputs: has_wrong_outputs(row),
         }
     }
@@ -93,12 +93,12 @@ impl BrokenBenchmark {
     fn has_verdict(&self, row: &Row, verdict: Verdict) -> bool {
         checks(row)
             .iter()
-            .any(|check| check.verdict == verdict && self.metrics.contains(&check.metric))
+            .any(|check| check.verdict == verdict && self.metrics.contains(&check.label()))
     }
 
     /// Whether the row has a clear answer for everything that the bad commit breaks.
     fn is_conclusive(&self, row: &Row) -> bool {
-        let is_checked = |metric: &String| checks(row).iter().any(|check| check.metric == *metric);
+        let is_checked = |metric: &String| checks(row).iter().any(|check| check.label() == *metric);
         // A row has a check on its use of the GPU only if that check fails.
         let has_all_checks =
             self.metrics.iter().all(|metric| metric == GPU_USE || is_checked(metric));

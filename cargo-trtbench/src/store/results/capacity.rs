@@ -22,10 +22,11 @@ pub struct Capacity {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Deployment {
-    /// The highest rate that is shown to keep the bound, in requests per second, or 0.
+    /// The highest rate that keeps the bound, in requests per second, or 0.
     pub rate: f64,
-    /// The lowest rate that is shown to break the bound or cannot be served, in requests per
-    /// second.
+    /// The lower end of the 99% confidence interval of `rate`. If absent, `rate` is that end.
+    pub lower: Option<f64>,
+    /// The upper end of that interval, in requests per second.
     pub upper: f64,
     /// The number of streams that serve requests at the same time.
     pub streams: usize,

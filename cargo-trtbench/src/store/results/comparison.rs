@@ -100,6 +100,8 @@ pub struct RequiredLimit {
 pub struct Check {
     /// The name of the metric, such as `p50`.
     pub metric: String,
+    /// The load under which the metric was taken, such as `500/s with 2 streams`, if any.
+    pub load: Option<String>,
     /// The limit as it was written, such as `p50=+1%`.
     pub limit: String,
     /// The verdict on this limit alone.
@@ -115,6 +117,16 @@ pub struct Check {
     pub interval: Option<(f64, f64)>,
     /// A remark on the verdict, such as why it is inconclusive.
     pub note: Option<String>,
+}
+
+impl Check {
+    /// Names what was checked, such as `p50` or `p50 at 500/s`.
+    pub fn label(&self) -> String {
+        match &self.load {
+            Some(load) => format!("{} at {load}", self.metric),
+            None => self.metric.clone(),
+        }
+    }
 }
 
 /// A layer, kernel or kind of copy that differs between the two sides.

@@ -10,6 +10,7 @@ mod file;
 mod gpu_work;
 mod indexed;
 mod kind;
+mod load;
 mod row;
 #[cfg(test)]
 mod schema;
@@ -23,6 +24,7 @@ pub use file::Results;
 pub use gpu_work::{COPY, GpuWork, KERNEL, Timeline, TimelineSpan};
 pub use indexed::Indexed;
 pub use kind::SubjectKind;
+pub use load::{Load, LoadProcess};
 pub use row::{Disturbance, GenerationSpeed, Identity, ModelInfo, Point, Process, Row, Status};
 #[cfg(test)]
 pub use schema::schema;

@@ -22,6 +22,7 @@ use super::comparison::{Comparison, RequiredLimit, Verdict};
 use super::environment::Environment;
 use super::gpu_work::{GpuWork, Timeline};
 use super::kind::SubjectKind;
+use super::load::Load;
 use super::studies::{Diagnosis, Tuning};
 
 /// What makes a benchmark the same one in another run.
@@ -218,9 +219,12 @@ pub struct Row {
     /// The throughput with the GPU kept fully busy, for each number of streams.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub saturated: Vec<Saturated>,
-    /// The result of each load run.
+    /// The result of each load run. Where several processes served a load, this is the median one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub served: Vec<Served>,
+    /// What each process measured at each rate or request trace that was asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loads: Vec<Load>,
     /// The highest request rate that keeps a bound on the latency.
     pub capacity: Option<Capacity>,
     /// For a decoder, the tokens that it generated and its speed.
@@ -280,6 +284,20 @@ impl Row {
             error_code: Some(error.code()).filter(|&code| code != ErrorCode::Other),
             help: error.help().map(str::to_owned),
             ..self
+        }
+    }
+
+    /// The load runs that the user asked for, without those of a capacity search.
+    pub fn requested_runs(&self) -> impl Iterator<Item = &Served> {
+        self.served.iter().filter(|run| run.over_bound.is_none())
+    }
+
+    /// The loads that the user asked for. Stored results may have only one run of each.
+    pub fn requested_loads(&self) -> Vec<Load> {
+        if self.loads.is_empty() {
+            self.requested_runs().map(Load::from).collect()
+        } else {
+            self.loads.clone()
         }
     }
 

@@ -1,5 +1,7 @@
 //! What the declaration of a metric says.
 
+use trtbench_protocol::serving::Distribution;
+
 use super::unit::Unit;
 use crate::store::{Row, SubjectKind};
 use crate::verdict::reading::Reading;
@@ -20,6 +22,8 @@ pub struct Definition {
     pub fields: &'static [&'static str],
     /// Takes the metric's reading from a row. The second argument is the metric's own name.
     pub read: fn(&Row, &str) -> Option<Reading>,
+    /// Takes the figure from the latencies under a load, if limits on the metric hold there too.
+    pub under_load: Option<fn(&Distribution) -> Option<f64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -20,6 +20,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         processes[].wave providers.* composition.{nodes,weights}.* generation.prompt
         capacity.{bound.latency_ns,bound.percentile,streams,max_batch}
         capacity.tried[].{streams,max_batch} saturated[].streams
+        loads[].{rate,streams,max_batch,processes[].wave}
         served[].{rate,streams,max_batch,requests} accuracy.outputs[].tolerance",
     ),
     (
@@ -32,14 +33,15 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         "They are samples or further statistics of a time whose median is a metric.",
         "times_ns[] spread history[].p50_ns {,processes[].}{latency_ns,end_to_end_ns}.{max,stddev}
         {,processes[].}gpu_work.busy_ns.{min,mean,p80,p90,p95,p99,p99_9,max,stddev}
-        generation.{token_ns[],total_ns}",
+        {served[],loads[].processes[]}.latency_ns.max generation.{token_ns[],total_ns}",
     ),
     (
         "They are parts of a metric, and explain a change in it.",
         "{enqueue_ns,host_to_device_ns,device_to_host_ns}.{min,mean,p50,p80,p90,p95,p99,p99_9,max,stddev}
         {,processes[].}gpu_work.{copies_ns,pageable_bytes} memory.loaded_bytes
         layers[].{time_ns,share,count} timeline.{length_ns,left_out}
-        timeline.events[].{layer,stream,start_ns,end_ns} capacity.tried[].{rate,upper}",
+        timeline.events[].{layer,stream,start_ns,end_ns} capacity.tried[].{rate,lower,upper}
+        served[].{achieved,mean_batch,queue_ns,copies_ns,compute_ns,over_bound}",
     ),
     (
         "The accuracy check and the limit on `outputs` judge the outputs that these describe.",
@@ -58,9 +60,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     (
         "They are taken once, so a change in them has no interval. docs/metrics.md says that no limit covers them.",
         "first_result_ms engine.{build_ms,load_ms}
-        saturated[].{items_per_second,joules_per_inference,utilization}
-        served[].{achieved,mean_batch,queue_ns,copies_ns,compute_ns,over_bound}
-        served[].latency_ns.{mean,p50,p90,p99,p99_9,max}",
+        saturated[].{items_per_second,joules_per_inference,utilization}",
     ),
     (
         "A near tie can change every later token, so other tokens only give a warning.",

@@ -113,7 +113,10 @@ pub fn capacity(row: &Row) -> Option<Reading> {
     let capacity = row.capacity.as_ref()?;
     Some(Reading {
         value: capacity.best.rate,
-        spread: Spread::Bracket { upper: capacity.best.upper },
+        spread: Spread::Bracket {
+            lower: capacity.best.lower.unwrap_or(capacity.best.rate),
+            upper: capacity.best.upper,
+        },
         coverage: Coverage { bound: Some(capacity.bound), ..timed_inputs(row) },
         doubt: None,
     })

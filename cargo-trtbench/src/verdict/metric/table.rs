@@ -23,6 +23,7 @@ const TIME: Definition = Definition {
     samples_needed: 1,
     fields: &[],
     read: |_, _| None,
+    under_load: None,
 };
 
 /// The defaults for metrics whose value is the same in every run.
@@ -51,8 +52,11 @@ macro_rules! statistic {
             fields: &[
                 concat!($list, ".", stringify!($field)),
                 concat!("processes[].", $list, ".", stringify!($field)),
+                concat!("served[].latency_ns.", stringify!($field)),
+                concat!("loads[].processes[].latency_ns.", stringify!($field)),
             ],
             read: |row, _| readers::$reader(row, |times| times.$field.into()),
+            under_load: Some(|latencies| latencies.$field.into()),
             ..TIME
         }
     };
@@ -143,9 +147,9 @@ pub const CAPACITY: Definition = Definition {
     name: "capacity",
     unit: Unit::PerSecond,
     better: Better::Higher,
-    default_limit: DefaultLimit::None("a search brackets it only to several percent"),
+    default_limit: DefaultLimit::None("its range is several percent wide"),
     needs: Needs::Capacity,
-    fields: &["capacity.rate", "capacity.upper"],
+    fields: &["capacity.rate", "capacity.lower", "capacity.upper"],
     read: |row, _| readers::capacity(row),
     ..EXACT
 };

@@ -81,10 +81,13 @@ impl ActiveLoadRun {
 
     fn serve_batches(&self, serve_batch: ServeBatch) -> Result<()> {
         self.wait_until(0);
+        let mut free_since = 0;
         while !self.ended_early.load(Ordering::Relaxed) {
-            let Some(batch) = self.wait_for_batch() else { break };
+            let Some(batch) = self.wait_for_batch(free_since) else { break };
             let compute = serve_batch(&batch)?.as_nanos() as u64;
-            let times = BatchTimes { whole: self.now() - batch.started, compute };
+            // The counting below delays the next batch, so that no time goes unrecorded.
+            free_since = self.now();
+            let times = BatchTimes { whole: free_since - batch.started, compute };
             let goes_on = lock(&self.totals).add(&batch, times);
             if !goes_on {
                 self.ended_early.store(true, Ordering::Relaxed);
@@ -94,8 +97,7 @@ impl ActiveLoadRun {
     }
 
     /// Takes the next batch when it is due. Returns `None` if no requests are left.
-    fn wait_for_batch(&self) -> Option<Batch> {
-        let free_since = self.now();
+    fn wait_for_batch(&self, free_since: u64) -> Option<Batch> {
         // The stream that is next in turn keeps the queue locked while it waits.
         let mut queue = lock(&self.queue);
         let due = queue.due(free_since)?;

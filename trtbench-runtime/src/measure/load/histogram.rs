@@ -51,7 +51,10 @@ impl Histogram {
     pub fn distribution(&self) -> Distribution {
         Distribution {
             mean: (self.sum / self.count().max(1) as f64).round(),
+            min: Some(self.quantile(0.0)),
             p50: self.quantile(0.5),
+            p80: self.tail_quantile(0.8),
+            p95: self.tail_quantile(0.95),
             p90: self.tail_quantile(0.9),
             p99: self.tail_quantile(0.99),
             p99_9: self.tail_quantile(0.999),
@@ -75,7 +78,7 @@ mod tests {
             let found = histogram.distribution();
             let is_near =
                 |found: f64, multiple: u64| (found / (multiple * step) as f64 - 1.0).abs() < 0.0005;
-            assert!(is_near(found.p50, 500), "{found:?}");
+            assert!(is_near(found.min.unwrap(), 1) && is_near(found.p50, 500), "{found:?}");
             assert!(is_near(found.p99.unwrap(), 990), "{found:?}");
             assert_eq!(found.p99_9, None);
             assert_eq!(found.max, (1000 * step) as f64);

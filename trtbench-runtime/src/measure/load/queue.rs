@@ -17,6 +17,8 @@ pub struct Batch {
     pub started: u64,
     /// How long after its due time the batch started, although the stream was free.
     pub delay: u64,
+    /// Whether the stream had to wait for the batch.
+    pub after_idle: bool,
     /// Whether the batch left no request waiting.
     pub drains: bool,
 }
@@ -30,6 +32,8 @@ pub struct Queue {
     upcoming: VecDeque<u64>,
     /// The number of requests that have been handed out.
     taken: u64,
+    /// When the stream that asked for the next batch became free.
+    free_since: u64,
 }
 
 impl Queue {
@@ -39,11 +43,13 @@ impl Queue {
             load: load.clone(),
             upcoming: VecDeque::new(),
             taken: 0,
+            free_since: 0,
         }
     }
 
     /// When a stream that is free at `now` should start the next batch, or `None` if the run is over.
     pub fn due(&mut self, now: u64) -> Option<u64> {
+        self.free_since = now;
         let max_batch = self.load.max_batch;
         if let Arrivals::Closed(length) = self.load.arrivals {
             self.upcoming = vec![now; max_batch].into();
@@ -72,6 +78,7 @@ impl Queue {
             arrivals: self.upcoming.drain(..size).collect(),
             started: now,
             delay: now - due,
+            after_idle: due > self.free_since,
             drains: size == waiting,
         }
     }

@@ -1,6 +1,6 @@
 //! Sums up the batches of a load run into its result, and detects an overload.
 
-use trtbench_protocol::serving::{LoadRun, Served};
+use trtbench_protocol::serving::{LoadRun, Served, ServedBatch};
 
 use super::histogram::Histogram;
 use super::queue::Batch;
@@ -33,12 +33,14 @@ struct Sums {
     start_delay: f64,
 }
 
-/// The running totals of a load run. Their memory does not grow with the number of requests.
+/// The running totals of a load run. Without a bound, their memory does not grow with the requests.
 pub struct LoadTotals {
     load: LoadRun,
     latencies: Histogram,
     sums: Sums,
     batches: u64,
+    /// Each batch, if the run has a bound.
+    recorded: Vec<ServedBatch>,
     /// The time of all batches together.
     busy_ns: u64,
     /// When the last batch ended, from the start of the run.
@@ -60,6 +62,7 @@ impl LoadTotals {
             latencies: Histogram::new(),
             sums: Sums::default(),
             batches: 0,
+            recorded: Vec::new(),
             busy_ns: 0,
             end_ns: 0,
             started_late: 0,
@@ -76,6 +79,13 @@ impl LoadTotals {
             self.add_request(arrival, batch, times);
         }
         self.batches += 1;
+        if self.load.bound.is_some() {
+            self.recorded.push(ServedBatch {
+                requests: batch.arrivals.len(),
+                after_idle: batch.after_idle,
+                nanos: batch.delay + times.whole,
+            });
+        }
         self.busy_ns += times.whole;
         self.end_ns = self.end_ns.max(batch.started + times.whole);
         self.track_backlog(batch);
@@ -148,6 +158,7 @@ impl LoadTotals {
             started_late: self.started_late as f64 / divisor,
             start_delay_ns: mean(self.sums.start_delay),
             over_bound: self.load.bound.is_some().then_some(self.over_bound),
+            batches: self.recorded.clone(),
         }
     }
 }
