@@ -21,6 +21,7 @@ mod generation;
 mod imports;
 mod input_forms;
 mod inputs;
+mod judging;
 mod layout;
 mod lengths;
 mod load_limits;

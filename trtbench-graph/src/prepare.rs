@@ -31,7 +31,7 @@ pub fn prepare(job: &Job, inspected: Option<Signature>, cpu: LoadGraph) -> Resul
 
 fn prepare_onnx(job: &Job, path: &Path, cpu: LoadGraph) -> Result<Prepared> {
     let model = Model::read(path)?;
-    let signature = signature::given(&model, &job.spec.settings.inputs.values)?;
+    let signature = signature::of(&model)?;
     let load = || cpu(&model.path, Evaluation::Plain);
     let inputs = inputs::create(&signature, &job.spec, Some(&load))?;
     let mut prepared = with_reference(job, model_artifact(&model)?, signature, inputs, cpu)?;
@@ -82,6 +82,9 @@ fn with_reference(
         without_tf32: false,
     };
     prepared.reference = accuracy::reference(job, &prepared, cpu)?;
+    accuracy::settle_contents(&mut prepared)?;
+    accuracy::measure_randomness(job, &mut prepared, cpu);
+    accuracy::measure_noise_of_embeddings(job, &mut prepared, cpu);
     if prepared.signature.data_dependent.is_none() {
         prepared.signature.data_dependent = cause_of_varying_output_sizes(&prepared);
     }

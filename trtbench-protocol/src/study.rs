@@ -26,7 +26,7 @@ impl Budget {
     pub fn used(&self, accuracy: &Accuracy) -> f64 {
         let mut shares = Vec::new();
         for output in &accuracy.outputs {
-            if output.random && !output.own_tolerance {
+            if output.is_unchecked() {
                 continue;
             }
             // The share is kept on the same side of 1 as the outcome of the output's own check.

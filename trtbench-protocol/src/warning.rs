@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "kebab-case")]
 pub enum WarningCode {
     AlreadyConverted,
+    CalibratedOnInputs,
     ConvertedInput,
     DataDependentSize,
     Disturbed,

@@ -183,9 +183,18 @@ fn output_warning(output: &OutputAccuracy) -> Option<String> {
         let noise = percent(noise);
         return Some(format!("rounding alone moves output `{name}` by {noise}{consequence}"));
     }
-    if output.random && !output.own_tolerance {
+    if output.is_unchecked() {
         return Some(format!(
-            "output `{name}` is not checked, because it depends on random numbers"
+            "output `{name}` is not checked, because it depends on random numbers in a way that could not be measured"
+        ));
+    }
+    if let Some(difference) = output.run_to_run
+        && !output.own_tolerance
+    {
+        return Some(format!(
+            "random numbers move output `{name}` by up to {} from run to run, so its tolerance is {}",
+            percent(difference),
+            percent(output.tolerance)
         ));
     }
     let non_finite = output.errors.as_ref()?.reference_non_finite;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use trtbench_graph::accuracy::check_sets;
-use trtbench_protocol::error::{Result, error};
+use trtbench_graph::accuracy::{check_sets, unguarded_outputs};
+use trtbench_protocol::error::{Result, bail, error, quoted};
 use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::spec::Subject;
 use trtbench_protocol::study::Budget;
@@ -34,6 +34,19 @@ pub fn checked_job(ready: &Ready) -> Result<&BuiltJob> {
     job.ok_or_else(
         || error!("`{}` has no accuracy check", ready.job.spec.id; "remove the option `no-accuracy`"),
     )
+}
+
+/// Returns a benchmark's job, or an error if a search could ruin one of its outputs unnoticed.
+pub fn guarded_job(ready: &Ready) -> Result<&BuiltJob> {
+    let job = checked_job(ready)?;
+    let unguarded = unguarded_outputs(job);
+    if !unguarded.is_empty() {
+        bail!(
+            "random numbers change {} so much from run to run that no accuracy budget can be checked", quoted(unguarded);
+            "give the model inputs that turn its noise off, or leave the output out with `--judge NAME=ignore`"
+        );
+    }
+    Ok(job)
 }
 
 /// Runs the bare engine and checks its outputs for the input `sets`. Returns the result, with the

@@ -45,6 +45,18 @@ impl OutputChange {
         Self::Unlike(format!("output `{output}` is gone"))
     }
 
+    /// Leaves the part of a change that exceeds what the old side's randomness excuses. Noise that
+    /// only the new side has is a change. Where the noise would hide any change, none is known.
+    pub(super) fn beyond_randomness(self, allowance: f64) -> Self {
+        match self {
+            Self::By { share, .. } if share <= allowance && allowance >= 1.0 => Self::random(),
+            Self::By { share, output, estimated } => {
+                Self::By { share: (share - allowance).max(0.0), output, estimated }
+            }
+            other => other,
+        }
+    }
+
     /// Picks the largest change. `Unknown` is picked only if no output could be compared.
     pub(super) fn worst(changes: impl IntoIterator<Item = Self>) -> Self {
         let worst = changes
@@ -79,11 +91,17 @@ impl OutputChange {
                 };
                 let traits = old.traits_of(name);
                 let judge = options.judge_of(new_name);
-                if traits.random {
+                if traits.random_allowance().is_infinite() {
                     has_random_output = true;
                 } else if judge != Some(Judge::Ignore) {
                     let name = name.clone();
-                    criteria.push(Criteria { name, tolerance: TIE_TOLERANCE, judge, traits });
+                    criteria.push(Criteria {
+                        name,
+                        tolerance: TIE_TOLERANCE,
+                        judge,
+                        traits,
+                        excuses_rounding: false,
+                    });
                     tensors.push((new_tensor, old_tensor));
                 }
             }
@@ -95,7 +113,11 @@ impl OutputChange {
             comparer.add(&tensors, &scores);
         }
         let outputs = comparer.map(Comparer::finish).unwrap_or_default();
-        let mut changes: Vec<Self> = outputs.into_iter().map(Self::from).collect();
+        let mut changes: Vec<Self> = Vec::new();
+        for output in outputs {
+            let allowance = old.traits_of(&output.name).random_allowance();
+            changes.push(Self::from(output).beyond_randomness(allowance));
+        }
         if has_random_output {
             changes.push(Self::random());
         }

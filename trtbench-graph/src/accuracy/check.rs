@@ -6,7 +6,7 @@ use std::path::Path;
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::{Inference, Job, Prepared, PreparedJob};
-use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy};
+use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy, random_allowance};
 use trtbench_protocol::spec::{Judge, Precision};
 use trtbench_protocol::tensor::TensorSet;
 
@@ -36,9 +36,55 @@ pub fn default_tolerance(precision: Precision) -> f64 {
     }
 }
 
+/// The tolerance that the user set for this output, or else for all outputs.
+fn user_tolerance(job: &Job, output: &str) -> Option<f64> {
+    let tolerances = &job.spec.settings.accuracy.tolerances;
+    tolerances.get(output).or(tolerances.get("")).copied()
+}
+
+/// The output's rounding noise, if it is too large for the precision's default tolerance. In a random
+/// output, rounding cannot be told from the random numbers.
+fn excess_noise(job: &PreparedJob, output: &str) -> Option<f64> {
+    let noise = *job.prepared.reference.as_ref()?.noise.get(output)?;
+    let is_excessive = NOISE_MARGIN * noise > default_tolerance(job.precision());
+    (is_excessive && !job.prepared.signature.traits_of(output).random).then_some(noise)
+}
+
+/// Says how one of a job's outputs is judged, and with what tolerance.
+pub(super) fn criteria(job: &PreparedJob, output: &str) -> Criteria {
+    let traits = job.prepared.signature.traits_of(output);
+    let for_rounding = if traits.quantised {
+        QUANTISED_TOLERANCE
+    } else if let Some(noise) = excess_noise(job, output) {
+        (NOISE_MARGIN * noise).min(MAX_DEFAULT_TOLERANCE)
+    } else {
+        default_tolerance(job.precision())
+    };
+    let for_randomness = traits.run_to_run.map_or(0.0, random_allowance);
+    Criteria {
+        name: output.to_owned(),
+        tolerance: user_tolerance(job, output).unwrap_or(for_rounding + for_randomness),
+        judge: job.spec.settings.accuracy.judge_of(output),
+        // The runs' difference was measured with no rounding excused, and is applied in the same way.
+        excuses_rounding: traits.run_to_run.is_none(),
+        traits,
+    }
+}
+
+/// The outputs that are too random for their default tolerance to stop a wrong engine.
+pub fn unguarded_outputs(job: &PreparedJob) -> Vec<&String> {
+    let signature = &job.prepared.signature;
+    let is_unguarded = |name: &&String| {
+        signature.traits_of(name).is_mostly_noise()
+            && user_tolerance(job, name).is_none()
+            && job.spec.settings.accuracy.judge_of(name) != Some(Judge::Ignore)
+    };
+    signature.outputs.iter().filter(is_unguarded).collect()
+}
+
 /// The accuracy check of one benchmark. A large validation set is added in parts, in order.
 pub struct Check<'a> {
-    job: &'a Job,
+    job: &'a PreparedJob,
     prepared: &'a Prepared,
     /// The comparer is created on the first input set, which shows which outputs have a reference.
     comparer: Option<Comparer>,
@@ -50,33 +96,6 @@ impl<'a> Check<'a> {
         let prepared = &job.prepared;
         let scoring = TaskScoring::new(job, prepared)?;
         Ok(Self { job, prepared, comparer: None, scoring })
-    }
-
-    /// The tolerance that the user set for this output, or else for all outputs.
-    fn user_tolerance(&self, output: &str) -> Option<f64> {
-        let tolerances = &self.job.spec.settings.accuracy.tolerances;
-        tolerances.get(output).or(tolerances.get("")).copied()
-    }
-
-    /// The output's rounding noise, if it is too large for the precision's default tolerance.
-    fn excess_noise(&self, output: &str) -> Option<f64> {
-        let noise = *self.prepared.reference.as_ref()?.noise.get(output)?;
-        (NOISE_MARGIN * noise > default_tolerance(self.job.precision())).then_some(noise)
-    }
-
-    fn criteria(&self, output: &str) -> Criteria {
-        let traits = self.prepared.signature.traits_of(output);
-        let tolerance = if let Some(tolerance) = self.user_tolerance(output) {
-            tolerance
-        } else if traits.quantised {
-            QUANTISED_TOLERANCE
-        } else if let Some(noise) = self.excess_noise(output) {
-            (NOISE_MARGIN * noise).min(MAX_DEFAULT_TOLERANCE)
-        } else {
-            default_tolerance(self.job.precision())
-        };
-        let judge = self.job.spec.settings.accuracy.judge_of(output);
-        Criteria { name: output.to_owned(), tolerance, judge, traits }
     }
 
     /// Adds one part of the validation set. `folder` holds the engine's outputs for that part.
@@ -107,8 +126,9 @@ impl<'a> Check<'a> {
         }
         let scores = reference::choice_scores(part, index)?;
         let mut comparer = self.comparer.take().unwrap_or_else(|| {
-            let criteria = inference.references.iter().map(|(name, _)| self.criteria(name));
-            Comparer::new(criteria, part.inputs.shapes.batch)
+            let all_criteria =
+                inference.references.iter().map(|(name, _)| criteria(self.job, name));
+            Comparer::new(all_criteria, part.inputs.shapes.batch)
         });
         comparer.add(&tensors, &scores);
         self.comparer = Some(comparer);
@@ -122,17 +142,21 @@ impl<'a> Check<'a> {
         }
 
         let mut not_meaningful = self.prepared.not_meaningful.clone();
-        let all_random = outputs
-            .iter()
-            .all(|output| output.random && output.noise.is_none() && !output.own_tolerance);
+        let all_random =
+            outputs.iter().all(|output| output.is_unchecked() && output.noise.is_none());
         if not_meaningful.is_none() && all_random {
             not_meaningful = Some(RANDOM_MODEL.to_owned());
         }
 
         let mut task = TaskResult::default();
         if let Some(scoring) = self.scoring {
-            let is_random =
-                outputs.iter().any(|output| output.random && output.name == scoring.output);
+            // Noise that is no larger than the precision's rounding explains no collapse.
+            let rounding = default_tolerance(self.job.precision());
+            let is_random = outputs.iter().any(|output| {
+                output.name == scoring.output
+                    && output.random
+                    && output.run_to_run.is_none_or(|difference| difference > rounding)
+            });
             task = scoring.finish();
             if is_random || not_meaningful.is_some() {
                 task.collapsed = None;
@@ -153,11 +177,12 @@ impl<'a> Check<'a> {
     /// Records what decided an output's tolerance, and whether the output is random.
     fn explain_tolerance(&self, output: &mut OutputAccuracy) {
         let traits = self.prepared.signature.traits_of(&output.name);
-        output.noise = self.excess_noise(&output.name);
+        output.noise = excess_noise(self.job, &output.name);
         let too_noisy =
             output.noise.is_some_and(|noise| NOISE_MARGIN * noise > MAX_DEFAULT_TOLERANCE);
         output.random = traits.random || too_noisy;
-        output.own_tolerance = self.user_tolerance(&output.name).is_some();
+        output.run_to_run = traits.run_to_run;
+        output.own_tolerance = user_tolerance(self.job, &output.name).is_some();
         if traits.quantised
             && let Some(judged_as) = &mut output.judged_as
         {
@@ -192,13 +217,12 @@ pub fn check_sets(job: &PreparedJob, folder: &Path, sets: Range<usize>) -> Resul
 /// Returns the smallest tolerance at which the found tensors pass, or infinity if there is none.
 ///
 /// `sets` holds the found and the expected tensors of each input set. An intermediate tensor is
-/// judged by its relative L2 error alone, and a random output is not judged.
+/// judged by its relative L2 error alone, and what randomness explains does not count.
 pub fn error_between(job: &PreparedJob, sets: &[(&[NamedTensor], &[NamedTensor])]) -> f64 {
     let Some((_, first_expected)) = sets.first() else { return 0.0 };
     let signature = &job.prepared.signature;
-    let check = Check { job, prepared: &job.prepared, comparer: None, scoring: None };
     let criteria = first_expected.iter().map(|(name, _)| {
-        let mut criteria = check.criteria(name);
+        let mut criteria = criteria(job, name);
         if !signature.outputs.contains(name) {
             criteria.judge = Some(Judge::Whole);
         }
@@ -212,8 +236,14 @@ pub fn error_between(job: &PreparedJob, sets: &[(&[NamedTensor], &[NamedTensor])
         comparer.add(&tensors, &TensorSet::new());
     }
     let outputs = comparer.finish();
-    let judged = outputs.iter().filter(|output| !signature.traits_of(&output.name).random);
-    judged.map(least_tolerance).fold(0.0, f64::max)
+    let mut error = 0.0_f64;
+    for output in &outputs {
+        let allowance = signature.traits_of(&output.name).random_allowance();
+        if allowance.is_finite() {
+            error = error.max(least_tolerance(output) - allowance);
+        }
+    }
+    error
 }
 
 /// The smallest tolerance at which an output passes. No tolerance excuses a wrong type or shape.

@@ -2,12 +2,18 @@
 //! so that two correct runs in FP32 differ by several percent.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use trtbench_protocol::job::{Prepared, Usage};
+use trtbench_protocol::cache::Key;
+use trtbench_protocol::error::Result;
+use trtbench_protocol::job::{Job, Prepared, Usage};
+use trtbench_protocol::record::Content;
 use trtbench_protocol::tensor::{DType, Tensor, TensorSet};
 
 use super::judge::{Comparer, Criteria};
 use super::tensor_named;
+use crate::evaluator::{Evaluation, LoadGraph};
+use crate::onnx::{Model, Node, ValueInfo};
 
 /// The relative change to each input value. A kernel that sums in another order changes a value by
 /// about this much.
@@ -16,6 +22,8 @@ const PERTURBATION: f32 = 1e-6;
 const MEASURED_SETS: usize = 2;
 /// This tolerance decides which scores count as tied. It is the default tolerance of FP32.
 const TIE_TOLERANCE: f64 = 1e-4;
+/// The embeddings of a larger model are not changed, since that takes a copy of the model.
+const MAX_COPIED_BYTES: u64 = 1 << 30;
 
 /// Compares the outputs for the first input sets with the outputs for slightly changed inputs.
 pub struct RoundingNoise<'a> {
@@ -29,13 +37,19 @@ impl<'a> RoundingNoise<'a> {
     }
 
     /// Returns `None` for an output whose noise is not measured. Only floats are measured, and
-    /// random and quantised outputs get their tolerance by other means.
+    /// quantised outputs get their tolerance by other means.
     fn criteria(&self, name: &str, output: &Tensor) -> Option<Criteria> {
         let traits = self.prepared.signature.traits_of(name);
-        if !output.dtype.is_float() || traits.random || traits.quantised {
+        if !output.dtype.is_float() || traits.quantised {
             return None;
         }
-        Some(Criteria { name: name.to_owned(), tolerance: TIE_TOLERANCE, judge: None, traits })
+        Some(Criteria {
+            name: name.to_owned(),
+            tolerance: TIE_TOLERANCE,
+            judge: None,
+            traits,
+            excuses_rounding: true,
+        })
     }
 
     /// Returns a slightly changed copy of the input set at `index`, if that set is to be measured.
@@ -59,8 +73,7 @@ impl<'a> RoundingNoise<'a> {
             }
             let mut values: Vec<f32> = tensor.iter_floats().collect();
             for value in values.iter_mut().filter(|value| value.fract() != 0.0) {
-                let change = if random.bool() { PERTURBATION } else { -PERTURBATION };
-                *value *= 1.0 + change;
+                *value *= random_factor(&mut random);
                 any_changed = true;
             }
             *tensor = Tensor::new(&tensor.shape, &values).ok()?;
@@ -90,4 +103,92 @@ impl<'a> RoundingNoise<'a> {
         let outputs = self.comparer.map(Comparer::finish).unwrap_or_default();
         outputs.into_iter().filter_map(|output| Some((output.name, output.error?))).collect()
     }
+}
+
+fn random_factor(random: &mut fastrand::Rng) -> f32 {
+    if random.bool() { 1.0 + PERTURBATION } else { 1.0 - PERTURBATION }
+}
+
+/// Measures the noise of a model whose inputs are whole numbers, such as tokens, and so could not be
+/// changed slightly. The embeddings that they look up are changed in their place.
+pub fn measure_noise_of_embeddings(job: &Job, prepared: &mut Prepared, cpu: LoadGraph) {
+    let is_unmeasured = (prepared.reference.as_ref())
+        .is_some_and(|reference| reference.scores.is_some() && reference.noise.is_empty());
+    let takes_ids = prepared.signature.inputs.iter().any(|input| !input.dtype.is_float());
+    let is_needed = prepared.signature.traits.values().any(|traits| {
+        !traits.quantised && !traits.random && traits.content != Some(Content::Labels)
+    });
+    if !is_unmeasured || !takes_ids || !is_needed || prepared.source.bytes.0 > MAX_COPIED_BYTES {
+        return;
+    }
+    let key = Key::new("references")
+        .field("contents", &["noise of embeddings"])
+        .field("inputs", &prepared.inputs.key)
+        .field("model", &(&prepared.source.digest, &prepared.signature.traits));
+    let measure = |folder: &Path| noise_of_embeddings(prepared, folder, cpu);
+    // Without the figure, the precision's own tolerance applies, which is the stricter one.
+    if let Ok(entry) = key.get_or_create(&job.spec.settings.name, measure)
+        && let Some(reference) = &mut prepared.reference
+    {
+        reference.noise = entry.meta;
+    }
+}
+
+fn noise_of_embeddings(
+    prepared: &Prepared,
+    folder: &Path,
+    cpu: LoadGraph,
+) -> Result<BTreeMap<String, f64>> {
+    let mut model = Model::read(&prepared.source.path)?;
+    let factor_inputs = scale_embeddings(&mut model);
+    if factor_inputs.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let scratch = tempfile::tempdir_in(folder)?;
+    let path = scratch.path().join("scaled.onnx");
+    model.write(&path, Some("scaled.data"))?;
+    let mut evaluate = cpu(&path, Evaluation::Plain)?;
+
+    let mut random = fastrand::Rng::with_seed(0);
+    let mut noise = RoundingNoise::new(prepared);
+    for inputs in prepared.inputs.iter().take(MEASURED_SETS) {
+        let mut unchanged = inputs?;
+        let mut perturbed = unchanged.clone();
+        for (name, width) in &factor_inputs {
+            let factors: Vec<f32> = (0..*width).map(|_| random_factor(&mut random)).collect();
+            unchanged.push((name.clone(), Tensor::new(&[*width], &vec![1_f32; *width])?));
+            perturbed.push((name.clone(), Tensor::new(&[*width], &factors)?));
+        }
+        noise.add(&evaluate(&perturbed)?, &evaluate(&unchanged)?);
+    }
+    Ok(noise.finish())
+}
+
+/// Multiplies the rows that are looked up in each FP32 table by a new input, which has a factor for
+/// each column. Returns the name and length of each such input.
+fn scale_embeddings(model: &mut Model) -> Vec<(String, usize)> {
+    let graph = &mut model.graph;
+    let mut factor_inputs = Vec::new();
+    for mut node in std::mem::take(&mut graph.node) {
+        if node.op() == "Gather"
+            && node.int("axis").unwrap_or(0) == 0
+            && let Some(table) =
+                graph.initializer.iter().find(|table| node.operand(0) == Some(&table.name))
+            && table.data_type == Some(DType::Float32.onnx())
+            && let [_, width] = table.dims[..]
+            && let Some(output) = node.output.first_mut()
+        {
+            let factors = format!("{output}/trtbench_factors");
+            let rows = format!("{output}/trtbench_rows");
+            let mut scaling = Node::new("Mul", &[&rows, &factors], output);
+            scaling.name.clone_from(&factors);
+            *output = rows;
+            graph.node.extend([node, scaling]);
+            graph.input.push(ValueInfo::of_any_shape(&factors, DType::Float32));
+            factor_inputs.push((factors, width as usize));
+        } else {
+            graph.node.push(node);
+        }
+    }
+    factor_inputs
 }

@@ -110,7 +110,7 @@ pub fn from_model(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Refe
     let plugins: Vec<Digest> =
         settings.build.plugins.iter().map(|path| Digest::of_file(path)).collect::<Result<_>>()?;
     let key = Key::new("references")
-        .field("contents", &["outputs", SCORES_FOLDER, "noise"])
+        .field("contents", &["outputs", SCORES_FOLDER, "noise by content"])
         .field("inputs", &prepared.inputs.key)
         .field("model", &(&prepared.source.digest, &prepared.signature.traits))
         .field("plugins", &plugins);

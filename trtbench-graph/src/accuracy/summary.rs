@@ -7,14 +7,16 @@
 use serde::{Deserialize, Serialize};
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::{InputSets, Traits};
+use trtbench_protocol::record::{Content, random_allowance};
 use trtbench_protocol::spec::{AccuracyOptions, Judge};
 use trtbench_protocol::tensor::{DType, Shape, Tensor};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use super::WrittenOutputs;
 use super::change::{OutputChange, match_by_name};
+use super::judge::offsets::{Rows, Sizes};
 use super::judge::tiers::{self, Tier};
-use super::judge::{ROUNDING, default_judge, foreground_size, norm_floor};
+use super::judge::{change_from_zeros, content_of, default_judge, foreground_size};
 
 const SUM_COUNT: usize = 64;
 /// In 99 cases of 100, the true distance is between these multiples of the estimate.
@@ -43,6 +45,15 @@ pub struct SummaryEntry {
     /// Whether the output depends on random numbers, so that no two runs agree.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub random: bool,
+    /// For a random output, the largest error between two runs, if that could be measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_to_run: Option<f64>,
+    /// What the output holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<Content>,
+    /// For logits, the sketch of the values less the offset of their row.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deviations: Option<Sketch>,
     /// The number of values that are NaN or infinite. Masked logits are not counted.
     pub non_finite: u64,
     /// One sketch for each tier in which the output has values.
@@ -122,13 +133,16 @@ impl SketchSums {
 /// Builds the summary of one output from one input set after another.
 struct Summariser {
     summary: SummaryEntry,
-    are_probabilities: bool,
+    content: Content,
+    deviations: SketchSums,
+    logit_sizes: Sizes,
     tiers: [SketchSums; Tier::ALL.len()],
 }
 
 impl Summariser {
     fn new(name: String, first: &Tensor, traits: &Traits, options: &AccuracyOptions) -> Self {
-        let judge = options.judge_of(&name).unwrap_or_else(|| default_judge(first, traits));
+        let content = content_of(traits, first);
+        let judge = options.judge_of(&name).unwrap_or(default_judge(content));
         let summary = SummaryEntry {
             name,
             dtype: first.dtype,
@@ -136,20 +150,39 @@ impl Summariser {
             count: 0,
             judge,
             random: traits.random,
+            run_to_run: traits.run_to_run,
+            content: Some(content),
+            deviations: None,
             non_finite: 0,
             parts: Vec::new(),
         };
-        Self { summary, are_probabilities: traits.probabilities, tiers: [SketchSums::EMPTY; _] }
+        Self {
+            summary,
+            content,
+            deviations: SketchSums::EMPTY,
+            logit_sizes: Sizes::default(),
+            tiers: [SketchSums::EMPTY; _],
+        }
     }
 
     fn add(&mut self, tensor: &Tensor) {
         let summary = &mut self.summary;
         let values = tensor.to_f64();
         let tiers = if summary.judge == Judge::Values {
-            tiers::assign(&values, &tensor.shape)
+            tiers::assign(&values, &tensor.shape, self.content)
         } else {
             vec![Tier::Main; values.len()]
         };
+        if summary.judge == Judge::Values
+            && self.content == Content::Logits
+            && let Some(rows) = Rows::of(&tensor.shape)
+        {
+            let deviations = rows.deviations(&values, &tiers);
+            self.logit_sizes.add(rows, &values, &deviations, &tiers);
+            for deviation in deviations {
+                self.deviations.add(self.deviations.count, deviation);
+            }
+        }
         for (&value, tier) in values.iter().zip(tiers) {
             let position = summary.count;
             summary.count += 1;
@@ -177,13 +210,15 @@ impl Summariser {
             if count == 0 {
                 continue;
             }
-            let size = if summary.judge == Judge::Labels {
-                size.max(1.0)
-            } else {
-                size.sqrt().max(norm_floor(tier, self.are_probabilities))
-            };
+            let size = if summary.judge == Judge::Labels { size.max(1.0) } else { size.sqrt() };
             let sums = sums.into_iter().take(summary.count as usize).map(saturating_f32).collect();
             summary.parts.push(Sketch { tier, count, size: saturating_f32(size), sums });
+        }
+        let SketchSums { count, sums, .. } = self.deviations;
+        if count > 0 {
+            let size = saturating_f32(self.logit_sizes.scale());
+            let sums = sums.into_iter().take(count as usize).map(saturating_f32).collect();
+            summary.deviations = Some(Sketch { tier: Tier::Main, count, size, sums });
         }
         summary
     }
@@ -198,7 +233,7 @@ impl SummaryEntry {
         if let Some(change) = self.incomparable(new) {
             return change;
         }
-        let share = if self.tier_counts() == new.tier_counts() {
+        let mut share = if self.tier_counts() == new.tier_counts() {
             let tiers = self.parts.chunks(1).zip(new.parts.chunks(1));
             tiers.map(|(old, new)| self.sketch_distance(old, new)).fold(0.0, f64::max)
         } else {
@@ -206,14 +241,31 @@ impl SummaryEntry {
             // the whole output, so the outputs are compared as wholes.
             self.sketch_distance(&self.parts, &new.parts)
         };
+        if self.deviations.is_some() && new.deviations.is_some() {
+            share = share
+                .max(self.sketch_distance(self.deviations.as_slice(), new.deviations.as_slice()));
+        }
         let estimated = self.count > SUM_COUNT as u64 || self.holds_labels();
         OutputChange::By { share, output: self.name.clone(), estimated }
+            .beyond_randomness(self.random_allowance())
+    }
+
+    /// The distance that the output's randomness excuses.
+    fn random_allowance(&self) -> f64 {
+        let allowance = self.run_to_run.map_or(0.0, random_allowance);
+        match &self.parts[..] {
+            // The runs differ in a share of all labels, but a distance is a share of the foreground.
+            [sketch] if self.holds_labels() => {
+                allowance * self.count as f64 / f64::from(sketch.size)
+            }
+            _ => allowance,
+        }
     }
 
     /// Says why no distance to `new` can be given, if that is so.
     fn incomparable(&self, new: &Self) -> Option<OutputChange> {
         let output = format!("output `{}`", self.name);
-        let change = if self.random {
+        let change = if self.random && self.run_to_run.is_none() {
             OutputChange::random()
         } else if self.dtype != new.dtype {
             OutputChange::Unlike(format!("{output} is {}, not {}", new.dtype, self.dtype))
@@ -247,15 +299,27 @@ impl SummaryEntry {
         let differences = (0..SUM_COUNT).map(|index| total_sum(old, index) - total_sum(new, index));
         let squared_distance: f64 = differences.map(|difference| difference.powi(2)).sum();
         let squared_size: f64 = old.iter().map(|sketch| f64::from(sketch.size).powi(2)).sum();
-        let size = squared_size.sqrt();
+        let mut size = squared_size.sqrt();
         if self.holds_labels() {
             // Each changed label adds the difference of two weights, which has a variance of 2.
             return (squared_distance / 2.0 / size.max(1.0)).min(1.0);
         }
-        let rounding = ROUNDING * (self.count as f64).sqrt();
-        let error = (squared_distance.sqrt() - rounding).max(0.0);
-        // As in the accuracy check, the error is absolute if the old values are all zero.
-        if size == 0.0 { error } else { error / size }
+        if self.content.is_none() {
+            // A summary that records no content may have a floor as its size. Its sums show the true size.
+            let squared_sums: f64 = (0..SUM_COUNT).map(|index| total_sum(old, index).powi(2)).sum();
+            if size > 2.0 * squared_sums.sqrt() {
+                size = squared_sums.sqrt();
+            }
+        }
+        let error = squared_distance.sqrt();
+        if size > 0.0 {
+            error / size
+        } else if self.parts.len() > 1 {
+            // As in the accuracy check, the error is absolute in zeros that lie beside larger values.
+            error
+        } else {
+            change_from_zeros(error)
+        }
     }
 }
 

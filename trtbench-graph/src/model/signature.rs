@@ -9,17 +9,11 @@ use trtbench_protocol::tensor::DType;
 
 use super::flow::Flow;
 use super::reach::SIZED_BY_VALUES;
-use super::{batch_axis, hints, names, traits};
+use super::{batch_axis, hints, traits};
 use crate::onnx::{Dimension, Model, ValueInfo};
 
-/// Reads the signature of a model, assuming nothing about the values of its inputs.
+/// Reads the signature of a model.
 pub fn of(model: &Model) -> Result<Signature> {
-    given(model, &BTreeMap::new())
-}
-
-/// Reads the signature of a model, given the values that the user has listed for some inputs. An
-/// input that is set to 0 can turn off a `Dropout`, so that the outputs are not random.
-pub fn given(model: &Model, values: &BTreeMap<String, Vec<f64>>) -> Result<Signature> {
     let flow = Flow::new(model);
     let mut inputs = Vec::new();
     let mut data_inputs = Vec::new();
@@ -34,13 +28,7 @@ pub fn given(model: &Model, values: &BTreeMap<String, Vec<f64>>) -> Result<Signa
 
     batch_axis::assign(&mut inputs);
 
-    let is_zero = |name: &&str| {
-        let key = names::best_match(values.keys().map(String::as_str), name);
-        key.is_some_and(|key| values[key] == [0.0])
-    };
-    let input_names = model.graph.fed_inputs().into_iter().map(|value| value.name.as_str());
-    let zero_inputs: Vec<&str> = input_names.filter(is_zero).collect();
-    let traits = traits::of_outputs(model, &flow, &data_inputs, &zero_inputs);
+    let traits = traits::of_outputs(model, &flow, &data_inputs);
     Ok(Signature {
         output_batch_axes: output_batch_axes(model, &inputs),
         inputs,

@@ -10,9 +10,27 @@ use crate::onnx::{Function, Graph, Model, Node};
 
 /// Operators that keep the values of their first operand, in the same order.
 const KEEPS_ORDER: [&str; 6] = ["Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"];
+/// Operators whose result holds positions.
+const MAKES_INDICES: [&str; 4] = ["ArgMax", "ArgMin", "NonZero", "Multinomial"];
+/// Operators whose result holds ids if their first operand does.
+const KEEPS_INDICES: [&str; 11] = [
+    "Transpose",
+    "Slice",
+    "Concat",
+    "Gather",
+    "Expand",
+    "Tile",
+    "Resize",
+    "Pad",
+    "Add",
+    "Sub",
+    "Mod",
+];
+/// The `accuracy_level` at which `MatMulNBits` computes in INT8.
+const INT8_ACCURACY_LEVEL: i64 = 4;
 /// The prefixes of the names of operators that round their first operand to 8 bits or fewer.
-const QUANTISING_PREFIXES: [&str; 5] =
-    ["QuantizeLinear", "DynamicQuantize", "QLinear", "QAttention", "QGemm"];
+const QUANTISING_PREFIXES: [&str; 6] =
+    ["QuantizeLinear", "DynamicQuantize", "QLinear", "QAttention", "QGemm", "QMoE"];
 /// The most nodes to step back through from an output. A limit is needed because a damaged graph
 /// can have a cycle.
 const MAX_STEPS: usize = 16;
@@ -26,13 +44,12 @@ pub fn describe_node(node: &Node) -> String {
 
 /// Returns the traits of each output, keyed by the output's name.
 ///
-/// `data_inputs` are the inputs whose values differ from one input set to the next, and
-/// `zero_inputs` are the inputs that the user has set to 0.
+/// `data_inputs` are the inputs whose values differ from one input set to the next. An output
+/// counts as random here if a random operator reaches it. Only running the model shows whether it is.
 pub fn of_outputs<'a>(
     model: &'a Model,
     flow: &Flow<'a>,
     data_inputs: &[&'a str],
-    zero_inputs: &[&str],
 ) -> BTreeMap<String, Traits> {
     let dependencies = Dependencies::of(model);
     let from_data = dependencies.reached_from(data_inputs.iter().copied());
@@ -40,9 +57,9 @@ pub fn of_outputs<'a>(
         let outputs = matching_nodes(model, predicate).into_iter().flat_map(|node| &node.output);
         dependencies.reached_from(outputs.map(String::as_str))
     };
-    let random = downstream_of(&|node| is_random(node, flow, zero_inputs));
+    let random = downstream_of(&|node| may_be_random(node, flow));
     let ranked = downstream_of(&|node| matches!(node.op(), "TopK" | "NonMaxSuppression"));
-    let quantised = downstream_of(&|node| quantises_data(node, &from_data));
+    let quantised = downstream_of(&|node| quantises_data(node, flow, &from_data));
 
     let mut traits_by_output = BTreeMap::new();
     for output in &model.graph.output {
@@ -51,6 +68,9 @@ pub fn of_outputs<'a>(
         let sizing_node = random.sizes.get(name).or(from_data.sizes.get(name));
         let traits = Traits {
             random: random.values.contains(name),
+            run_to_run: None,
+            content: None,
+            indices: holds_indices(flow, name),
             quantised: quantised.values.contains(name),
             ranked: ranked.values.contains(name),
             probabilities: origin
@@ -93,22 +113,43 @@ fn function_nodes(function: &Function) -> impl Iterator<Item = &Node> {
     function.node.iter().chain(subgraphs.flat_map(|graph| &graph.node))
 }
 
-fn is_random(node: &Node, flow: &Flow, zero_inputs: &[&str]) -> bool {
-    let op = node.op();
-    if op != "Dropout" {
-        return op.starts_with("Random") || matches!(op, "Bernoulli" | "Multinomial");
+fn may_be_random(node: &Node, flow: &Flow) -> bool {
+    // ONNX Runtime's own operators count too, so the domain is not looked at.
+    let op = node.op_type.as_str();
+    if !op.ends_with("Dropout") {
+        return op.starts_with("Random") || matches!(op, "Bernoulli" | "Multinomial" | "Sampling");
     }
-    // `Dropout` is random only in training mode, and only if its ratio is not zero.
-    let is_zero = |name: &str| zero_inputs.contains(&name) || flow.scalar(name) == Some(0.0);
-    let Some(training_mode) = node.operand(2) else { return false };
-    let ratio_is_zero = node.operand(1).is_some_and(is_zero);
-    !is_zero(training_mode) && !ratio_is_zero
+    // Exported models are full of dropouts that never train, and those need no extra runs.
+    let training_mode = node.operand(if op.ends_with("BiasDropout") { 4 } else { 2 });
+    training_mode.is_some_and(|mode| flow.scalar(mode) != Some(0.0))
 }
 
 /// Returns whether a node quantises a value that depends on the input data, unlike a weight.
-fn quantises_data(node: &Node, from_data: &Reached) -> bool {
-    let quantises = QUANTISING_PREFIXES.iter().any(|prefix| node.op_type.starts_with(prefix));
+fn quantises_data(node: &Node, flow: &Flow, from_data: &Reached) -> bool {
+    let quantises = match node.op_type.as_str() {
+        // At this accuracy level, a product with packed weights rounds its other operand to 8 bits.
+        "MatMulNBits" => node.int("accuracy_level") == Some(INT8_ACCURACY_LEVEL),
+        // ONNX Runtime fuses a product with quantised weights into a `MatMulNBits` of that level.
+        "MatMul" | "Gemm" => {
+            let weights = node.operand(1).and_then(|weights| find_origin(flow, weights));
+            weights.is_some_and(|weights| weights.node.op_type == "DequantizeLinear")
+        }
+        op => QUANTISING_PREFIXES.iter().any(|prefix| op.starts_with(prefix)),
+    };
     quantises && node.operand(0).is_some_and(|operand| from_data.values.contains(operand))
+}
+
+/// Returns whether a value is made of positions, which have at most been moved about or renumbered.
+fn holds_indices(flow: &Flow, value: &str) -> bool {
+    let mut name = value;
+    for _ in 0..MAX_STEPS {
+        let Some(Origin { node, .. }) = find_origin(flow, name) else { return false };
+        match node.operand(0) {
+            Some(operand) if KEEPS_INDICES.contains(&node.op()) => name = operand,
+            _ => return MAKES_INDICES.contains(&node.op()),
+        }
+    }
+    false
 }
 
 /// The node that computes a value, and the output of that node which holds the value.

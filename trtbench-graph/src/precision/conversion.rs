@@ -326,15 +326,10 @@ fn default_calibrator(precision: Precision) -> Calibrator {
 /// Says why the accuracy is not meaningful, if a quantised job has no calibration data.
 fn missing_calibration_note(job: &Job) -> Option<String> {
     let settings = &job.spec.settings;
-    if !settings.conversion.calibration.is_empty() {
-        return None;
-    }
-    let data = if settings.inputs.files.is_empty() {
-        "generated inputs"
-    } else {
-        "the inputs that it is checked on"
-    };
-    Some(format!("the model was calibrated on {data}; supply --calibration"))
+    let has_no_data =
+        settings.conversion.calibration.is_empty() && settings.inputs.files.is_empty();
+    has_no_data
+        .then(|| "the model was calibrated on generated inputs; supply --calibration".to_owned())
 }
 
 fn nothing_to_quantise(precision: Precision) -> Error {

@@ -88,12 +88,22 @@ fn convert_fp32_model(
     let entry = key.get_or_create(&job.spec.id.0, |folder| {
         write_converted(model.clone(), &conversion, folder)
     })?;
+    let mut warnings = Vec::from_iter(conversion.warning);
+    let settings = &job.spec.settings;
+    if conversion.calibrated.is_some()
+        && settings.conversion.calibration.is_empty()
+        && !settings.inputs.files.is_empty()
+    {
+        warnings.push(WarningCode::CalibratedOnInputs.says(
+            "the model was calibrated on the inputs that it is checked on, so it may drift further on others; supply --calibration",
+        ));
+    }
     Ok(Converted {
         graph: Some(entry.folder.join(GRAPH_FILE)),
         composition: entry.meta,
         calibration_cache: conversion.calibrated.is_some().then(|| entry.folder.join(SCALES_FILE)),
         not_meaningful: conversion.not_meaningful,
-        warnings: Vec::from_iter(conversion.warning),
+        warnings,
     })
 }
 

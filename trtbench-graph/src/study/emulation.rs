@@ -85,7 +85,7 @@ impl Runner {
 impl<'a> Emulation<'a> {
     pub fn load(job: &'a PreparedJob, question: &'a StudyRequest, cpu: LoadGraph) -> Result<Self> {
         let signature = &job.prepared.signature;
-        if signature.outputs.iter().all(|name| signature.traits_of(name).random) {
+        if signature.outputs.iter().all(|name| signature.traits_of(name).is_mostly_noise()) {
             bail!(
                 "every output of the model depends on random numbers, so the effect of a node cannot be measured";
                 "export the model with its noise as an input"

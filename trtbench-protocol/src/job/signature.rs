@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inputs::Range;
 use crate::error::{Result, bail, quoted};
+use crate::record::{Content, random_allowance};
 use crate::tensor::DType;
 
 /// One dimension of a model's input.
@@ -73,12 +74,18 @@ pub struct Signature {
     pub profiles: Vec<Vec<Range>>,
 }
 
-/// What the graph shows about one output.
+/// What the graph and runs of the original model show about one output.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Traits {
     /// Whether the output depends on random numbers, so that no two runs agree.
     pub random: bool,
+    /// For a random output, the largest error between two runs, if an error describes how they differ.
+    pub run_to_run: Option<f64>,
+    /// What the output holds, once a reference has shown that.
+    pub content: Option<Content>,
+    /// Whether the output is made of positions, such as those of an `ArgMax` or a `NonZero`.
+    pub indices: bool,
     /// Whether the output follows a rounding to 8 bits or fewer, which turns tiny differences into
     /// whole steps.
     pub quantised: bool,
@@ -111,6 +118,18 @@ pub enum Rule {
     Position(i64),
     /// The output says on which side of this threshold each score lies.
     Threshold(f64),
+}
+
+impl Traits {
+    /// The error that the output's randomness excuses. It is infinite if it could not be measured.
+    pub fn random_allowance(&self) -> f64 {
+        if self.random { self.run_to_run.map_or(f64::INFINITY, random_allowance) } else { 0.0 }
+    }
+
+    /// Whether the output is so random that a wrong one, such as all zeros, would pass too.
+    pub fn is_mostly_noise(&self) -> bool {
+        self.random_allowance() >= 1.0
+    }
 }
 
 impl Signature {

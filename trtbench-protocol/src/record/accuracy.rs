@@ -44,6 +44,37 @@ pub enum Agreement {
     TypeDiffers,
 }
 
+/// What an output holds, which decides how it is judged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum Content {
+    /// The result of a `Sigmoid` or a `Softmax`.
+    Probabilities,
+    /// Rows of numbers that share an offset which is far larger than their differences.
+    Logits,
+    /// Large numbers, such as boxes in pixels, beside scores from 0 to 1.
+    NumbersAndScores,
+    /// A detector's raw output, with a box and scores for each anchor.
+    Anchors,
+    /// Classes, tokens or positions, each of which is right or wrong.
+    Labels,
+    /// The levels of a picture or a sound.
+    Levels,
+    /// Any other numbers.
+    #[default]
+    #[serde(other)]
+    Numbers,
+}
+
+/// The error that randomness excuses in an output whose runs differed by up to `run_to_run`.
+///
+/// A further run may differ by more than any before it. The margin grows with the noise, since the
+/// norm that an error is relative to is then random too.
+pub fn random_allowance(run_to_run: f64) -> f64 {
+    2.0 * run_to_run * (1.0 + run_to_run)
+}
+
 /// The accuracy of one output over all input sets.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -66,6 +97,13 @@ pub struct OutputAccuracy {
     /// Whether the output depends on random numbers, or is too noisy to be checked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub random: bool,
+    /// For a random output, the largest error between two runs of the original model. A default
+    /// tolerance allows for it. A random output without this figure is not checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_to_run: Option<f64>,
+    /// What the output holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<Content>,
     /// How the output was compared, in words.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub judged_as: Option<String>,
@@ -116,7 +154,7 @@ impl Accuracy {
         if adds_non_finite || output.outcome == Agreement::TypeDiffers || output.own_tolerance {
             return false;
         }
-        output.random || self.not_meaningful.is_some()
+        output.is_unchecked() || self.not_meaningful.is_some()
     }
 
     /// The outputs that fail the check.
@@ -133,7 +171,7 @@ impl Accuracy {
 
     /// The largest drift of any output, or `None` if an output that does not pass has no drift.
     ///
-    /// Random outputs count only where no other output has a drift.
+    /// A drift that randomness explains counts only where no other output has a drift.
     pub fn drift(&self) -> Option<f64> {
         let mut not_passed = self.failures().chain(self.unknown());
         if not_passed.any(|output| output.measured_drift().is_none()) {
@@ -158,8 +196,15 @@ impl OutputAccuracy {
         errors.mismatch.or(errors.rel_l2)
     }
 
+    /// Whether the output is random in a way that no tolerance describes, so that any values pass.
+    pub fn is_unchecked(&self) -> bool {
+        self.random && self.run_to_run.is_none() && !self.own_tolerance
+    }
+
     fn is_excused_as_random(&self) -> bool {
-        self.random && !self.own_tolerance
+        let is_within_noise = (self.run_to_run.zip(self.drift))
+            .is_some_and(|(run_to_run, drift)| drift <= random_allowance(run_to_run));
+        self.is_unchecked() || (is_within_noise && !self.own_tolerance)
     }
 }
 

@@ -22,7 +22,7 @@ use crate::event::Activity;
 use crate::experiment::{Experiment, ExperimentSettings, OldSide};
 use crate::side::Side;
 use crate::store::{Checked, Environment, Results, Tuning};
-use crate::subject::budget::{budget, checked_job, judge};
+use crate::subject::budget::{budget, guarded_job, judge};
 use crate::subject::{Purpose, build_one};
 use crate::suite::{EffortSettings, Entry, Suite};
 
@@ -38,7 +38,7 @@ pub struct BuiltBenchmark {
 
 impl BuiltBenchmark {
     pub fn job(&self) -> Result<&BuiltJob> {
-        checked_job(&self.ready)
+        guarded_job(&self.ready)
     }
 
     /// Reads the original model, without the recipe's changes.

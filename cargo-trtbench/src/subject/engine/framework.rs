@@ -1,6 +1,7 @@
 //! Builds a model that starts in PyTorch or Paddle. The model is exported or described first, and
 //! gets the framework's own outputs as its reference.
 
+use trtbench_graph::accuracy::settle_contents;
 use trtbench_graph::onnx::Model;
 use trtbench_protocol::backend::{Backend, Framework};
 use trtbench_protocol::device::Clock;
@@ -97,6 +98,7 @@ fn build_loaded(
         let exported = prepared.reference.take();
         let scores = exported.as_ref().and_then(|reference| reference.scores.clone());
         prepared.reference = Some(Reference { scores, ..source(side.client(), &job)? });
+        settle_contents(&mut prepared)?;
         if let Some(exported) = exported {
             export_check =
                 check_export(side.client(), &job.with_prepared(prepared.clone()), exported)?;

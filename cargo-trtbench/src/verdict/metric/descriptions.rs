@@ -46,7 +46,8 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     (
         "The accuracy check and the limit on `outputs` judge the outputs that these describe.",
         "accuracy.outputs[].{error,noise,max_abs,mean_abs,rmse,rel_l2,cosine,worst_item,mismatch}
-        accuracy.outputs[].{non_finite,reference_non_finite}
+        accuracy.outputs[].{non_finite,reference_non_finite,run_to_run}
+        outputs.outputs[].{run_to_run,deviations.count,deviations.size,deviations.sums[]}
         outputs.outputs[].{shape[],count,non_finite} outputs.outputs[].parts[].{count,size,sums[]}",
     ),
     (

@@ -28,16 +28,21 @@ pub struct BoxError {
 }
 
 impl Anchors {
-    /// Returns the layout, if the values look like boxes followed by scores that are mostly low.
-    pub fn detect(values: &[f64], shape: &[usize]) -> Option<Self> {
+    /// Returns the layout, if the shape has room for a box and scores for each of many anchors.
+    pub fn of(shape: &[usize]) -> Option<Self> {
         let ([_, rows, columns] | [rows, columns]) = *shape else { return None };
         let anchor_count = rows.max(columns);
         let channel_count = rows.min(columns);
         if channel_count <= BOX_CHANNELS || anchor_count < MIN_ANCHORS {
             return None;
         }
-        let layout = Self { anchor_count, channel_count, anchors_last: columns > rows };
+        Some(Self { anchor_count, channel_count, anchors_last: columns > rows })
+    }
 
+    /// Whether the values look like boxes followed by scores that are mostly low.
+    pub fn detect(values: &[f64], shape: &[usize]) -> bool {
+        let Some(layout) = Self::of(shape) else { return false };
+        let channel_count = layout.channel_count;
         let mut box_sums = [0.0; BOX_CHANNELS];
         let mut score_sum = 0.0;
         for (index, value) in values.iter().enumerate() {
@@ -46,14 +51,13 @@ impl Anchors {
             } else if is_probability(value) {
                 score_sum += value;
             } else {
-                return None;
+                return false;
             }
         }
         let per_anchor = |sum: f64| sum * channel_count as f64 / values.len() as f64;
         let mean_score = per_anchor(score_sum) / (channel_count - BOX_CHANNELS) as f64;
         let box_means = box_sums.map(per_anchor);
-        let has_boxes = box_means.iter().all(|&mean| mean > 0.02 && mean > 10.0 * mean_score);
-        has_boxes.then_some(layout)
+        box_means.iter().all(|&mean| mean > 0.02 && mean > 10.0 * mean_score)
     }
 
     /// The channel of the value at `index` in the flattened tensor.

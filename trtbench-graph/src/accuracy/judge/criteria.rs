@@ -1,6 +1,7 @@
 //! The criteria by which an output is judged, and the allowances on top of its tolerance.
 
 use trtbench_protocol::job::Traits;
+use trtbench_protocol::record::Content;
 use trtbench_protocol::spec::Judge;
 
 /// The error of one batch item may be this many times the tolerance. A larger error means that the
@@ -22,4 +23,16 @@ pub struct Criteria {
     pub judge: Option<Judge>,
     /// What the graph shows about the output.
     pub traits: Traits,
+    /// Whether to pass over what rounding does to values near zero and to levels. An engine may differ
+    /// from its reference in that way, but between the two sides of a comparison it is a change.
+    pub excuses_rounding: bool,
+}
+
+/// The way of judging that suits what an output holds.
+pub fn default_judge(content: Content) -> Judge {
+    match content {
+        Content::Labels => Judge::Labels,
+        Content::Levels => Judge::Levels,
+        _ => Judge::Values,
+    }
 }

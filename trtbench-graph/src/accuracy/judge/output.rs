@@ -1,12 +1,12 @@
 //! Judges one output over all input sets, and gives its entry in the results.
 
-use trtbench_protocol::record::{Agreement, OutputAccuracy};
+use trtbench_protocol::record::{Agreement, Content, OutputAccuracy};
 use trtbench_protocol::spec::Judge;
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
 use super::assessment::{Assessment, Finding};
-use super::criteria::Criteria;
-use super::default::default_judge;
+use super::content::content_of;
+use super::criteria::{Criteria, default_judge};
 use super::labels::LabelErrors;
 use super::pair::{Pair, if_finite};
 use super::totals::Totals;
@@ -28,14 +28,16 @@ enum Method {
 }
 
 impl Method {
-    fn choose(criteria: &Criteria, expected: &Tensor) -> Self {
-        let Criteria { judge, traits, tolerance, .. } = criteria;
-        match judge.unwrap_or_else(|| default_judge(expected, traits)) {
-            Judge::Levels => Self::Values(Box::new(ValueErrors::for_levels(*tolerance))),
+    fn choose(criteria: &Criteria, content: Content) -> Self {
+        match criteria.judge.unwrap_or(default_judge(content)) {
+            Judge::Levels => Self::Values(Box::new(ValueErrors::new(Content::Levels, criteria))),
             Judge::Labels => Self::Labels(LabelErrors::default()),
             Judge::Whole => Self::Whole,
             Judge::Ignore => Self::Ignore,
-            _ => Self::Values(Box::new(ValueErrors::for_numbers(traits.probabilities, *tolerance))),
+            _ if content == Content::Levels => {
+                Self::Values(Box::new(ValueErrors::new(Content::Numbers, criteria)))
+            }
+            _ => Self::Values(Box::new(ValueErrors::new(content, criteria))),
         }
     }
 }
@@ -69,7 +71,9 @@ impl OutputJudge {
     /// Returns the values to compare, or `None` if the output is ignored or has the wrong type or
     /// shape. A wrong type or shape is recorded.
     pub fn comparable_values(&mut self, found: &Tensor, expected: &Tensor) -> Option<Pair> {
-        let method = self.method.get_or_insert_with(|| Method::choose(&self.criteria, expected));
+        let content = content_of(&self.criteria.traits, expected);
+        self.criteria.traits.content = Some(content);
+        let method = self.method.get_or_insert_with(|| Method::choose(&self.criteria, content));
         if matches!(method, Method::Ignore) {
             return None;
         }
@@ -96,7 +100,7 @@ impl OutputJudge {
 
     /// Adds the values of one input set. `scores` holds the reference's scores, by output name.
     pub fn add(&mut self, mut pair: Pair, scores: &TensorSet, batch: Option<usize>) {
-        let Criteria { name, tolerance, judge, traits } = &self.criteria;
+        let Criteria { name, tolerance, judge, traits, .. } = &self.criteria;
         if judge.is_none()
             && let Some(choice) = &traits.choice
             && let Some((_, scores)) = scores.iter().find(|(output, _)| output == name)
@@ -119,7 +123,8 @@ impl OutputJudge {
     pub fn finish(self) -> OutputAccuracy {
         let tolerance = self.criteria.tolerance;
         let name = self.criteria.name.clone();
-        let mut result = OutputAccuracy { name, tolerance, ..OutputAccuracy::default() };
+        let content = self.criteria.traits.content;
+        let mut result = OutputAccuracy { name, tolerance, content, ..OutputAccuracy::default() };
         if let Some((outcome, detail)) = self.mismatch {
             return OutputAccuracy { outcome, detail: Some(detail), ..result };
         }

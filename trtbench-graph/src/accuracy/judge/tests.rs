@@ -5,7 +5,7 @@ use std::ops::Range;
 use proptest::collection::vec;
 use proptest::sample::select;
 use trtbench_protocol::job::{Choice, Rule, Traits};
-use trtbench_protocol::record::{Agreement, OutputAccuracy};
+use trtbench_protocol::record::{Agreement, Content, OutputAccuracy};
 use trtbench_protocol::tensor::{DType, Shape, Tensor, TensorSet};
 
 use super::*;
@@ -49,7 +49,8 @@ fn judge_all(
     pairs: &[(&Tensor, &Tensor)],
     scores: &TensorSet,
 ) -> Vec<OutputAccuracy> {
-    let criteria = Criteria { name: "y".into(), tolerance: 0.01, judge: None, traits };
+    let criteria =
+        Criteria { name: "y".into(), tolerance: 0.01, judge: None, traits, excuses_rounding: true };
     let batch = pairs[0].0.shape.first().copied();
     let mut comparer = Comparer::new(vec![criteria; pairs.len()], batch);
     comparer.add(pairs, scores);
@@ -371,6 +372,84 @@ fn a_list_whose_length_depends_on_the_data_may_gain_or_lose_a_few_rows() {
     assert_eq!(judge_with(data_sized.clone(), &few_lost, &expected).outcome, Agreement::Same);
     assert_eq!(judge_with(data_sized, &many_lost, &expected).outcome, Agreement::ShapeDiffers);
     assert_eq!(judge(&few_lost, &expected).outcome, Agreement::ShapeDiffers);
+}
+
+/// Random logits within 1 of the offset that `offset_at` gives for each index.
+fn logits(count: usize, seed: u64, offset_at: impl Fn(usize) -> f64) -> Vec<f64> {
+    noise(count, seed).iter().enumerate().map(|(index, value)| value + offset_at(index)).collect()
+}
+
+#[test]
+fn an_offset_does_not_hide_logits() {
+    type Offset = fn(usize) -> f64;
+    let cases: [(&[usize], Offset); 5] = [
+        (&[1000], |_| -100.0),
+        (&[1, 1000], |_| 3000.0),
+        (&[2, 5, 100], |index| -100.0 - 30.0 * (index / 100) as f64),
+        (&[1, 10, 10, 10], |index| 200.0 + (index % 100) as f64),
+        (&[500, 2], |_| -100.0),
+    ];
+    for (shape, offset_at) in cases {
+        let expected = logits(1000, 1, offset_at);
+        let unrelated = floats(shape, &logits(1000, 2, offset_at));
+        fails(judge(&unrelated, &floats(shape, &expected)), "apart from its offset");
+        passes(changed(FLOAT, shape, &expected, |found| add(found, 0.5)), "offset");
+        passes(changed(FLOAT, shape, &expected, |found| scale(found, 1.002)), "offset");
+    }
+
+    let mut masked = logits(1000, 1, |_| -100.0);
+    masked[0] = f64::NEG_INFINITY;
+    fails(changed(FLOAT, &[1, 1000], &masked, |found| found[1..].reverse()), "its offset");
+    let batch = logits(20_000, 1, |_| -100.0);
+    let one_item_off = changed(FLOAT, &[2000, 10], &batch, |found| add(&mut found[..5], 0.2));
+    fails(one_item_off, "apart from its offset, an item");
+}
+
+#[test]
+fn a_flat_picture_and_a_few_close_numbers_are_not_held_to_their_differences() {
+    let flat = logits(768, 1, |_| 128.0);
+    passes(changed(FLOAT, &[1, 3, 16, 16], &flat, |found| add(&mut found[..100], 0.1)), "values");
+    passes(changed(FLOAT, &[1, 3], &[3.5, 3.501, 3.502], |found| found[0] += 0.002), "values");
+}
+
+#[test]
+fn ids_are_labels_whatever_their_type_and_shape() {
+    let content = |dtype, shape: &[usize], values: &[f64]| {
+        let values: Vec<f64> = values.iter().map(|value| value.round()).collect();
+        settle_content(&Traits::default(), &[&tensor(dtype, shape, &values)])
+    };
+    let ids = positive_noise(768, 1, 120.0);
+    for dtype in [DType::Uint8, DType::Int16, DType::Uint16, DType::Int32, DType::Int64] {
+        for shape in [&[768][..], &[1, 768], &[3, 256], &[1, 256, 3], &[4, 12, 16]] {
+            assert_eq!(content(dtype, shape, &ids), Content::Labels, "{dtype} {shape:?}");
+        }
+    }
+    assert_eq!(content(DType::Int64, &[16, 16, 3], &ids), Content::Labels);
+    let positions: Vec<f64> = (0..768).map(f64::from).collect();
+    assert_eq!(content(DType::Int16, &[1, 768], &positions), Content::Labels);
+
+    let wave: Vec<f64> = positions.iter().map(|at| 128.0 + 100.0 * (at / 9.0).sin()).collect();
+    let hiss: Vec<f64> = noise(768, 1).iter().map(|value| value * 9000.0).collect();
+    assert_eq!(content(DType::Uint8, &[1, 768], &wave), Content::Levels);
+    assert_eq!(content(DType::Int16, &[1, 768], &hiss), Content::Levels);
+    assert_eq!(content(DType::Uint8, &[1, 1, 24, 32], &ids), Content::Levels);
+
+    let from_argmax = Traits { indices: true, ..Traits::default() };
+    let like_a_picture = tensor(DType::Uint8, &[1, 3, 16, 16], &ids);
+    assert_eq!(settle_content(&from_argmax, &[&like_a_picture]), Content::Labels);
+}
+
+#[test]
+fn one_odd_set_does_not_decide_what_an_output_holds() {
+    let shape = [1, 3, 16, 16];
+    let black = tensor(DType::Uint8, &shape, &[0.0; 768]);
+    let picture = tensor(DType::Uint8, &shape, &positive_noise(768, 1, 250.0));
+    assert_eq!(settle_content(&Traits::default(), &[&black, &picture]), Content::Levels);
+
+    let like_scores = floats(&[1, 4], &[900.0, 0.001, 0.002, 0.003]);
+    let signed = floats(&[1, 4], &[900.0, -0.001, 0.002, 0.003]);
+    assert_eq!(settle_content(&Traits::default(), &[&like_scores]), Content::NumbersAndScores);
+    assert_eq!(settle_content(&Traits::default(), &[&like_scores, &signed]), Content::Numbers);
 }
 
 const AWKWARD_VALUES: &[f64] =

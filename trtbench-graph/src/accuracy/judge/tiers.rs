@@ -2,6 +2,7 @@
 //! that large values cannot hide errors in small ones.
 
 use serde::{Deserialize, Serialize};
+use trtbench_protocol::record::Content;
 
 use super::anchors::Anchors;
 use super::pair::is_probability;
@@ -39,9 +40,11 @@ pub fn is_ordinary(value: f64) -> bool {
     value.is_finite() && value > MASK_THRESHOLD
 }
 
-/// Returns the tier of each value.
-pub fn assign(values: &[f64], shape: &[usize]) -> Vec<Tier> {
-    if let Some(anchors) = Anchors::detect(values, shape) {
+/// Returns the tier of each value of an output that holds `content`.
+pub fn assign(values: &[f64], shape: &[usize], content: Content) -> Vec<Tier> {
+    if content == Content::Anchors
+        && let Some(anchors) = Anchors::of(shape)
+    {
         let tier_at = |index| if anchors.is_score(index) { Tier::Scores } else { Tier::Main };
         return (0..values.len()).map(tier_at).collect();
     }
@@ -52,9 +55,10 @@ pub fn assign(values: &[f64], shape: &[usize]) -> Vec<Tier> {
         vec![Tier::Main; values.len()]
     };
 
-    let small_values_are_scores = (tiers.iter().zip(values))
-        .filter(|&(&tier, &value)| tier == Tier::Small && !masking.is_mask(value))
-        .all(|(_, value)| is_probability(value));
+    let small_values_are_scores = content == Content::NumbersAndScores
+        && (tiers.iter().zip(values))
+            .filter(|&(&tier, &value)| tier == Tier::Small && !masking.is_mask(value))
+            .all(|(_, value)| is_probability(value));
     for (tier, &value) in tiers.iter_mut().zip(values) {
         if masking.is_mask(value) {
             *tier = Tier::Mask;

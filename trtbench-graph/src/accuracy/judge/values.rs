@@ -1,25 +1,24 @@
 //! Judges an output of numbers. Each [`Tier`] of its values is judged by its relative L2 error, by
 //! its worst batch item and by its worst single value.
 
+use trtbench_protocol::record::Content;
+
 use super::anchors::{Anchors, BoxError};
 use super::assessment::{Assessment, Finding};
-use super::criteria::{ITEM_ALLOWANCE, LOCAL_ALLOWANCE};
+use super::criteria::{Criteria, ITEM_ALLOWANCE, LOCAL_ALLOWANCE};
+use super::offsets::DeviationErrors;
 use super::pair::{Pair, equal_or_both_nan};
 use super::tiers::{self, MASK_THRESHOLD, Tier};
 
 /// Two rounding steps of FP32 at 1. Between values near zero, a smaller difference means nothing.
-pub const ROUNDING: f64 = 2.5e-7;
+const ROUNDING: f64 = 2.5e-7;
 /// An item with fewer values is too often small by chance to be judged relative to its own norm.
 const MIN_ITEM_VALUES: usize = 8;
 
-/// The smallest norm that an error is taken relative to. Scores that are all near zero mean that
-/// nothing was detected, however much they differ from one another.
-pub fn norm_floor(tier: Tier, are_probabilities: bool) -> f64 {
-    match tier {
-        Tier::Scores => 1.0,
-        _ if are_probabilities => 0.25,
-        _ => 0.0,
-    }
+/// The change between two sides, in an output that was all zeros and now reaches `peak`. No relative error
+/// describes it, so anything beyond rounding counts as a whole change.
+pub fn change_from_zeros(peak: f64) -> f64 {
+    if peak > ROUNDING { 1.0 } else { 0.0 }
 }
 
 /// The sums over those values of one batch item that lie in one tier.
@@ -46,36 +45,44 @@ struct TierSums {
 #[derive(Default)]
 pub struct ValueErrors {
     tolerance: f64,
-    are_levels: bool,
-    are_probabilities: bool,
+    content: Content,
+    excuses_rounding: bool,
     tiers: [TierSums; Tier::ALL.len()],
     /// The error of the confident boxes, if the output is a detector's.
     boxes: BoxError,
+    /// The errors apart from each row's offset, if the output holds logits.
+    deviations: DeviationErrors,
     /// The number of values that are NaN, infinite or masked in only one of engine and reference.
     pub one_sided_count: u64,
 }
 
 impl ValueErrors {
-    pub fn for_numbers(are_probabilities: bool, tolerance: f64) -> Self {
-        Self { tolerance, are_probabilities, ..Self::default() }
+    pub fn new(content: Content, criteria: &Criteria) -> Self {
+        let Criteria { tolerance, excuses_rounding, .. } = *criteria;
+        Self { tolerance, content, excuses_rounding, ..Self::default() }
     }
 
-    /// Judges integers that were rounded from continuous values, such as pixels or audio samples.
-    pub fn for_levels(tolerance: f64) -> Self {
-        Self { tolerance, are_levels: true, ..Self::default() }
+    /// Whether the values are integers that were rounded from continuous ones, as pixels are.
+    fn are_levels(&self) -> bool {
+        self.content == Content::Levels
     }
 
     pub fn add(&mut self, pair: &Pair, item_count: usize) {
-        if let Some(anchors) = Anchors::detect(&pair.expected, &pair.shape) {
+        if self.content == Content::Anchors
+            && let Some(anchors) = Anchors::of(&pair.shape)
+        {
             let boxes = anchors.box_error(&pair.found, &pair.expected);
             self.boxes.squared_error += boxes.squared_error;
             self.boxes.squared_size += boxes.squared_size;
         }
-        let tiers = if self.are_levels {
+        let tiers = if self.are_levels() {
             vec![Tier::Main; pair.found.len()]
         } else {
-            tiers::assign(&pair.expected, &pair.shape)
+            tiers::assign(&pair.expected, &pair.shape, self.content)
         };
+        if self.content == Content::Logits {
+            self.deviations.add(pair, &tiers, item_count, self.ignored_difference() > 0.0);
+        }
         let mut start = 0;
         for (found, expected) in pair.items(item_count) {
             self.add_item(found, expected, &tiers[start..]);
@@ -83,11 +90,22 @@ impl ValueErrors {
         }
     }
 
+    /// The smallest norm that an error is taken relative to. Scores that are all near zero mean that
+    /// nothing was detected, however much rounding changes them.
+    fn norm_floor(&self, tier: Tier) -> f64 {
+        match tier {
+            _ if !self.excuses_rounding => 0.0,
+            Tier::Scores => 1.0,
+            _ if self.content == Content::Probabilities => 0.25,
+            _ => 0.0,
+        }
+    }
+
     /// The part of each difference that rounding explains, and that does not count as an error.
     fn ignored_difference(&self) -> f64 {
-        if self.tolerance == 0.0 {
+        if self.tolerance == 0.0 || !self.excuses_rounding {
             0.0
-        } else if self.are_levels {
+        } else if self.are_levels() {
             1.0
         } else {
             ROUNDING
@@ -150,10 +168,11 @@ impl ValueErrors {
         for tier in tiers {
             let sums = &self.tiers[tier as usize];
             let norm = sums.squared_norm().sqrt();
-            let floor = norm_floor(tier, self.are_probabilities);
+            let floor = self.norm_floor(tier);
             if norm.max(floor) == 0.0 {
-                findings.push(sums.absolute_finding());
-                drift = drift.max(sums.max_error);
+                let finding = sums.finding_against_zeros(self.excuses_rounding || several_tiers);
+                drift = drift.max(finding.least_tolerance);
+                findings.push(finding);
                 continue;
             }
             let tier_drift = sums.relative_error(norm.max(floor), cosine);
@@ -164,12 +183,16 @@ impl ValueErrors {
             near_zero |= !several_tiers && tier_drift <= self.tolerance && fails_raw;
         }
         findings.extend(self.box_finding());
+        if let Some((error, deviation_findings)) = self.deviations.assess(self.tolerance) {
+            drift = drift.max(error);
+            findings.extend(deviation_findings);
+        }
         Assessment { judged_as: self.describe(several_tiers, near_zero), drift, findings }
     }
 
     fn tier_findings(&self, tier: Tier, drift: f64, several_tiers: bool) -> [Finding; 4] {
         let sums = &self.tiers[tier as usize];
-        let floor = norm_floor(tier, self.are_probabilities);
+        let floor = self.norm_floor(tier);
         let place = match tier {
             Tier::Scores => " in its scores",
             Tier::Small | Tier::Middle => " in its smaller values",
@@ -205,14 +228,17 @@ impl ValueErrors {
     /// Says how the output was judged. `near_zero` means that it passes only because its values are
     /// so small that their differences are ignored.
     fn describe(&self, several_tiers: bool, near_zero: bool) -> String {
-        let mut notes = vec![if self.are_levels { "levels, each within one" } else { "values" }];
+        let mut notes = vec![if self.are_levels() { "levels, each within one" } else { "values" }];
+        if self.content == Content::Logits {
+            notes.push("also apart from their offset");
+        }
         if several_tiers {
             notes.push("large and small apart");
         }
         if self.has_values_in(Tier::Mask) {
             notes.push("masks apart");
         }
-        if near_zero && !self.are_levels {
+        if near_zero && !self.are_levels() {
             notes.push("all near zero");
         }
         notes.join(", ")
@@ -251,10 +277,11 @@ impl TierSums {
         if error.is_nan() { f64::INFINITY } else { error }
     }
 
-    /// Judges by the largest absolute error, for a reference that is all zeros.
-    fn absolute_finding(&self) -> Finding {
+    /// Judges a reference that is all zeros: by the largest absolute error, or else as a change.
+    fn finding_against_zeros(&self, is_absolute: bool) -> Finding {
+        let error = self.max_error;
         Finding {
-            least_tolerance: self.max_error,
+            least_tolerance: if is_absolute { error } else { change_from_zeros(error) },
             description: format!("is up to {} where the reference is all zeros", self.max_error),
         }
     }
