@@ -39,9 +39,11 @@ mod revisions;
 mod rewrites;
 mod running;
 mod serving;
+mod sides;
 mod snapshots;
 mod tasks;
 #[cfg(all(feature = "tensorrt-rtx", not(feature = "tensorrt")))]
 mod tensorrt;
 mod tune;
 mod unchecked;
+mod variants;

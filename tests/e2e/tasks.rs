@@ -138,6 +138,17 @@ fn embeddings_are_scored_by_cosine_and_neighbours() {
 }
 
 #[test]
+fn every_item_counts_towards_the_neighbours() {
+    let vectors = noise(1280 * 4, 1.0, 0);
+    let sandbox = echo(&[1280, 4], &vectors);
+    let expected = [&vectors[..1024 * 4], &noise(256 * 4, 1.0, 1)].concat();
+    sandbox.write("y.npy", npy(&[1280, 4], &expected));
+    let line = "--model m.onnx --input x.npy --task embedding --batch 256 --reference y.npy";
+    let agreement = metric(&sandbox.cpu(line).exits(3), "neighbours_agreement");
+    assert!((0.8..0.81).contains(&agreement), "{agreement}");
+}
+
+#[test]
 fn a_large_validation_set_is_checked_to_its_last_item_and_timed_on_its_first() {
     let mut logits = [1.0, 0.0].repeat(2500);
     let sandbox = echo(&[2500, 2], &logits);

@@ -115,7 +115,11 @@ pub(crate) fn apply_rewrites(
 /// the graph shows only where the sizes might differ.
 fn cause_of_varying_output_sizes(prepared: &Prepared) -> Option<String> {
     let suspect = prepared.signature.may_size_outputs();
-    match prepared.reference.as_ref().filter(|reference| reference.scores.is_some()) {
+    match prepared
+        .reference
+        .as_ref()
+        .filter(|reference| reference.scores.is_some() && !reference.independent)
+    {
         Some(_) if prepared.inputs.varies => suspect,
         Some(reference) if reference.sizes_vary => Some(suspect.unwrap_or("a node".to_owned())),
         None if prepared.inputs.count > 1 => suspect,

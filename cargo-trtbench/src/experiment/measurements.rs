@@ -19,7 +19,7 @@ use super::stats::{event_latency, level_shift, spread};
 use super::watch;
 use crate::store::{Disturbance, GpuWork, Process, Row};
 use crate::subject::{
-    Extras, GpuActivity, HostRuns, accuracy, blank_row, built_row, generation, kind_of,
+    Extras, GpuActivity, HostRuns, Validated, accuracy, blank_row, built_row, generation, kind_of,
 };
 use crate::suite::Entry;
 
@@ -51,8 +51,9 @@ pub struct Measurements<'a> {
     processes: Vec<Process>,
     /// The first process's overheads, with the end-to-end times of all processes.
     overheads: Overheads,
-    /// The folder that holds the outputs for each input set, and their summary.
-    outputs: Option<(TempDir, OutputSummary)>,
+    /// The folder that holds the first process's outputs.
+    outputs: Option<TempDir>,
+    summary: Option<OutputSummary>,
     accuracy: Option<Accuracy>,
     /// The medians before and after the first level shift in any process's timed runs.
     level_shift: Option<(f64, f64)>,
@@ -70,8 +71,9 @@ pub struct Measurements<'a> {
 }
 
 impl<'a> Measurements<'a> {
-    /// `accuracy` is given if it was checked beforehand, on more input sets than are timed.
-    pub fn new(entry: &'a Entry, ready: &'a Ready, accuracy: Option<Accuracy>) -> Self {
+    /// `validated` is given if the outputs were checked beforehand, on more input sets than one
+    /// process holds.
+    pub fn new(entry: &'a Entry, ready: &'a Ready, validated: Option<Validated>) -> Self {
         let mut warnings = blank_row(entry).warnings;
         warnings.extend(ready.warnings().cloned());
         Self {
@@ -83,7 +85,8 @@ impl<'a> Measurements<'a> {
             processes: Vec::new(),
             overheads: Overheads::default(),
             outputs: None,
-            accuracy,
+            summary: validated.as_ref().map(|validated| validated.summary.clone()),
+            accuracy: validated.and_then(|validated| validated.accuracy),
             level_shift: None,
             activity: GpuActivity::default(),
             recording_error: None,
@@ -252,20 +255,22 @@ impl<'a> Measurements<'a> {
         let folder = accuracy::scratch()?;
         session.outputs(folder.path())?;
         let written = WrittenOutputs { model: self.ready.prepared(), folder: folder.path() };
-        let summary = OutputSummary::of(written, options)?;
+        if self.summary.is_none() {
+            self.summary = Some(OutputSummary::of(written, options)?);
+        }
         if self.accuracy.is_none()
             && let Some(job) = self.ready.job.engine()
             && job.prepared.reference.is_some()
         {
             self.accuracy = Some(accuracy::check(client, &self.ready.body, job, folder.path())?);
         }
-        self.outputs = Some((folder, summary));
+        self.outputs = Some(folder);
         Ok(())
     }
 
     /// The outputs that the first process wrote, if it wrote any.
     pub fn outputs(&self) -> Option<WrittenOutputs<'_>> {
-        let (folder, _) = self.outputs.as_ref()?;
+        let folder = self.outputs.as_ref()?;
         Some(WrittenOutputs { model: self.ready.prepared(), folder: folder.path() })
     }
 
@@ -313,7 +318,7 @@ impl<'a> Measurements<'a> {
             gpu_state: self.gpu_state.clone(),
             disturbance: (self.disturbance.repeated > 0).then_some(self.disturbance),
             accuracy: self.accuracy.clone(),
-            outputs: self.outputs.as_ref().map(|(_, summary)| summary.clone()),
+            outputs: self.summary.clone(),
             processes: self.processes.clone(),
             served: self.under_load.served(),
             loads: self.under_load.loads(),

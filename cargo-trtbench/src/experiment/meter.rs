@@ -3,12 +3,12 @@
 
 use std::time::Duration;
 
-use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::error::{Error, Result};
 use trtbench_runtime::client::Effort;
 
 use super::sides::SideId;
 use crate::store::Row;
+use crate::verdict::SideDifference;
 
 /// On a GPU, timing for this long makes a process's median as exact as a comparison needs.
 const TIME_PER_PROCESS: Duration = Duration::from_millis(200);
@@ -24,7 +24,7 @@ pub trait Meter {
     fn rows(&self) -> Measured;
 
     /// How the outputs differ between the sides, if there are two sides with outputs.
-    fn output_change(&self) -> Option<OutputChange>;
+    fn output_change(&self) -> Option<SideDifference>;
 
     /// The time since measuring could start.
     fn elapsed(&self) -> Duration;

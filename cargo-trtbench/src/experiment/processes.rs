@@ -7,7 +7,7 @@
 use std::cell::OnceCell;
 use std::time::{Duration, Instant};
 
-use trtbench_graph::accuracy::OutputChange;
+use trtbench_graph::accuracy::WrittenOutputs;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, error};
 use trtbench_protocol::record::Samples;
@@ -17,13 +17,14 @@ use trtbench_runtime::client::{CARD_WARM_UP, DeviceLock, Ready, Session, Warmup}
 use super::load::{CapacitySearch, LoadPlan};
 use super::measurements::Measurements;
 use super::meter::{Failure, Measured, Meter, Workload, blame};
-use super::outputs;
+use super::outputs::OutputComparison;
 use super::sides::{SideId, Sides};
 use super::watch::{GpuWatch, RoundReport};
 use crate::side::Machine;
 use crate::store::Disturbance;
 use crate::subject::{HostRuns, kind_of, validate};
 use crate::suite::Entry;
+use crate::verdict::SideDifference;
 
 /// The number of rounds in a wave. Each process has one turn in each round.
 const ROUNDS: usize = 4;
@@ -48,7 +49,7 @@ pub struct ProcessMeter<'a> {
     machine: &'a Machine,
     sides: Sides<Measurements<'a>>,
     began: Instant,
-    output_change: OnceCell<Option<OutputChange>>,
+    output_change: OnceCell<Option<SideDifference>>,
     /// Whether the processes of a wave are loaded at the same time.
     load_together: bool,
     finished_waves: usize,
@@ -104,13 +105,13 @@ impl Meter for ProcessMeter<'_> {
         Measured { old: self.sides.old.as_ref().map(Measurements::row), new: self.sides.new.row() }
     }
 
-    fn output_change(&self) -> Option<OutputChange> {
+    fn output_change(&self) -> Option<SideDifference> {
         let old = self.sides.old.as_ref()?;
         let new = &self.sides.new;
         let compare = || {
-            let before = (old.ready, old.outputs()?);
-            let after = (new.ready, new.outputs()?);
-            Some(outputs::compare(&self.machine.client, before, after))
+            let mut comparison = OutputComparison::new(&self.machine.client, old.ready, new.ready);
+            comparison.add_timed(old.outputs()?, new.outputs()?);
+            Some(comparison.finish())
         };
         self.output_change.get_or_init(compare).clone()
     }
@@ -121,25 +122,37 @@ impl Meter for ProcessMeter<'_> {
 }
 
 impl<'a> ProcessMeter<'a> {
-    /// Checks any large validation sets, then waits for the device and locks it.
+    /// Checks and compares any large validation sets, then waits for the device and locks it.
     pub fn new(
         machine: &'a Machine,
         old: Option<(&'a Entry, &'a Ready)>,
         new: (&'a Entry, &'a Ready),
         load_plan: LoadPlan,
     ) -> Result<Self, Failure> {
-        let validated = |(entry, ready): (&'a Entry, &'a Ready)| -> Result<Measurements<'a>> {
-            let accuracy = validate(machine, ready)?;
-            Ok(Measurements::new(entry, ready, accuracy))
+        let (entry, ready) = new;
+        let validate_old = |(entry, ready): (&'a Entry, &'a Ready)| -> Result<Measurements<'a>> {
+            Ok(Measurements::new(entry, ready, validate(machine, ready, |_| ())?))
         };
-        let old = old.map(validated).transpose().map_err(blame(SideId::Old))?;
-        let new = validated(new).map_err(blame(SideId::New))?;
+        let old = old.map(validate_old).transpose().map_err(blame(SideId::Old))?;
+        let mut comparison =
+            old.as_ref().map(|old| OutputComparison::new(&machine.client, old.ready, ready));
+        let compare_part = |outputs: WrittenOutputs| {
+            if let Some(comparison) = &mut comparison {
+                comparison.add_part(outputs);
+            }
+        };
+        let validated = validate(machine, ready, compare_part).map_err(blame(SideId::New))?;
+        let output_change = match validated {
+            Some(_) => OnceCell::from(comparison.map(OutputComparison::finish)),
+            None => OnceCell::new(),
+        };
+        let new = Measurements::new(entry, ready, validated);
         let job = &new.ready.job;
         let locks = machine.client.lock_to_measure(job).map_err(blame(SideId::New))?;
         Ok(Self {
             machine,
             sides: Sides { old, new },
-            output_change: OnceCell::new(),
+            output_change,
             load_together: job.clock == Clock::CudaEvents,
             finished_waves: 0,
             load_plan,

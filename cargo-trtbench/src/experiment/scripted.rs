@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::spec::Declaration;
@@ -16,6 +15,7 @@ use super::stopping::{MAX_TIME, Stopping};
 use super::waves::{self, VerdictContext};
 use crate::store::{Environment, Process, Row};
 use crate::suite::EffortSettings;
+use crate::verdict::SideDifference;
 use crate::verdict::{Limit, Observed, Old};
 
 /// The settings of a scripted experiment.
@@ -110,7 +110,7 @@ impl<F: FnMut(SideId) -> Vec<u64>> Meter for ScriptedMeter<'_, F> {
         Measured { old: self.sides.old.as_ref().map(summarised), new: summarised(&self.sides.new) }
     }
 
-    fn output_change(&self) -> Option<OutputChange> {
+    fn output_change(&self) -> Option<SideDifference> {
         None
     }
 

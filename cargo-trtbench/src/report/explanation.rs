@@ -134,7 +134,9 @@ fn describe_output_change(change: &OutputChange) -> Option<String> {
              add `--limit outputs=1%` to fail on such a change",
             percent(*share)
         )),
-        OutputChange::By { .. } => None,
+        OutputChange::By { unchecked, .. } => {
+            unchecked.as_ref().map(|reason| format!("not all outputs were compared: {reason}"))
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use crate::store::Row;
 use crate::verdict::Metric;
 use crate::verdict::metric::{OUTPUTS, THROUGHPUT};
 
-/// The value that reports show for a metric. Apart from three cases, this is the value that limits
+/// The value that reports show for a metric. Apart from four cases, this is the value that limits
 /// apply to.
 pub fn reported_value(metric: impl Into<Metric>, row: &Row) -> Option<f64> {
     let metric = metric.into();
@@ -25,6 +25,10 @@ pub fn reported_value(metric: impl Into<Metric>, row: &Row) -> Option<f64> {
             OutputChange::By { share, .. } => Some(*share),
             OutputChange::Unlike(_) | OutputChange::Unknown(_) => None,
         };
+    }
+    // In a live comparison, reports show such a score against the old side.
+    if metric.is_agreement() {
+        return row.accuracy.as_ref()?.metrics.get(&metric.key()).copied();
     }
     metric.value(row)
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use tempfile::TempDir;
+use trtbench_protocol::cache;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::PreparedJob;
 use trtbench_protocol::record::Accuracy;
@@ -14,6 +15,12 @@ use trtbench_runtime::client::{Client, Program};
 /// Makes a temporary folder for a process to write its outputs into.
 pub fn scratch() -> Result<TempDir> {
     Ok(tempfile::Builder::new().prefix("trtbench-outputs").tempdir()?)
+}
+
+/// Makes a temporary folder for one part of a validation set. It is in the cache, since the system's
+/// temporary folder is often held in memory.
+pub fn part_folder() -> Result<TempDir> {
+    Ok(tempfile::Builder::new().prefix(".part").tempdir_in(cache::root()?)?)
 }
 
 /// Compares the outputs that a session wrote into `folder` with the reference, and adds the bench

@@ -20,4 +20,4 @@ pub use kind::{Extras, HostRuns, Purpose};
 pub use kinds::kind_of;
 pub use load_options::read_arrivals;
 pub use row::{blank_row, built_row};
-pub use validate::validate;
+pub use validate::{Validated, validate};

@@ -4,6 +4,7 @@ use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::error::{Error, Result, bail};
 use trtbench_protocol::warning::WarningCode;
 
+use super::agreement::{self, Agreement};
 use super::defaults::with_defaults;
 use super::fairness::{self, Observed};
 use super::judge::{Rules, judge};
@@ -24,7 +25,16 @@ pub enum Old<'a> {
     Stored(Observed<'a>),
     /// The old side was measured in turns with the new one. If both have outputs, the second field
     /// says how far they moved.
-    Live(Observed<'a>, Option<OutputChange>),
+    Live(Observed<'a>, Option<SideDifference>),
+}
+
+/// How the outputs of two sides differ on the same inputs.
+#[derive(Clone)]
+pub struct SideDifference {
+    pub outputs: OutputChange,
+    /// The task's metrics against the old side, if the new side has a task and no reference other
+    /// than its own model.
+    pub agreement: Option<Agreement>,
 }
 
 impl<'a> Old<'a> {
@@ -39,6 +49,11 @@ impl<'a> Old<'a> {
         }
     }
 
+    fn agreement(&self) -> Option<&Agreement> {
+        let Self::Live(_, Some(difference)) = self else { return None };
+        difference.agreement.as_ref()
+    }
+
     pub fn observed(&self) -> Option<Observed<'a>> {
         match self {
             Self::Stored(observed) | Self::Live(observed, _) => Some(*observed),
@@ -51,6 +66,12 @@ impl<'a> Old<'a> {
 pub fn conclude(old: &Old, mut row: Row, environment: &Environment, rules: Rules) -> Row {
     if row.status != Status::Ok {
         return row;
+    }
+    if let Some(accuracy) = &mut row.accuracy {
+        agreement::forget(accuracy);
+        if let Some(metrics) = old.agreement() {
+            agreement::show(accuracy, metrics);
+        }
     }
     let environment = row.environment.as_ref().unwrap_or(environment);
     let rules = load::share_risk(rules, &row);
@@ -139,7 +160,7 @@ fn compare(
     comparison.changes.extend(fairness::built_apart(before.row, now.row, rules.live));
 
     comparison.outputs = match old {
-        Old::Live(_, Some(moved)) => Some(moved.clone()),
+        Old::Live(_, Some(difference)) => Some(difference.outputs.clone()),
         _ => outputs::stored(before.row, now.row),
     };
     let outputs_limit = limits.iter().find(|limit| limit.metric.is(&OUTPUTS));
@@ -149,6 +170,8 @@ fn compare(
         comparison.checks.push(check);
         comparison = comparison.at_best(verdict);
     }
+    let rows = [before.row, now.row];
+    comparison = agreement::check_against_old_side(comparison, &limits, rows, old.agreement());
 
     // A lost metric that has a limit has its own inconclusive check already.
     for metric in Metric::lost(before.row, now.row) {

@@ -1,5 +1,6 @@
 //! Turns the readings of two sides and their limits into a verdict. Nothing in here measures.
 
+mod agreement;
 #[cfg(test)]
 mod app_tests;
 mod audit;
@@ -23,7 +24,7 @@ mod reading;
 mod tests;
 
 pub use audit::{Finding, audit, outcome};
-pub use conclude::{Old, conclude, missing};
+pub use conclude::{Old, SideDifference, conclude, missing};
 pub use explain::{explain, wants_layers};
 pub use fairness::Observed;
 pub use gpu_use::GPU_USE;

@@ -1,16 +1,19 @@
 //! Measures how far the outputs of a comparison's new side are from those of its old side.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::InputSets;
+use trtbench_protocol::job::{InputSets, Range};
 use trtbench_protocol::record::{Agreement, OutputAccuracy};
 use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
 use trtbench_protocol::spec::{AccuracyOptions, Judge};
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
 use super::judge::{Comparer, Criteria};
+use super::names::{match_by_name, only_in};
 use super::reference::choice_scores;
 use super::{RANDOM_MODEL, WrittenOutputs};
 
@@ -29,6 +32,13 @@ pub enum OutputChange {
         /// Whether the error comes from two summaries, and not from the values themselves.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         estimated: bool,
+        /// For an estimate, the error that a single item may amount to, if the summaries show that
+        /// one stands out or could hide among the others.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        suspect_item: Option<f64>,
+        /// Why some outputs or input sets were not compared, if any were not.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        unchecked: Option<String>,
     },
     /// The outputs changed in a way that no relative error describes, such as in their shape.
     Unlike(String),
@@ -50,35 +60,73 @@ impl OutputChange {
     pub(super) fn beyond_randomness(self, allowance: f64) -> Self {
         match self {
             Self::By { share, .. } if share <= allowance && allowance >= 1.0 => Self::random(),
-            Self::By { share, output, estimated } => {
-                Self::By { share: (share - allowance).max(0.0), output, estimated }
+            Self::By { share, output, estimated, suspect_item, unchecked } => {
+                let excess = |error: f64| (error - allowance).max(0.0);
+                let suspect_item = suspect_item.map(excess);
+                Self::By { share: excess(share), output, estimated, suspect_item, unchecked }
             }
             other => other,
         }
     }
 
-    /// Picks the largest change. `Unknown` is picked only if no output could be compared.
+    pub(super) fn added(output: &str) -> Self {
+        Self::Unknown(format!(
+            "only the new side has output `{output}`; to accept that, pass --allow-inconclusive once"
+        ))
+    }
+
+    /// Whether every output was compared, and none has moved at all.
+    pub fn is_none(&self) -> bool {
+        matches!(self, Self::By { share, unchecked: None, .. } if *share == 0.0)
+    }
+
+    /// Joins the changes of several outputs into the largest one, which also says what could not be
+    /// compared.
     pub(super) fn worst(changes: impl IntoIterator<Item = Self>) -> Self {
-        let worst = changes
-            .into_iter()
-            .reduce(|worst, next| if next.severity() > worst.severity() { next } else { worst });
-        worst.unwrap_or(Self::Unknown("there are no outputs".to_owned()))
-    }
-
-    fn severity(&self) -> f64 {
-        match self {
-            Self::By { share, .. } => *share,
-            Self::Unlike(_) => f64::INFINITY,
-            Self::Unknown(_) => -1.0,
+        let mut largest: Option<(f64, String, bool)> = None;
+        let mut worst_item = None;
+        let mut first_cause = None;
+        for change in changes {
+            match change {
+                Self::Unlike(_) => return change,
+                Self::Unknown(cause) => first_cause = first_cause.or(Some(cause)),
+                Self::By { share, output, estimated, suspect_item, unchecked } => {
+                    if largest.as_ref().is_none_or(|(largest, ..)| share > *largest) {
+                        largest = Some((share, output, estimated));
+                    }
+                    worst_item = suspect_item.into_iter().chain(worst_item).reduce(f64::max);
+                    first_cause = first_cause.or(unchecked);
+                }
+            }
         }
+        let Some((share, output, estimated)) = largest else {
+            return Self::Unknown(first_cause.unwrap_or("there are no outputs".to_owned()));
+        };
+        Self::By { share, output, estimated, suspect_item: worst_item, unchecked: first_cause }
+    }
+}
+
+/// Measures the change between two sides, one part of the input sets after another.
+pub struct ChangeMeter<'a> {
+    options: &'a AccuracyOptions,
+    /// The comparer is created on the first input set, which shows the outputs.
+    comparer: Option<Comparer>,
+    /// The error that randomness excuses in each compared output.
+    allowances: BTreeMap<String, f64>,
+    /// What was found about the outputs and input sets that the comparer was not given.
+    others: Vec<OutputChange>,
+}
+
+impl<'a> ChangeMeter<'a> {
+    /// `options` are those of the new side.
+    pub fn new(options: &'a AccuracyOptions) -> Self {
+        Self { options, comparer: None, allowances: BTreeMap::new(), others: Vec::new() }
     }
 
-    /// Compares the outputs that both sides computed from the same inputs. If the old side has a
+    /// Adds the outputs that both sides computed from the same inputs. If the old side has a
     /// reference, it must be the reference for those inputs.
-    pub fn between([old, new]: [WrittenOutputs; 2], options: &AccuracyOptions) -> Result<Self> {
+    pub fn add(&mut self, [old, new]: [WrittenOutputs; 2]) -> Result<()> {
         let batch = new.model.and_then(|model| model.inputs.shapes.batch);
-        let mut comparer = None;
-        let mut has_random_output = false;
         for index in 0..new.set_count() {
             let old_outputs = old.read(index)?;
             let new_outputs = new.read(index)?;
@@ -87,13 +135,18 @@ impl OutputChange {
             let mut tensors = Vec::new();
             for ((name, old_tensor), counterpart) in old_outputs.iter().zip(counterparts) {
                 let Some((_, (new_name, new_tensor))) = counterpart else {
-                    return Ok(Self::gone(name));
+                    self.note(OutputChange::gone(name));
+                    continue;
                 };
                 let traits = old.traits_of(name);
-                let judge = options.judge_of(new_name);
+                let judge = self.options.judge_of(new_name);
+                if judge == Some(Judge::Ignore) {
+                    continue;
+                }
                 if traits.random_allowance().is_infinite() {
-                    has_random_output = true;
-                } else if judge != Some(Judge::Ignore) {
+                    self.note(OutputChange::random());
+                } else {
+                    self.allowances.insert(name.clone(), traits.random_allowance());
                     let name = name.clone();
                     criteria.push(Criteria {
                         name,
@@ -105,23 +158,40 @@ impl OutputChange {
                     tensors.push((new_tensor, old_tensor));
                 }
             }
+            for (name, _) in only_in(&new_outputs, &old_outputs, |(name, _)| name) {
+                if self.options.judge_of(name) != Some(Judge::Ignore) {
+                    self.note(OutputChange::added(name));
+                }
+            }
             let scores = match old.model {
                 Some(model) => choice_scores(model, index)?,
                 None => TensorSet::new(),
             };
-            let comparer = comparer.get_or_insert_with(|| Comparer::new(criteria, batch));
+            let comparer = self.comparer.get_or_insert_with(|| Comparer::new(criteria, batch));
             comparer.add(&tensors, &scores);
         }
-        let outputs = comparer.map(Comparer::finish).unwrap_or_default();
-        let mut changes: Vec<Self> = Vec::new();
-        for output in outputs {
-            let allowance = old.traits_of(&output.name).random_allowance();
-            changes.push(Self::from(output).beyond_randomness(allowance));
+        Ok(())
+    }
+
+    /// Records why a part of the input sets could not be compared.
+    pub fn leave_out(&mut self, cause: &str) {
+        self.note(OutputChange::Unknown(cause.to_owned()));
+    }
+
+    fn note(&mut self, change: OutputChange) {
+        if !self.others.contains(&change) {
+            self.others.push(change);
         }
-        if has_random_output {
-            changes.push(Self::random());
+    }
+
+    pub fn finish(self) -> OutputChange {
+        let compared = self.comparer.map(Comparer::finish).unwrap_or_default();
+        let mut changes = self.others;
+        for output in compared {
+            let allowance = self.allowances[&output.name];
+            changes.push(OutputChange::from(output).beyond_randomness(allowance));
         }
-        Ok(Self::worst(changes))
+        OutputChange::worst(changes)
     }
 }
 
@@ -129,38 +199,17 @@ impl From<OutputAccuracy> for OutputChange {
     fn from(output: OutputAccuracy) -> Self {
         let reason = format!("output `{}` {}", output.name, output.detail.unwrap_or_default());
         match output.error {
-            Some(share) => Self::By { share, output: output.name, estimated: false },
+            Some(share) => Self::By {
+                share,
+                output: output.name,
+                estimated: false,
+                suspect_item: None,
+                unchecked: None,
+            },
             None if output.outcome == Agreement::Unknown => Self::Unknown(reason),
             None => Self::Unlike(reason),
         }
     }
-}
-
-/// For each element of `old`, finds its counterpart in `new`, with the counterpart's index.
-///
-/// Elements are matched by name. An export may rename tensors, so the unmatched elements are then
-/// matched in order, provided that both lists have equally many of them.
-pub fn match_by_name<'a, T>(
-    old: &[T],
-    new: &'a [T],
-    name: fn(&T) -> &String,
-) -> Vec<Option<(usize, &'a T)>> {
-    let position_in =
-        |list: &[T], wanted: &T| list.iter().position(|element| name(element) == name(wanted));
-    let removed_count = old.iter().filter(|element| position_in(new, element).is_none()).count();
-    let mut renamed: Vec<usize> =
-        (0..new.len()).filter(|&index| position_in(old, &new[index]).is_none()).collect();
-    if renamed.len() != removed_count {
-        renamed.clear();
-    }
-
-    let mut renamed = renamed.into_iter();
-    let mut counterparts = Vec::new();
-    for element in old {
-        let index = position_in(new, element).or_else(|| renamed.next());
-        counterparts.push(index.map(|index| (index, &new[index])));
-    }
-    counterparts
 }
 
 /// Writes the new side's input sets into `folder`, with the names and types that the old side's
@@ -171,9 +220,10 @@ pub fn inputs_for_old_side(old: &InputSets, new: &InputSets, folder: &Path) -> R
         let new_inputs = new_inputs?;
         let counterparts = match_by_name(&old_inputs, &new_inputs, |(name, _)| name);
         let mut inputs = TensorSet::new();
-        for ((name, old_tensor), counterpart) in old_inputs.iter().zip(counterparts) {
-            let tensor = match counterpart {
-                Some((_, (_, new_tensor))) => convert_input(name, old_tensor, new_tensor)?,
+        for (position, (name, old_tensor)) in old_inputs.iter().enumerate() {
+            let range = if old.varies { old.shapes.ranges.get(position) } else { None };
+            let tensor = match counterparts[position] {
+                Some((_, (_, new_tensor))) => convert_input(name, old_tensor, range, new_tensor)?,
                 None => old_tensor.clone(),
             };
             inputs.push((name.clone(), tensor));
@@ -186,14 +236,20 @@ pub fn inputs_for_old_side(old: &InputSets, new: &InputSets, folder: &Path) -> R
     if !old_values.eq(new_values) {
         bail!("the inputs that decide shapes have different values on the two sides");
     }
-    Ok(InputSets { key: None, folder: folder.to_owned(), count: new.count, ..old.clone() })
+    Ok(InputSets {
+        key: Some(Key::new("inputs").field("converted", &(&old.key, &new.key)).digest()),
+        folder: folder.to_owned(),
+        count: new.count,
+        ..old.clone()
+    })
 }
 
 /// Converts the new side's input to the old side's type. Fails if that cannot be done, or if the
-/// two shapes differ.
-fn convert_input(name: &str, old: &Tensor, new: &Tensor) -> Result<Tensor> {
+/// old side does not run at that shape. It has a `range` if its input sets differ in shape.
+fn convert_input(name: &str, old: &Tensor, range: Option<&Range>, new: &Tensor) -> Result<Tensor> {
+    let fits = range.map_or(new.shape == old.shape, |range| range.holds(&new.shape));
     match new.converted(old.dtype) {
-        Some(converted) if converted.shape == old.shape => Ok(converted),
+        Some(converted) if fits => Ok(converted),
         _ => bail!(
             "input `{name}` is {} {} on the old side, but {} {} on the new side",
             old.dtype,

@@ -5,12 +5,13 @@ use std::ops::Range;
 use std::path::Path;
 
 use trtbench_protocol::error::Result;
-use trtbench_protocol::job::{Inference, Job, Prepared, PreparedJob};
+use trtbench_protocol::job::{Inference, Job, NamedModel, Prepared, PreparedJob};
 use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy, random_allowance};
 use trtbench_protocol::spec::{Judge, Precision};
 use trtbench_protocol::tensor::TensorSet;
 
 use super::judge::{Comparer, Criteria};
+use super::reference_model::in_common_type;
 use super::tasks::{self, TaskResult, TaskScoring};
 use super::{NamedTensor, RANDOM_MODEL, reference};
 
@@ -42,11 +43,25 @@ fn user_tolerance(job: &Job, output: &str) -> Option<f64> {
     tolerances.get(output).or(tolerances.get("")).copied()
 }
 
+fn reference_model(job: &PreparedJob) -> Option<&NamedModel> {
+    job.prepared.reference.as_ref()?.model.as_ref()
+}
+
+/// The default tolerance of the job's precision. Against another model, it is that of the coarsest
+/// precision that the job runs in or that either file is stored in.
+fn precision_tolerance(job: &PreparedJob) -> f64 {
+    let stored = reference_model(job).into_iter().flat_map(|model| &model.precisions);
+    let of_file = |&precision: &Precision| {
+        if precision.is_quantised() { QUANTISED_TOLERANCE } else { default_tolerance(precision) }
+    };
+    stored.map(of_file).fold(default_tolerance(job.precision()), f64::max)
+}
+
 /// The output's rounding noise, if it is too large for the precision's default tolerance. In a random
 /// output, rounding cannot be told from the random numbers.
 fn excess_noise(job: &PreparedJob, output: &str) -> Option<f64> {
     let noise = *job.prepared.reference.as_ref()?.noise.get(output)?;
-    let is_excessive = NOISE_MARGIN * noise > default_tolerance(job.precision());
+    let is_excessive = NOISE_MARGIN * noise > precision_tolerance(job);
     (is_excessive && !job.prepared.signature.traits_of(output).random).then_some(noise)
 }
 
@@ -58,7 +73,7 @@ pub(super) fn criteria(job: &PreparedJob, output: &str) -> Criteria {
     } else if let Some(noise) = excess_noise(job, output) {
         (NOISE_MARGIN * noise).min(MAX_DEFAULT_TOLERANCE)
     } else {
-        default_tolerance(job.precision())
+        precision_tolerance(job)
     };
     let for_randomness = traits.run_to_run.map_or(0.0, random_allowance);
     Criteria {
@@ -124,6 +139,15 @@ impl<'a> Check<'a> {
         for (name, expected) in &inference.references {
             tensors.push((inference.output(name)?, expected));
         }
+        let mut widened = Vec::new();
+        if reference_model(self.job).is_some() {
+            widened.extend(tensors.iter().map(|(found, expected)| in_common_type(found, expected)));
+        }
+        for (pair, widened) in tensors.iter_mut().zip(&widened) {
+            if let Some((found, expected)) = widened {
+                *pair = (found, expected);
+            }
+        }
         let scores = reference::choice_scores(part, index)?;
         let mut comparer = self.comparer.take().unwrap_or_else(|| {
             let all_criteria =
@@ -148,6 +172,7 @@ impl<'a> Check<'a> {
             not_meaningful = Some(RANDOM_MODEL.to_owned());
         }
 
+        let reference_model = reference_model(self.job).map(|model| model.name.clone());
         let mut task = TaskResult::default();
         if let Some(scoring) = self.scoring {
             // Noise that is no larger than the precision's rounding explains no collapse.
@@ -166,6 +191,9 @@ impl<'a> Check<'a> {
         let reference = self.prepared.reference.as_ref();
         Ok(Accuracy {
             reference: reference.map(|reference| reference.label.clone()).unwrap_or_default(),
+            independent_reference: reference.is_some_and(|reference| reference.independent),
+            reference_model,
+            own_metrics: None,
             collapsed: task.collapsed,
             generated_inputs: self.prepared.inputs.generated.clone(),
             not_meaningful,

@@ -1,11 +1,12 @@
-//! Provides the reference for the accuracy check: either the user's files, or the outputs of the
-//! original model in FP32 on the CPU.
+//! Provides the reference for the accuracy check: the user's files, or the outputs on the CPU of
+//! the original model or of a reference model.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use trtbench_protocol::cache::{Digest, Key};
 use trtbench_protocol::error::{Context, Error, Result, bail, quoted};
+use trtbench_protocol::files;
 use trtbench_protocol::job::{Job, Prepared, Reference};
 use trtbench_protocol::sets::{TensorRole, read_set, set_folder, write_set};
 use trtbench_protocol::spec::{AccuracyOptions, Judge, Source, Task};
@@ -13,8 +14,8 @@ use trtbench_protocol::tensor::{Shape, TensorSet};
 
 use super::noise::RoundingNoise;
 use super::tasks::TaskScoring;
-use super::{SuppliedReferences, tensor_named};
-use crate::evaluator::{Evaluation, LoadGraph};
+use super::{SuppliedReferences, reference_model, tensor_named};
+use crate::evaluator::{Evaluation, Evaluator, LoadGraph};
 use crate::model::data;
 use crate::onnx::{Model, ValueInfo};
 
@@ -33,15 +34,18 @@ pub fn reference(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Optio
     TaskScoring::new(job, prepared)?;
 
     if !options.references.is_empty() {
+        if options.reference_model.is_some() {
+            bail!("there are both reference files and a reference model"; "leave one out");
+        }
         return from_files(job, prepared).map(Some);
     }
-    if let Some(Source::Model(_)) = settings.source {
+    if options.reference_model.is_some() || matches!(settings.source, Some(Source::Model(_))) {
         return from_model(job, prepared, cpu).map(Some);
     }
     if needs_reference(options) {
         bail!(
             "a tolerance or metric is set, but a prebuilt engine has no reference";
-            "supply the expected outputs with --reference"
+            "supply the expected outputs with --reference, or its ONNX model with --reference-model"
         );
     }
     Ok(None)
@@ -103,9 +107,31 @@ fn from_files(job: &Job, prepared: &Prepared) -> Result<Reference> {
     Ok(SuppliedReferences::reference(&entry.folder))
 }
 
-/// Computes the original model's outputs for the input sets of `prepared`, or takes them from the
-/// cache. `prepared` may be any part of a validation set.
+/// Computes the outputs of the reference model, or else of the original model, for the input sets of
+/// `prepared`. Those may be any part of a validation set.
 pub fn from_model(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Reference> {
+    let Some(path) = &job.spec.settings.accuracy.reference_model else {
+        return from_source(job, prepared, cpu);
+    };
+    let context = format!("cannot use `{}` as the reference model", files::near(path));
+    let (model, other) = reference_model::open(path, job, prepared).context(&context)?;
+    let Some(other) = other else {
+        return Ok(Reference { model: Some(model), ..from_source(job, prepared, cpu)? });
+    };
+    let adapted = |graph: &Path, evaluation: Evaluation| -> Result<Evaluator> {
+        Ok(other.adapt(cpu(graph, evaluation)?))
+    };
+    let reference = from_source(job, &other.prepared, &adapted).context(&context)?;
+    Ok(Reference {
+        label: format!("`{}` in ONNX Runtime on the CPU", model.name),
+        independent: true,
+        model: Some(model),
+        ..reference
+    })
+}
+
+/// Computes the outputs of `prepared.source`, or takes them from the cache.
+fn from_source(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Reference> {
     let settings = &job.spec.settings;
     let plugins: Vec<Digest> =
         settings.build.plugins.iter().map(|path| Digest::of_file(path)).collect::<Result<_>>()?;
@@ -113,6 +139,7 @@ pub fn from_model(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Refe
         .field("contents", &["outputs", SCORES_FOLDER, "noise by content"])
         .field("inputs", &prepared.inputs.key)
         .field("model", &(&prepared.source.digest, &prepared.signature.traits))
+        .field("outputs", &prepared.signature.outputs)
         .field("plugins", &plugins);
     let entry = key
         .get_or_create(&settings.name, |folder| write_reference(prepared, folder, cpu))
@@ -125,6 +152,7 @@ pub fn from_model(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Refe
         label: "the original model in ONNX Runtime on the CPU".to_owned(),
         sizes_vary,
         noise,
+        ..Reference::default()
     })
 }
 

@@ -3,22 +3,35 @@
 //! The summary is a count sketch: each value is added to one of 64 sums, with a sign. A hash of the
 //! value's position picks both. The sums are linear, so the distance between two sketches estimates
 //! the distance between the outputs. Results files store sketches, so the hashes must never change.
+//!
+//! One wrong item among thousands hardly moves that distance. So the items are also dealt into
+//! groups, each with a small sketch of its own, in which such an item stands out.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use trtbench_protocol::error::Result;
-use trtbench_protocol::job::{InputSets, Traits};
+use trtbench_protocol::job::Traits;
 use trtbench_protocol::record::{Content, random_allowance};
 use trtbench_protocol::spec::{AccuracyOptions, Judge};
-use trtbench_protocol::tensor::{DType, Shape, Tensor};
+use trtbench_protocol::tensor::{DType, Shape, Tensor, TensorSet};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use super::WrittenOutputs;
-use super::change::{OutputChange, match_by_name};
+use super::change::OutputChange;
 use super::judge::offsets::{Rows, Sizes};
 use super::judge::tiers::{self, Tier};
-use super::judge::{change_from_zeros, content_of, default_judge, foreground_size};
+use super::judge::{ITEM_ALLOWANCE, change_from_zeros, content_of, default_judge, foreground_size};
+use super::names::{match_by_name, only_in};
 
 const SUM_COUNT: usize = 64;
+const GROUP_COUNT: usize = 16;
+const SUMS_IN_GROUP: usize = 8;
+/// A group stands out if its squared distance is over this many times the median group's. An even
+/// change does that by chance in about one case of 10,000.
+const STANDS_OUT: f64 = 8.0;
+/// A group that has moved by this share of one item's size could hide an item that is wholly wrong.
+const HIDES_AN_ITEM: f64 = 0.5;
 /// In 99 cases of 100, the true distance is between these multiples of the estimate.
 pub const ESTIMATE_RANGE: (f64, f64) = (0.81, 1.29);
 
@@ -28,6 +41,9 @@ pub const ESTIMATE_RANGE: (f64, f64) = (0.81, 1.29);
 pub struct OutputSummary {
     /// A hash of the values of the inputs, whatever their names and order.
     pub inputs: String,
+    /// Whether all input sets are summarised. If absent, only those that were timed are.
+    #[serde(default)]
+    pub all_sets: bool,
     pub outputs: Vec<SummaryEntry>,
 }
 
@@ -41,6 +57,9 @@ pub struct SummaryEntry {
     pub shape: Shape,
     /// The number of values over all input sets.
     pub count: u64,
+    /// The number of batch items over all input sets, or 0 if that is not known.
+    #[serde(default)]
+    pub items: u64,
     pub judge: Judge,
     /// Whether the output depends on random numbers, so that no two runs agree.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -69,26 +88,59 @@ pub struct Sketch {
     /// What a distance is relative to: the L2 norm, or the number of labels that are not background.
     pub size: f32,
     pub sums: Vec<f32>,
+    /// Eight further sums for each group of items, if there are several items. They are
+    /// little-endian 32-bit floats in Base64, which keeps a baseline small.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub groups: String,
+}
+
+/// Builds an [`OutputSummary`] from one part of the input sets after another.
+pub struct OutputSummariser<'a> {
+    options: &'a AccuracyOptions,
+    /// An application has no inputs to hash.
+    inputs: Option<Xxh3>,
+    outputs: Vec<Summariser>,
+}
+
+impl<'a> OutputSummariser<'a> {
+    pub fn new(options: &'a AccuracyOptions) -> Self {
+        Self { options, inputs: None, outputs: Vec::new() }
+    }
+
+    /// Adds the outputs that a worker has written for the next part.
+    pub fn add(&mut self, written: WrittenOutputs) -> Result<()> {
+        let batch = written.model.and_then(|model| model.inputs.shapes.batch);
+        for set in 0..written.set_count() {
+            for (index, (name, tensor)) in written.read(set)?.into_iter().enumerate() {
+                if index == self.outputs.len() {
+                    let traits = written.traits_of(&name);
+                    self.outputs.push(Summariser::new(name, &tensor, &traits, self.options));
+                }
+                self.outputs[index].add(&tensor, batch);
+            }
+            if let Some(model) = written.model {
+                hash_inputs(self.inputs.get_or_insert_default(), &model.inputs.read(set)?);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> OutputSummary {
+        let inputs = self.inputs.map(|hasher| format!("{:016x}", hasher.digest()));
+        OutputSummary {
+            inputs: inputs.unwrap_or_default(),
+            all_sets: true,
+            outputs: self.outputs.into_iter().map(Summariser::finish).collect(),
+        }
+    }
 }
 
 impl OutputSummary {
-    /// Summarises the outputs that a worker has written.
+    /// Summarises the outputs of a benchmark whose input sets all fit in one part.
     pub fn of(written: WrittenOutputs, options: &AccuracyOptions) -> Result<Self> {
-        let mut summarisers = Vec::new();
-        for set in 0..written.set_count() {
-            for (index, (name, tensor)) in written.read(set)?.into_iter().enumerate() {
-                if index == summarisers.len() {
-                    let traits = written.traits_of(&name);
-                    summarisers.push(Summariser::new(name, &tensor, &traits, options));
-                }
-                summarisers[index].add(&tensor);
-            }
-        }
-        let inputs = match written.model {
-            Some(model) => inputs_hash(&model.inputs)?,
-            None => String::new(),
-        };
-        Ok(Self { inputs, outputs: summarisers.into_iter().map(Summariser::finish).collect() })
+        let mut summariser = OutputSummariser::new(options);
+        summariser.add(written)?;
+        Ok(summariser.finish())
     }
 
     /// Estimates how far the outputs of `new` are from those of this baseline.
@@ -105,6 +157,11 @@ impl OutputSummary {
                 Some((_, new)) => changes.push(old.distance(new)),
             }
         }
+        for added in only_in(&new.outputs, &self.outputs, |output| &output.name) {
+            if added.judge != Judge::Ignore {
+                changes.push(OutputChange::added(&added.name));
+            }
+        }
         OutputChange::worst(changes)
     }
 }
@@ -116,18 +173,30 @@ struct SketchSums {
     /// The sum of the squared values or, for labels, the size of the foreground.
     size: f64,
     sums: [f64; SUM_COUNT],
+    groups: [[f64; SUMS_IN_GROUP]; GROUP_COUNT],
 }
 
 impl SketchSums {
-    const EMPTY: Self = Self { count: 0, size: 0.0, sums: [0.0; SUM_COUNT] };
+    const EMPTY: Self = Self {
+        count: 0,
+        size: 0.0,
+        sums: [0.0; SUM_COUNT],
+        groups: [[0.0; SUMS_IN_GROUP]; GROUP_COUNT],
+    };
 
-    fn add(&mut self, position: u64, value: f64) {
+    fn add(&mut self, position: u64, group: usize, value: f64) {
         let hash = xxh3_64(&position.to_le_bytes());
-        // Each of the first values gets a sum of its own, so that a small output is kept exactly.
-        let index = if position < SUM_COUNT as u64 { position } else { hash % SUM_COUNT as u64 };
-        self.sums[index as usize] += if hash >> 63 == 0 { value } else { -value };
+        let signed = if hash >> 63 == 0 { value } else { -value };
+        self.sums[slot(position, hash, SUM_COUNT)] += signed;
+        self.groups[group][(hash >> 32) as usize % SUMS_IN_GROUP] += signed;
         self.count += 1;
     }
+}
+
+/// Picks one of `count` slots for a position, by its hash. Each of the first positions gets a slot
+/// of its own, so that a few are kept apart exactly.
+fn slot(position: u64, hash: u64, count: usize) -> usize {
+    (if position < count as u64 { position } else { hash % count as u64 }) as usize
 }
 
 /// Builds the summary of one output from one input set after another.
@@ -148,6 +217,7 @@ impl Summariser {
             dtype: first.dtype,
             shape: first.shape.clone(),
             count: 0,
+            items: 0,
             judge,
             random: traits.random,
             run_to_run: traits.run_to_run,
@@ -165,7 +235,7 @@ impl Summariser {
         }
     }
 
-    fn add(&mut self, tensor: &Tensor) {
+    fn add(&mut self, tensor: &Tensor, batch: Option<usize>) {
         let summary = &mut self.summary;
         let values = tensor.to_f64();
         let tiers = if summary.judge == Judge::Values {
@@ -173,17 +243,26 @@ impl Summariser {
         } else {
             vec![Tier::Main; values.len()]
         };
+        let item_count =
+            batch.filter(|batch| tensor.shape.first() == Some(batch)).unwrap_or(1).max(1);
+        let item_length = (values.len() / item_count).max(1);
+        let groups: Vec<usize> = (summary.items..)
+            .take(item_count)
+            .map(|item| slot(item, xxh3_64(&item.to_be_bytes()), GROUP_COUNT))
+            .collect();
+        summary.items += item_count as u64;
         if summary.judge == Judge::Values
             && self.content == Content::Logits
             && let Some(rows) = Rows::of(&tensor.shape)
         {
             let deviations = rows.deviations(&values, &tiers);
             self.logit_sizes.add(rows, &values, &deviations, &tiers);
-            for deviation in deviations {
-                self.deviations.add(self.deviations.count, deviation);
+            for (index, deviation) in deviations.into_iter().enumerate() {
+                self.deviations.add(self.deviations.count, groups[index / item_length], deviation);
             }
         }
-        for (&value, tier) in values.iter().zip(tiers) {
+        for (index, (&value, tier)) in values.iter().zip(tiers).enumerate() {
+            let group = groups[index / item_length];
             let position = summary.count;
             summary.count += 1;
             if tier == Tier::Mask {
@@ -193,9 +272,9 @@ impl Summariser {
             if !value.is_finite() {
                 summary.non_finite += 1;
             } else if summary.judge == Judge::Labels {
-                sums.add(position, label_weight(position, value));
+                sums.add(position, group, label_weight(position, value));
             } else {
-                sums.add(position, value);
+                sums.add(position, group, value);
                 sums.size += value * value;
             }
         }
@@ -206,19 +285,23 @@ impl Summariser {
 
     fn finish(self) -> SummaryEntry {
         let mut summary = self.summary;
-        for (tier, SketchSums { count, size, sums }) in Tier::ALL.into_iter().zip(self.tiers) {
+        for (tier, SketchSums { count, size, sums, groups }) in
+            Tier::ALL.into_iter().zip(self.tiers)
+        {
             if count == 0 {
                 continue;
             }
             let size = if summary.judge == Judge::Labels { size.max(1.0) } else { size.sqrt() };
             let sums = sums.into_iter().take(summary.count as usize).map(saturating_f32).collect();
-            summary.parts.push(Sketch { tier, count, size: saturating_f32(size), sums });
+            let groups = encode_groups(&groups, summary.items);
+            summary.parts.push(Sketch { tier, count, size: saturating_f32(size), sums, groups });
         }
-        let SketchSums { count, sums, .. } = self.deviations;
+        let SketchSums { count, sums, groups, .. } = self.deviations;
         if count > 0 {
             let size = saturating_f32(self.logit_sizes.scale());
             let sums = sums.into_iter().take(count as usize).map(saturating_f32).collect();
-            summary.deviations = Some(Sketch { tier: Tier::Main, count, size, sums });
+            let groups = encode_groups(&groups, summary.items);
+            summary.deviations = Some(Sketch { tier: Tier::Main, count, size, sums, groups });
         }
         summary
     }
@@ -233,21 +316,27 @@ impl SummaryEntry {
         if let Some(change) = self.incomparable(new) {
             return change;
         }
-        let mut share = if self.tier_counts() == new.tier_counts() {
-            let tiers = self.parts.chunks(1).zip(new.parts.chunks(1));
-            tiers.map(|(old, new)| self.sketch_distance(old, new)).fold(0.0, f64::max)
+        let mut pairs: Vec<(&[Sketch], &[Sketch])> = if self.tier_counts() == new.tier_counts() {
+            self.parts.chunks(1).zip(new.parts.chunks(1)).collect()
         } else {
             // Some value has changed its tier. The sketches of all tiers add up to the sketch of
             // the whole output, so the outputs are compared as wholes.
-            self.sketch_distance(&self.parts, &new.parts)
+            vec![(&self.parts, &new.parts)]
         };
         if self.deviations.is_some() && new.deviations.is_some() {
-            share = share
-                .max(self.sketch_distance(self.deviations.as_slice(), new.deviations.as_slice()));
+            pairs.push((self.deviations.as_slice(), new.deviations.as_slice()));
         }
-        let estimated = self.count > SUM_COUNT as u64 || self.holds_labels();
-        OutputChange::By { share, output: self.name.clone(), estimated }
-            .beyond_randomness(self.random_allowance())
+        let items = self.items.max(new.items);
+        let distances = pairs.iter().map(|(old, new)| self.sketch_distance(old, new));
+        let suspects = pairs.iter().filter_map(|(old, new)| self.suspect_item(old, new, items));
+        let change = OutputChange::By {
+            share: distances.fold(0.0, f64::max),
+            output: self.name.clone(),
+            estimated: self.count > SUM_COUNT as u64 || self.holds_labels(),
+            suspect_item: suspects.reduce(f64::max),
+            unchecked: None,
+        };
+        change.beyond_randomness(self.random_allowance())
     }
 
     /// The distance that the output's randomness excuses.
@@ -260,6 +349,28 @@ impl SummaryEntry {
             }
             _ => allowance,
         }
+    }
+
+    /// Estimates the error of the worst of several `items`, if its group stands out or has moved far
+    /// enough to hide a wrong item. As in the accuracy check, one item has an allowance.
+    fn suspect_item(&self, old: &[Sketch], new: &[Sketch], items: u64) -> Option<f64> {
+        if items <= 1 {
+            return None;
+        }
+        let mut distances = squared_group_distances(old, new);
+        distances.sort_by(f64::total_cmp);
+        let largest = *distances.last()?;
+        let median = distances[(distances.len() - 1) / 2];
+        let change = if self.holds_labels() {
+            let changed_labels = (largest / 2.0).ceil();
+            (changed_labels * items as f64 / self.count as f64).min(1.0)
+        } else {
+            let squared_size: f64 = old.iter().map(|sketch| f64::from(sketch.size).powi(2)).sum();
+            let item_size = if squared_size == 0.0 { 1.0 } else { squared_size / items as f64 };
+            (largest / item_size).sqrt()
+        };
+        let is_suspect = largest > STANDS_OUT * median || change >= HIDES_AN_ITEM;
+        is_suspect.then_some(change / ITEM_ALLOWANCE)
     }
 
     /// Says why no distance to `new` can be given, if that is so.
@@ -323,6 +434,39 @@ impl SummaryEntry {
     }
 }
 
+/// Encodes the sums of the groups that have any of the `items`. A single item needs none.
+fn encode_groups(groups: &[[f64; SUMS_IN_GROUP]], items: u64) -> String {
+    let used = if items > 1 { items as usize } else { 0 };
+    let sums = groups.iter().take(used).flatten();
+    let bytes: Vec<u8> = sums.flat_map(|&sum| saturating_f32(sum).to_le_bytes()).collect();
+    BASE64_STANDARD.encode(bytes)
+}
+
+/// Adds up the groups' sums of several sketches. Returns `None` if a sketch has none.
+fn total_groups(sketches: &[Sketch]) -> Option<Vec<f64>> {
+    let mut totals = Vec::new();
+    for sketch in sketches {
+        let bytes = BASE64_STANDARD.decode(&sketch.groups).ok()?;
+        let (sums, _) = bytes.as_chunks();
+        totals.resize(sums.len(), 0.0);
+        for (total, &sum) in totals.iter_mut().zip(sums) {
+            *total += f64::from(f32::from_le_bytes(sum));
+        }
+    }
+    (!totals.is_empty()).then_some(totals)
+}
+
+/// The squared distance of each group of items. Sketches without groups count as a single group.
+fn squared_group_distances(old: &[Sketch], new: &[Sketch]) -> Vec<f64> {
+    let (Some(old_sums), Some(new_sums)) = (total_groups(old), total_groups(new)) else {
+        let difference = |index| total_sum(old, index) - total_sum(new, index);
+        return vec![(0..SUM_COUNT).map(|index| difference(index).powi(2)).sum()];
+    };
+    let squares: Vec<f64> =
+        old_sums.iter().zip(new_sums).map(|(old, new)| (old - new).powi(2)).collect();
+    squares.chunks(SUMS_IN_GROUP).map(|group| group.iter().sum()).collect()
+}
+
 /// Adds up the sums at `index` of several sketches.
 fn total_sum(sketches: &[Sketch], index: usize) -> f64 {
     sketches.iter().filter_map(|sketch| sketch.sums.get(index)).map(|&sum| f64::from(sum)).sum()
@@ -339,14 +483,52 @@ fn label_weight(position: u64, label: f64) -> f64 {
     (hash as f64 / u64::MAX as f64 - 0.5) * 12_f64.sqrt()
 }
 
-fn inputs_hash(inputs: &InputSets) -> Result<String> {
-    let mut hasher = Xxh3::new();
-    for set in inputs.iter() {
-        let mut hashes: Vec<u64> = set?.iter().map(|(_, tensor)| xxh3_64(&tensor.data)).collect();
-        hashes.sort_unstable();
-        for hash in hashes {
-            hasher.update(&hash.to_le_bytes());
+/// Hashes the values of one input set, whatever the inputs' names and order.
+fn hash_inputs(hasher: &mut Xxh3, inputs: &TensorSet) {
+    let mut hashes: Vec<u64> = inputs.iter().map(|(_, tensor)| xxh3_64(&tensor.data)).collect();
+    hashes.sort_unstable();
+    for hash in hashes {
+        hasher.update(&hash.to_le_bytes());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BATCH: usize = 100;
+    const WIDTH: usize = 8;
+
+    fn summarise(values: &[f32]) -> SummaryEntry {
+        let set = |values| Tensor::new(&[BATCH, WIDTH], values).unwrap();
+        let first = set(&values[..BATCH * WIDTH]);
+        let options = AccuracyOptions::default();
+        let mut summariser = Summariser::new("y".into(), &first, &Traits::default(), &options);
+        for values in values.chunks(BATCH * WIDTH) {
+            summariser.add(&set(values), Some(BATCH));
+        }
+        summariser.finish()
+    }
+
+    #[test]
+    fn one_wrong_item_is_suspect_even_among_items_that_all_moved_a_little() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for _ in 0..20 {
+            let mut values: Vec<f32> = (0..3000 * WIDTH).map(|_| 1.0 + random.f32()).collect();
+            let old = summarise(&values);
+            let suspect = |values: &[f32]| match old.distance(&summarise(values)) {
+                OutputChange::By { suspect_item, .. } => suspect_item.unwrap_or(0.0),
+                other => panic!("{other:?}"),
+            };
+            for value in &mut values {
+                *value *= 1.0 + (random.f32() - 0.5) * 2e-4;
+            }
+            assert!(suspect(&values) < 0.005);
+            let item = random.usize(..3000);
+            for value in &mut values[item * WIDTH..][..WIDTH] {
+                *value *= 1.5;
+            }
+            assert!(suspect(&values) > 0.01);
         }
     }
-    Ok(format!("{:016x}", hasher.digest()))
 }

@@ -78,6 +78,7 @@ impl SuppliedReferences {
         Reference {
             folder: folder.to_owned(),
             label: "the supplied outputs".to_owned(),
+            independent: true,
             ..Reference::default()
         }
     }

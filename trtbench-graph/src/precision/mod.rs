@@ -40,6 +40,7 @@ mod variance;
 pub(crate) mod view;
 
 pub(crate) use self::cached::{CONVERTER, GRAPH_FILE};
+pub(crate) use self::composition::composition;
 pub use self::convert::{Converted, convert};
 pub use self::emulate::emulated;
 pub use self::sites::{has_quantisable_attention, quantisable};

@@ -1,6 +1,6 @@
 //! The files that preparing and building produce: graphs, reference outputs and engines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::cache::Digest;
 use crate::files::folder_of;
 use crate::record::EngineInfo;
+use crate::spec::Precision;
 use crate::units::Bytes;
 use crate::warning::Warning;
 
@@ -29,12 +30,26 @@ pub struct Reference {
     pub folder: PathBuf,
     /// Where the expected outputs come from, in words.
     pub label: String,
+    /// Whether the expected outputs come from files or another model, and not from the benchmark's
+    /// own model.
+    pub independent: bool,
+    /// The model of the option `reference-model`.
+    pub model: Option<NamedModel>,
     /// The folder with the scores from which outputs such as an `ArgMax` were chosen.
     pub scores: Option<PathBuf>,
     /// Whether an output's shape differs from one input set to the next.
     pub sizes_vary: bool,
     /// For each output by name, the relative error that rounding alone causes.
     pub noise: BTreeMap<String, f64>,
+}
+
+/// A model that the user named as the reference.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NamedModel {
+    /// The name of the model's file.
+    pub name: String,
+    /// The precisions that this file and the benchmark's own are stored in, if the two differ.
+    pub precisions: BTreeSet<Precision>,
 }
 
 /// An engine that is ready to be loaded.

@@ -6,7 +6,7 @@ mod inputs;
 mod signature;
 mod stages;
 
-pub use artifacts::{Artifact, Built, Reference};
+pub use artifacts::{Artifact, Built, NamedModel, Reference};
 pub use inference::Inference;
 pub use inputs::{InputSets, Range, Shapes};
 pub use signature::{Choice, Dim, Input, Rule, Signature, Traits, Usage};

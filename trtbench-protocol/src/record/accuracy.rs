@@ -10,6 +10,12 @@ use serde::{Deserialize, Serialize};
 pub struct Accuracy {
     /// What the outputs were compared with, in words.
     pub reference: String,
+    /// Whether the reference is supplied files or another model, and not the benchmark's own model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub independent_reference: bool,
+    /// The file name of the model that `--reference-model` named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reference_model: Option<String>,
     /// Why the figures say nothing about the real model. Default tolerances then do not apply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_meaningful: Option<String>,
@@ -18,6 +24,10 @@ pub struct Accuracy {
     /// Task metrics such as `top1` and `map50` as shares from 0 to 1, and the user's own metrics.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, f64>,
+    /// The metrics against the benchmark's own model. Present only where the task metrics in
+    /// `metrics` that need no labels are against the old side of a comparison.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub own_metrics: Option<BTreeMap<String, f64>>,
     /// Which task metric has collapsed and how far, in words. A collapse fails the check.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collapsed: Option<String>,

@@ -25,6 +25,14 @@ impl Bench<'_> {
         Ok(())
     }
 
+    /// Compares the outputs with those of another ONNX model, such as the FP32 original of a
+    /// quantised model.
+    pub fn reference_model(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let model = data_file(None, path.as_ref())?;
+        self.declaration.settings.accuracy.reference_model = Some(model.path);
+        Ok(())
+    }
+
     /// Sets the relative error allowed in every output: `0.01` is 1%.
     pub fn tolerance(&mut self, relative: f64) -> &mut Self {
         self.output_tolerance("", relative)

@@ -44,12 +44,13 @@ fn passes_as_plain_values(output: &OutputAccuracy) -> bool {
 }
 
 /// Shows each task metric's value, the reference's value, and the agreement with the reference.
+/// A metric that is against the old side of a comparison says so.
 pub fn task_metrics(results: &Indexed) -> Table {
-    let headings = ["metric", "value", "reference", "agreement"];
+    let headings = ["metric", "value", "reference", "agreement", "against"];
     Table::of_benchmarks("task metrics", headings, results, task_metric_lines)
 }
 
-fn task_metric_lines(row: &Row) -> Vec<[Cell; 4]> {
+fn task_metric_lines(row: &Row) -> Vec<[Cell; 5]> {
     let Some(accuracy) = &row.accuracy else { return Vec::new() };
     let keys = accuracy.metrics.keys();
     let names: BTreeSet<&str> = keys
@@ -61,11 +62,15 @@ fn task_metric_lines(row: &Row) -> Vec<[Cell; 4]> {
     };
     let mut lines = Vec::new();
     for name in names {
+        let has_agreement =
+            name == "cosine" || accuracy.metrics.contains_key(&format!("{name}_agreement"));
+        let is_against_old_side = has_agreement && accuracy.own_metrics.is_some();
         lines.push([
             Cell::text(name),
             score(name),
             score(&format!("reference_{name}")),
             score(&format!("{name}_agreement")),
+            Cell::text(if is_against_old_side { "the old side" } else { "" }),
         ]);
     }
     lines

@@ -10,13 +10,14 @@ use super::accuracy::task_metrics;
 use super::cell::Cell;
 use super::models::models;
 use super::table::Table;
+use super::variants::variants;
 use crate::report::metrics::reported_value;
 use crate::report::numbers::rate;
 use crate::store::{Indexed, Row};
 use crate::verdict::metric::{END_TO_END, ENGINE_SIZE, MEMORY};
 
 /// Builds the tables that follow the main one. A table has no lines if it applies to no benchmark.
-pub fn details(results: &Indexed) -> [Table; 5] {
+pub fn details(results: &Indexed) -> [Table; 6] {
     let host = ["enqueue", "copy in", "copy out", "end to end", "GPU memory"];
     let saturated = ["streams", "items/s", "energy/run", "busy", "clock", "heat"];
     let converted = ["nodes", "weights", "kept in fp32"];
@@ -26,6 +27,7 @@ pub fn details(results: &Indexed) -> [Table; 5] {
         Table::of_benchmarks("converted", converted, results, conversion_line),
         task_metrics(results),
         models(results),
+        variants(results),
     ]
 }
 

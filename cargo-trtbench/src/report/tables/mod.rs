@@ -11,6 +11,7 @@ mod serving;
 mod studies;
 mod table;
 mod times;
+mod variants;
 
 pub use accuracy::outputs;
 pub use application::applications;

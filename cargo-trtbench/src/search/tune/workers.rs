@@ -60,6 +60,7 @@ impl BuiltBenchmark {
         prepared.reference = None;
         prepared.decoder = None;
         prepared.inputs.count = 1;
+        prepared.inputs.total = 1;
         Ok(Self { entry, ready: self.ready.with(job.with_prepared(prepared)) })
     }
 }

@@ -73,7 +73,7 @@ fn build_loaded(
     let identity = model.identity(&description);
     let runs_in_framework = benchmark.spec.backend.is_some_and(Backend::is_framework);
     let accuracy = &benchmark.spec.settings.accuracy;
-    let needs_reference = !accuracy.skip && accuracy.references.is_empty();
+    let needs_reference = !accuracy.skip && !accuracy.names_reference();
 
     let mut on_disk = benchmark.clone();
     let settings = &mut on_disk.spec.settings;

@@ -163,7 +163,7 @@ fn bare_engine_on_few_sets(job: &BuiltJob) -> BuiltJob {
 fn with_reference(job: &PreparedJob, folder: &Path) -> PreparedJob {
     let mut prepared = job.prepared.clone();
     let known = prepared.reference.take().unwrap_or_default();
-    prepared.reference = Some(Reference { folder: folder.to_owned(), ..known });
+    prepared.reference = Some(Reference { folder: folder.to_owned(), model: None, ..known });
     job.with_prepared(prepared)
 }
 

@@ -137,7 +137,7 @@ fn use_test_data(folder: &Path, settings: &mut Settings) -> Result<()> {
         return Ok(());
     }
     let sets = DataFile { name: None, path: folder.to_owned() };
-    if settings.accuracy.references.is_empty() && may_have_outputs(first_set) {
+    if !settings.accuracy.names_reference() && may_have_outputs(first_set) {
         settings.accuracy.references.push(sets.clone());
     }
     settings.inputs.files.push(sets);

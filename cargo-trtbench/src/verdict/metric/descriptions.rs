@@ -48,7 +48,8 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         "accuracy.outputs[].{error,noise,max_abs,mean_abs,rmse,rel_l2,cosine,worst_item,mismatch}
         accuracy.outputs[].{non_finite,reference_non_finite,run_to_run}
         outputs.outputs[].{run_to_run,deviations.count,deviations.size,deviations.sums[]}
-        outputs.outputs[].{shape[],count,non_finite} outputs.outputs[].parts[].{count,size,sums[]}",
+        outputs.outputs[].{shape[],count,items,non_finite}
+        outputs.outputs[].parts[].{count,size,sums[]}",
     ),
     (
         "They are conclusions that were drawn from metrics.",

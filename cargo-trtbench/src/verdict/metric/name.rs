@@ -77,6 +77,16 @@ impl Metric {
         format!("{}-{}", END_TO_END.name, self.name).parse().ok()
     }
 
+    /// Whether this is a task's metric that needs no labels, since it is against other outputs.
+    pub fn is_agreement(&self) -> bool {
+        self.needs == Needs::Task && (self.name == "cosine" || self.name.ends_with("-agreement"))
+    }
+
+    /// The key of a task's metric in the results.
+    pub fn key(&self) -> String {
+        self.name.replace('-', "_")
+    }
+
     pub fn is_end_to_end(&self) -> bool {
         self.name.starts_with(END_TO_END.name)
     }

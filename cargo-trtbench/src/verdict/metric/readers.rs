@@ -141,7 +141,10 @@ pub fn drift(row: &Row) -> Option<Reading> {
     Some(checked(row, row.accuracy.as_ref()?.drift()?))
 }
 
-/// A task's score or one of the user's own metrics, by its key in the results.
+/// A task's score or one of the user's own metrics, by its key in the results. A reading is of
+/// one side alone, so a score against an old side is not one.
 pub fn score(row: &Row, key: &str) -> Option<Reading> {
-    Some(checked(row, *row.accuracy.as_ref()?.metrics.get(key)?))
+    let accuracy = row.accuracy.as_ref()?;
+    let metrics = accuracy.own_metrics.as_ref().unwrap_or(&accuracy.metrics);
+    Some(checked(row, *metrics.get(key)?))
 }

@@ -37,7 +37,7 @@ const SCORE: Definition = Definition {
     better: Better::Higher,
     default_limit: AGAINST_REFERENCE,
     needs: Needs::Task,
-    fields: &["accuracy.metrics.*"],
+    fields: &["accuracy.metrics.*", "accuracy.own_metrics.*"],
     read: |row, name| readers::score(row, &name.replace('-', "_")),
     ..EXACT
 };
@@ -194,7 +194,7 @@ pub const OUTPUTS: Definition = Definition {
         "a model that was trained again has other outputs on purpose",
     ),
     needs: Needs::Outputs,
-    fields: &["comparison.outputs.by.share"],
+    fields: &["comparison.outputs.by.share", "comparison.outputs.by.suspect_item"],
     ..EXACT
 };
 

@@ -28,6 +28,14 @@ pub struct Criteria {
     pub excuses_rounding: bool,
 }
 
+impl Criteria {
+    /// Whether each item is judged on its own, even one of a single value or a few labels. Rounding
+    /// or random numbers may change one such item in many, but between two sides that is a change.
+    pub fn counts_small_items(&self) -> bool {
+        !self.excuses_rounding && !self.traits.random
+    }
+}
+
 /// The way of judging that suits what an output holds.
 pub fn default_judge(content: Content) -> Judge {
     match content {

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::assessment::{Assessment, Finding};
-use super::criteria::{ITEM_ALLOWANCE, LOCAL_ALLOWANCE};
+use super::criteria::{Criteria, ITEM_ALLOWANCE, LOCAL_ALLOWANCE};
 use super::pair::Pair;
 
 /// An item with fewer labels is a short list of answers, of which one may well differ.
@@ -20,6 +20,7 @@ type ClassAreas = HashMap<u64, usize>;
 /// Accumulates the errors of an output that is judged as `labels`.
 #[derive(Default)]
 pub struct LabelErrors {
+    counts_small_items: bool,
     count: usize,
     unequal_count: usize,
     /// The largest share of wrong labels in any batch item.
@@ -29,16 +30,23 @@ pub struct LabelErrors {
 }
 
 impl LabelErrors {
+    pub fn new(criteria: &Criteria) -> Self {
+        Self { counts_small_items: criteria.counts_small_items(), ..Self::default() }
+    }
+
     pub fn add(&mut self, pair: &Pair, item_count: usize) {
         for (found, expected) in pair.items(item_count) {
             let labels = found.iter().zip(expected);
             let unequal_count = labels.filter(|(found, expected)| found != expected).count();
             self.count += found.len();
             self.unequal_count += unequal_count;
-            if unequal_count == 0 || found.len() < MIN_ITEM_LABELS {
+            let is_small = found.len() < MIN_ITEM_LABELS;
+            if !is_small || self.counts_small_items {
+                self.worst_item = self.worst_item.max(unequal_count as f64 / found.len() as f64);
+            }
+            if unequal_count == 0 || is_small {
                 continue;
             }
-            self.worst_item = self.worst_item.max(unequal_count as f64 / found.len() as f64);
             let object_error = object_error(found, expected, &pair.shape);
             self.worst_object_error = self.worst_object_error.max(object_error);
         }

@@ -31,7 +31,7 @@ impl Method {
     fn choose(criteria: &Criteria, content: Content) -> Self {
         match criteria.judge.unwrap_or(default_judge(content)) {
             Judge::Levels => Self::Values(Box::new(ValueErrors::new(Content::Levels, criteria))),
-            Judge::Labels => Self::Labels(LabelErrors::default()),
+            Judge::Labels => Self::Labels(LabelErrors::new(criteria)),
             Judge::Whole => Self::Whole,
             Judge::Ignore => Self::Ignore,
             _ if content == Content::Levels => {
@@ -108,8 +108,9 @@ impl OutputJudge {
             choice::accept_near_ties(&mut pair, choice, scores, *tolerance);
             self.allows_ties = true;
         }
+        let has_items = pair.shape.len() > 1 || self.criteria.counts_small_items();
         let item_count = match batch {
-            Some(batch) if pair.shape.len() > 1 && pair.shape[0] == batch => batch,
+            Some(batch) if has_items && pair.shape.first() == Some(&batch) => batch,
             _ => 1,
         };
         self.totals.add(&pair, item_count);

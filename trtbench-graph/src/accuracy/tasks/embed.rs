@@ -6,8 +6,8 @@ use trtbench_protocol::tensor::Tensor;
 
 use super::scorer::{COLLAPSE_SHARE, Item, Metrics, Scorer, TaskResult, long_axis_count};
 
-/// Nearest neighbours are searched among only the first items, to bound time and memory.
-const MAX_NEIGHBOUR_ITEMS: usize = 1024;
+/// An item's nearest neighbour is searched in a block of this many items, to bound time and memory.
+const BLOCK_ITEMS: usize = 1024;
 /// With fewer items, changed neighbours do not count as a collapse.
 const MIN_ITEMS_FOR_COLLAPSE: usize = 8;
 
@@ -15,13 +15,20 @@ const MIN_ITEMS_FOR_COLLAPSE: usize = 8;
 pub struct EmbeddingScorer {
     item_count: usize,
     cosine_sum: f64,
-    /// The engine's unit vectors for the first items.
+    /// The number of items in the finished blocks that keep their nearest neighbour.
+    kept_count: usize,
+    /// The engine's unit vectors for the latest `BLOCK_ITEMS` items. A new one replaces the oldest.
     found: Vec<Vec<f32>>,
-    /// The reference's unit vectors for the first items.
+    /// The reference's unit vectors for the same items.
     expected: Vec<Vec<f32>>,
 }
 
 impl EmbeddingScorer {
+    /// How many of the first `count` stored items keep their nearest neighbour.
+    fn count_kept(&self, count: usize) -> usize {
+        (0..count).filter(|&item| self.keeps_neighbour(item)).count()
+    }
+
     /// Whether an item's nearest neighbour in the engine's vectors is also nearest in the reference.
     fn keeps_neighbour(&self, item: usize) -> bool {
         let Some((neighbour, _)) = nearest_neighbour(&self.found, item) else { return false };
@@ -38,11 +45,19 @@ impl Scorer for EmbeddingScorer {
     fn add(&mut self, item: &Item) -> Result<()> {
         let found = normalise(&pool(&item.found, item.mask.as_ref())?);
         let expected = normalise(&pool(&item.expected, item.mask.as_ref())?);
-        self.cosine_sum += dot_product(&found, &expected).clamp(-1.0, 1.0);
-        self.item_count += 1;
-        if self.found.len() < MAX_NEIGHBOUR_ITEMS {
+        let cosine = dot_product(&found, &expected).clamp(-1.0, 1.0);
+        // Rounding leaves the cosine of two equal vectors just under 1.
+        self.cosine_sum += if cosine > 0.0 && found == expected { 1.0 } else { cosine };
+        if self.item_count < BLOCK_ITEMS {
             self.found.push(found);
             self.expected.push(expected);
+        } else {
+            self.found[self.item_count % BLOCK_ITEMS] = found;
+            self.expected[self.item_count % BLOCK_ITEMS] = expected;
+        }
+        self.item_count += 1;
+        if self.item_count.is_multiple_of(BLOCK_ITEMS) {
+            self.kept_count += self.count_kept(BLOCK_ITEMS);
         }
         Ok(())
     }
@@ -53,9 +68,10 @@ impl Scorer for EmbeddingScorer {
         let mut collapsed = (cosine < COLLAPSE_SHARE).then(|| format!("the cosine is {cosine:.4}"));
 
         // Two items are always each other's neighbour, so the metric needs at least three.
-        let count = self.found.len();
+        let count = self.item_count;
         if count > 2 {
-            let kept = (0..count).filter(|&item| self.keeps_neighbour(item)).count();
+            // The items of an unfinished block are searched together with the ones before them.
+            let kept = self.kept_count + self.count_kept(count % BLOCK_ITEMS);
             metrics.insert("neighbours_agreement".to_owned(), kept as f64 / count as f64);
             let most_changed = (kept as f64) < COLLAPSE_SHARE * count as f64;
             if collapsed.is_none() && count >= MIN_ITEMS_FOR_COLLAPSE && most_changed {
@@ -120,7 +136,17 @@ fn dot_product(first: &[f32], second: &[f32]) -> f64 {
 
 /// For unit vectors that nearly agree, the squared distance keeps more digits than the cosine does.
 fn squared_distance(first: &[f32], second: &[f32]) -> f32 {
-    first.iter().zip(second).map(|(x, y)| (x - y) * (x - y)).sum()
+    // Eight separate sums let the compiler use vector instructions.
+    let (first_chunks, first_rest) = first.as_chunks::<8>();
+    let (second_chunks, second_rest) = second.as_chunks::<8>();
+    let mut sums = [0.0; 8];
+    for (first, second) in first_chunks.iter().zip(second_chunks) {
+        for ((sum, x), y) in sums.iter_mut().zip(first).zip(second) {
+            *sum += (x - y) * (x - y);
+        }
+    }
+    let rest: f32 = first_rest.iter().zip(second_rest).map(|(x, y)| (x - y) * (x - y)).sum();
+    sums.iter().sum::<f32>() + rest
 }
 
 /// Returns the index of the vector that is nearest to `vectors[item]`, and its squared distance.

@@ -118,15 +118,22 @@ impl Settings {
     }
 
     /// Turns the accuracy check back on if the later layer configures it, and drops the tolerances
-    /// if the later layer turns the check off.
+    /// if the later layer turns the check off. A later reference replaces one of the other kind.
     fn clear_overruled_accuracy(&mut self, later: &Self) {
         let later = &later.accuracy;
         let configures_check = later.task.is_some()
             || later.labels.is_some()
             || !later.references.is_empty()
+            || later.reference_model.is_some()
             || !later.tolerances.is_empty();
         if configures_check {
             self.accuracy.skip = false;
+        }
+        if later.reference_model.is_some() {
+            self.accuracy.references.clear();
+        }
+        if !later.references.is_empty() {
+            self.accuracy.reference_model = None;
         }
         if later.skip {
             self.accuracy.tolerances.clear();

@@ -308,6 +308,14 @@ group! {
     "reference" references[data_paths]: Vec<DataFile> = read::data_files, ByName;
     { value: "[NAME=]PATH", example: "y=y.npy", rust: r#"b.reference_file("y", "y.npy")?"# }
 
+    /// The ONNX model whose outputs are the reference, such as the FP32 original of quantised variants
+    "reference-model" reference_model[paths]: Option<PathBuf> = read::one_path, Replace;
+    {
+        value: "FILE", conflicts: &["reference", "no-accuracy"],
+        example: "fp32.onnx",
+        rust: r#"b.reference_model("fp32.onnx")?"#,
+    }
+
     /// The relative error allowed, such as 1%, in all outputs or in one
     "tolerance" tolerances: BTreeMap<String, f64> = read::tolerance, ByName;
     { value: "[NAME=]SHARE", example: "1%", rust: "b.tolerance(0.01)" }
@@ -339,6 +347,11 @@ group! {
 }
 
 impl AccuracyOptions {
+    /// Whether the user named the reference, as files or as a model.
+    pub fn names_reference(&self) -> bool {
+        !self.references.is_empty() || self.reference_model.is_some()
+    }
+
     /// The way of judging that the user chose for this output, or else for all outputs.
     pub fn judge_of(&self, output: &str) -> Option<Judge> {
         self.judges.get(output).or(self.judges.get("")).copied()
