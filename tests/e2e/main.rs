@@ -5,11 +5,13 @@ mod support;
 
 mod accuracy;
 mod app;
+mod attention;
 mod backends;
 mod baselines;
 mod bisect;
 mod cache;
 mod calibration;
+mod conversion;
 mod damage;
 mod diagnose;
 mod emulation;

@@ -1,18 +1,17 @@
 //! The step before a build: reads the model, settles its shapes and inputs, computes its reference
 //! outputs, and converts the model to the job's precision.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use trtbench_protocol::cache::Digest;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::{Artifact, InputSets, Job, Prepared, Signature};
 use trtbench_protocol::spec::Source;
-use trtbench_protocol::units::Bytes;
 
 use crate::evaluator::{Evaluation, LoadGraph};
 use crate::model::{decoder, inputs, signature};
-use crate::onnx::Model;
+use crate::onnx::{Model, artifact, model_artifact};
 use crate::{accuracy, precision, rewrite};
 
 /// Prepares a job for its build. If the job's source is not an ONNX file, `inspected` must be the
@@ -125,19 +124,4 @@ fn cause_of_varying_output_sizes(prepared: &Prepared) -> Option<String> {
         None if prepared.inputs.count > 1 => suspect,
         _ => None,
     }
-}
-
-fn artifact(path: &Path, side_files: Vec<PathBuf>, digest: Digest) -> Result<Artifact> {
-    let mut artifact = Artifact { path: path.to_owned(), side_files, digest, bytes: Bytes(0) };
-    let mut total_bytes = 0;
-    for file in artifact.files() {
-        total_bytes += fs_err::metadata(file)?.len();
-    }
-    artifact.bytes = Bytes(total_bytes);
-    Ok(artifact)
-}
-
-fn model_artifact(model: &Model) -> Result<Artifact> {
-    let side_files = model.side_files().into_iter().map(PathBuf::from).collect();
-    artifact(&model.path, side_files, model.digest()?)
 }

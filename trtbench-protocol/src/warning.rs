@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "kebab-case")]
 pub enum WarningCode {
     AlreadyConverted,
+    AttentionWrittenOut,
     CalibratedOnInputs,
     ConvertedInput,
     DataDependentSize,
@@ -20,12 +21,14 @@ pub enum WarningCode {
     IdleLimit,
     KeptInFp32,
     LateStarts,
+    MostlyUnconverted,
     NoGpuWork,
     NoGraph,
     NoLayers,
     NodesOnCpu,
     NodesOnOtherProvider,
     NotRun,
+    OpenSizes,
     OtherCompiler,
     OtherTokens,
     ProcessLeftOut,

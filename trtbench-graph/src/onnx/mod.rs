@@ -1,5 +1,6 @@
 //! Reads and writes ONNX files. Large weights stay on disk until they are needed.
 
+mod artifact;
 mod graph;
 mod model;
 mod read;
@@ -8,6 +9,7 @@ mod weights;
 mod wire;
 mod write;
 
+pub(crate) use artifact::{artifact, model_artifact};
 pub use graph::is_standard;
 pub use model::Model;
 pub use read::read_tensor;

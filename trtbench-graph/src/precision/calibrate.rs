@@ -13,8 +13,8 @@ use trtbench_protocol::spec::Calibrator;
 use trtbench_protocol::tensor::Tensor;
 
 use super::branches::expose_branch_values;
-use super::expose::load_exposing;
 use super::histogram::Histogram;
+use super::sample_runner::{Decoding, SampleRunner};
 use super::scales::Ranges;
 use super::tidy::Names;
 use crate::evaluator::LoadGraph;
@@ -29,6 +29,8 @@ pub struct Calibration<'a> {
     /// The names of all activations that could be quantised, sorted.
     pub names: Vec<String>,
     pub samples: &'a Samples,
+    /// How each sample is continued, if the samples are a decoder's prompts.
+    pub decoding: Option<Decoding<'a>>,
     /// A cache key that identifies the model and the samples.
     pub key: Key,
     /// The label for the cache entries.
@@ -84,14 +86,15 @@ impl Calibration<'_> {
         let visible_names = expose_branch_values(&mut model.graph, &self.names, &mut fresh_names)?;
         let outputs: Vec<String> =
             self.names.iter().map(|name| visible_names.get(name).unwrap_or(name).clone()).collect();
-        let mut evaluate = load_exposing(model, &outputs, scratch, self.cpu)?;
+        let mut runner = SampleRunner::load(model, &outputs, self.decoding, scratch, self.cpu)?;
 
         let mut last_report = Instant::now();
         for (sample_index, sample) in self.samples.iter().enumerate() {
-            let activations = evaluate(&sample?)?;
-            for (position, (_, tensor)) in activations.iter().enumerate() {
-                visit(position, tensor);
-            }
+            runner.run(sample?, &mut |activations| {
+                for (position, (_, tensor)) in activations.iter().enumerate() {
+                    visit(position, tensor);
+                }
+            })?;
             if last_report.elapsed() > REPORT_EVERY {
                 progress::report(format!("calibrating, {what}: {} samples", sample_index + 1));
                 last_report = Instant::now();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use trtbench_protocol::record::Composition;
 use trtbench_protocol::spec::Precision;
 use trtbench_protocol::tensor::DType;
+use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::input_dependence::depends_on_inputs;
 use super::operators::{has_subgraph, is_qdq, only_moves_data};
@@ -19,6 +20,39 @@ pub fn composition(model: &Model) -> Composition {
         weights: to_shares(count_weights(&view)),
         kept_fp32: Vec::new(),
     }
+}
+
+/// The warning for a converted graph that is mostly not in `precision`.
+pub fn shortfall(composition: &Composition, precision: Precision) -> Option<Warning> {
+    let share = |shares: &BTreeMap<Precision, f64>, precision: Precision| {
+        shares.get(&precision).copied().unwrap_or(0.0)
+    };
+    let nodes = share(&composition.nodes, precision);
+    let weights = share(&composition.weights, precision);
+    // Quantisation is meant only for the nodes that have weights. Conversion to 16 bits is meant for
+    // all nodes, but not for weights that are packed into fewer bits already.
+    let falls_short = if precision.is_quantised() {
+        weights < 0.5
+    } else {
+        nodes < 0.5 || weights < share(&composition.weights, Precision::Fp32)
+    };
+    if !falls_short {
+        return None;
+    }
+
+    let mut reason_counts = BTreeMap::<&str, usize>::new();
+    for kept in &composition.kept_fp32 {
+        *reason_counts.entry(&kept.reason).or_default() += 1;
+    }
+    let cause = match reason_counts.into_iter().max_by_key(|&(_, count)| count) {
+        Some((reason, _)) => format!("; the commonest reason to keep a node in FP32: {reason}"),
+        None => String::new(),
+    };
+    Some(WarningCode::MostlyUnconverted.says(format!(
+        "much of the model is not in {precision}, which has {:.1}% of its nodes and {:.1}% of its weights{cause}",
+        nodes * 100.0,
+        weights * 100.0
+    )))
 }
 
 /// How many nodes compute on the inputs in each precision.

@@ -18,6 +18,8 @@ use super::calibrate::Calibration;
 use super::fp32_reasons::Constraints;
 use super::pins::Pins;
 use super::probe::{self, Observations};
+use super::runtime_types::{self, Types};
+use super::sample_runner::Decoding;
 use super::scales::{self, Ranges};
 use super::sites::{Site, activation_names, find_sites};
 use super::unsupported::without_operators;
@@ -39,12 +41,16 @@ pub struct Conversion {
     pub half: Option<DType>,
     /// The operators that the backend does not support in the type `half`.
     pub lacking: &'static [&'static str],
+    /// The operators that the backend supports only in FP16.
+    pub only_in_fp16: &'static [&'static str],
     /// Pins for the nodes that stay in FP32.
     pub keep_fp32: Vec<String>,
     /// Pins for the nodes that get no Q/DQ, but may compute in the type `half`.
     pub unquantised: Vec<String>,
     /// Whether products of two activations are quantised too.
     pub attention: bool,
+    /// The types that the graph does not show, as ONNX Runtime gave them.
+    pub types: Types,
     /// What running the FP32 model on samples showed.
     pub seen: Observations,
     /// For a quantised precision, the range of each activation and the method that chose the ranges.
@@ -106,7 +112,7 @@ impl Conversion {
     /// Runs the passes that come before the conversion itself. Returns the names of the values that
     /// carry an attention mask which was clamped.
     pub(super) fn preprocess(&self, model: &mut Model) -> Result<HashSet<String>> {
-        preprocess(model, self.half.is_some() && !self.seen.blank_rows)
+        preprocess(model, &self.types, self.half.is_some() && !self.seen.blank_rows)
     }
 
     /// The nodes of `model` that this conversion quantises.
@@ -124,6 +130,7 @@ impl Conversion {
         Constraints {
             half,
             backend_lacks: self.lacking,
+            only_in_fp16: self.only_in_fp16,
             pins: Pins(&self.keep_fp32),
             observations: &self.seen,
             masks,
@@ -162,6 +169,8 @@ struct Sampler<'a> {
     table: Option<&'a Path>,
     benchmark_inputs: Samples,
     calibration_samples: Option<Samples>,
+    decoding: Option<Decoding<'a>>,
+    types: Types,
 }
 
 impl<'a> Sampler<'a> {
@@ -180,7 +189,7 @@ impl<'a> Sampler<'a> {
                 "give either the cache or the data"
             );
         }
-        Ok(Self {
+        let mut sampler = Self {
             model,
             unsupported_ops,
             job,
@@ -190,7 +199,27 @@ impl<'a> Sampler<'a> {
             table,
             benchmark_inputs: Samples::of_inputs(&prepared.signature, &prepared.inputs, &job.spec)?,
             calibration_samples: given_samples(job, prepared)?,
-        })
+            // A part of a decoder lacks the outputs that the next step needs.
+            decoding: if unsupported_ops.is_empty() { Decoding::of(prepared) } else { None },
+            types: Types::new(),
+        };
+        sampler.types = sampler.find_types()?;
+        Ok(sampler)
+    }
+
+    /// The types of the values that operators outside the standard compute.
+    fn find_types(&self) -> Result<Types> {
+        if self.model.graph.node.iter().all(|node| !node.op().is_empty()) {
+            return Ok(Types::new());
+        }
+        let key = self.model_key("ranges").field("types on", &self.benchmark_inputs.digest);
+        let entry = key.get_or_create(&self.job.spec.settings.name, |scratch| {
+            let mut model = self.model.clone();
+            tidy::tidy(&mut model)?;
+            let sample = self.benchmark_inputs.iter().next().transpose()?.unwrap_or_default();
+            Ok(runtime_types::find(&model, &sample, scratch, self.cpu))
+        })?;
+        Ok(entry.meta)
     }
 
     fn conversion(&self) -> Result<Conversion> {
@@ -200,13 +229,16 @@ impl<'a> Sampler<'a> {
             Some(backend) if precision == Precision::Bf16 => backend.facts().lacks_in_bf16,
             _ => &[],
         };
+        let backend = self.job.spec.backend;
         let mut conversion = Conversion {
             precision,
             half: self.half,
             lacking,
+            only_in_fp16: backend.map_or(&[], |backend| backend.facts().only_in_fp16),
             keep_fp32: options.keep_fp32.clone(),
             unquantised: options.unquantised.clone(),
             attention: options.attention,
+            types: self.types.clone(),
             seen: Observations::default(),
             calibrated: None,
             not_meaningful: None,
@@ -256,6 +288,7 @@ impl<'a> Sampler<'a> {
                 model: &model,
                 names: activation_names(&all_sites),
                 samples,
+                decoding: self.decoding,
                 key: samples_key,
                 label,
                 cpu: self.cpu,
@@ -276,7 +309,7 @@ impl<'a> Sampler<'a> {
         let entry = key.get_or_create(&self.job.spec.settings.name, |scratch| {
             let model = self.preprocessed_model()?;
             let samples = sources.iter().flat_map(|source| source.iter().take(count));
-            probe::observe(&model, samples, scratch, self.cpu)
+            probe::observe(&model, samples, self.decoding, scratch, self.cpu)
         })?;
         Ok(entry.meta)
     }
@@ -286,19 +319,21 @@ impl<'a> Sampler<'a> {
             .field("model", &self.prepared.graph.digest)
             .field("converter", &CONVERTER)
             .field("without", &self.unsupported_ops)
+            .field("decoding", &self.decoding)
     }
 
     fn preprocessed_model(&self) -> Result<Model> {
         let mut model = self.model.clone();
-        preprocess(&mut model, self.half.is_some())?;
+        preprocess(&mut model, &self.types, self.half.is_some())?;
         Ok(model)
     }
 }
 
-/// Tidies a model and, on request, clamps its attention masks. Returns the names of the values that
-/// carry a clamped mask.
-fn preprocess(model: &mut Model, clamp_masks: bool) -> Result<HashSet<String>> {
+/// Tidies a model, declares `types` and, on request, clamps its attention masks. Returns the names of
+/// the values that carry a clamped mask.
+fn preprocess(model: &mut Model, types: &Types, clamp_masks: bool) -> Result<HashSet<String>> {
     tidy::tidy(model)?;
+    runtime_types::declare(model, types);
     if clamp_masks { masks::clamp(model) } else { Ok(HashSet::new()) }
 }
 

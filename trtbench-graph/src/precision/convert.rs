@@ -11,12 +11,12 @@ use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::cached::{CONVERTER, GRAPH_FILE, side_file_for};
 use super::choose::choose_half_nodes;
-use super::composition::composition;
+use super::composition::{composition, shortfall};
 use super::conversion::Conversion;
 use super::quantize::quantize;
 use super::to_half::convert_to_half;
 use super::view::View;
-use super::{opset, scales, tidy};
+use super::{cache_shapes, opset, scales, tidy};
 use crate::evaluator::LoadGraph;
 use crate::onnx::Model;
 
@@ -98,6 +98,7 @@ fn convert_fp32_model(
             "the model was calibrated on the inputs that it is checked on, so it may drift further on others; supply --calibration",
         ));
     }
+    warnings.extend(shortfall(&entry.meta, conversion.precision));
     Ok(Converted {
         graph: Some(entry.folder.join(GRAPH_FILE)),
         composition: entry.meta,
@@ -131,6 +132,7 @@ fn write_converted(
         let choice = choose_half_nodes(&View::new(&model), &conversion.constraints(half, &masks))?;
         convert_to_half(&mut model, half, &choice.converted)?;
         tidy::sweep(&mut model.graph);
+        cache_shapes::declare(&mut model);
         kept_fp32 = choice.kept;
     }
 

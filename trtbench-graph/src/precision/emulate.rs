@@ -12,6 +12,7 @@ use trtbench_protocol::job::Artifact;
 use trtbench_protocol::spec::Precision;
 use trtbench_protocol::tensor::{DType, Tensor};
 
+use super::cache_shapes;
 use super::cached::{CONVERTER, GRAPH_FILE, side_file_for};
 use super::tidy::{self, Names};
 use super::view::{FLOAT, TypeCode, View};
@@ -51,6 +52,7 @@ pub fn emulated(graph: &Artifact, precision: Precision, label: &str) -> Result<O
         let side_file = side_file_for(&model);
         tidy::tidy(&mut model)?;
         Emulator::new(&model, precision).emulate_graph(&mut model.graph)?;
+        cache_shapes::declare(&mut model);
         model.write(&folder.join(GRAPH_FILE), side_file)
     })?;
     Ok(Some(entry.folder.join(GRAPH_FILE)))

@@ -9,6 +9,7 @@ use std::path::Path;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::tensor::{DType, Tensor, TensorSet};
 
+use super::cache_shapes;
 use super::view::View;
 use crate::evaluator::{Evaluation, Evaluator, LoadGraph};
 use crate::onnx::{Model, Node, TensorProto, ValueInfo};
@@ -29,6 +30,8 @@ pub fn load_exposing(
     let view = View::new(&model);
     let lengths = piece_lengths(&view);
     let possible_inputs = possible_piece_inputs(&view);
+    model.graph.output.clear();
+    cache_shapes::declare(&mut model);
     let mut nodes = std::mem::take(&mut model.graph.node).into_iter();
     let node_groups: Vec<Vec<Node>> =
         lengths.into_iter().map(|length| nodes.by_ref().take(length).collect()).collect();

@@ -8,7 +8,7 @@ use trtbench_protocol::tensor::DType;
 
 use super::magnitude::Magnitude;
 use super::operators::{
-    is_convertible, is_qdq, is_square, only_moves_data, onnx_lacks, passes_magnitude,
+    is_convertible, is_fused, is_qdq, is_square, only_moves_data, onnx_lacks, passes_magnitude,
     reads_only_shape,
 };
 use super::pins::Pins;
@@ -28,6 +28,8 @@ pub struct Constraints<'a> {
     pub half: DType,
     /// The operators that the backend does not support in the type `half`.
     pub backend_lacks: &'a [&'a str],
+    /// The operators that the backend supports only in FP16.
+    pub only_in_fp16: &'a [&'a str],
     pub pins: Pins<'a>,
     pub observations: &'a Observations,
     /// The values that carry an attention mask, and so are large on purpose.
@@ -51,7 +53,7 @@ pub fn fp32_reasons(view: &View, constraints: &Constraints) -> Result<Vec<Option
     };
 
     let mut reasons = Vec::new();
-    for (position, node) in view.nodes.iter().enumerate() {
+    for node in &view.nodes {
         let risk = checker.structural_risk(node);
         if let Some(hazard) = risk.and_then(|risk| risk.output_hazard) {
             checker.hazards.extend(node.output.iter().map(|name| (name.as_str(), hazard)));
@@ -59,7 +61,7 @@ pub fn fp32_reasons(view: &View, constraints: &Constraints) -> Result<Vec<Option
         let reason = checker
             .unconvertible_reason(node)
             .or(risk.map(|risk| risk.reason))
-            .or_else(|| checker.observed_reason(position));
+            .or_else(|| checker.observed_reason(node));
         reasons.push(reason);
     }
     Ok(reasons)
@@ -107,6 +109,8 @@ impl Checker<'_> {
             Some("pinned")
         } else if !is_convertible(node) {
             Some("the operator is not converted")
+        } else if is_fused(node) && self.constraints.half != DType::Float16 {
+            Some("a fused operator is converted only to FP16")
         } else if onnx_lacks(node, self.constraints.half) {
             Some("ONNX does not define the operator in this type")
         } else if self.constraints.backend_lacks.contains(&node.op()) {
@@ -208,25 +212,27 @@ impl Checker<'_> {
     }
 
     /// A reason that comes from the values which were observed on the samples.
-    fn observed_reason(&self, position: usize) -> Option<&'static str> {
+    fn observed_reason(&self, node: &Node) -> Option<&'static str> {
         // BF16 has the range of FP32.
         if self.constraints.half != DType::Float16 {
             return None;
         }
-        let node = self.view.nodes[position];
-        let holder = self.view.holders[position];
-        // The samples show only what goes into a subgraph and what comes out of it.
-        if holder.is_some() && matches!(node.op(), "Pow" | "Exp" | "ReduceSum" | "Reciprocal") {
-            return Some("its range is not seen inside a subgraph");
+        let observations = self.constraints.observations;
+        if node.output.iter().any(|name| observations.unseen.contains(name)) {
+            return Some("no sample shows its range, since none runs its subgraph");
         }
-        let observed_node = holder.unwrap_or(node);
-        let outputs = observed_node.output.iter().map(String::as_str);
-        let mut values = observed_node.reads().into_iter().chain(outputs);
-        values.find_map(|value| self.observed_reason_of_value(value))
+        let mut values = node.input.iter().chain(&node.output);
+        values.find_map(|value| self.observed_reason_of_value(node, value))
     }
 
-    fn observed_reason_of_value(&self, value: &str) -> Option<&'static str> {
+    fn observed_reason_of_value(&self, node: &Node, value: &str) -> Option<&'static str> {
         match self.constraints.observations.sizes.get(value)? {
+            // In FP32 such a node would not build, so only a real overflow keeps it there.
+            Magnitude::Large | Magnitude::Tiny
+                if self.constraints.only_in_fp16.contains(&node.op_type.as_str()) =>
+            {
+                None
+            }
             Magnitude::Large if self.constraints.masks.contains(value) => None,
             Magnitude::Large | Magnitude::Huge => Some("a value above 512 was seen"),
             Magnitude::Tiny if self.view.constant(value).is_none() => {
@@ -239,8 +245,9 @@ impl Checker<'_> {
 
 /// Whether a node's constants are weights, biases or statistics, which may safely round to zero.
 fn tolerates_tiny_constants(node: &Node) -> bool {
-    matches!(
-        node.op(),
-        "Conv" | "ConvTranspose" | "Gemm" | "LayerNormalization" | "InstanceNormalization"
-    )
+    is_fused(node)
+        || matches!(
+            node.op(),
+            "Conv" | "ConvTranspose" | "Gemm" | "LayerNormalization" | "InstanceNormalization"
+        )
 }

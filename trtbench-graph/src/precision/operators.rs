@@ -1,5 +1,5 @@
-//! Classifies the standard ONNX operators for conversion to a lower precision. An operator that is
-//! not listed here keeps its types.
+//! Classifies operators for conversion to a lower precision. An operator that is not listed here
+//! keeps its types.
 
 use trtbench_protocol::tensor::DType;
 
@@ -42,6 +42,7 @@ const COMPUTE_IN_HALF: &[&str] = &[
     "Gemm",
     "Einsum",
     "Attention",
+    "RotaryEmbedding",
     "LSTM",
     "GRU",
     "RNN",
@@ -89,8 +90,49 @@ const COMPUTE_IN_HALF: &[&str] = &[
     "LRN",
 ];
 
+/// The operators of ONNX Runtime's optimizer and quantiser that have FP16 kernels for the GPU. Each
+/// computes in one float type, which its weights and scales share.
+const FUSED: &[&str] = &[
+    "Attention",
+    "MultiHeadAttention",
+    "GroupQueryAttention",
+    "RotaryEmbedding",
+    "EmbedLayerNormalization",
+    "SimplifiedLayerNormalization",
+    "SkipLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
+    "Gelu",
+    "BiasGelu",
+    "FastGelu",
+    "QuickGelu",
+    "FusedMatMul",
+    "MatMulNBits",
+    "MatMulBnb4",
+    "GatherBlockQuantized",
+];
+
 /// The operators that read one tensor of any float type, and produce no floats.
 const INSPECTING: &[&str] = &["Shape", "Size", "IsNaN", "ArgMax", "ArgMin"];
+
+/// Whether a node is one of ONNX Runtime's fused operators that can compute in FP16.
+pub fn is_fused(node: &Node) -> bool {
+    // ONNX Runtime registers this one operator in the standard domain.
+    let is_onnx_runtimes =
+        node.domain == "com.microsoft" || node.op() == "SimplifiedLayerNormalization";
+    is_onnx_runtimes && FUSED.contains(&node.op_type.as_str())
+}
+
+/// The type of a fused operator's output in `slot`, unless it is the type that the node computes in.
+pub fn fixed_output_type(node: &Node, slot: usize) -> Option<DType> {
+    match (node.op_type.as_str(), slot) {
+        ("EmbedLayerNormalization", 1) => Some(DType::Int32),
+        // These are a norm's mean and its inverse standard deviation.
+        (op, 1 | 2) if op.starts_with("Skip") || op.starts_with("Simplified") => {
+            Some(DType::Float32)
+        }
+        _ => None,
+    }
+}
 
 /// Whether a node only rearranges or casts values.
 pub fn only_moves_data(node: &Node) -> bool {
@@ -125,6 +167,12 @@ pub fn onnx_lacks(node: &Node, half: DType) -> bool {
 
 /// Whether a node's operator can be converted to 16 bits.
 pub fn is_convertible(node: &Node) -> bool {
+    if is_fused(node) {
+        let is_statistic = |(slot, name): (usize, &String)| {
+            !name.is_empty() && fixed_output_type(node, slot) == Some(DType::Float32)
+        };
+        return !node.output.iter().enumerate().any(is_statistic);
+    }
     // The extra outputs of these operators are statistics or masks, whose types do not follow the
     // type of the input.
     let has_extra_outputs =
@@ -141,7 +189,12 @@ pub fn takes_any_float(node: &Node) -> bool {
 /// Whether the float operand in `slot` must have the type that the node computes in. The scales of
 /// a `Resize`, for example, are always FP32.
 pub fn operand_follows_type(node: &Node, slot: usize) -> bool {
-    slot == 0 || !matches!(node.op(), "Resize" | "Upsample" | "Dropout")
+    match node.op_type.as_str() {
+        "Resize" | "Upsample" | "Dropout" => slot == 0,
+        // These are the scales of a quantised KV cache.
+        "GroupQueryAttention" => !matches!(slot, 12 | 13),
+        _ => true,
+    }
 }
 
 /// Whether a huge operand can make the node's result equally huge.

@@ -15,13 +15,13 @@ use super::conversion::Conversion;
 use super::fp32_reasons::Constraints;
 use super::input_dependence::depends_on_inputs;
 use super::operators::{only_moves_data, operand_follows_type};
-use super::opset;
 use super::quantize::quantize;
 use super::scales::Ranges;
 use super::sites::Site;
 use super::tidy::{self, Names};
 use super::to_half::round_to_half;
 use super::view::{FLOAT, View};
+use super::{cache_shapes, opset};
 use crate::onnx::{Attribute, Graph, Model, Node, TensorProto, ValueInfo};
 
 /// A constant with at most this many elements is rounded in advance, and not by `Cast` nodes. Its
@@ -93,6 +93,7 @@ pub fn with_switches(mut model: Model, conversion: &Conversion) -> Result<Switch
         quantize(&mut model, &sites, ranges, conversion.precision)?;
     }
     tidy::sweep(&mut model.graph);
+    cache_shapes::declare(&mut model);
     Ok(Switched { plain, model, switches, input })
 }
 

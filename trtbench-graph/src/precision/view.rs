@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 use trtbench_protocol::error::Result;
 use trtbench_protocol::tensor::{DType, Tensor};
 
+use super::operators::{fixed_output_type, is_fused};
 use crate::onnx::{Graph, Model, Node, TensorProto};
 
 /// ONNX's number for an element type. A graph may use more types than [`DType`] has.
@@ -88,8 +89,8 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The type of one output of a node, by the rules of the standard operators. Returns `None` if
-    /// the type cannot be inferred.
+    /// The type of one output of a node, by the rules of the standard and the fused operators.
+    /// Returns `None` if the type cannot be inferred.
     fn infer_output_type(&self, node: &Node, slot: usize) -> Option<TypeCode> {
         const BOOL: Option<TypeCode> = Some(DType::Bool.onnx());
         const UINT8: Option<TypeCode> = Some(DType::Uint8.onnx());
@@ -97,6 +98,9 @@ impl<'a> View<'a> {
         const INT64: Option<TypeCode> = Some(DType::Int64.onnx());
 
         let operand_type = |operand: usize| self.type_of(node.operand(operand)?);
+        if is_fused(node) {
+            return self.fused_output_type(node, slot);
+        }
         match (node.op(), slot) {
             ("Cast", _) => node.int("to"),
             ("Constant", _) => {
@@ -133,6 +137,14 @@ impl<'a> View<'a> {
             (op, _) if op.starts_with("Sequence") || op.starts_with("Optional") => None,
             _ => operand_type(0),
         }
+    }
+
+    /// A fused operator computes in the type of its first float operand.
+    fn fused_output_type(&self, node: &Node, slot: usize) -> Option<TypeCode> {
+        let mut operand_types =
+            node.input.iter().filter_map(|name| DType::from_onnx(self.type_of(name)?));
+        let dtype = fixed_output_type(node, slot).or(operand_types.find(|dtype| dtype.is_float()));
+        dtype.map(DType::onnx)
     }
 
     fn subgraph_output_type(&self, node: &Node, attribute: &str, slot: usize) -> Option<TypeCode> {

@@ -54,6 +54,7 @@ pub fn rewritten(
                 model: &model,
                 names: smoothable(&model),
                 samples,
+                decoding: None,
                 key: key_for("calibrations"),
                 label,
                 cpu,

@@ -58,6 +58,8 @@ pub struct Facts {
     pub worth_trying: (&'static [&'static str], &'static [&'static str]),
     /// The operators that the backend is known to lack in BF16. Others are found when a build fails.
     pub lacks_in_bf16: &'static [&'static str],
+    /// The operators that the backend has only in FP16.
+    pub only_in_fp16: &'static [&'static str],
     /// The advice for a user whose binary lacks the backend.
     enable: &'static str,
 }
@@ -73,6 +75,7 @@ const ORT_ON_CPU: Facts = Facts {
     python_packages: &[],
     worth_trying: (&[], &[]),
     lacks_in_bf16: &[],
+    only_in_fp16: &[],
     enable: "turn on the feature `load-dynamic` or `ort` of trtbench-runtime",
 };
 
@@ -88,6 +91,9 @@ const ORT_ON_GPU: Facts = Facts {
 
 /// The operators that TensorRT-RTX 1.6 and 1.7 lack in BF16.
 const TENSORRT_LACKS_IN_BF16: &[&str] = &["ConvTranspose", "HardSwish", "GRU"];
+
+/// The operators that TensorRT-RTX 1.6 and 1.7 refuse in FP32.
+const TENSORRT_ONLY_IN_FP16: &[&str] = &["MatMulNBits"];
 
 /// The operators that the CUDA provider of ONNX Runtime 1.30 lacks in BF16.
 const CUDA_LACKS_IN_BF16: &[&str] = &[
@@ -127,6 +133,7 @@ const TORCH: Facts = Facts {
     python_packages: &["torch", "torchvision", "timm", "transformers", "onnx", "onnxscript"],
     worth_trying: (&[], &[]),
     lacks_in_bf16: &[],
+    only_in_fp16: &[],
     enable: "choose another backend",
 };
 
@@ -153,6 +160,7 @@ impl Backend {
                 name: "tensorrt",
                 worth_trying: (&[], TENSORRT_SETTINGS),
                 lacks_in_bf16: TENSORRT_LACKS_IN_BF16,
+                only_in_fp16: TENSORRT_ONLY_IN_FP16,
                 builds_on_gpu: false,
                 has_custom_operators: false,
                 wheels: |gpu| vec![wheels::tensorrt_rtx(gpu)],
@@ -164,6 +172,7 @@ impl Backend {
                 name: "tensorrt-py",
                 worth_trying: (&[], TENSORRT_SETTINGS),
                 lacks_in_bf16: TENSORRT_LACKS_IN_BF16,
+                only_in_fp16: TENSORRT_ONLY_IN_FP16,
                 clock: Some(Clock::CudaEvents),
                 framework: None,
                 builds_on_gpu: true,

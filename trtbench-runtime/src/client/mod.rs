@@ -3,6 +3,8 @@
 //! This module is public only for the plugin of the same version. Nothing in it is stable.
 
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+mod attention_fallback;
+#[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod fp32_fallback;
 mod options;
 mod plan;

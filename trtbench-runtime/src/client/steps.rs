@@ -145,6 +145,11 @@ impl Client {
         builder: Builder,
     ) -> Result<BuiltJob> {
         let _lock = self.lock(job.clock, access)?;
+        #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+        let mut job = job;
+        #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+        let mut built = super::attention_fallback::build(&mut job, |job| builder(program, job))?;
+        #[cfg(not(any(feature = "ort", feature = "tensorrt-rtx")))]
         let mut built = builder(program, &job)?;
         // Reports and exports show the converted graph, and not the graph that emulates it.
         if let Some(graph) = &job.prepared.emulates {
