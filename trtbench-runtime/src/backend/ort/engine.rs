@@ -105,10 +105,27 @@ impl OrtEngine {
         engine.synchronize()?;
         if let Some(node) = &prepared.signature.data_dependent {
             engine.note_data_dependent_size(node);
+        } else if engine.contradicts_inferred_shapes() {
+            let reason = "ONNX Runtime infers another size for an output than it computes";
+            engine.notes.no_graph = Some(reason.to_owned());
         } else if !prepared.inputs.varies {
             engine.fix_outputs()?;
         }
         Ok(engine)
+    }
+
+    /// Whether an output of the last run has another shape than ONNX Runtime inferred for it, as
+    /// happens after pooling that rounds up. The session refuses a bound tensor of the real shape.
+    pub fn contradicts_inferred_shapes(&self) -> bool {
+        self.session.outputs().iter().zip(&self.outputs).any(|(declared, output)| {
+            // An unknown rank is given as no dimensions, and an unknown size as a negative number.
+            let Some(inferred) = declared.dtype().tensor_shape() else { return false };
+            let real = output.shape();
+            let differs =
+                |(&inferred, &real): (&i64, &usize)| inferred >= 0 && inferred != real as i64;
+            !inferred.is_empty()
+                && (inferred.len() != real.len() || inferred.iter().zip(real).any(differs))
+        })
     }
 
     /// Waits for the queued work, if the session runs on a GPU.

@@ -21,12 +21,16 @@ use trtbench_protocol::device::{Clock, GpuInfo};
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::{Built, BuiltJob, Job, PreparedJob};
 use trtbench_protocol::record::EngineInfo;
+use trtbench_protocol::warning::WarningCode;
 
 use self::engine::OrtEngine;
 use self::providers::{Provider, Setup};
 use crate::backend::engines;
 use crate::backend::interface::{Engine, Implementation};
 use crate::gpu::Stream;
+
+/// This file in a cache entry says that its sessions leave the sizes of named dimensions open.
+const OPEN_SIZES_FILE: &str = "open-sizes";
 
 /// ONNX Runtime with one execution provider.
 pub struct Ort(pub &'static dyn Provider);
@@ -44,8 +48,20 @@ impl Ort {
         engines::cached(job, &self.cache_key(job)?, |folder| {
             let runs_on_gpu = self.info().clock == Clock::CudaEvents;
             let stream = if runs_on_gpu { Some(Rc::new(Stream::new()?)) } else { None };
-            let engine = self.start(job, stream, folder, false)?;
-            drop(engine);
+            let first = self.start(job, stream.clone(), folder, false);
+            let first = first.map(|engine| engine.contradicts_inferred_shapes());
+            // From known sizes, ONNX Runtime may infer other shapes than its kernels compute. Such a
+            // model is measured as a plain session runs it.
+            let was_given_sizes =
+                !self.0.facts().compiles && !session::agreed_sizes(job).is_empty();
+            if was_given_sizes && !matches!(first, Ok(false)) {
+                fs_err::write(folder.join(OPEN_SIZES_FILE), "")?;
+                if let Err(second) = self.start(job, stream, folder, false) {
+                    return Err(first.err().unwrap_or(second));
+                }
+            } else {
+                first?;
+            }
             self.0.check_built(folder)
         })
     }
@@ -59,10 +75,16 @@ impl Ort {
         profiled: bool,
     ) -> Result<OrtEngine> {
         let versions = self.open(job.gpu.as_ref())?;
-        let setup = Setup { job, stream: stream.as_deref(), folder, profiled };
+        let leaves_sizes_open = folder.join(OPEN_SIZES_FILE).exists();
+        let setup = Setup { job, stream: stream.as_deref(), folder, profiled, leaves_sizes_open };
         let session = session::open(self.0, &setup)?;
         let mut notes = placement::check(&self.0.facts(), &session)?;
         notes.versions = versions;
+        if leaves_sizes_open {
+            notes.warnings.push(WarningCode::OpenSizes.says(
+                "ONNX Runtime fails on this model when it is told the sizes in advance, so they are left open",
+            ));
+        }
         OrtEngine::new(session, job, stream, notes)
     }
 }

@@ -42,6 +42,8 @@ pub struct Setup<'a> {
     pub folder: &'a Path,
     /// Whether the session records a profile.
     pub profiled: bool,
+    /// Whether the session is not told the sizes of the inputs' named dimensions.
+    pub leaves_sizes_open: bool,
 }
 
 /// The fixed properties of an execution provider.

@@ -37,7 +37,7 @@ pub fn open(provider: &dyn Provider, setup: &Setup) -> Result<Session> {
         }
     }
     // Known sizes let ONNX Runtime fold the shape arithmetic away, as a static TensorRT engine does.
-    if job.prepared.inputs.shapes.is_static() {
+    if !setup.leaves_sizes_open {
         for (name, size) in agreed_sizes(job) {
             builder = builder.with_dimension_override(name, size as i64)?;
         }
@@ -103,9 +103,12 @@ fn optimization_level(level: u8) -> Result<GraphOptimizationLevel> {
     })
 }
 
-/// The name and size of each named dimension that has the same size in every input.
-fn agreed_sizes(job: &PreparedJob) -> Vec<(&str, usize)> {
+/// The name and size of each named dimension that has the same size in every input and every run.
+pub fn agreed_sizes(job: &PreparedJob) -> Vec<(&str, usize)> {
     let prepared = &job.prepared;
+    if !prepared.inputs.shapes.is_static() {
+        return Vec::new();
+    }
     let mut sizes_by_name: BTreeMap<&str, BTreeSet<usize>> = BTreeMap::new();
     for (input, shape) in prepared.signature.inputs.iter().zip(&prepared.inputs.shapes.run) {
         let Some(dims) = &input.dims else { continue };
