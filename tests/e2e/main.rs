@@ -46,6 +46,7 @@ mod snapshots;
 mod tasks;
 #[cfg(all(feature = "tensorrt-rtx", not(feature = "tensorrt")))]
 mod tensorrt;
+mod traces;
 mod tune;
 mod unchecked;
 mod variants;

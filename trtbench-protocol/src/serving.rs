@@ -137,7 +137,9 @@ impl Arrivals {
             Self::Poisson { rate, .. } => Some(*rate),
             Self::Times(times) => {
                 let last = *times.last()?;
-                (last > 0).then(|| times.len() as f64 * 1e9 / last as f64)
+                // The requests at the last time open an interval that the schedule does not hold.
+                let earlier = times.partition_point(|&time| time < last);
+                (last > 0).then(|| earlier as f64 * 1e9 / last as f64)
             }
             Self::Closed(_) => None,
         }

@@ -56,7 +56,7 @@ pub use measure::Run;
 pub use trtbench_macros::trt_bench;
 pub use trtbench_protocol::error::{Error, Result};
 pub use trtbench_protocol::job::Inference;
-pub use trtbench_protocol::spec::{Calibrator, Judge, Launch, Resize, Task};
+pub use trtbench_protocol::spec::{Calibrator, Judge, Launch, Resize, Task, TimeUnit};
 pub use trtbench_protocol::tensor::{DType, Element, Tensor};
 
 /// Defines the `main` of a bench file.

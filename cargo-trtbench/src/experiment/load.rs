@@ -14,7 +14,7 @@ use trtbench_runtime::client::{CARD_WARM_UP, Ready, Server};
 use crate::event::Event;
 use crate::side::Machine;
 use crate::store::{Capacity, Deployment, Load, LoadProcess, describe_deployment};
-use crate::subject::read_arrivals;
+use crate::subject::read_trace;
 use crate::verdict::Limit;
 
 /// The shortest default length of a load run at a given rate, in seconds.
@@ -107,9 +107,7 @@ impl LoadPlan {
             };
             schedules.push(Arrivals::Poisson { rate, count: count.ceil().max(1.0) as u64, seed });
         }
-        if let Some(trace) = serving.arrivals.as_deref() {
-            schedules.push(read_arrivals(trace)?);
-        }
+        schedules.extend(read_trace(serving)?);
         Ok(schedules)
     }
 }

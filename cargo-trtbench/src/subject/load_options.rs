@@ -1,14 +1,10 @@
-//! Checks the options that ask for a load of requests, and reads a file of arrival times.
+//! Checks the options that ask for a load of requests.
 
-use std::path::Path;
-
-use trtbench_protocol::error::{Context, Result, bail, error};
-use trtbench_protocol::files;
-use trtbench_protocol::serving::Arrivals;
+use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::spec::{Spec, Task};
 use trtbench_protocol::units::show_nanos;
 
-const SECONDS_IN_A_DAY: f64 = 86_400.0;
+use super::trace::read_trace;
 
 /// Refuses load options that contradict each other, for any kind of benchmark.
 pub fn check(spec: &Spec) -> Result<()> {
@@ -30,9 +26,10 @@ pub fn check(spec: &Spec) -> Result<()> {
             "lower --max-wait, or raise the bound"
         );
     }
-    if let Some(file) = &serving.arrivals {
-        read_arrivals(file)?;
+    if serving.arrivals_unit.is_some() && serving.arrivals.is_none() {
+        bail!("--arrivals-unit needs a trace"; "add --arrivals");
     }
+    read_trace(serving)?;
     Ok(())
 }
 
@@ -53,25 +50,4 @@ pub fn check_for_users_code(spec: &Spec) -> Result<()> {
 /// since the streams then serve the requests.
 pub fn saturating_streams(spec: &Spec) -> &[usize] {
     if spec.settings.serving.is_loaded() { &[] } else { &spec.settings.streams }
-}
-
-pub fn read_arrivals(file: &Path) -> Result<Arrivals> {
-    files::read_text(file, "the file")
-        .and_then(|text| parse_arrivals(&text))
-        .context(format_args!("cannot read the arrivals `{}`", file.display()))
-        .or_help("write one time a line, in seconds from any start")
-}
-
-fn parse_arrivals(text: &str) -> Result<Arrivals> {
-    let mut seconds = Vec::new();
-    for (number, line) in files::lines(text).filter(|(_, line)| !line.starts_with('#')) {
-        let time = line.parse::<f64>().ok().filter(|time| time.is_finite());
-        seconds.push(time.ok_or_else(|| error!("line {number} is not a time"))?);
-    }
-    seconds.sort_by(f64::total_cmp);
-    let [first, .., last] = seconds[..] else { bail!("it has fewer than two times") };
-    if last - first > SECONDS_IN_A_DAY {
-        bail!("the times span more than a day");
-    }
-    Ok(Arrivals::Times(seconds.iter().map(|time| ((time - first) * 1e9) as u64).collect()))
 }

@@ -11,6 +11,7 @@ mod kind;
 mod kinds;
 mod load_options;
 mod row;
+mod trace;
 mod validate;
 
 pub use app::GpuActivity;
@@ -18,6 +19,6 @@ pub use build::{build_all, build_one, fetch_cpu_library};
 pub use engine::generation;
 pub use kind::{Extras, HostRuns, Purpose};
 pub use kinds::kind_of;
-pub use load_options::read_arrivals;
 pub use row::{blank_row, built_row};
+pub use trace::read_trace;
 pub use validate::{Validated, validate};

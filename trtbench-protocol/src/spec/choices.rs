@@ -137,6 +137,37 @@ pub enum Judge {
     Ignore,
 }
 
+/// The unit of the times in a trace of requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum TimeUnit {
+    /// Seconds, or `s`.
+    #[serde(rename = "s", alias = "sec", alias = "secs", alias = "seconds")]
+    Seconds,
+    /// Milliseconds, or `ms`.
+    #[serde(rename = "ms", alias = "msec", alias = "millis", alias = "milliseconds")]
+    Milliseconds,
+    /// Microseconds, or `us`.
+    #[serde(rename = "us", alias = "µs", alias = "usec", alias = "micros", alias = "microseconds")]
+    Microseconds,
+    /// Nanoseconds, or `ns`.
+    #[serde(rename = "ns", alias = "nanos", alias = "nanoseconds")]
+    Nanoseconds,
+}
+
+impl TimeUnit {
+    /// The nanoseconds in one of this unit.
+    #[doc(hidden)]
+    pub fn nanos(self) -> f64 {
+        match self {
+            Self::Seconds => 1e9,
+            Self::Milliseconds => 1e6,
+            Self::Microseconds => 1e3,
+            Self::Nanoseconds => 1.0,
+        }
+    }
+}
+
 /// The size of a named dimension.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use trtbench_protocol::error::Result;
-use trtbench_protocol::spec::checked_rate;
+use trtbench_protocol::spec::{TimeUnit, checked_rate};
 
 use super::Bench;
 use super::inputs::data_file;
@@ -18,13 +18,18 @@ impl Bench<'_> {
         })
     }
 
-    /// Also serves requests at the times in a text file: one a line, in seconds.
+    /// Also serves requests at the times in a trace: a list of seconds, a CSV table or JSON lines.
     pub fn arrivals(&mut self, path: impl AsRef<Path>) -> Result<()> {
         self.declaration.settings.serving.arrivals = Some(data_file(None, path.as_ref())?.path);
         Ok(())
     }
 
-    /// Sets how long each rate is served.
+    /// Names the unit of the trace's times, where they leave it open.
+    pub fn arrivals_unit(&mut self, unit: TimeUnit) -> &mut Self {
+        self.set(|settings| settings.serving.arrivals_unit = Some(unit))
+    }
+
+    /// Sets how long each rate is served, and where a trace is cut.
     pub fn duration(&mut self, length: Duration) -> &mut Self {
         self.set(|settings| settings.serving.duration_ns = Some(length.as_nanos() as u64))
     }

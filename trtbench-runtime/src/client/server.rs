@@ -48,11 +48,20 @@ impl<'a> Server<'a> {
 
     /// Serves one load run, and returns its result.
     pub fn serve(&mut self, load: &LoadRun) -> Result<Served> {
-        if self.queues_locally {
-            return self.serve_from_local_queue(load);
+        let mut served = if self.queues_locally {
+            self.serve_from_local_queue(load)?
+        } else {
+            let timeout = self.timeout + 2 * schedule_length(&load.arrivals) + load.max_wait;
+            self.worker.ask(Serve(load.clone()), timeout)?
+        };
+        // A trace ends with a request and not with a gap, so its run is too short to count either
+        // rate over. They are set here, so that they hold for the workers of every release.
+        if let Arrivals::Times(_) = load.arrivals
+            && let Some(rate) = load.arrivals.rate()
+        {
+            served.rate = rate;
+            served.achieved = served.achieved.min(rate);
         }
-        let timeout = self.timeout + 2 * schedule_length(&load.arrivals) + load.max_wait;
-        let mut served = self.worker.ask(Serve(load.clone()), timeout)?;
         fill_in_batches(&mut served);
         Ok(served)
     }

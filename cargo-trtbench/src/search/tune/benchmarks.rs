@@ -59,6 +59,7 @@ fn prepare_for_tuning(spec: &mut Spec) {
     let serving = &mut settings.serving;
     serving.rates.clear();
     serving.arrivals = None;
+    serving.arrivals_unit = None;
     serving.capacity = None;
     serving.max_batches.clear();
     serving.max_wait_ns = None;

@@ -9,6 +9,7 @@ impl ServingOptions {
         let Self {
             rates: _,
             arrivals: _,
+            arrivals_unit,
             capacity: _,
             duration_ns,
             max_batches,
@@ -18,6 +19,7 @@ impl ServingOptions {
         } = self;
         !self.is_loaded()
             && max_batches.is_empty()
+            && arrivals_unit.is_none()
             && duration_ns.is_none()
             && max_wait_ns.is_none()
             && prompt.is_none()
@@ -35,6 +37,7 @@ impl ServingOptions {
         Self {
             rates: self.rates.clone(),
             arrivals: self.arrivals.clone(),
+            arrivals_unit: self.arrivals_unit,
             duration_ns: self.duration_ns,
             capacity: self.capacity,
             ..Self::default()

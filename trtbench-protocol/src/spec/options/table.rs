@@ -16,7 +16,7 @@ use super::{
 use crate::backend::Backend::{self, *};
 use crate::spec::{
     Bound, Calibrator, Conditions, DataFile, ImageOptions, Judge, Launch, Precision, Profile, Size,
-    Source, Subject, Task,
+    Source, Subject, Task, TimeUnit,
 };
 use crate::tensor::Shape;
 use crate::units::Bytes;
@@ -390,11 +390,15 @@ group! {
     "rate" rates: Vec<f64> = read::rates, ReplaceList;
     { value: "LIST", example: "500", rust: "b.rate(500.0)" }
 
-    /// Serve requests at the times in this file: one a line, in seconds
+    /// Serve requests at the times in this trace: a list of seconds, a CSV table or JSON lines
     "arrivals" arrivals[paths]: Option<PathBuf> = read::one_path, Replace;
     { value: "FILE", example: "times.txt", rust: r#"b.arrivals("times.txt")?"# }
 
-    /// Serve each rate for this long [default: 2s, or up to 10s for 1000 requests]
+    /// The unit of the trace's times, where they leave it open: `s`, `ms`, `us` or `ns`
+    "arrivals-unit" arrivals_unit: Option<TimeUnit> = variant, Replace;
+    { value: "UNIT", example: "ms", rust: "b.arrivals_unit(TimeUnit::Milliseconds)" }
+
+    /// Serve each rate for this long, and cut a trace there [default: 2s, or up to 10s for 1000 requests; all of a trace]
     "duration" duration_ns: Option<u64> = read::nanoseconds, Replace;
     { value: "DURATION", example: "5s", rust: "b.duration(Duration::from_secs(5))" }
 
