@@ -13,6 +13,7 @@ mod cache;
 mod calibration;
 mod conversion;
 mod damage;
+mod detectors;
 mod diagnose;
 mod emulation;
 mod excuses;

@@ -105,8 +105,7 @@ fn detection_reads_three_layouts_and_refuses_others() {
         .map(f32::from)
         .flat_map(|at| [at * 9.0, 0.0, at * 9.0 + 5.0, 5.0, 0.9, 0.0])
         .collect();
-    let run = run([1, 300, 6], &crowd).exits(0).says("the reference itself scores about 0");
-    assert_eq!(metric(&run, "map_agreement"), 1.0);
+    run([1, 300, 6], &crowd).refuses(&["the reference itself scores about 0"]);
 }
 
 #[test]

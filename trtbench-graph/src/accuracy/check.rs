@@ -178,7 +178,7 @@ impl<'a> Check<'a> {
             // Noise that is no larger than the precision's rounding explains no collapse.
             let rounding = default_tolerance(self.job.precision());
             let is_random = outputs.iter().any(|output| {
-                output.name == scoring.output
+                scoring.reads(&output.name)
                     && output.random
                     && output.run_to_run.is_none_or(|difference| difference > rounding)
             });

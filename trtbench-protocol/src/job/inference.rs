@@ -11,7 +11,8 @@ use crate::tensor::{Tensor, TensorSet};
 pub struct Inference {
     index: usize,
     inputs: TensorSet,
-    outputs: TensorSet,
+    #[doc(hidden)]
+    pub outputs: TensorSet,
     #[doc(hidden)]
     pub references: TensorSet,
 }

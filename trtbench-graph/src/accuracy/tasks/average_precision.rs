@@ -121,22 +121,22 @@ impl MapAccumulator {
         }
     }
 
-    /// Returns `None` if the ground truth holds no object.
-    pub fn finish(&mut self) -> Option<MeanAveragePrecision> {
-        self.classes.retain(|_, class| class.object_count > 0);
-        if self.classes.is_empty() {
+    /// The mAP of the images so far, or `None` if their ground truth holds no object.
+    pub fn map(&mut self) -> Option<MeanAveragePrecision> {
+        let mut classes: Vec<&mut ClassResults> =
+            self.classes.values_mut().filter(|class| class.object_count > 0).collect();
+        if classes.is_empty() {
             return None;
         }
-        for class in self.classes.values_mut() {
+        for class in &mut classes {
             class.detections.sort_by(|first, second| second.score.total_cmp(&first.score));
         }
-        let sum: f64 = (0..IOU_THRESHOLDS).map(|threshold| self.mean_at(threshold)).sum();
-        Some(MeanAveragePrecision { at_50: self.mean_at(0), overall: sum / IOU_THRESHOLDS as f64 })
-    }
-
-    fn mean_at(&self, threshold: usize) -> f64 {
-        let sum: f64 = self.classes.values().map(|class| class.average_precision(threshold)).sum();
-        sum / self.classes.len() as f64
+        let mean_at = |threshold: usize| {
+            let sum: f64 = classes.iter().map(|class| class.average_precision(threshold)).sum();
+            sum / classes.len() as f64
+        };
+        let sum: f64 = (0..IOU_THRESHOLDS).map(mean_at).sum();
+        Some(MeanAveragePrecision { at_50: mean_at(0), overall: sum / IOU_THRESHOLDS as f64 })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Maps the categories of a COCO label file to the class numbers of a model.
 
-use trtbench_protocol::error::{Result, bail};
+use trtbench_protocol::error::{Error, error};
 
 /// The classes of the COCO data set, in the order in which detectors trained on it number them.
 const COCO_NAMES: &str = "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,\
@@ -13,6 +13,8 @@ const COCO_NAMES: &str = "person,bicycle,car,motorcycle,airplane,bus,train,truck
 /// The COCO data set numbers its categories from 1, and skips these ids.
 const UNUSED_COCO_IDS: [i64; 10] = [12, 26, 29, 30, 45, 66, 68, 69, 71, 83];
 const COCO_CLASS_COUNT: usize = 80;
+/// A model whose classes are COCO's ids has this many, from 0 to 90.
+const COCO_ID_COUNT: usize = 91;
 
 /// One category of a label file.
 pub struct Category {
@@ -33,23 +35,71 @@ impl Category {
         COCO_NAMES.split(',').position(|known| name.eq_ignore_ascii_case(known))
     }
 
-    /// Whether the COCO data set has a category with this name and this id.
+    /// The id that the COCO data set has for a category of this name.
+    fn coco_id(&self) -> Option<i64> {
+        (1..).filter(|id| !UNUSED_COCO_IDS.contains(id)).nth(self.coco_class()?)
+    }
+
     fn has_coco_id(&self) -> bool {
-        let Some(class) = self.coco_class() else { return false };
-        let mut coco_ids = (1..).filter(|id| !UNUSED_COCO_IDS.contains(id));
-        self.id == coco_ids.nth(class)
+        self.id.is_some() && self.id == self.coco_id()
     }
 }
 
 impl Categories {
-    /// Returns the model's class for each category. `class_count` is the number of the model's
-    /// classes, if its output shows that number.
-    pub fn classes(&self, class_count: Option<usize>) -> Result<Vec<usize>> {
+    /// Lists the ways in which a model may number the categories, with the likeliest first. Each
+    /// gives the model's class for each category. `class_count` is the number of the model's classes,
+    /// if its outputs show that number.
+    pub fn numberings(&self, class_count: Option<usize>, may_give_ids: bool) -> Vec<Vec<usize>> {
+        let listed = self.0.len();
+        let mut numberings = Vec::from_iter(self.counted_from_zero(class_count));
+        if !may_give_ids || class_count == Some(listed) {
+            return numberings;
+        }
+        let mut by_id = vec![self.each(|category| category.id)];
+        if class_count.is_none_or(|count| count == COCO_ID_COUNT) {
+            by_id.insert(0, self.each(Category::coco_id));
+        }
+        if class_count.is_none() {
+            by_id.push(self.each(|category| category.id?.checked_sub(1)));
+        }
+        if class_count.is_none_or(|count| count == listed + 1) {
+            // The class 0 is the background.
+            by_id.push(Some((1..=listed).collect()));
+        }
+        for classes in by_id.into_iter().flatten() {
+            let are_known =
+                classes.iter().all(|&class| class_count.is_none_or(|count| class < count));
+            if are_known && !numberings.contains(&classes) {
+                numberings.push(classes);
+            }
+        }
+        numberings
+    }
+
+    /// The error for a model that has no numbering of the categories.
+    pub fn mismatch(&self, class_count: Option<usize>) -> Error {
+        let classes = match class_count {
+            Some(count) => format!("{count} classes"),
+            None => "classes".to_owned(),
+        };
+        error!(
+            "the labels list {} categories, which cannot be matched to the model's {classes}", self.0.len();
+            "list each of the model's classes as a category, with ids in the order of the classes"
+        )
+    }
+
+    /// The class that `number` gives each category, if it gives each one.
+    fn each(&self, number: fn(&Category) -> Option<i64>) -> Option<Vec<usize>> {
+        self.0.iter().map(|category| usize::try_from(number(category)?).ok()).collect()
+    }
+
+    /// The class of each category in a model that counts its classes from 0, with no gaps.
+    fn counted_from_zero(&self, class_count: Option<usize>) -> Option<Vec<usize>> {
         let categories = &self.0;
         let listed = categories.len();
         let in_order: Vec<usize> = (0..listed).collect();
         if class_count == Some(listed) {
-            return Ok(in_order);
+            return Some(in_order);
         }
 
         let is_coco_model = match class_count {
@@ -57,38 +107,20 @@ impl Categories {
             None => categories.iter().all(Category::has_coco_id),
         };
         let by_name: Option<Vec<usize>> = categories.iter().map(Category::coco_class).collect();
-        if is_coco_model && let Some(classes) = by_name {
-            return Ok(classes);
+        if is_coco_model && by_name.is_some() {
+            return by_name;
         }
 
-        if let Some(count) = class_count {
-            // Some labelling tools put one extra category first, as the parent of all the others.
-            if count + 1 == listed && !categories[0].used {
-                return Ok(in_order.iter().map(|index| index.saturating_sub(1)).collect());
-            }
-            // One score too many may be an objectness score, which would be read as the first class.
-            if count == listed + 1 || count == COCO_CLASS_COUNT + 1 {
-                bail!(
-                    "the output has {count} scores for each box, but the labels have {listed} categories";
-                    "list each of the model's classes as a category; a layout with an objectness score is not supported"
-                );
-            }
+        // Some labelling tools put one extra category first, as the parent of all the others.
+        if class_count.is_some_and(|count| count + 1 == listed) && !categories[0].used {
+            return Some(in_order.iter().map(|index| index.saturating_sub(1)).collect());
         }
 
         let lists_first_classes = class_count.is_none_or(|count| count > listed)
             && (self.ids_count_up_from(0) || self.ids_count_up_from(1))
             && !(is_coco_model && self.contradicts_coco_order());
-        if lists_first_classes || (class_count.is_none() && listed == COCO_CLASS_COUNT) {
-            return Ok(in_order);
-        }
-        let classes = match class_count {
-            Some(count) => format!("{count} classes"),
-            None => "classes".to_owned(),
-        };
-        bail!(
-            "the labels list {listed} categories, which cannot be matched to the model's {classes}";
-            "list each of the model's classes as a category, with ids in the order of the classes"
-        )
+        let lists_all_of_coco = class_count.is_none() && listed == COCO_CLASS_COUNT;
+        (lists_first_classes || lists_all_of_coco).then_some(in_order)
     }
 
     fn ids_count_up_from(&self, first: i64) -> bool {
@@ -113,7 +145,7 @@ mod tests {
             name: Some(name.into()),
             used: id > 0,
         });
-        Categories(categories.collect()).classes(class_count).ok()
+        Categories(categories.collect()).numberings(class_count, false).pop()
     }
 
     #[test]
@@ -127,6 +159,6 @@ mod tests {
         }
         assert_eq!(classes(&[(3, "car"), (18, "dog")], Some(2)), Some(vec![0, 1]));
         assert_eq!(classes(&[(0, "all"), (1, "a"), (2, "b")], Some(2)), Some(vec![0, 0, 1]));
-        assert_eq!(classes(&[(1, "a"), (2, "b")], Some(3)), None);
+        assert_eq!(classes(&[(1, "a"), (2, "b")], Some(1)), None);
     }
 }

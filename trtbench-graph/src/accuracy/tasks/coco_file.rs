@@ -23,8 +23,6 @@ pub struct BoxLabels {
     /// The objects in each input item. An object's `class` is an index into `categories`.
     pub images: Vec<Vec<Object>>,
     pub categories: Categories,
-    /// The size of the model's image input, if it has one.
-    input_size: Option<Size>,
 }
 
 /// An id, size or flag in a label file. Tools write the same value as `1`, `1.0`, `"1"` or `true`.
@@ -153,6 +151,12 @@ impl CocoFile {
     }
 }
 
+/// The size of the model's image input, if it has one.
+pub fn input_size(prepared: &Prepared) -> Option<Size> {
+    let image_input = prepared.inputs.shapes.run.iter().find_map(|shape| Layout::of(shape));
+    image_input.map(|layout| layout.size)
+}
+
 /// Reads the labelled boxes for each input item.
 pub fn read(path: &Path, job: &Job, prepared: &Prepared) -> Result<BoxLabels> {
     read_boxes(path, job, prepared).context(label_file_context(path))
@@ -173,8 +177,7 @@ fn read_boxes(path: &Path, job: &Job, prepared: &Prepared) -> Result<BoxLabels> 
     }
 
     let inputs = &prepared.inputs;
-    let image_input = inputs.shapes.run.iter().find_map(|shape| Layout::of(shape));
-    let input_size = image_input.map(|layout| layout.size);
+    let input_size = input_size(prepared);
     let default_resize = inputs.has_pictures.then_some(Resize::Crop);
     let resize = job.spec.settings.inputs.images.resize.or(default_resize);
 
@@ -190,7 +193,7 @@ fn read_boxes(path: &Path, job: &Job, prepared: &Prepared) -> Result<BoxLabels> 
         }
         images.push(objects);
     }
-    Ok(BoxLabels { images, categories: Categories(categories), input_size })
+    Ok(BoxLabels { images, categories: Categories(categories) })
 }
 
 /// Scales and shifts an image's boxes in the way that the image was fitted to the model's input.
@@ -213,18 +216,4 @@ fn move_to_input(
         object.transform(scale, shift);
     }
     Ok(())
-}
-
-impl BoxLabels {
-    /// Converts detections to pixels, if the reference's coordinates are normalised to the input.
-    pub fn convert_to_pixels(&self, found: &mut [Object], expected: &mut [Object]) {
-        let Some((width, height)) = self.input_size else { return };
-        let mut coordinates = expected.iter().flat_map(|object| object.bbox);
-        let are_normalised = !expected.is_empty() && coordinates.all(|value| value.abs() < 2.0);
-        if are_normalised {
-            for object in found.iter_mut().chain(expected) {
-                object.transform((width as f64, height as f64), (0.0, 0.0));
-            }
-        }
-    }
 }

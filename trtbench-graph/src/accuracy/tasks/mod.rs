@@ -27,11 +27,17 @@ use self::scorer::{Item, Scorer};
 
 const NAME_ANOTHER_OUTPUT: &str = "name another output with --task-output";
 
-/// Splits one output's batches into items, and hands them to the task's scorer.
+/// A detector's boxes and scores may be in several outputs. Every other task reads one.
+enum TaskScorer {
+    OneOutput(Box<dyn Scorer>),
+    Detection(Box<DetectionScorer>),
+}
+
+/// Splits the outputs' batches into items, and hands them to the task's scorer.
 pub struct TaskScoring {
-    /// The name of the output that is scored.
-    pub output: String,
-    scorer: Box<dyn Scorer>,
+    /// The name of the output that is scored, by a task that reads one.
+    output: String,
+    scorer: TaskScorer,
     batch: usize,
     /// The name of the input that marks padding tokens.
     mask_input: Option<String>,
@@ -62,9 +68,26 @@ impl TaskScoring {
         }))
     }
 
-    /// Scores one batch. Returns false if the output's shape differs from the reference's, in which
+    /// Whether the metrics depend on this output.
+    pub fn reads(&self, output: &str) -> bool {
+        match &self.scorer {
+            TaskScorer::OneOutput(_) => self.output == output,
+            TaskScorer::Detection(scorer) => scorer.outputs().iter().any(|name| name == output),
+        }
+    }
+
+    /// Scores one batch. Returns false if an output's shape does not fit the reference's, in which
     /// case the task has no metrics.
     pub fn add(&mut self, inference: &Inference) -> Result<bool> {
+        let item_count = self.batch.min(self.remaining_items);
+        self.remaining_items -= item_count;
+        let scorer = match &mut self.scorer {
+            TaskScorer::OneOutput(scorer) => scorer,
+            TaskScorer::Detection(scorer) => {
+                let added = scorer.add_batch(inference, self.batch, item_count);
+                return added.context("cannot score the detections");
+            }
+        };
         let context = format!("cannot score output `{}`", self.output);
         let found = inference.output(&self.output)?;
         let expected = inference
@@ -83,25 +106,27 @@ impl TaskScoring {
         }
 
         let mask = self.mask_input.as_ref().and_then(|name| inference.input(name).ok());
-        for row in 0..self.batch.min(self.remaining_items) {
+        for row in 0..item_count {
             let mask = mask.and_then(|mask| mask.rows(row, 1).ok());
             let item = if has_batch_axis {
                 Item { found: found.rows(row, 1)?, expected: expected.rows(row, 1)?, mask }
             } else {
                 Item { found: found.clone(), expected: expected.clone(), mask }
             };
-            self.scorer.add(&item).context(&context).or_help(NAME_ANOTHER_OUTPUT)?;
-            self.remaining_items -= 1;
+            scorer.add(&item).context(&context).or_help(NAME_ANOTHER_OUTPUT)?;
         }
         Ok(true)
     }
 
-    pub fn finish(mut self) -> TaskResult {
-        self.scorer.finish()
+    pub fn finish(self) -> TaskResult {
+        match self.scorer {
+            TaskScorer::OneOutput(mut scorer) => scorer.finish(),
+            TaskScorer::Detection(mut scorer) => scorer.finish(),
+        }
     }
 }
 
-fn create_scorer(job: &Job, prepared: &Prepared) -> Result<Option<Box<dyn Scorer>>> {
+fn create_scorer(job: &Job, prepared: &Prepared) -> Result<Option<TaskScorer>> {
     let options = &job.spec.settings.accuracy;
     let label_file = options.labels.as_deref();
     if label_file.is_some() && job.spec.settings.inputs.files.is_empty() {
@@ -120,8 +145,8 @@ fn create_scorer(job: &Job, prepared: &Prepared) -> Result<Option<Box<dyn Scorer
             Box::new(ClassificationScorer::new(labels))
         }
         Some(Task::Detection) => {
-            let labels = label_file.map(|path| coco_file::read(path, job, prepared)).transpose()?;
-            Box::new(DetectionScorer::new(labels))
+            let scorer = DetectionScorer::new(job, prepared)?;
+            return Ok(Some(TaskScorer::Detection(Box::new(scorer))));
         }
         Some(Task::Embedding) if label_file.is_some() => {
             bail!("the task `embedding` takes no labels"; "remove --labels")
@@ -129,5 +154,5 @@ fn create_scorer(job: &Job, prepared: &Prepared) -> Result<Option<Box<dyn Scorer
         Some(Task::Embedding) => Box::new(EmbeddingScorer::default()),
         Some(other) => bail!("the task {other:?} has no metrics"),
     };
-    Ok(Some(scorer))
+    Ok(Some(TaskScorer::OneOutput(scorer)))
 }

@@ -1,0 +1,33 @@
+//! Detectors whose boxes and scores are in separate outputs.
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn each_item_of_a_batch_is_scored_from_two_outputs() {
+    let sandbox = Sandbox::new();
+    let net = Net::new().input("where", Float32, "N,3,4").input("what", Float32, "N,3,3");
+    let net = net.op("Identity", &["what"], "logits").op("Identity", &["where"], "pred_boxes");
+    sandbox.write("m.onnx", net.output("logits", Float32).output("pred_boxes", Float32).bytes());
+    // The first query of each image has an object, and the last image's is of the wrong class.
+    let nothing = [-4.0, -4.0, 6.0];
+    let logits = [[6.0, -4.0, -4.0], [-4.0, 6.0, -4.0], [-4.0, 5.0, -4.0]]
+        .map(|object| [object, nothing, nothing].concat());
+    sandbox.write("what.npy", npy(&[3, 3, 3], &logits.concat()));
+    sandbox.write("where.npy", npy(&[3, 3, 4], &[16.0; 36]));
+    let label = |image, category| json!({"image_id": image, "category_id": category, "bbox": [8, 8, 16, 16]});
+    let labels = json!({
+        "images": [{"id": 0}, {"id": 1}, {"id": 2}],
+        "annotations": [label(0, 1), label(1, 2), label(2, 1)],
+        "categories": [{"id": 1}, {"id": 2}],
+    });
+    sandbox.write("boxes.json", labels.to_string());
+
+    let line = "--model m.onnx --input where=where.npy --input what=what.npy --batch 2";
+    let run = sandbox.cpu(&format!("{line} --labels boxes.json")).exits(0);
+    let map = number(&run.rows()[0]["accuracy"]["metrics"]["map"]);
+    assert!((map - (1.0 + 51.0 / 101.0) / 2.0).abs() < 1e-3, "{map}");
+    let run = sandbox.cpu(&format!("{line} --task detection")).exits(0);
+    assert_eq!(number(&run.rows()[0]["accuracy"]["metrics"]["map_agreement"]), 1.0);
+}
