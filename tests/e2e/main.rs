@@ -49,5 +49,6 @@ mod tasks;
 mod tensorrt;
 mod traces;
 mod tune;
+mod tune_budget;
 mod unchecked;
 mod variants;

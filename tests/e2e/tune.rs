@@ -165,7 +165,7 @@ fn an_interrupted_search_keeps_its_best() {
     signal(&child, "INT");
     assert!(lines.any(|line| line.contains("the best so far, not yet confirmed")));
     assert_eq!(child.wait().unwrap().code(), Some(1));
-    sandbox.cpu("--model m.onnx --recipe tuned/recipe.toml").exits(0);
+    sandbox.cpu("--model m.onnx --recipe tuned/recipe.toml").exits(0).says("is not yet confirmed");
 }
 
 #[test]

@@ -12,6 +12,8 @@ pub enum Evaluation {
     Plain,
     /// Fuses nodes, as the backend would for an application.
     Optimised,
+    /// Fuses nodes, with these keys and values as further entries of the session's configuration.
+    Configured(&'static [(&'static str, &'static str)]),
 }
 
 /// A loaded graph, which computes its outputs from one set of inputs.

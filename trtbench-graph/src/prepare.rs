@@ -12,6 +12,7 @@ use trtbench_protocol::spec::Source;
 use crate::evaluator::{Evaluation, LoadGraph};
 use crate::model::{decoder, inputs, signature};
 use crate::onnx::{Model, artifact, model_artifact};
+use crate::recipe::Recipe;
 use crate::{accuracy, precision, rewrite};
 
 /// Prepares a job for its build. If the job's source is not an ONNX file, `inspected` must be the
@@ -54,6 +55,7 @@ fn prepare_onnx(job: &Job, path: &Path, cpu: LoadGraph) -> Result<Prepared> {
     prepared.calibration_cache = converted.calibration_cache;
     prepared.not_meaningful = converted.not_meaningful;
     prepared.warnings.extend(converted.warnings);
+    prepared.warnings.extend(Recipe::flaw_warning(&job.spec)?);
     Ok(prepared)
 }
 

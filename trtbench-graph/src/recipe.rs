@@ -10,6 +10,7 @@ use trtbench_protocol::files;
 use trtbench_protocol::spec::{
     Calibrator, Declaration, Declared, Precision, Source, Spec, options,
 };
+use trtbench_protocol::warning::{Warning, WarningCode};
 
 /// The version of the recipe format that this release reads and writes.
 pub const VERSION: u32 = 1;
@@ -42,6 +43,16 @@ pub struct Recipe {
     /// The tolerances of the outputs, each written as for `--tolerance`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerance: Vec<String>,
+    /// How the outputs are judged, each written as for `--judge`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub judge: Vec<String>,
+    /// The task whose metrics were checked, written as for `--task`.
+    pub task: Option<String>,
+    /// The output that the task's metrics are computed on.
+    pub task_output: Option<String>,
+    /// The limits that were checked, each written as for `--limit`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<String>,
     /// The nodes that stay in FP32, each written as for `--keep-fp32`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keep_fp32: Vec<String>,
@@ -62,6 +73,13 @@ pub struct Recipe {
     /// The backend's builder options. Each entry is an option's name, a space and its value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub builder: Vec<String>,
+    /// The options that an application's ONNX Runtime session needs for the tuned model, each as
+    /// `key=value`. They are for the reader, since a benchmark sets up its own session.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub session_options: Vec<String>,
+    /// Whether ONNX Runtime's CPU provider is unable to run the tuned model. This too is for the reader.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_gpu: bool,
 }
 
 /// Why a search's result is not confirmed. The variants are ordered from the lesser flaw to the worse.
@@ -96,6 +114,10 @@ impl Recipe {
             needs_calibration: false,
             calibrator: None,
             tolerance: Vec::new(),
+            judge: Vec::new(),
+            task: None,
+            task_output: None,
+            limits: Vec::new(),
             keep_fp32: Vec::new(),
             unquantised: Vec::new(),
             attention: false,
@@ -103,6 +125,8 @@ impl Recipe {
             fold: Vec::new(),
             rewrites: Vec::new(),
             builder: Vec::new(),
+            session_options: Vec::new(),
+            needs_gpu: false,
         }
     }
 
@@ -160,6 +184,15 @@ impl Recipe {
         for tolerance in &self.tolerance {
             set_option(&mut declaration, "tolerance", tolerance)?;
         }
+        for way in &self.judge {
+            set_option(&mut declaration, "judge", way)?;
+        }
+        if let Some(task) = &self.task {
+            set_option(&mut declaration, "task", task)?;
+        }
+        if let Some(output) = &self.task_output {
+            set_option(&mut declaration, "task-output", output)?;
+        }
         for node in &self.keep_fp32 {
             set_option(&mut declaration, "keep-fp32", node)?;
         }
@@ -196,6 +229,18 @@ impl Recipe {
         Some(recipe)
     }
 
+    /// The warning for a benchmark that applies a recipe with a flaw.
+    pub fn flaw_warning(spec: &Spec) -> Result<Option<Warning>> {
+        let Some(path) = &spec.settings.conversion.recipe else { return Ok(None) };
+        Ok(Self::read(path)?.flaw.map(|flaw| {
+            WarningCode::FlawedRecipe.says(format!(
+                "the recipe `{}` is {}; run `cargo trtbench tune` again before you rely on it",
+                files::near(path),
+                flaw.description()
+            ))
+        }))
+    }
+
     /// Applies the recipe to a benchmark. The benchmark's own settings win over the recipe's. A
     /// benchmark in another precision, or on a framework's backend, stays plain.
     pub fn apply(&self, spec: &mut Spec) -> Result<()> {
@@ -206,6 +251,10 @@ impl Recipe {
         }
         let builder = if spec.backend == self.backend { self.builder.as_slice() } else { &[] };
         add_as_defaults(spec, &self.to_options(builder).unwrap_or_default());
+        // A later limit replaces an earlier one of its kind, so the recipe's limits go first.
+        let mut limits = self.limits.clone();
+        limits.retain(|limit| !spec.settings.limits.contains(limit));
+        spec.settings.limits.splice(..0, limits);
         let conversion = &mut spec.settings.conversion;
         conversion.keep_fp32.sort();
         conversion.keep_fp32.dedup();

@@ -107,6 +107,8 @@ requests! {
     ["graphs"] Diagnose(PreparedJob, crate::study::StudyRequest) -> crate::study::Findings;
     /// Finds the conversion to a lower precision that saves the most and still keeps the accuracy.
     ["graphs"] Select(PreparedJob, crate::study::StudyRequest) -> crate::study::PinSelection;
+    /// Runs a converted graph as an application would, to find the session options that it needs.
+    ["graphs"] TrySession(PreparedJob, crate::study::Budget) -> crate::study::SessionNeeds;
     /// Writes the calibration samples of the named bench function into a folder, and returns its path.
     Spool(String) -> PathBuf;
     /// Computes the metrics that the bench function defines, on the output sets in a folder.

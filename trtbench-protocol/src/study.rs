@@ -1,6 +1,7 @@
 //! The requests that `diagnose` and `tune` send to a worker which emulates a lower precision, and the
 //! worker's answers.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,11 +9,17 @@ use serde::{Deserialize, Serialize};
 use crate::record::{Accuracy, Agreement};
 use crate::spec::Calibrator;
 
+/// A score that lies exactly at its limit must not miss it through the rounding of a subtraction.
+const SCORE_ROUNDING: f64 = 1e-12;
+
 /// The accuracy budget: the limits that a model's outputs must keep, in addition to their tolerances.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Budget {
     /// The names of task metrics, each with its lowest allowed value.
     pub floors: Vec<(String, f64)>,
+    /// The reference's scores on all the labels, under keys such as `reference_top1`.
+    #[serde(default)]
+    pub reference_scores: BTreeMap<String, f64>,
     /// The largest allowed drift of the outputs from the reference.
     pub most_drift: Option<f64>,
 }
@@ -39,8 +46,8 @@ impl Budget {
             });
         }
         for (name, floor) in &self.floors {
-            if let Some(value) = accuracy.metrics.get(name) {
-                shares.push(share(1.0 - value, 1.0 - floor));
+            if let Some(score) = self.expected_score(name, accuracy) {
+                shares.push(share(1.0 - score - SCORE_ROUNDING, 1.0 - floor));
             }
         }
         if let Some(most_drift) = self.most_drift {
@@ -50,6 +57,17 @@ impl Budget {
             shares.push(f64::INFINITY);
         }
         shares.into_iter().fold(0.0, f64::max)
+    }
+
+    /// The score to expect on all the data, from the score on a part of it. A part may be harder or
+    /// easier than the whole, so only its loss against the reference carries over.
+    fn expected_score(&self, name: &str, part: &Accuracy) -> Option<f64> {
+        let score = *part.metrics.get(name)?;
+        let key = format!("reference_{name}");
+        Some(match (self.reference_scores.get(&key), part.metrics.get(&key)) {
+            (Some(on_all), Some(on_part)) => on_all - (on_part - score),
+            _ => score,
+        })
     }
 }
 
@@ -62,8 +80,8 @@ fn share(error: f64, allowed: f64) -> f64 {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StudyRequest {
     pub budget: Budget,
-    /// How many input sets the worker may use, counted from the first set.
-    pub sets: usize,
+    /// The indices of the input sets that the worker may use.
+    pub sets: Vec<usize>,
     /// FP32 itself may use some of the budget. The lower precision may use this share of the rest.
     pub margin: f64,
     /// The ranking of nodes stops after about this long. Some nodes are then measured only in groups.
@@ -148,4 +166,13 @@ pub struct PinSelection {
     pub share: f64,
     /// How much `share` would grow if a recipe's `attention` setting were turned on.
     pub attention_share: f64,
+}
+
+/// What a converted graph needs to be right in an application's own ONNX Runtime session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SessionNeeds {
+    /// The session options to set, each as `key=value`.
+    pub options: Vec<String>,
+    /// Whether the graph keeps its accuracy budget with those options.
+    pub keeps_budget: bool,
 }

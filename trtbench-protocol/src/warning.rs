@@ -17,6 +17,7 @@ pub enum WarningCode {
     Disturbed,
     DoubtfulMemory,
     FewRuns,
+    FlawedRecipe,
     GuessedBatch,
     IdleLimit,
     KeptInFp32,

@@ -7,13 +7,15 @@ use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::spec::Precision;
+use trtbench_protocol::study::Budget;
 use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::context;
 use crate::cli::BuildArgs;
-use crate::report::{Grid, console};
+use crate::report::{Grid, console, describe_session};
+use crate::side::Side;
 use crate::store;
-use crate::subject::{Purpose, build_all};
+use crate::subject::{Purpose, build_all, try_plain_session};
 use crate::suite::{Entry, Suite};
 use crate::verdict::Outcome;
 
@@ -45,7 +47,11 @@ pub fn run(args: &BuildArgs) -> Result<Outcome> {
                 console::warning(format_args!("{id}: {warning}"));
             }
             grid.row(cells(job), Style::new());
-            export(job, args, entries.len())
+            export(job, args, entries.len())?;
+            if args.out.is_some() {
+                warn_of_session_needs(&side, job)?;
+            }
+            Ok(())
         });
         if let Err(error) = exported.context(id) {
             console::error(&error);
@@ -84,6 +90,17 @@ fn export(job: &BuiltJob, args: &BuildArgs, engines: usize) -> Result<()> {
         }
         store::export_calibration(job, file)?;
         console::status("Exported", files::near(file));
+    }
+    Ok(())
+}
+
+/// Tells the user what an exported graph needs in their own session.
+fn warn_of_session_needs(side: &Side, job: &BuiltJob) -> Result<()> {
+    if files::extension(&job.built.path) == "onnx"
+        && let Some(session) = try_plain_session(side.client(), job, &Budget::default())?
+        && let Some(needs) = describe_session(&session)
+    {
+        console::warning(format_args!("{}: {needs}", job.spec.id));
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use super::context::{self, experiment_settings};
 use crate::cli::TuneArgs;
 use crate::report::{self, console};
 use crate::search::tune::{
-    SearchResult, StartingRecipes, WorkerRunner, benchmarks_to_tune, search,
+    Harness, SearchResult, StartingRecipes, WorkerRunner, benchmarks_to_tune, search, settle_budget,
 };
 use crate::store::{TunedFolder, Written};
 use crate::subject::fetch_cpu_library;
@@ -29,36 +29,43 @@ const SEARCH_SHARE: f64 = 0.75;
 pub fn run(args: &TuneArgs) -> Result<Outcome> {
     let reports = args.reports.destinations();
     let (mut side, out_dir) = context::start_measuring(&args.selection, &reports)?;
-    let mut suite = Suite::open(&mut side, &args.selection.selection(), None)?;
+    let selection = args.selection.selection();
+    let mut suite = Suite::open(&mut side, &selection, None)?;
     let max_time = args.verdicts.max_time.unwrap_or(DEFAULT_MAX_TIME);
     let deadline = Instant::now() + max_time.mul_f64(SEARCH_SHARE);
-    let entries = benchmarks_to_tune(std::mem::take(&mut suite.entries))?;
+    let mut entries = benchmarks_to_tune(std::mem::take(&mut suite.entries))?;
     let folder = check_folder(&args.out, &entries)?;
     fetch_cpu_library(&side.machine, &entries)?;
     let on_gpu = entries.iter().any(Entry::is_on_gpu);
     let effort = EffortSettings { quick: args.effort.quick || !on_gpu, ..args.effort.settings() };
     let settings = experiment_settings(effort, &args.verdicts);
 
-    let runner = WorkerRunner::new(&side, &entries, &settings, deadline)?;
+    let harness = Harness { side: &side, suite: &suite, settings: &settings };
+    let budget = settle_budget(harness, &mut entries)?;
+    let runner =
+        WorkerRunner::new(harness, &entries, budget, selection.overrides.limits(), deadline);
     let recipes = StartingRecipes::choose(&entries, on_gpu);
-    let SearchResult { chosen, tuning } = search(&runner, &side.machine.events, recipes)?;
-    let measured = tuning.map(|tuning| runner.measure(suite, &chosen.engine, tuning));
-    let outcome = match &measured {
-        Ok(results) => verdict::outcome(results, args.verdicts.allow_inconclusive),
-        Err(_) => Outcome::Failed,
-    };
+    let SearchResult { chosen, finished } = search(&runner, &side.machine.events, recipes)?;
 
-    // The folder is written after every check, so that the recipe can state its flaw.
-    let recipe = chosen.final_recipe(outcome);
+    // The folder is written after every check, so that the recipe can state its flaw. A flaw stays a
+    // flaw with --allow-inconclusive.
+    let mut recipe = chosen.final_recipe(Outcome::Failed);
+    let measured = finished.map(|finished| {
+        let results = finished.report.results(finished.tuning);
+        recipe = chosen.final_recipe(verdict::outcome(&results, false));
+        finished.report.complete(&mut recipe);
+        results
+    });
     let written = folder.write(chosen.engine.job()?, &recipe);
     if let Ok(written) = &written {
         announce(written, recipe.flaw, &files::near(&args.out));
     }
     // The search is reported even if the folder could not be written.
-    report::publish(&measured?, &out_dir, &reports)?;
+    let results = measured?;
+    report::publish(&results, &out_dir, &reports)?;
     written?;
     side.machine.check_interrupt()?;
-    Ok(outcome)
+    Ok(verdict::outcome(&results, args.verdicts.allow_inconclusive))
 }
 
 /// Checks, before the search starts, that the folder can take the result.

@@ -1,9 +1,12 @@
 //! States in sentences what `diagnose` and `tune` found.
 
+use trtbench_protocol::error::quoted;
 use trtbench_protocol::files::shell_word;
+use trtbench_protocol::units::show_nanos;
 
 use super::numbers::{percent, percent_or_nan};
-use crate::store::{Checked, Diagnosis, Fault, Row, Tuning};
+use crate::store::{Checked, Diagnosis, Fault, PlainSession, Row, Tuning};
+use crate::verdict::Outcome;
 
 /// The values of this many of the worst nodes are described.
 const DESCRIBED_NODES: usize = 3;
@@ -20,7 +23,8 @@ pub fn conclusions(row: &Row) -> Vec<String> {
     }
     if let Some(tuning) = &row.tuning {
         lines.push(describe_gain(row, tuning));
-        lines.extend(tuning_caveats(tuning));
+        lines.extend(tuning.plain_session.as_ref().and_then(describe_session));
+        lines.extend(tuning_caveats(row, tuning));
     }
     lines
 }
@@ -63,9 +67,8 @@ fn describe_fault(diagnosis: &Diagnosis) -> String {
 }
 
 fn describe_gain(row: &Row, tuning: &Tuning) -> String {
-    if !tuning.keeps_budget() {
-        return "nothing stays within the accuracy budget, and this is the closest candidate"
-            .to_owned();
+    if row.outcome() >= Outcome::Regressed {
+        return "nothing stays within the budget, and this is the closest candidate".to_owned();
     }
     if let Some(speed_up) = tuning.speed_up {
         let first_step = tuning.steps.first().map_or("", |step| &step.change);
@@ -77,9 +80,17 @@ fn describe_gain(row: &Row, tuning: &Tuning) -> String {
             Some(share) => format!("{} of the multiply-adds", percent(share)),
             None => "every node that supports it".to_owned(),
         };
+        let times = row.p50().zip(tuning.original_p50_ns).map(|(tuned, original)| {
+            format!(
+                "; here it takes {}, and the original {}",
+                show_nanos(tuned),
+                show_nanos(original)
+            )
+        });
         format!(
-            "this backend emulates {precision}, so time says nothing about it; \
-             the search kept as much as it could in {precision}: {converted}"
+            "this choice is for a GPU that runs {precision}, with {converted} in {precision}; \
+             this backend only emulates that, so its time says nothing about a gain{}",
+            times.unwrap_or_default()
         )
     } else if tuning.cut_short || !tuning.undecided.is_empty() {
         format!("so far, nothing is shown to be faster than plain {precision}")
@@ -88,8 +99,25 @@ fn describe_gain(row: &Row, tuning: &Tuning) -> String {
     }
 }
 
+/// Says what an application must do to run a written model, if loading it is not enough.
+pub fn describe_session(session: &PlainSession) -> Option<String> {
+    if let Some(error) = &session.error {
+        return Some(format!(
+            "the model needs a GPU provider, since it does not run on ONNX Runtime's CPU provider: {error}"
+        ));
+    }
+    if session.options.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "ONNX Runtime's default optimisations are not safe for this model; \
+         load it with the session options {}",
+        quoted(&session.options)
+    ))
+}
+
 /// Says how far the result of a search can be trusted, and how to improve on it.
-fn tuning_caveats(tuning: &Tuning) -> Vec<String> {
+fn tuning_caveats(row: &Row, tuning: &Tuning) -> Vec<String> {
     let mut lines = Vec::new();
     for change in &tuning.undecided {
         lines.push(format!(
@@ -97,7 +125,8 @@ fn tuning_caveats(tuning: &Tuning) -> Vec<String> {
              run `tune` again when the machine is idle"
         ));
     }
-    if tuning.within_budget {
+    // A pass on the held-out sets means little for a result that was not fully checked.
+    if tuning.within_budget && row.outcome() != Outcome::Inconclusive {
         lines.push(describe_held_out_check(tuning.held_out));
     }
     if tuning.generated_inputs {

@@ -19,6 +19,7 @@ mod tables;
 mod terminal;
 mod verdicts;
 
+pub use conclusions::describe_session;
 pub use events::terminal_events;
 pub use grid::Grid;
 pub use publish::{Destinations, publish, show};

@@ -13,7 +13,7 @@ use trtbench_runtime::client::{Access, Ready};
 use crate::event::Activity;
 use crate::side::Side;
 use crate::store::{Checked, Diagnosis, Fault, Row};
-use crate::subject::budget::{budget, checked_job, judge};
+use crate::subject::budget::{EngineOutputs, against_budget, budget, checked_job};
 use crate::subject::{Purpose, build_one};
 use crate::suite::Entry;
 
@@ -32,7 +32,7 @@ pub fn diagnose(side: &Side, entry: &Entry, row: &Row, time: Duration) -> Result
     let job = checked_job(&ready)?;
     let request = StudyRequest {
         budget: budget(&row.limits)?,
-        sets: job.prepared.inputs.count,
+        sets: (0..job.prepared.inputs.count).collect(),
         margin: MARGIN,
         time,
         savings: Vec::new(),
@@ -110,8 +110,8 @@ fn check_pins(
         Err(error) if error.code() == ErrorCode::NothingToConvert => return Ok(None),
         Err(error) => return Err(error),
     };
-    let (checked, _) = judge(side.client(), &ready, &request.budget, 0..request.sets)?;
-    Ok(Some(checked))
+    let accuracy = EngineOutputs::compute(side.client(), &ready)?.accuracy(&request.sets)?;
+    Ok(Some(against_budget(&accuracy, &request.budget, request.sets.len())))
 }
 
 /// Checks the pins, and doubles them with the next worst nodes while the check fails.

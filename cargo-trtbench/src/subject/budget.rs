@@ -1,10 +1,10 @@
 //! Runs an engine for its outputs alone, and checks chosen input sets against an accuracy budget.
 
-use std::ops::Range;
-
+use tempfile::TempDir;
 use trtbench_graph::accuracy::{check_sets, unguarded_outputs};
 use trtbench_protocol::error::{Result, bail, error, quoted};
 use trtbench_protocol::job::BuiltJob;
+use trtbench_protocol::record::Accuracy;
 use trtbench_protocol::spec::Subject;
 use trtbench_protocol::study::Budget;
 use trtbench_runtime::client::{Access, Client, Ready, Session};
@@ -49,22 +49,31 @@ pub fn guarded_job(ready: &Ready) -> Result<&BuiltJob> {
     Ok(job)
 }
 
-/// Runs the bare engine and checks its outputs for the input `sets`. Returns the result, with the
-/// share of the budget that the engine uses.
-pub fn judge(
-    client: &Client,
-    ready: &Ready,
-    budget: &Budget,
-    sets: Range<usize>,
-) -> Result<(Checked, f64)> {
-    let job = checked_job(ready)?;
-    let folder = scratch()?;
-    let mut spec = job.spec.clone();
-    spec.settings.subject = Subject::Engine;
-    let bare_engine = ready.with(job.with_spec(spec));
-    let _lock = client.lock(job.clock, Access::Shared)?;
-    Session::start(client, &bare_engine)?.outputs(folder.path())?;
-    let accuracy = check_sets(job, folder.path(), sets.clone())?;
-    let used = budget.used(&accuracy);
-    Ok((Checked { passes: used <= 1.0, drift: accuracy.drift(), sets: sets.len() }, used))
+/// The outputs of a bare engine for the input sets of its job.
+pub struct EngineOutputs<'a> {
+    job: &'a BuiltJob,
+    folder: TempDir,
+}
+
+impl<'a> EngineOutputs<'a> {
+    pub fn compute(client: &Client, ready: &'a Ready) -> Result<Self> {
+        let job = checked_job(ready)?;
+        let folder = scratch()?;
+        let mut spec = job.spec.clone();
+        spec.settings.subject = Subject::Engine;
+        let bare_engine = ready.with(job.with_spec(spec));
+        let _lock = client.lock(job.clock, Access::Shared)?;
+        Session::start(client, &bare_engine)?.outputs(folder.path())?;
+        Ok(Self { job, folder })
+    }
+
+    /// The accuracy on the input sets with these indices.
+    pub fn accuracy(&self, sets: &[usize]) -> Result<Accuracy> {
+        check_sets(self.job, self.folder.path(), sets)
+    }
+}
+
+/// Holds the accuracy on so many input `sets` against a budget.
+pub fn against_budget(accuracy: &Accuracy, budget: &Budget, sets: usize) -> Checked {
+    Checked { passes: budget.used(accuracy) <= 1.0, drift: accuracy.drift(), sets }
 }

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use trtbench_protocol::error::{Result, bail};
+use trtbench_protocol::files;
 use trtbench_protocol::spec::Settings;
 
 use super::entry::Entry;
@@ -36,6 +37,18 @@ pub fn of(
 /// The limits on the command line whose metrics not every benchmark has.
 pub fn of_flags(flags: &[Limit]) -> Vec<RequiredLimit> {
     flags.iter().filter_map(|limit| demand(&limit.text, COMMAND_LINE)).collect()
+}
+
+/// The limits that a recipe added to the `declared` ones, whose metrics not every benchmark has. A user
+/// who turns the accuracy check off has asked for less than the recipe's check.
+pub fn of_recipe(settings: &Settings, declared: &[String]) -> Vec<RequiredLimit> {
+    let Some(recipe) = &settings.conversion.recipe else { return Vec::new() };
+    if settings.accuracy.skip {
+        return Vec::new();
+    }
+    let place = format!("the recipe `{}`", files::near(recipe));
+    let added = settings.limits.iter().filter(|text| !declared.contains(text));
+    added.filter_map(|text| demand(text, &place)).collect()
 }
 
 fn demand(text: &str, place: &str) -> Option<RequiredLimit> {

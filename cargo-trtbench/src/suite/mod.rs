@@ -91,6 +91,11 @@ impl Suite {
         Self { entries, selected, broken, shard: None, selection: selection.clone() }
     }
 
+    /// A suite with the same selection, whose only benchmark is `entry`.
+    pub fn with_only(&self, entry: Entry) -> Self {
+        Self::whole(vec![entry], &self.selection)
+    }
+
     /// Leaves out every benchmark that is not `wanted`.
     pub fn keep(&mut self, wanted: impl Fn(&Identity) -> bool) {
         self.entries.retain(|entry| wanted(&entry.identity));

@@ -54,19 +54,21 @@ fn of_declaration(
     let mut entries = Vec::new();
     for part in models::resolve_source(declared, &target.base)? {
         let warnings = flags.unused_by(&part.declaration);
+        let declared_limits = part.declaration.settings.limits.clone();
         for planned in side.client().plan(part, &target.base, &hosts)? {
             let identity = Identity {
                 id: planned.spec.id.clone(),
                 package: target.package.clone(),
                 target: target.name.clone(),
             };
+            let of_recipe = demands::of_recipe(&planned.spec.settings, &declared_limits);
             entries.push(Entry {
                 identity,
                 spec: planned.spec,
                 placement: planned.placement,
                 in_folder: target.in_folder,
                 effort: target.effort.clone(),
-                demands: demands.clone(),
+                demands: [demands.clone(), of_recipe].concat(),
                 warnings: warnings.clone(),
             });
         }

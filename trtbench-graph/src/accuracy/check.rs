@@ -1,7 +1,6 @@
 //! Runs the accuracy check of one benchmark: chooses each output's tolerance, compares the outputs
 //! with the reference, and computes the task's metrics.
 
-use std::ops::Range;
 use std::path::Path;
 
 use trtbench_protocol::error::Result;
@@ -12,7 +11,7 @@ use trtbench_protocol::tensor::TensorSet;
 
 use super::judge::{Comparer, Criteria};
 use super::reference_model::in_common_type;
-use super::tasks::{self, TaskResult, TaskScoring};
+use super::tasks::{TaskResult, TaskScoring};
 use super::{NamedTensor, RANDOM_MODEL, reference};
 
 /// The default tolerance for an output of a model that is already quantised. Two correct runs of
@@ -115,12 +114,22 @@ impl<'a> Check<'a> {
 
     /// Adds one part of the validation set. `folder` holds the engine's outputs for that part.
     pub fn add(&mut self, part: &Prepared, folder: &Path) -> Result<()> {
-        self.add_sets(part, folder, 0..part.inputs.count)
+        self.add_sets(part, folder, |_| true)
     }
 
-    fn add_sets(&mut self, part: &Prepared, folder: &Path, sets: Range<usize>) -> Result<()> {
-        let inferences = Inference::all(part, folder)?.enumerate();
-        for (index, inference) in inferences.take(sets.end).skip(sets.start) {
+    fn add_sets(
+        &mut self,
+        part: &Prepared,
+        folder: &Path,
+        is_wanted: impl Fn(usize) -> bool,
+    ) -> Result<()> {
+        for (index, inference) in Inference::all(part, folder)?.enumerate() {
+            if !is_wanted(index) {
+                if let Some(scoring) = &mut self.scoring {
+                    scoring.skip_batch();
+                }
+                continue;
+            }
             let inference = inference?;
             self.compare(part, index, &inference)?;
             if let Some(scoring) = &mut self.scoring {
@@ -226,19 +235,10 @@ pub fn check(job: &PreparedJob, folder: &Path) -> Result<Accuracy> {
     check.finish()
 }
 
-/// Compares a range of the output sets in `folder` with the job's reference.
-///
-/// Labels are matched from the first set on, so a range that starts later is scored without them.
-pub fn check_sets(job: &PreparedJob, folder: &Path, sets: Range<usize>) -> Result<Accuracy> {
-    let mut job = job.clone();
-    let options = &mut job.job.spec.settings.accuracy;
-    if sets.start > 0
-        && let Some(labels) = options.labels.take()
-    {
-        options.task.get_or_insert(tasks::implied_by(&labels));
-    }
-    let mut check = Check::new(&job)?;
-    check.add_sets(&job.prepared, folder, sets)?;
+/// Compares the output sets in `folder` that have these indices with the job's reference.
+pub fn check_sets(job: &PreparedJob, folder: &Path, sets: &[usize]) -> Result<Accuracy> {
+    let mut check = Check::new(job)?;
+    check.add_sets(&job.prepared, folder, |index| sets.contains(&index))?;
     check.finish()
 }
 

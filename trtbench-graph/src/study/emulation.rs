@@ -131,8 +131,8 @@ impl<'a> Emulation<'a> {
     /// ordinary accuracy check.
     pub fn budget_used(&mut self, lowered: &[usize]) -> Result<f64> {
         let folder = self.scratch.path().join("outputs");
-        let sets = 0..self.question.sets;
-        for index in sets.clone() {
+        let sets = &self.question.sets;
+        for &index in sets {
             let inputs = self.job.prepared.inputs.read(index)?;
             let results = self.runner.run(&inputs, lowered)?;
             let outputs = self.layout.model_outputs(&results);
@@ -147,7 +147,7 @@ impl<'a> Emulation<'a> {
     pub fn choose_worst_inputs(&mut self, lowered: &[usize]) -> Result<()> {
         let started = Instant::now();
         let mut worst = Vec::new();
-        for index in 0..self.question.sets {
+        for &index in &self.question.sets {
             let inputs = self.job.prepared.inputs.read(index)?;
             let results = self.runner.run(&inputs, lowered)?;
             let fp32_results = self.runner.run(&inputs, &[])?;
@@ -157,7 +157,7 @@ impl<'a> Emulation<'a> {
             worst.sort_by(|left, right| right.error.total_cmp(&left.error));
             worst.truncate(MOST_WORST_INPUTS);
         }
-        let runs = 2 * self.question.sets as u32;
+        let runs = 2 * self.question.sets.len() as u32;
         let time_per_run = started.elapsed() / runs;
         let affordable = TIME_FOR_WORST_INPUTS.div_duration_f64(time_per_run) as usize;
         worst.truncate(affordable.max(1));

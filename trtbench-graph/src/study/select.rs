@@ -45,7 +45,7 @@ fn cache_key(job: &PreparedJob, question: &StudyRequest) -> Result<Key> {
     let reference = prepared.reference.as_ref().map(|reference| &reference.folder);
     let graph = (&prepared.source.digest, &prepared.graph.digest, job.precision(), CONVERTER);
     let goal =
-        (&settings.accuracy, &question.budget, question.sets, question.margin, &question.savings);
+        (&settings.accuracy, &question.budget, &question.sets, question.margin, &question.savings);
     Ok(Key::new("selections")
         .field("graph", &graph)
         .field("conversion", &(&settings.conversion, calibration_data))

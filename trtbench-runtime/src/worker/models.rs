@@ -7,7 +7,7 @@ use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::Signature;
 use trtbench_protocol::request::{
     Build, Check, Diagnose, Generate, Inspect, Locate, Open, Prepare, Profile, Reference, Request,
-    Saturate, Select,
+    Saturate, Select, TrySession,
 };
 use trtbench_protocol::spec::Source;
 
@@ -49,6 +49,9 @@ pub fn dispatch(channel: &Channel, request: Request) -> Result<()> {
         }),
         Request::Select(request) => channel.answer(&*request, |Select(job, question)| {
             study::select(job, question, &|graph, options| evaluator(graph, job, options))
+        }),
+        Request::TrySession(request) => channel.answer(&*request, |TrySession(job, budget)| {
+            study::session_needs(job, budget, &|graph, options| evaluator(graph, job, options))
         }),
         Request::Check(request) => {
             channel.answer(&*request, |Check(job, folder)| accuracy::check(job, folder))

@@ -2,7 +2,7 @@
 
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Result, bail, quoted};
-use trtbench_protocol::spec::{Spec, Subject};
+use trtbench_protocol::spec::Spec;
 
 use crate::suite::Entry;
 
@@ -50,13 +50,10 @@ fn has_same_model_and_shape(left: &Entry, right: &Entry) -> bool {
         && left.spec.shapes == right.spec.shapes
 }
 
-/// Reduces a benchmark to its bare engine, with no load runs and nothing from an earlier recipe.
-fn prepare_for_tuning(spec: &mut Spec) {
-    let settings = &mut spec.settings;
-    settings.subject = Subject::Engine;
-    settings.streams.clear();
-
-    let serving = &mut settings.serving;
+/// Takes the load runs out of a benchmark. Candidates are compared without them.
+pub fn remove_load(spec: &mut Spec) {
+    spec.settings.streams.clear();
+    let serving = &mut spec.settings.serving;
     serving.rates.clear();
     serving.arrivals = None;
     serving.arrivals_unit = None;
@@ -64,7 +61,11 @@ fn prepare_for_tuning(spec: &mut Spec) {
     serving.max_batches.clear();
     serving.max_wait_ns = None;
     serving.duration_ns = None;
+}
 
+/// Takes the changes of an earlier recipe out of a benchmark, and gives it enough input sets.
+fn prepare_for_tuning(spec: &mut Spec) {
+    let settings = &mut spec.settings;
     let conversion = &mut settings.conversion;
     conversion.recipe = None;
     conversion.fold.clear();

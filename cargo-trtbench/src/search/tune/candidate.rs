@@ -1,7 +1,5 @@
 //! A candidate of the search: a recipe that has been built and checked for accuracy.
 
-use std::ops::Range;
-
 use trtbench_graph::recipe::{Flaw, Recipe};
 
 use crate::store::Checked;
@@ -14,14 +12,14 @@ pub struct Candidate<Engine> {
     pub engine: Engine,
     /// Whether the backend only emulates the precision, so that the candidate's time says nothing.
     pub is_emulated: bool,
-    /// The number of input sets, including the held-out sets.
-    pub input_sets: usize,
     /// Whether the inputs were generated because the user gave no input files.
     pub has_generated_inputs: bool,
     /// The accuracy check on the input sets that the search sees.
     pub checked: Checked,
     /// The share of the accuracy budget that the candidate uses on the input sets that the search sees.
     pub budget_used: f64,
+    /// Whether the candidate failed on the held-out sets, or on all the data.
+    pub is_rejected: bool,
     /// The share of the multiply-adds that run in the lower precision, once they have been counted.
     pub share: Option<f64>,
     /// How much `share` would grow if attention were quantised too.
@@ -29,17 +27,12 @@ pub struct Candidate<Engine> {
 }
 
 impl<Engine> Candidate<Engine> {
-    /// The input sets that the search does not see.
-    pub fn held_out_sets(&self) -> Range<usize> {
-        self.checked.sets..self.input_sets
-    }
-
     /// The recipe to write for this candidate, given the outcome of its final measurement.
     pub fn final_recipe(&self, outcome: Outcome) -> Recipe {
         let flaw = match outcome {
             Outcome::Fine => None,
             Outcome::Regressed => Some(Flaw::OverBudget),
-            Outcome::Inconclusive | Outcome::Failed if self.checked.passes => {
+            Outcome::Inconclusive | Outcome::Failed if self.checked.passes && !self.is_rejected => {
                 Some(Flaw::Unconfirmed)
             }
             Outcome::Inconclusive | Outcome::Failed => Some(Flaw::OverBudget),

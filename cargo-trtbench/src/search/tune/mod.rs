@@ -5,13 +5,17 @@
 //! only through a [`runner::CandidateRunner`], so a test can script what each candidate does.
 
 mod benchmarks;
+mod built;
 mod candidate;
 mod comparison;
 mod confirm;
+mod final_check;
+mod limits;
 mod pins;
 mod policy;
 mod refine;
 mod runner;
+mod split;
 mod starts;
 mod state;
 mod steps;
@@ -20,6 +24,8 @@ mod tests;
 mod workers;
 
 pub use benchmarks::benchmarks_to_tune;
+pub use built::Harness;
+pub use limits::settle_budget;
 pub use policy::{SearchResult, search};
 pub use starts::StartingRecipes;
 pub use workers::WorkerRunner;

@@ -4,7 +4,6 @@
 use trtbench_graph::recipe::Recipe;
 use trtbench_protocol::error::{Error, Result};
 
-use super::candidate::Candidate;
 use super::pins::AccurateCandidate;
 use super::refine::Refining;
 use super::runner::{CandidateOf, CandidateRunner};
@@ -12,13 +11,20 @@ use super::starts::StartingRecipes;
 use super::state::Search;
 use super::steps::Decision;
 use crate::event::Events;
-use crate::store::{Checked, Tuning};
+use crate::store::Tuning;
 
-pub struct SearchResult<Engine> {
+pub struct SearchResult<Runner: CandidateRunner> {
     /// The best candidate, or the closest one if none keeps the budget.
-    pub chosen: Candidate<Engine>,
-    /// The record of the search, or the interrupt or error that ended the search early.
-    pub tuning: Result<Tuning>,
+    pub chosen: CandidateOf<Runner>,
+    /// What the search found, or the interrupt or error that ended the search early.
+    pub finished: Result<Finished<Runner::Report>>,
+}
+
+pub struct Finished<Report> {
+    /// The record of the search.
+    pub tuning: Tuning,
+    /// The chosen candidate's measurement on all the data.
+    pub report: Report,
 }
 
 /// Runs a whole search. The search fails only if no candidate was built: one that ends early still
@@ -27,27 +33,29 @@ pub fn search<Runner: CandidateRunner>(
     runner: &Runner,
     events: &Events,
     recipes: StartingRecipes,
-) -> Result<SearchResult<Runner::Engine>> {
+) -> Result<SearchResult<Runner>> {
     let mut search = Search::new(runner, events);
-    let held_out = search.find_confirmed_winner(recipes);
-    let Some(chosen) = search.winners.last().or(search.closest.as_ref()).cloned() else {
-        let cause = held_out.err().or(search.first_error);
+    let searched = search.find_confirmed_winner(recipes);
+    let Some(mut chosen) = search.winners.last().or(search.closest.as_ref()).cloned() else {
+        let cause = searched.err().or(search.first_error);
         return Err(cause.unwrap_or_else(|| Error::new("no candidate was built")));
     };
-    let tuning = held_out.and_then(|held_out| search.into_record(&chosen, held_out));
-    Ok(SearchResult { chosen, tuning })
+    let confirmation = search.confirmation_of(&chosen);
+    chosen.is_rejected =
+        confirmation.is_some_and(|position| search.confirmations[position].breach.is_some());
+    let finished = searched.and_then(|()| search.finish(&chosen));
+    Ok(SearchResult { chosen, finished })
 }
 
 impl<Runner: CandidateRunner> Search<'_, Runner> {
-    /// Returns the check on the held-out sets, if there was one.
-    fn find_confirmed_winner(&mut self, recipes: StartingRecipes) -> Result<Option<Checked>> {
+    fn find_confirmed_winner(&mut self, recipes: StartingRecipes) -> Result<()> {
         for recipe in recipes.starts {
             self.explore(recipe)?;
         }
-        let held_out = self.confirm()?;
+        self.confirm()?;
         let nothing_keeps_budget = self.winners.is_empty() && self.first.is_some();
-        if !nothing_keeps_budget || recipes.fallbacks.is_empty() {
-            return Ok(held_out);
+        if !nothing_keeps_budget {
+            return Ok(());
         }
         // The fallbacks are tried as they are, even when the time is up.
         for recipe in recipes.fallbacks {
@@ -129,12 +137,16 @@ impl<Runner: CandidateRunner> Search<'_, Runner> {
         Ok(Some(self.runner.compare(first, chosen)?.speed_up()))
     }
 
-    fn into_record(
-        self,
-        chosen: &CandidateOf<Runner>,
-        held_out: Option<Checked>,
-    ) -> Result<Tuning> {
-        Ok(Tuning {
+    /// Draws up the record of the search, and measures the chosen candidate if that is still to do.
+    fn finish(mut self, chosen: &CandidateOf<Runner>) -> Result<Finished<Runner::Report>> {
+        let position = self.confirmation_of(chosen);
+        let confirmation = position.map(|position| self.confirmations.swap_remove(position));
+        let held_out = confirmation.as_ref().and_then(|confirmation| confirmation.held_out);
+        let report = match confirmation.and_then(|confirmation| confirmation.report) {
+            Some(report) => report,
+            None => self.runner.measure(chosen)?.report,
+        };
+        let tuning = Tuning {
             held_out,
             speed_up: self.speed_up(chosen)?,
             share: if chosen.recipe.precision.is_converted() { chosen.share } else { None },
@@ -143,6 +155,9 @@ impl<Runner: CandidateRunner> Search<'_, Runner> {
             cut_short: self.cut_short,
             undecided: self.log.undecided,
             steps: self.log.steps,
-        })
+            original_p50_ns: None,
+            plain_session: None,
+        };
+        Ok(Finished { tuning, report })
     }
 }

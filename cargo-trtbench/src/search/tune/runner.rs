@@ -1,6 +1,5 @@
 //! Everything that the policy of `tune` needs from the outside world.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use trtbench_graph::recipe::Recipe;
@@ -17,19 +16,39 @@ pub type GroupSaving = (Vec<String>, f64);
 /// The type of the candidates that a runner builds.
 pub type CandidateOf<Runner> = Candidate<<Runner as CandidateRunner>::Engine>;
 
+/// The part of the budget that a candidate breaks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Breach {
+    /// A tolerance or a limit on accuracy, which leaving more nodes out may restore.
+    Accuracy,
+    /// Any other limit, or the candidate failed to run.
+    Other,
+}
+
+/// A candidate's measurement on all the data, against every limit.
+pub struct Measurement<Report> {
+    pub breach: Option<Breach>,
+    pub report: Report,
+}
+
 /// Builds, checks and times candidates. The real runner starts workers, and tests script one.
 pub trait CandidateRunner {
     /// What the runner needs to run a candidate again.
     type Engine: Clone;
+    /// What the runner has to say about a measurement. The policy never looks inside.
+    type Report;
 
-    /// Builds a recipe, and checks its accuracy on the first half of the input sets.
+    /// Builds a recipe, and checks its accuracy on the half of the input sets that the search sees.
     fn build(&self, recipe: Recipe) -> Result<CandidateOf<Self>>;
 
     /// Whether `recipe` builds exactly the plan that `known` has, and so needs no check or timing.
     fn builds_same_plan(&self, known: &CandidateOf<Self>, recipe: &Recipe) -> Result<bool>;
 
-    /// Checks a candidate against the accuracy budget on the given input sets.
-    fn check(&self, candidate: &CandidateOf<Self>, sets: Range<usize>) -> Result<Checked>;
+    /// Checks a candidate's accuracy on the other half of the input sets, if there is more than one.
+    fn check_held_out(&self, candidate: &CandidateOf<Self>) -> Result<Option<Checked>>;
+
+    /// Measures a candidate as `run` would, on all the data and against every limit.
+    fn measure(&self, candidate: &CandidateOf<Self>) -> Result<Measurement<Self::Report>>;
 
     /// Times two candidates in turns.
     fn compare(&self, old: &CandidateOf<Self>, new: &CandidateOf<Self>) -> Result<SpeedComparison>;

@@ -1,9 +1,11 @@
 //! Chooses the plain recipes that a search starts from.
 
+use std::fmt::Debug;
+
 use trtbench_graph::accuracy::default_tolerance;
 use trtbench_graph::recipe::Recipe;
 use trtbench_protocol::backend::Backend;
-use trtbench_protocol::spec::{Precision, Spec};
+use trtbench_protocol::spec::{Precision, Spec, Task};
 
 use crate::suite::Entry;
 
@@ -61,11 +63,20 @@ fn plain_recipes(
     tolerances: &[String],
 ) -> Vec<Recipe> {
     let conversion = &spec.settings.conversion;
+    let accuracy = &spec.settings.accuracy;
+    // Generation is a way to run a model, which stays the benchmark's own choice.
+    let task = accuracy.task.filter(|&task| task != Task::Generation);
+    let judges = accuracy.judges.iter().map(|(output, way)| for_output(output, &word(way)));
+    let judges: Vec<String> = judges.collect();
     let mut recipes = Vec::new();
     for &precision in precisions {
         for &backend in backends {
             let mut recipe = Recipe {
                 tolerance: tolerances.to_vec(),
+                judge: judges.clone(),
+                task: task.as_ref().map(word),
+                task_output: accuracy.task_output.clone(),
+                limits: spec.settings.limits.clone(),
                 builder: builder_options(spec),
                 keep_fp32: conversion.keep_fp32.clone(),
                 ..Recipe::plain(precision, backend)
@@ -94,10 +105,19 @@ fn tolerances(spec: &Spec, precisions: &[Precision]) -> Vec<String> {
 }
 
 /// Writes a tolerance as `1%` or `scores=1%`. An empty name stands for all outputs.
-fn tolerance_text(output: &str, share: f64) -> String {
+pub fn tolerance_text(output: &str, share: f64) -> String {
     // Rounding keeps a share of 0.07 from being written as 7.000000000000001%.
     let percent = (share * 1e12).round() / 1e10;
-    if output.is_empty() { format!("{percent}%") } else { format!("{output}={percent}%") }
+    for_output(output, &format!("{percent}%"))
+}
+
+fn for_output(output: &str, value: &str) -> String {
+    if output.is_empty() { value.to_owned() } else { format!("{output}={value}") }
+}
+
+/// The word that a flag takes for one of its choices.
+fn word(choice: &impl Debug) -> String {
+    format!("{choice:?}").to_lowercase()
 }
 
 /// The builder options that the user set and that the search could otherwise change.

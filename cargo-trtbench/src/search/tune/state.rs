@@ -6,9 +6,19 @@ use trtbench_protocol::error::{Error, ErrorCode, Result};
 
 use super::candidate::Candidate;
 use super::comparison::SpeedComparison;
-use super::runner::{CandidateOf, CandidateRunner};
+use super::runner::{Breach, CandidateOf, CandidateRunner};
 use super::steps::{Decision, StepLog, backend_of};
 use crate::event::{Event, Events};
+use crate::store::Checked;
+
+/// The checks that a candidate gets before it becomes the result.
+pub struct Confirmation<Report> {
+    pub recipe: Recipe,
+    pub held_out: Option<Checked>,
+    /// The measurement on all the data. A candidate that fails on the held-out sets gets none.
+    pub report: Option<Report>,
+    pub breach: Option<Breach>,
+}
 
 pub struct Search<'a, Runner: CandidateRunner> {
     pub runner: &'a Runner,
@@ -18,6 +28,10 @@ pub struct Search<'a, Runner: CandidateRunner> {
     pub first: Option<CandidateOf<Runner>>,
     /// Every candidate that was the best at some point. The current best is the last.
     pub winners: Vec<CandidateOf<Runner>>,
+    /// The accurate candidates that lost. One of them may keep a limit that every winner breaks.
+    pub runners_up: Vec<CandidateOf<Runner>>,
+    /// The checks of each candidate that was to be the result.
+    pub confirmations: Vec<Confirmation<Runner::Report>>,
     /// The candidate that is closest to keeping the budget, which is the result if nothing wins.
     pub closest: Option<CandidateOf<Runner>>,
     /// The error to report if no candidate could be built.
@@ -34,6 +48,8 @@ impl<'a, Runner: CandidateRunner> Search<'a, Runner> {
             log: StepLog::default(),
             first: None,
             winners: Vec::new(),
+            runners_up: Vec::new(),
+            confirmations: Vec::new(),
             closest: None,
             first_error: None,
             cut_short: false,
@@ -91,6 +107,8 @@ impl<'a, Runner: CandidateRunner> Search<'a, Runner> {
         let wins = self.is_better(change, best.as_ref(), candidate)?;
         if wins {
             self.winners.push(candidate.clone());
+        } else if candidate.checked.passes {
+            self.runners_up.push(candidate.clone());
         }
         Ok(wins)
     }

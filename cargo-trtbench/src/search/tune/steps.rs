@@ -81,6 +81,13 @@ impl StepLog {
         });
     }
 
+    /// Records a candidate that failed in its measurement on all the data.
+    pub fn record_broken_limit(&mut self, recipe: &Recipe) {
+        let change = format!("{} on all data and limits", recipe.precision);
+        let note = Decision::OverBudget.note().map(str::to_owned);
+        self.steps.push(Step { note, ..unmeasured_step(&change, recipe) });
+    }
+
     /// Records a recipe that could not be built or checked.
     pub fn record_failure(&mut self, change: &str, recipe: &Recipe, error: &Error) {
         let note = Some(error.message().to_owned());

@@ -1,7 +1,6 @@
 //! Tests the policy of `tune` on scripted candidates.
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use trtbench_protocol::study::PinSelection;
 
 use super::candidate::Candidate;
 use super::comparison::SpeedComparison;
-use super::runner::{CandidateOf, CandidateRunner, GroupSaving};
+use super::runner::{Breach, CandidateOf, CandidateRunner, GroupSaving, Measurement};
 use super::{SearchResult, StartingRecipes, search};
 use crate::event::{Event, Events};
 use crate::store::{Checked, Tuning, Verdict};
@@ -26,6 +25,8 @@ enum Effect {
     DoublesTime,
     BreaksBudget,
     BreaksBudgetOnHeldOutSets,
+    BreaksBudgetOnAllData,
+    BreaksOtherLimit,
     FailsToBuild,
     UsesUpTime,
     IsInterrupted,
@@ -62,7 +63,9 @@ impl ScriptedRunner {
             }
         }
         if self.pins_help && !recipe.keep_fp32.is_empty() {
-            all.retain(|effect| !matches!(effect, BreaksBudget | BreaksBudgetOnHeldOutSets));
+            all.retain(|effect| {
+                !matches!(effect, BreaksBudget | BreaksBudgetOnHeldOutSets | BreaksBudgetOnAllData)
+            });
         }
         all
     }
@@ -79,6 +82,7 @@ fn nanos(effects: &[Effect]) -> f64 {
 
 impl CandidateRunner for ScriptedRunner {
     type Engine = Vec<Effect>;
+    type Report = Recipe;
 
     fn build(&self, recipe: Recipe) -> Result<CandidateOf<Self>> {
         let effects = self.effects_of(&recipe);
@@ -96,7 +100,7 @@ impl CandidateRunner for ScriptedRunner {
             recipe,
             engine: effects,
             is_emulated: false,
-            input_sets: 4,
+            is_rejected: false,
             has_generated_inputs: false,
             checked: Checked { passes, drift: None, sets: 2 },
             budget_used: if passes { 0.5 } else { 2.0 },
@@ -109,10 +113,18 @@ impl CandidateRunner for ScriptedRunner {
         Ok(false)
     }
 
-    fn check(&self, candidate: &CandidateOf<Self>, sets: Range<usize>) -> Result<Checked> {
-        assert_eq!(sets, 2..4, "only the held-out sets are checked again");
+    fn check_held_out(&self, candidate: &CandidateOf<Self>) -> Result<Option<Checked>> {
         let passes = !candidate.engine.contains(&BreaksBudgetOnHeldOutSets);
-        Ok(Checked { passes, drift: None, sets: sets.len() })
+        Ok(Some(Checked { passes, drift: None, sets: 2 }))
+    }
+
+    fn measure(&self, candidate: &CandidateOf<Self>) -> Result<Measurement<Recipe>> {
+        let breach = candidate.engine.iter().find_map(|effect| match effect {
+            BreaksBudgetOnAllData => Some(Breach::Accuracy),
+            BreaksOtherLimit => Some(Breach::Other),
+            _ => None,
+        });
+        Ok(Measurement { breach, report: candidate.recipe.clone() })
     }
 
     fn compare(&self, old: &CandidateOf<Self>, new: &CandidateOf<Self>) -> Result<SpeedComparison> {
@@ -164,7 +176,7 @@ impl CandidateRunner for ScriptedRunner {
 fn search_with_events(
     runner: &ScriptedRunner,
     events: &Events,
-) -> Result<SearchResult<Vec<Effect>>> {
+) -> Result<SearchResult<ScriptedRunner>> {
     let recipes = StartingRecipes {
         starts: vec![Recipe::plain(Precision::Fp16, Backend::OrtCpu)],
         fallbacks: vec![Recipe::plain(Precision::Fp32, Backend::OrtCpu)],
@@ -175,7 +187,9 @@ fn search_with_events(
 /// The chosen recipe and the record of a search that is expected to finish.
 fn finished_search(runner: &ScriptedRunner) -> (Recipe, Tuning) {
     let result = search_with_events(runner, &Events::new(|_| {})).unwrap();
-    (result.chosen.recipe, result.tuning.unwrap())
+    let finished = result.finished.unwrap();
+    assert_eq!(finished.report, result.chosen.recipe, "another candidate was measured");
+    (result.chosen.recipe, finished.tuning)
 }
 
 /// Lists each step of a search as the change that was tried and its outcome.
@@ -236,6 +250,30 @@ fn a_winner_that_fails_on_the_held_out_sets_is_kept_with_pins_that_fix_it() {
 }
 
 #[test]
+fn a_winner_that_fails_on_all_the_data_gives_way_to_the_next_safer_candidate() {
+    let mut runner = ScriptedRunner::with_folds(&[("a", &[HalvesTime, BreaksBudgetOnAllData])]);
+    assert_eq!(finished_search(&runner).0, Recipe::plain(Precision::Fp16, Backend::OrtCpu));
+    runner.pins_help = true;
+    let (recipe, _) = finished_search(&runner);
+    assert!(recipe.fold == ["a"] && recipe.keep_fp32 == ["pinned"]);
+
+    runner.fp16 = vec![BreaksOtherLimit];
+    let (recipe, tuning) = finished_search(&runner);
+    assert_eq!(recipe.precision, Precision::Fp32);
+    assert!(steps(&tuning).contains(&("fp16 on all data and limits", "over the budget")));
+}
+
+#[test]
+fn a_slower_precision_is_chosen_if_the_winner_breaks_a_limit() {
+    let runner = ScriptedRunner { fp16: vec![HalvesTime, BreaksOtherLimit], ..Default::default() };
+    let plain = |precision| Recipe::plain(precision, Backend::OrtCpu);
+    let starts = vec![plain(Precision::Fp16), plain(Precision::Bf16)];
+    let recipes = StartingRecipes { starts, fallbacks: Vec::new() };
+    let chosen = search(&runner, &Events::new(|_| {}), recipes).unwrap().chosen;
+    assert!(chosen.recipe.precision == Precision::Bf16 && !chosen.is_rejected);
+}
+
+#[test]
 fn fp32_is_the_fallback_even_when_the_time_is_up() {
     let runner = ScriptedRunner { fp16: vec![BreaksBudget, UsesUpTime], ..Default::default() };
     let (recipe, tuning) = finished_search(&runner);
@@ -266,7 +304,7 @@ fn an_interrupted_search_gives_its_best_so_far_as_unconfirmed() {
     let runner =
         ScriptedRunner::with_folds(&[("a", &[HalvesTime]), ("b", &[HalvesTime, IsInterrupted])]);
     let result = search_with_events(&runner, &Events::new(|_| {})).unwrap();
-    assert_eq!(result.tuning.unwrap_err().message(), "interrupted");
+    assert_eq!(result.finished.err().unwrap().message(), "interrupted");
     let recipe = result.chosen.final_recipe(Outcome::Failed);
     assert_eq!(recipe.fold, ["a"]);
     assert_eq!(recipe.flaw, Some(Flaw::Unconfirmed));
@@ -284,7 +322,10 @@ fn a_candidate_that_fails_to_build_gets_a_warning_and_the_search_goes_on() {
     let runner = ScriptedRunner::with_folds(&[("a", &[FailsToBuild]), ("b", &[HalvesTime])]);
     let result = search_with_events(&runner, &events).unwrap();
     assert_eq!(result.chosen.recipe.fold, ["b"]);
-    assert_eq!(steps(&result.tuning.unwrap())[1], ("fold `a`", "the builder refused the graph"));
+    assert_eq!(
+        steps(&result.finished.unwrap().tuning)[1],
+        ("fold `a`", "the builder refused the graph")
+    );
     assert_eq!(
         *warnings.lock().unwrap(),
         ["a candidate is left out: the builder refused the graph"]

@@ -1,128 +1,114 @@
 //! The real runner of candidates, which builds, checks and times them in worker processes.
 
-use std::ops::Range;
+use std::cell::OnceCell;
 use std::time::{Duration, Instant};
 
-use trtbench_graph::onnx::Model;
+use trtbench_graph::accuracy::default_tolerance;
 use trtbench_graph::recipe::Recipe;
 use trtbench_graph::{precision, rewrite};
 use trtbench_protocol::backend::Backend;
-use trtbench_protocol::cache::{Digest, Key};
+use trtbench_protocol::cache::Key;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::BuiltJob;
+use trtbench_protocol::record::Accuracy;
 use trtbench_protocol::request::Select;
 use trtbench_protocol::study::{Budget, PinSelection, StudyRequest};
-use trtbench_runtime::client::{Access, Ready};
+use trtbench_runtime::client::Access;
 
+use super::built::{BuiltBenchmark, Harness};
 use super::candidate::Candidate;
 use super::comparison::{SpeedComparison, WINNING_LIMIT, compare_with_retry};
-use super::runner::{CandidateOf, CandidateRunner, GroupSaving};
+use super::final_check::{FinalCheck, FinalReport};
+use super::runner::{CandidateOf, CandidateRunner, GroupSaving, Measurement};
+use super::split::Split;
+use super::starts::tolerance_text;
 use crate::event::Activity;
 use crate::experiment::{Experiment, ExperimentSettings, OldSide};
-use crate::side::Side;
-use crate::store::{Checked, Environment, Results, Tuning};
-use crate::subject::budget::{budget, guarded_job, judge};
-use crate::subject::{Purpose, build_one};
-use crate::suite::{EffortSettings, Entry, Suite};
+use crate::store::{Checked, Environment};
+use crate::subject::budget::{EngineOutputs, against_budget};
+use crate::suite::{EffortSettings, Entry};
+use crate::verdict::Limit;
 
 /// The cache folder that holds the comparisons of candidates.
 const COMPARISON_CACHE: &str = "duels";
 
-/// A benchmark with a recipe applied, and the engine that was built for it.
-#[derive(Clone)]
-pub struct BuiltBenchmark {
-    entry: Entry,
-    ready: Ready,
-}
-
-impl BuiltBenchmark {
-    pub fn job(&self) -> Result<&BuiltJob> {
-        guarded_job(&self.ready)
-    }
-
-    /// Reads the original model, without the recipe's changes.
-    fn source_model(&self) -> Result<Model> {
-        Model::read(&self.job()?.prepared.source.path)
-    }
-
-    fn plan_digest(&self) -> Result<Digest> {
-        Digest::of_file(&self.job()?.built.path)
-    }
-
-    /// A copy that is only timed. The copy has no accuracy check and only the first input set, so
-    /// the held-out sets stay unseen.
-    fn for_timing(&self) -> Result<Self> {
-        let mut entry = self.entry.clone();
-        entry.spec.settings.limits = vec![WINNING_LIMIT.to_owned()];
-        let job = self.job()?;
-        let mut prepared = job.prepared.clone();
-        prepared.reference = None;
-        prepared.decoder = None;
-        prepared.inputs.count = 1;
-        prepared.inputs.total = 1;
-        Ok(Self { entry, ready: self.ready.with(job.with_prepared(prepared)) })
-    }
-}
-
 pub struct WorkerRunner<'a> {
-    side: &'a Side,
+    harness: Harness<'a>,
     /// The benchmark in each precision and on each backend that may be tried.
     entries: &'a [Entry],
-    settings: &'a ExperimentSettings,
     budget: Budget,
+    /// The limits on the command line.
+    flag_limits: &'a [Limit],
     /// No new candidate is tried after this moment.
     deadline: Instant,
+    /// All candidates have the same input sets, which are split once.
+    split: OnceCell<Split>,
 }
 
 impl<'a> WorkerRunner<'a> {
-    /// Creates a runner whose accuracy budget comes from the limits of the first entry.
     pub fn new(
-        side: &'a Side,
+        harness: Harness<'a>,
         entries: &'a [Entry],
-        settings: &'a ExperimentSettings,
+        budget: Budget,
+        flag_limits: &'a [Limit],
         deadline: Instant,
-    ) -> Result<Self> {
-        let budget = budget(&entries[0].spec.settings.limits)?;
-        Ok(Self { side, entries, settings, budget, deadline })
-    }
-
-    /// Measures the chosen candidate as the suite's only benchmark, which checks all its limits.
-    /// The row of the results also holds the record of the search.
-    pub fn measure(&self, mut suite: Suite, chosen: &BuiltBenchmark, tuning: Tuning) -> Results {
-        suite.selected = [chosen.entry.identity.clone()].into();
-        suite.entries = vec![chosen.entry.clone()];
-        let experiment =
-            Experiment { side: self.side, old_side: OldSide::Nothing, settings: self.settings };
-        let mut results = experiment.run(&suite);
-        results.results[0].tuning = Some(tuning);
-        results
+    ) -> Self {
+        Self { harness, entries, budget, flag_limits, deadline, split: OnceCell::new() }
     }
 
     fn build_engine(&self, recipe: &Recipe) -> Result<BuiltBenchmark> {
         let on_backend = self.entries.iter().find(|entry| entry.spec.backend == recipe.backend);
-        let Some(mut entry) = on_backend.cloned() else {
+        let Some(entry) = on_backend else {
             bail!("none of the selected benchmarks runs on the candidate's backend");
         };
-        let spec = &mut entry.spec;
-        let declared_precision = spec.precision.replace(recipe.precision);
-        if let (Some(backend), Some(declared)) = (spec.backend, declared_precision) {
-            spec.id = spec.id.in_precision(backend.name(), declared, recipe.precision);
+        self.harness.build(entry, recipe)
+    }
+
+    fn split(&self, engine: &BuiltBenchmark) -> Result<&Split> {
+        if let Some(split) = self.split.get() {
+            return Ok(split);
         }
-        recipe.apply(spec)?;
-        entry.identity.id = spec.id.clone();
-        let ready = build_one(self.side, &entry, Purpose::Measuring)?;
-        Ok(BuiltBenchmark { entry, ready })
+        let split = Split::of(&engine.job()?.prepared.inputs)?;
+        Ok(self.split.get_or_init(|| split))
+    }
+
+    /// The accuracy of a candidate on one half of the input sets.
+    fn accuracy_on(
+        &self,
+        half: &[usize],
+        recipe: &Recipe,
+        engine: &BuiltBenchmark,
+    ) -> Result<Accuracy> {
+        let outputs = EngineOutputs::compute(self.harness.side.client(), &engine.ready)?;
+        let mut accuracy = outputs.accuracy(half)?;
+        // The few items that a candidate gets wrong may all lie in one half. Unless the search fitted
+        // the candidate to the data, both halves together give the better estimate of its scores.
+        let misses_budget = self.budget.used(&accuracy) > 1.0;
+        if misses_budget && !self.budget.floors.is_empty() && !self.is_fitted(recipe) {
+            let all: Vec<usize> = (0..engine.job()?.prepared.inputs.count).collect();
+            accuracy.metrics = outputs.accuracy(&all)?.metrics;
+        }
+        Ok(accuracy)
+    }
+
+    /// Whether the search chose a recipe's pins or calibration by their accuracy.
+    fn is_fitted(&self, recipe: &Recipe) -> bool {
+        let given = &self.entries[0].spec.settings.conversion;
+        recipe.keep_fp32 != given.keep_fp32
+            || !recipe.unquantised.is_empty()
+            || recipe.smooth.is_some()
+            || recipe.calibrator.is_some() && given.calibrator.is_none()
     }
 
     /// The cache key of a comparison: the two engines, how they are measured, and the machine.
     fn comparison_key(&self, old: &BuiltJob, new: &BuiltJob) -> Key {
         let engines = [old, new].map(|job| (&job.built.engine.key, &job.prepared.inputs.key));
-        let effort = &self.settings.effort;
+        let effort = &self.harness.settings.effort;
         let effort_text = format!("{:?}", effort.effort());
         let settings = &old.spec.settings;
         let method = (effort_text, effort.processes, settings.launch, settings.conditions);
-        let machine = Environment::now(self.side.client().used_gpu(), None);
+        let machine = Environment::now(self.harness.side.client().used_gpu(), None);
         Key::new(COMPARISON_CACHE)
             .field("engines", &engines)
             .field("how", &method)
@@ -138,16 +124,17 @@ impl<'a> WorkerRunner<'a> {
     ) -> Result<SpeedComparison> {
         let old = old.for_timing()?;
         let new = new.for_timing()?;
-        let processes = least_processes.max(self.settings.effort.processes);
+        let processes = least_processes.max(self.harness.settings.effort.processes);
         let settings = &ExperimentSettings {
-            effort: EffortSettings { processes, ..self.settings.effort.clone() },
+            effort: EffortSettings { processes, ..self.harness.settings.effort.clone() },
             max_time: Some(time),
             force: true,
-            ..self.settings.clone()
+            ..self.harness.settings.clone()
         };
         let id = &new.entry.identity.id;
-        let _task = self.side.machine.events.begin(Activity::Comparing, id);
-        let experiment = Experiment { side: self.side, old_side: OldSide::Nothing, settings };
+        let _task = self.harness.side.machine.events.begin(Activity::Comparing, id);
+        let experiment =
+            Experiment { side: self.harness.side, old_side: OldSide::Nothing, settings };
         let row = experiment.compare_pair((&old.entry, &old.ready), (&new.entry, &new.ready))?;
         if let Some(comparison) = &row.comparison
             && let Some(check) = comparison.checks.iter().find(|check| check.limit == WINNING_LIMIT)
@@ -161,22 +148,30 @@ impl<'a> WorkerRunner<'a> {
 
 impl CandidateRunner for WorkerRunner<'_> {
     type Engine = BuiltBenchmark;
+    type Report = FinalReport;
 
-    fn build(&self, recipe: Recipe) -> Result<CandidateOf<Self>> {
-        let engine = self.build_engine(&recipe)?;
+    fn build(&self, mut recipe: Recipe) -> Result<CandidateOf<Self>> {
+        let mut engine = self.build_engine(&recipe)?;
+        // A run excuses such a model from a default tolerance, so the recipe has to state one.
+        let job = engine.job()?;
+        if job.prepared.not_meaningful.is_some()
+            && !job.spec.settings.accuracy.tolerances.contains_key("")
+        {
+            recipe.tolerance.push(tolerance_text("", default_tolerance(recipe.precision)));
+            engine = self.build_engine(&recipe)?;
+        }
         let job = engine.job()?;
         let inputs = &job.prepared.inputs;
-        let seen_sets = 0..inputs.count.div_ceil(2);
-        let (checked, budget_used) =
-            judge(self.side.client(), &engine.ready, &self.budget, seen_sets)?;
+        let seen = &self.split(&engine)?.seen;
+        let accuracy = self.accuracy_on(seen, &recipe, &engine)?;
         let has_input_files = !self.entries[0].spec.settings.inputs.files.is_empty();
         Ok(Candidate {
             recipe,
             is_emulated: job.built.emulated,
-            input_sets: inputs.count,
             has_generated_inputs: !inputs.generated.is_empty() && !has_input_files,
-            checked,
-            budget_used,
+            checked: against_budget(&accuracy, &self.budget, seen.len()),
+            budget_used: self.budget.used(&accuracy),
+            is_rejected: false,
             share: None,
             attention_share: 0.0,
             engine,
@@ -190,9 +185,22 @@ impl CandidateRunner for WorkerRunner<'_> {
         Ok(self.build_engine(recipe)?.plan_digest()? == known.engine.plan_digest()?)
     }
 
-    fn check(&self, candidate: &CandidateOf<Self>, sets: Range<usize>) -> Result<Checked> {
-        let (checked, _) = judge(self.side.client(), &candidate.engine.ready, &self.budget, sets)?;
-        Ok(checked)
+    fn check_held_out(&self, candidate: &CandidateOf<Self>) -> Result<Option<Checked>> {
+        let held_out = &self.split(&candidate.engine)?.held_out;
+        if held_out.is_empty() {
+            return Ok(None);
+        }
+        let accuracy = self.accuracy_on(held_out, &candidate.recipe, &candidate.engine)?;
+        Ok(Some(against_budget(&accuracy, &self.budget, held_out.len())))
+    }
+
+    fn measure(&self, candidate: &CandidateOf<Self>) -> Result<Measurement<FinalReport>> {
+        let check = FinalCheck {
+            harness: self.harness,
+            budget: &self.budget,
+            flag_limits: self.flag_limits,
+        };
+        check.measure(&candidate.engine)
     }
 
     /// Comparisons are cached, so that a search that was stopped continues where it ended.
@@ -217,17 +225,17 @@ impl CandidateRunner for WorkerRunner<'_> {
         margin: f64,
         savings: &[GroupSaving],
     ) -> Result<PinSelection> {
-        let client = self.side.client();
+        let client = self.harness.side.client();
         let job = start.engine.job()?;
         let request = StudyRequest {
             budget: self.budget.clone(),
-            sets: start.checked.sets,
+            sets: self.split(&start.engine)?.seen.clone(),
             margin,
             time: self.time_left() / 4,
             savings: savings.to_vec(),
         };
         let _lock = client.lock(Clock::Wall, Access::Shared)?;
-        let _task = self.side.machine.events.begin(Activity::Searching, &job.spec.id);
+        let _task = self.harness.side.machine.events.begin(Activity::Searching, &job.spec.id);
         client.ask(&client.own.program, &job.spec.id.0, Select(job.job.clone(), request))
     }
 
@@ -254,6 +262,6 @@ impl CandidateRunner for WorkerRunner<'_> {
     }
 
     fn check_interrupt(&self) -> Result<()> {
-        self.side.machine.check_interrupt()
+        self.harness.side.machine.check_interrupt()
     }
 }

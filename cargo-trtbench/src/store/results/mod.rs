@@ -29,4 +29,4 @@ pub use row::{Disturbance, GenerationSpeed, Identity, ModelInfo, Point, Process,
 #[cfg(test)]
 pub use schema::schema;
 pub use shards::merge_shards;
-pub use studies::{Checked, Diagnosis, Fault, Step, Tuning};
+pub use studies::{Checked, Diagnosis, Fault, PlainSession, Step, Tuning};

@@ -72,6 +72,23 @@ pub struct Tuning {
     /// The changes that may be faster, but whose comparison gave no answer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undecided: Vec<String>,
+    /// The original model's median time in nanoseconds. Present if the chosen candidate is emulated.
+    pub original_p50_ns: Option<f64>,
+    /// How the written model fares in an application's session. Absent if the row measured just that.
+    pub plain_session: Option<PlainSession>,
+}
+
+/// A run of a converted graph on ONNX Runtime's CPU provider, loaded as an application would load it.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct PlainSession {
+    /// The session options that the graph needs, each as `key=value`.
+    pub options: Vec<String>,
+    /// Whether the graph keeps its accuracy budget with those options.
+    pub passes: bool,
+    /// Why the graph could not be run with any options.
+    pub error: Option<String>,
 }
 
 /// One candidate that `tune` tried, and what became of it.

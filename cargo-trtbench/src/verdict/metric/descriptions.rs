@@ -56,7 +56,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         "comparison.checks[].{baseline,current,change,interval[]}
         comparison.layers[].{baseline_ns,current_ns} diagnosis.{error,nodes,shown[][]}
         diagnosis.causes[].{error,measured_among,position} diagnosis.mended.{drift,sets}
-        tuning.{speed_up,share} tuning.held_out.{drift,sets}
+        tuning.{speed_up,share,original_p50_ns} tuning.held_out.{drift,sets}
         tuning.steps[].{p50_ns,speed_up,drift,share}",
     ),
     (

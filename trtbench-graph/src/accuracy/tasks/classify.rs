@@ -83,6 +83,12 @@ impl Scorer for ClassificationScorer {
         Ok(())
     }
 
+    fn drop_next_label(&mut self) {
+        if let Some(labels) = &mut self.labels {
+            labels.remove(self.item_count);
+        }
+    }
+
     fn finish(&mut self) -> TaskResult {
         let mut metrics = self.correct_counts.clone();
         for value in metrics.values_mut() {

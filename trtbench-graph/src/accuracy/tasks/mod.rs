@@ -118,6 +118,17 @@ impl TaskScoring {
         Ok(true)
     }
 
+    /// Passes over one batch, so that the later items still meet their own labels.
+    pub fn skip_batch(&mut self) {
+        for _ in 0..self.batch.min(self.remaining_items) {
+            match &mut self.scorer {
+                TaskScorer::OneOutput(scorer) => scorer.drop_next_label(),
+                TaskScorer::Detection(scorer) => scorer.drop_next_label(),
+            }
+            self.remaining_items -= 1;
+        }
+    }
+
     pub fn finish(self) -> TaskResult {
         match self.scorer {
             TaskScorer::OneOutput(mut scorer) => scorer.finish(),

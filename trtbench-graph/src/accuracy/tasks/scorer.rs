@@ -31,6 +31,9 @@ pub struct TaskResult {
 pub trait Scorer {
     fn add(&mut self, item: &Item) -> Result<()>;
 
+    /// Forgets the label of the next item, because that item will not be added.
+    fn drop_next_label(&mut self) {}
+
     fn finish(&mut self) -> TaskResult;
 }
 

@@ -59,6 +59,11 @@ pub fn open_to_evaluate(graph: &Path, job: &Job, evaluation: Evaluation) -> Resu
     let mut builder = Session::builder(&library::environment()?)?
         .with_optimization_level(level)?
         .with_memory_pattern(false)?;
+    if let Evaluation::Configured(entries) = evaluation {
+        for (key, value) in entries {
+            builder = builder.with_config_entry(key, value)?;
+        }
+    }
     if job.spec.backend.is_some_and(|backend| backend.facts().has_custom_operators) {
         builder = with_plugins(builder, job)?;
     }

@@ -119,6 +119,13 @@ impl DetectionScorer {
         Ok(true)
     }
 
+    /// Forgets the labelled objects of the next item, because that item will not be added.
+    pub fn drop_next_label(&mut self) {
+        if let Some(labels) = &mut self.labels {
+            labels.images.remove(self.item_count);
+        }
+    }
+
     fn add(&mut self, found: &TensorSet, expected: &TensorSet) -> Result<bool> {
         if self.readings.is_empty() {
             self.settle(found, expected)?;
