@@ -69,16 +69,15 @@ pub fn crossing(start: f64, peak_rate: f64, mut keeps_bound: impl FnMut(f64) -> 
     }
 }
 
-/// A capacity with its confidence interval, in requests per second.
+/// The confidence interval of a capacity, in requests per second.
 pub struct Range {
-    pub rate: f64,
     pub lower: f64,
     pub upper: f64,
     /// Whether the ends are within a factor of two, or no rate keeps the bound.
     pub is_narrow: bool,
 }
 
-/// The rates near `start` at which `late_share` and the two ends of its interval reach `allowed`.
+/// The rates near `start` at which the two ends of the interval of `late_share` reach `allowed`.
 pub fn range(start: f64, peak_rate: f64, allowed: f64, late_share: impl Fn(f64) -> Mean) -> Range {
     let mut known = HashMap::new();
     let mut crossing_of = |end: fn(Mean) -> f64| {
@@ -86,8 +85,7 @@ pub fn range(start: f64, peak_rate: f64, allowed: f64, late_share: impl Fn(f64) 
             end(*known.entry(rate.to_bits()).or_insert_with(|| late_share(rate))) <= allowed
         })
     };
-    let rate = crossing_of(|mean| mean.value).below;
     let lower = crossing_of(|mean| mean.high).below;
     let top = crossing_of(|mean| mean.low);
-    Range { rate, lower, upper: top.above, is_narrow: top.below <= 2.0 * lower }
+    Range { lower, upper: top.above, is_narrow: top.below <= 2.0 * lower }
 }

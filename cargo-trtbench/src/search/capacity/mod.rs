@@ -1,9 +1,9 @@
 //! Finds the highest request rate that keeps a bound on a percentile of the latency.
 //!
 //! Short load runs near that rate record how long each batch takes. A long schedule is then simulated
-//! with the times of each run, and the capacity is the rate at which the allowed share of all those
-//! requests is late. The simulations differ in their times and their schedules, so their spread gives
-//! the range. Last, the real runs must not have been later than their simulations.
+//! with all those times, and the capacity is the rate at which the allowed share of its requests is
+//! late. Each run's times are also simulated alone, on a schedule of their own, and the spread of
+//! those simulations gives the range. Last, the real runs must not have been later than simulated.
 
 mod estimate;
 #[cfg(test)]
@@ -11,8 +11,8 @@ mod tests;
 
 use std::time::Duration;
 
-use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::serving::{Arrivals, LoadRun, Served};
+use trtbench_protocol::error::{Result, bail, error};
+use trtbench_protocol::serving::{Arrivals, LoadRun, Served, ServedBatch};
 use trtbench_protocol::simulation::SimulatedServer;
 use trtbench_protocol::spec::Bound;
 use trtbench_protocol::stats::median;
@@ -28,8 +28,9 @@ const RUNS: usize = 10;
 const RUN_SECONDS: f64 = 1.0;
 /// The most requests of a load run, since the worker sends the time of each batch.
 const MAX_REQUESTS: f64 = 1e5;
-/// A simulation is long enough for this many late requests, which shows the capacity to about 1%.
-const SIMULATED_LATE: f64 = 300.0;
+/// The simulation of one run is long enough for this many late requests. Those of a round together
+/// show the capacity to about 1%.
+const SIMULATED_LATE: f64 = 200.0;
 
 /// What one load run showed.
 struct Sample {
@@ -37,6 +38,7 @@ struct Sample {
     requests: u64,
     /// The share of the real requests that were late.
     late_share: f64,
+    batches: Vec<ServedBatch>,
     server: SimulatedServer,
 }
 
@@ -102,18 +104,19 @@ pub fn search(
             samples.push(search.run(search.aim(), 1.0)?);
         }
         let is_confirmed = search.confirm(&samples[samples.len() - RUNS..]);
+        let rate = search.capacity(&samples)?;
         let range =
             estimate::range(search.aim(), peak_rate, search.allowed_in_simulation(), |rate| {
-                Mean::of(samples.iter().map(|sample| search.simulate(sample, rate)))
+                Mean::of(samples.iter().map(|sample| search.simulate(&sample.server, rate)))
             });
         let requests: u64 = samples.iter().map(|sample| sample.requests).sum();
         let is_done = is_confirmed && range.is_narrow && requests as f64 >= needed_requests;
         let round_seconds = search.spent_seconds - round_start;
         if is_done || search.spent_seconds + round_seconds > seconds {
             return Ok(CapacityRange {
-                rate: range.rate,
-                lower: range.lower,
-                upper: range.upper,
+                rate,
+                lower: range.lower.min(rate),
+                upper: range.upper.max(rate),
                 cut_short: !is_done,
                 load_runs: search.load_runs,
             });
@@ -133,9 +136,27 @@ impl Search<'_> {
         self.allowed / self.correction
     }
 
-    /// The share of late requests at this rate, with the batch times of one sample.
-    fn simulate(&self, sample: &Sample, rate: f64) -> f64 {
-        sample.server.late_share(rate, self.bound.latency_ns as f64, sample.server.requests())
+    /// The share of late requests at this rate.
+    fn simulate(&self, server: &SimulatedServer, rate: f64) -> f64 {
+        server.late_share(rate, self.bound.latency_ns as f64, server.requests())
+    }
+
+    /// A server that replays `batches`, on a schedule that is long enough for `runs` load runs.
+    fn server(&self, batches: &[ServedBatch], runs: usize, seed: u64) -> Result<SimulatedServer> {
+        // A queue needs as many requests to settle as p99 takes, and those of p99.9 fill enough memory.
+        let wanted = runs * (SIMULATED_LATE / self.allowed.clamp(0.001, 0.01)) as usize;
+        let length = wanted.max(batches.iter().map(|batch| batch.requests).sum());
+        SimulatedServer::new(self.template, batches, length as u64, seed)
+            .ok_or_else(|| error!("a load run served no request"))
+    }
+
+    /// The capacity with the times of all the runs in turn. Simulated alone, a run that was slow by
+    /// chance would stay slow for ever, and lower the result.
+    fn capacity(&self, samples: &[Sample]) -> Result<f64> {
+        let batches = Vec::from_iter(samples.iter().flat_map(|sample| &sample.batches).copied());
+        let server = self.server(&batches, RUNS, !self.seed)?;
+        let keeps_bound = |rate| self.simulate(&server, rate) <= self.allowed_in_simulation();
+        Ok(crossing(self.aim(), self.peak_rate, keeps_bound).below)
     }
 
     /// Performs a load run of `length` times the usual length.
@@ -154,17 +175,12 @@ impl Search<'_> {
         self.spent_seconds += seconds.max(served.requests as f64 / served.achieved);
 
         let batches = std::mem::take(&mut served.batches);
-        // The queue needs as many requests to settle as p99 takes, and those of p99.9 fill enough memory.
-        let simulated = (SIMULATED_LATE / self.allowed.clamp(0.001, 0.01)) as u64;
-        let Some(server) = SimulatedServer::new(&run, &batches, simulated.max(count), seed ^ 1)
-        else {
-            bail!("a load run at {rate:.0} requests a second served none of them");
-        };
+        let server = self.server(&batches, 1, seed ^ 1)?;
         self.suggest(&server, rate);
         let requests = served.requests;
         let late_share = served.over_bound.unwrap_or(0) as f64 / requests as f64;
         self.load_runs.push(served);
-        Ok(Sample { rate, requests, late_share, server })
+        Ok(Sample { rate, requests, late_share, batches, server })
     }
 
     /// Notes the capacity by a short simulation with the times of a run at `rate`.
@@ -182,7 +198,7 @@ impl Search<'_> {
     /// than it says, and later than is allowed, it is corrected from here on.
     fn confirm(&mut self, samples: &[Sample]) -> bool {
         let simulated: Vec<f64> =
-            samples.iter().map(|sample| self.simulate(sample, sample.rate)).collect();
+            samples.iter().map(|sample| self.simulate(&sample.server, sample.rate)).collect();
         let real = Mean::of(samples.iter().map(|sample| sample.late_share));
         let pairs = samples.iter().zip(&simulated);
         let excess = Mean::of(pairs.map(|(run, share)| run.late_share - self.correction * share));

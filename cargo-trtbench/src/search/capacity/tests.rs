@@ -103,6 +103,19 @@ fn every_seed_finds_the_capacity_of_an_md1_queue() {
 }
 
 #[test]
+fn times_that_vary_widely_give_the_capacity_of_an_mm1_queue() {
+    // With exponential times of 3 ms, the latency is exponential too, with a mean of 1 / (333 - rate).
+    let truth = 1.0 / 0.003 - 100_f64.ln() / 0.15;
+    let share = |seed| {
+        let mut random = fastrand::Rng::with_seed(1000 + seed);
+        let mut service = |_: &Batch| (-3e6 * (1.0 - random.f64()).ln()) as u64;
+        found(&ONE_STREAM, p99(150_000_000), seed, &mut service).rate / truth
+    };
+    let mean = (0..10).map(share).sum::<f64>() / 10.0;
+    assert!((0.97..1.03).contains(&mean), "{mean}");
+}
+
+#[test]
 fn a_server_that_is_slower_after_idling_and_stalls_is_found_in_twelve_seconds() {
     let bound = p99(1_000_000);
     for seed in 0..3 {
