@@ -12,6 +12,7 @@ mod bisect;
 mod cache;
 mod calibration;
 mod conversion;
+mod coverage;
 mod damage;
 mod detectors;
 mod diagnose;

@@ -98,7 +98,7 @@ fn a_baseline_keeps_enough_of_the_outputs_to_tell_how_far_they_moved() {
             && (moved(far.row("b5000")) - 0.05).abs() < 0.012
     );
     run(1.0, &format!("{limited} --seed 1")).exits(4).says("the inputs differ");
-    run(1.0, "--baseline main --seed 1").exits(0).says("the outputs were not compared");
+    run(1.0, "--baseline main --seed 1").exits(4).says("the outputs were not compared");
     sandbox.write("old.json", include_str!("../formats/baseline-1.json"));
     sandbox.run("compare old.json old.json --limit outputs=1%").exits(4).says("save it again");
 }

@@ -148,14 +148,14 @@ fn every_item_counts_towards_the_neighbours() {
 }
 
 #[test]
-fn a_large_validation_set_is_checked_to_its_last_item_and_timed_on_its_first() {
+fn a_large_validation_set_is_checked_to_its_last_item() {
     let mut logits = [1.0, 0.0].repeat(2500);
     let sandbox = echo(&[2500, 2], &logits);
     sandbox.write("labels.txt", "0\n".repeat(2475) + &"1\n".repeat(25));
     let line = "--model m.onnx --input x.npy --labels labels.txt --batch 8";
     let run = sandbox.cpu(line).exits(0);
     assert_eq!(metric(&run, "top1"), 0.99);
-    assert_eq!(run.rows()[0]["timed_sets"], 128);
+    assert_eq!(run.rows()[0]["timed_sets"], 3);
     logits[4998] = -1.0;
     sandbox.write("y.npy", npy(&[2500, 2], &logits));
     sandbox.cpu(&format!("{line} --reference y.npy")).exits(3);

@@ -189,7 +189,7 @@ fn a_shard_that_compared_nothing_is_inconclusive_and_merged_shards_have_one_exit
     shards([0, 4, 4]).exits(0);
     sandbox.run("report --check 1.json").refuses(&["`2/3`, `3/3` are missing"]);
     sandbox.cpu("--model m.onnx --batch 1,2 --shard 2/3 --json 2.json").exits(0);
-    sandbox.run("report --check 1.json 2.json 3.json").exits(4).says("was not compared");
+    sandbox.run("report --check 1.json 2.json 3.json").refuses(&["was not compared", "old side"]);
     sandbox.write("m.onnx", Net::scaling(2.0).bytes());
     shards([3, 4, 4]).exits(3);
     sandbox.run("report 1.json 2.json 3.json").exits(0);

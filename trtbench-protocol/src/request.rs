@@ -128,7 +128,10 @@ requests! {
     /// [`Overheads`], [`Record`] and [`Outputs`].
     Load(Runnable) -> Loaded;
     /// Times up to `count` runs, and stops early once `limit` has passed.
-    Sample { count: usize, limit: Duration } -> Samples;
+    ///
+    /// `sets` names the input set of each run, and without it the worker takes its sets in turn. A
+    /// set beyond those that the worker holds is read from their folder before its run.
+    Sample { count: usize, limit: Duration, sets: Option<Vec<usize>> } -> Samples;
     /// Times the copies, the end-to-end latency and the clock's floor, up to `count` times each.
     Overheads { count: usize, limit: Duration } -> record::Overheads;
     /// Records what the GPU does in an application's calls. Recording slows the host down, so wall

@@ -44,6 +44,26 @@ pub fn set_folder(folder: &Path, index: usize) -> PathBuf {
     folder.join(format!("test_data_set_{index}"))
 }
 
+/// The set that is taken at this `position` when `count` sets are taken in turn, from set 0.
+///
+/// Any `count` positions in a row give every set once. Each step skips the golden ratio of the sets,
+/// so that fewer positions are spread evenly over all of them, however the files are sorted.
+pub fn spread(position: usize, count: usize) -> usize {
+    const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
+    if count <= 1 {
+        return 0;
+    }
+    let mut stride = (count as f64 * GOLDEN_RATIO).round() as usize;
+    while greatest_common_divisor(stride, count) != 1 {
+        stride += 1;
+    }
+    (position as u128 * stride as u128 % count as u128) as usize
+}
+
+fn greatest_common_divisor(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+}
+
 /// Encodes a named tensor as a `TensorProto`.
 pub fn encode(name: &str, tensor: &Tensor) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -131,6 +151,21 @@ pub fn spool(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_turn_takes_every_set_once_and_a_few_positions_reach_every_tenth_of_them() {
+        for count in (1..300).chain([1000, 1024, 50_000]) {
+            let mut order: Vec<usize> =
+                (0..count).map(|position| spread(position, count)).collect();
+            if count >= 1000 {
+                assert!(
+                    (0..10).all(|tenth| order[..30].iter().any(|set| set * 10 / count == tenth))
+                );
+            }
+            order.sort_unstable();
+            assert!(order.into_iter().eq(0..count));
+        }
+    }
 
     #[test]
     fn a_tensor_reads_back_whole_or_not_at_all() {

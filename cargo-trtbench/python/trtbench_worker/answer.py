@@ -132,6 +132,8 @@ class Samples(TypedDict):
     """The times of single inferences, in nanoseconds."""
 
     times: list[int]
+    # The input set of each inference.
+    sets: list[int]
     # How long the host took to queue each inference. It is empty on the CPU.
     enqueue: list[int]
     # How many of the runs had to wait for the GPU.

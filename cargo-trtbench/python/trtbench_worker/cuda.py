@@ -79,8 +79,12 @@ class Buffer:
     def from_bytes(cls, stream: Stream, data: bytes) -> "Buffer":
         """Copies `data` into a new host buffer."""
         buffer = cls(stream, len(data), on_device=False)
-        ctypes.memmove(buffer.address, data, len(data))
+        buffer.write(data)
         return buffer
+
+    def write(self, data: bytes) -> None:
+        """Replaces the contents of a host buffer of the same size."""
+        ctypes.memmove(self.address, data, min(len(data), self.size))
 
     def copy_from(self, source: "Buffer") -> None:
         """Queues a copy to or from the GPU. A copy between two host buffers is done at once."""

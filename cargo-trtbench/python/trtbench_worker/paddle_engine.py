@@ -59,6 +59,7 @@ class PaddleEngine:
     def __init__(self, job: PreparedJob, description: StoredDescription) -> None:
         self.warnings: list[ResultWarning] = []
         sets = job["prepared"]["inputs"]
+        self.sets_folder = sets["folder"]
         self.input_sets = [
             tensors.read_inputs(sets["folder"], index) for index in range(sets["count"])
         ]
@@ -105,7 +106,9 @@ class PaddleEngine:
         self.warnings.append(ResultWarning(WarningCode.NODES_ON_OTHER_PROVIDER, text))
 
     def upload(self, index: int) -> None:
-        paddle_model.set_inputs(self.predictor, self.input_sets[index])
+        is_held = index < len(self.input_sets)
+        arrays = self.input_sets[index] if is_held else tensors.read_inputs(self.sets_folder, index)
+        paddle_model.set_inputs(self.predictor, arrays)
 
     def launch(self) -> None:
         self.predictor.run()

@@ -52,6 +52,8 @@ class Sample:
 
     count: int
     limit_seconds: float
+    # The input set of each inference, or None to take the sets in turn.
+    sets: list[int] | None
 
 
 @dataclass(frozen=True)
@@ -229,7 +231,7 @@ def parse(message: str | dict[str, Any]) -> Request:
         case "load":
             return Load(arguments)
         case "sample":
-            return Sample(arguments["count"], seconds(arguments["limit"]))
+            return Sample(arguments["count"], seconds(arguments["limit"]), arguments.get("sets"))
         case "overheads":
             return Overheads(arguments["count"], seconds(arguments["limit"]))
         case "memory":

@@ -1,5 +1,6 @@
 """Times each inference of a loaded engine separately, as the Rust runtime's sampler does."""
 
+import itertools
 import time
 from collections.abc import Callable
 from typing import Protocol
@@ -27,7 +28,10 @@ class Engine(Protocol):
     warnings: list[warning.ResultWarning]
 
     def upload(self, index: int) -> None:
-        """Copies the input set with this index into the engine's inputs."""
+        """Copies the input set with this index into the engine's inputs.
+
+        A set beyond those that the engine holds is read from their folder.
+        """
 
     def launch(self) -> None:
         """Starts one inference on the inputs that were uploaded last."""
@@ -127,41 +131,47 @@ class Sampler:
         self.engine.launch()
         return Timing(time.perf_counter_ns() - start)
 
-    def time_next_set(self) -> Timing:
-        if self.set_count > 1:
-            self.engine.upload(self.next_set)
-            self.synchronize()
-            self.next_set = (self.next_set + 1) % self.set_count
-        self.wait_idle_gap()
-        return self.time_launch(gated=not self.ungated)
+    def take_next_set(self) -> int:
+        index = self.next_set
+        self.next_set = (index + 1) % self.set_count
+        return index
 
-    def sample(self, count: int, limit_seconds: float) -> Samples:
+    def sample(self, count: int, limit_seconds: float, sets: list[int] | None) -> Samples:
         """Times `count` inferences. It stops early at the time limit, but not before the first."""
         runs: list[Timing] = []
+        timed_sets: list[int] = []
         start = time.monotonic()
         while len(runs) < count:
             if runs and time.monotonic() - start >= limit_seconds:
                 break
-            run = self.time_next_set()
+            index = sets[len(runs)] if sets else self.take_next_set()
+            if sets or self.set_count > 1:
+                self.engine.upload(index)
+                self.synchronize()
+            self.wait_idle_gap()
+            run = self.time_launch(gated=not self.ungated)
             if run.gated or self.ungated:
                 runs.append(run)
+                timed_sets.append(index)
             else:
                 # The gate failed. Gated and ungated times cannot be mixed, so sampling restarts.
                 self.ungated = True
                 runs.clear()
+                timed_sets.clear()
                 start = time.monotonic()
         return Samples(
             times=[run.elapsed_ns for run in runs],
+            sets=timed_sets,
             enqueue=[run.enqueue_ns for run in runs] if self.timer else [],
             delayed=sum(run.delay_ns > DELAYED_NS for run in runs),
             ungated=self.ungated,
         )
 
-    def time_end_to_end(self) -> int:
+    def time_end_to_end(self, index: int) -> int:
         """The wall time of one inference with its copies, in nanoseconds."""
         self.wait_idle_gap()
         start = time.perf_counter_ns()
-        self.engine.upload(0)
+        self.engine.upload(index)
         self.engine.launch()
         self.engine.download()
         self.synchronize()
@@ -184,7 +194,14 @@ class Sampler:
         def time_gated(work: Callable[[], object]) -> list[int]:
             return repeat(lambda: timer.time(work, gated=True).elapsed_ns, count, limit_seconds / 4)
 
-        overheads["end_to_end"] = repeat(self.time_end_to_end, count, limit_seconds / 2)
+        # The calls are spread evenly over the input sets.
+        turns = itertools.count()
+        stride = max(self.set_count // count, 1)
+        overheads["end_to_end"] = repeat(
+            lambda: self.time_end_to_end(next(turns) * stride % self.set_count),
+            count,
+            limit_seconds / 2,
+        )
         overheads["clock_floor"] = time_gated(lambda: None)
         if self.engine.queues_copies:
             overheads["host_to_device"] = time_gated(lambda: self.engine.upload(0))

@@ -59,6 +59,9 @@ class TensorRtEngine:
         self.select_profile(prepared["inputs"]["shapes"]["profile_index"])
         self.inputs = self.bind_inputs(prepared)
         self.input_sets = self.read_input_sets(prepared["inputs"])
+        self.sets_folder = prepared["inputs"]["folder"]
+        # The pinned memory through which each set that is not held passes.
+        self.staging = [Buffer(self.stream, buffer.size, on_device=False) for buffer in self.inputs]
         # The values of a shape tensor decide the outputs' shapes, so the inputs are uploaded first.
         self.upload(0)
         signature = prepared["signature"]
@@ -207,8 +210,18 @@ class TensorRtEngine:
                 f"TensorRT failed to run: {take_errors()}", "see the log for TensorRT's messages"
             )
 
+    def stage(self, index: int) -> list[Buffer]:
+        """Reads a set that is not held into the staging buffers, once no copy uses them."""
+        self.stream.synchronize()
+        sizes = [buffer.size for buffer in self.staging]
+        values = tensors.read_raw_inputs(self.sets_folder, index, sizes)
+        for buffer, data in zip(self.staging, values):
+            buffer.write(data)
+        return self.staging
+
     def upload(self, index: int) -> None:
-        for target, source in zip(self.inputs, self.input_sets[index]):
+        sources = self.input_sets[index] if index < len(self.input_sets) else self.stage(index)
+        for target, source in zip(self.inputs, sources):
             target.copy_from(source)
 
     def launch(self) -> None:

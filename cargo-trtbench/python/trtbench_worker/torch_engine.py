@@ -10,7 +10,7 @@ import torch
 from . import tensors, warning
 from .answer import Built, EngineInfo, StoredDescription
 from .errors import WorkerError, require
-from .job import InputSets, Job, PreparedJob, build_options, framework_options, runs_on_gpu
+from .job import Job, PreparedJob, build_options, framework_options, runs_on_gpu
 from .origin import Origin
 from .torch_model import FlatModel
 
@@ -174,7 +174,9 @@ class TorchEngine:
             self.create_stream()
         device = "cuda" if self.on_gpu else "cpu"
         model = load_model(job, description["origin"], device)
-        self.input_sets = self.read_input_sets(job["prepared"]["inputs"])
+        sets = job["prepared"]["inputs"]
+        self.sets_folder = sets["folder"]
+        self.input_sets = [self.read_input_set(index) for index in range(sets["count"])]
         self.inputs = [tensor.to(device, copy=True) for tensor in self.input_sets[0]]
 
         start = time.perf_counter()
@@ -202,12 +204,9 @@ class TorchEngine:
         """Pins a host tensor if there is a GPU, so that its copies can be queued."""
         return tensor.pin_memory() if self.on_gpu else tensor
 
-    def read_input_sets(self, sets: InputSets) -> list[list[torch.Tensor]]:
-        input_sets = []
-        for index in range(sets["count"]):
-            arrays = tensors.read_inputs(sets["folder"], index).values()
-            input_sets.append([self.pin(torch.from_numpy(array)) for array in arrays])
-        return input_sets
+    def read_input_set(self, index: int) -> list[torch.Tensor]:
+        arrays = tensors.read_inputs(self.sets_folder, index).values()
+        return [self.pin(torch.from_numpy(array)) for array in arrays]
 
     def try_capture(self, required: bool) -> None:
         """Switches to replaying a CUDA graph. If that fails, it warns, or raises if `required`."""
@@ -247,7 +246,9 @@ class TorchEngine:
             torch.cuda.set_sync_debug_mode("default")
 
     def upload(self, index: int) -> None:
-        for target, source in zip(self.inputs, self.input_sets[index]):
+        is_held = index < len(self.input_sets)
+        sources = self.input_sets[index] if is_held else self.read_input_set(index)
+        for target, source in zip(self.inputs, sources):
             target.copy_(source, non_blocking=True)
 
     def launch(self) -> None:

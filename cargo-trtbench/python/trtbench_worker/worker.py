@@ -134,8 +134,8 @@ class Worker:
                 return engine_module(job).build(job, open_description(job))
             case request.Load(job):
                 return self.load(job)
-            case request.Sample(count, limit_seconds):
-                return self.sampler.sample(count, limit_seconds)
+            case request.Sample(count, limit_seconds, sets):
+                return self.sampler.sample(count, limit_seconds, sets)
             case request.Overheads(count, limit_seconds):
                 return self.sampler.overheads(count, limit_seconds)
             case request.Memory():

@@ -154,6 +154,7 @@ fn compare_stored(old: &Results, new: &Results, args: &CompareArgs) -> Results {
     }
     Results {
         superseded: new.superseded,
+        mismatches: new.mismatches.clone(),
         compared_with: Some(args.old.clone()),
         baseline: Some(args.old.clone()),
         ..Results::new(new.environment.clone(), rows)

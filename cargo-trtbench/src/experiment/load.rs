@@ -15,7 +15,7 @@ use crate::event::Event;
 use crate::side::Machine;
 use crate::store::{Capacity, Deployment, Load, LoadProcess, describe_deployment};
 use crate::subject::read_trace;
-use crate::verdict::Limit;
+use crate::verdict::{Limit, SETS_UNDER_LOAD};
 
 /// The shortest default length of a load run at a given rate, in seconds.
 const MIN_SECONDS: f64 = 2.0;
@@ -67,7 +67,7 @@ pub struct CapacityRange {
 /// How much to measure under load. Both sides of a comparison share it.
 #[derive(Clone, Copy)]
 pub struct LoadPlan {
-    /// The requests that the highest percentile with a limit needs.
+    /// The requests that the limits need: for the highest percentile, and to reach the input sets.
     requests_for_limits: usize,
     /// Whether a confidence interval needs the latencies of several processes.
     is_replicated: bool,
@@ -76,9 +76,16 @@ pub struct LoadPlan {
 }
 
 impl LoadPlan {
-    pub fn new(limits: &[Limit], is_replicated: bool, max_time: Duration) -> Self {
+    pub fn new(
+        limits: &[Limit],
+        input_sets: usize,
+        is_replicated: bool,
+        max_time: Duration,
+    ) -> Self {
         let under_load = limits.iter().filter(|limit| limit.metric.under_load.is_some());
-        let needed = under_load.map(|limit| limit.metric.samples_needed).max();
+        let needed = under_load
+            .map(|limit| limit.metric.samples_needed.max(input_sets.min(SETS_UNDER_LOAD)))
+            .max();
         Self { requests_for_limits: needed.unwrap_or(1), is_replicated, max_time }
     }
 

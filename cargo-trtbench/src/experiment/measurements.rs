@@ -1,5 +1,6 @@
 //! Accumulates what the processes of one side of a benchmark measure, and makes its row from that.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -15,11 +16,13 @@ use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Client, Ready, Session};
 
 use super::load::LoadResults;
+use super::set_times::SetTimesSoFar;
 use super::stats::{event_latency, level_shift, spread};
 use super::watch;
-use crate::store::{Disturbance, GpuWork, Process, Row};
+use crate::store::{Disturbance, GpuWork, Process, Row, SetTimes};
 use crate::subject::{
-    Extras, GpuActivity, HostRuns, Validated, accuracy, blank_row, built_row, generation, kind_of,
+    Extras, GpuActivity, HostRuns, TimedInputs, Validated, accuracy, blank_row, built_row,
+    generation, given, kind_of,
 };
 use crate::suite::Entry;
 
@@ -44,6 +47,13 @@ struct FirstLoad {
 pub struct Measurements<'a> {
     entry: &'a Entry,
     pub ready: &'a Ready,
+    pub timed: TimedInputs,
+    input_options: Option<BTreeMap<String, String>>,
+    /// The files of each input set, if files name the sets.
+    set_files: Vec<String>,
+    set_times: SetTimesSoFar,
+    /// The runs that have been planned for the processes so far.
+    pub planned_runs: usize,
     first_load: Option<FirstLoad>,
     warmup_runs: Option<usize>,
     /// The timed runs of all processes, pooled.
@@ -73,12 +83,24 @@ pub struct Measurements<'a> {
 impl<'a> Measurements<'a> {
     /// `validated` is given if the outputs were checked beforehand, on more input sets than one
     /// process holds.
-    pub fn new(entry: &'a Entry, ready: &'a Ready, validated: Option<Validated>) -> Self {
+    pub fn new(
+        entry: &'a Entry,
+        ready: &'a Ready,
+        timed: TimedInputs,
+        validated: Option<Validated>,
+    ) -> Result<Self> {
         let mut warnings = blank_row(entry).warnings;
         warnings.extend(ready.warnings().cloned());
-        Self {
+        let options = &entry.spec.settings.inputs;
+        let sets = ready.prepared().map(|prepared| &prepared.inputs);
+        Ok(Self {
             entry,
             ready,
+            input_options: sets.map(|sets| given::input_options(options, sets)).transpose()?,
+            set_files: sets.map(|sets| given::set_files(options, sets)).unwrap_or_default(),
+            set_times: SetTimesSoFar::new(timed.total),
+            planned_runs: 0,
+            timed,
             first_load: None,
             warmup_runs: None,
             samples: Samples::default(),
@@ -96,7 +118,12 @@ impl<'a> Measurements<'a> {
             under_load: LoadResults::default(),
             generations: Vec::new(),
             warnings,
-        }
+        })
+    }
+
+    /// Whether processes have been timed, and none of them reached every input set.
+    pub fn has_missed_sets(&self) -> bool {
+        self.has_samples() && self.processes.iter().all(|process| process.pass_ns.is_none())
     }
 
     /// Whether the first process of this side has loaded.
@@ -180,13 +207,17 @@ impl<'a> Measurements<'a> {
             self.overheads.end_to_end.extend(overheads.end_to_end);
         } else {
             self.overheads = overheads;
-            if kind.gives_outputs(self.ready) {
+            // The outputs of a large set have been checked beforehand.
+            if kind.gives_outputs(self.ready) && !self.timed.is_large() {
                 self.check_outputs(client, session)?;
             }
         }
         let gpu_work = recording.and_then(|recording| self.add_recording(recording));
+        let sets = samples.sets.iter().map(|&slot| self.timed.set_in(slot));
+        let pass_ns = self.set_times.add_process(sets.zip(samples.times.iter().copied()));
         if let Some(latency_ns) = latency(&samples.times, clock) {
-            let process = Process { wave, latency_ns, end_to_end_ns, gpu_work, generation: None };
+            let process =
+                Process { wave, latency_ns, pass_ns, end_to_end_ns, gpu_work, generation: None };
             self.processes.push(process);
         }
         if self.level_shift.is_none() {
@@ -288,7 +319,12 @@ impl<'a> Measurements<'a> {
         let mean = latency_ns.as_ref().map(|latency| latency.mean).filter(|&mean| mean > 0.0);
         let gpu_work = self.activity.work();
         let load_ms = Some(loaded.load_ms);
+        let set_times = self.set_times.summary(&self.set_files);
         Row {
+            timed_sets: self.timed_sets().filter(|&count| count < self.timed.total),
+            input_options: self.input_options.clone(),
+            pass_ns: set_times.as_ref().map(SetTimes::pass_ns),
+            set_times,
             clock: Some(loaded.clock),
             launch: loaded.launch,
             gated: on_gpu.then_some(!samples.ungated),
@@ -327,6 +363,13 @@ impl<'a> Measurements<'a> {
             times_ns: samples.times.clone(),
             ..built
         }
+    }
+
+    /// The number of input sets that were timed. A worker that does not say which ones it timed can
+    /// only have reached those that it holds.
+    fn timed_sets(&self) -> Option<usize> {
+        let held = self.timed.ready.prepared()?.inputs.count;
+        Some(if self.samples.sets.is_empty() { held } else { self.set_times.timed() })
     }
 
     /// The warnings that were raised on the way, and those that follow from the pooled samples.

@@ -58,9 +58,19 @@ pub struct Workload {
     /// How many end-to-end calls, copies included, each process times. The first process of each
     /// side times some even if this is 0.
     pub host_runs: usize,
+    /// Where times are checked or stored, each process must time every input set. It gets this much
+    /// more time for the sets that its ordinary runs did not reach.
+    pub pass_time: Option<Duration>,
 }
 
 impl Workload {
+    /// Raises `runs` to whole passes over so many input sets, so that each set weighs the same. A
+    /// number of runs that the user chose has no time cap, and stays.
+    pub fn in_whole_passes(&self, runs: usize, sets: usize) -> usize {
+        let may_raise = self.pass_time.is_some() && self.effort.cap < Duration::MAX;
+        if may_raise { runs.next_multiple_of(sets) } else { runs }
+    }
+
     /// The number of runs for a process whose warm-up showed this `typical` time.
     pub fn runs(&self, typical: Option<Duration>) -> usize {
         match typical {

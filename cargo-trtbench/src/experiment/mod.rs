@@ -13,6 +13,9 @@ mod run;
 mod schedule;
 #[cfg(test)]
 mod scripted;
+#[cfg(test)]
+mod set_tests;
+mod set_times;
 mod sides;
 #[cfg(test)]
 mod simulation;

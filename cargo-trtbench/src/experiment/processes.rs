@@ -5,6 +5,7 @@
 //! after the other.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use trtbench_graph::accuracy::WrittenOutputs;
@@ -22,7 +23,7 @@ use super::sides::{SideId, Sides};
 use super::watch::{GpuWatch, RoundReport};
 use crate::side::Machine;
 use crate::store::Disturbance;
-use crate::subject::{HostRuns, kind_of, validate};
+use crate::subject::{HostRuns, TimedInputs, kind_of, validate};
 use crate::suite::Entry;
 use crate::verdict::SideDifference;
 
@@ -68,11 +69,13 @@ struct RunningProcess<'a> {
     samples: Samples,
     /// The number of runs to time over all rounds. The warm-up decides it.
     planned_runs: usize,
+    /// The position of the process's first run in the order of the input sets.
+    first_position: usize,
 }
 
 impl<'a> RunningProcess<'a> {
     fn new(side: SideId, session: Session<'a>) -> Self {
-        Self { side, session, samples: Samples::default(), planned_runs: 0 }
+        Self { side, session, samples: Samples::default(), planned_runs: 0, first_position: 0 }
     }
 }
 
@@ -122,16 +125,19 @@ impl Meter for ProcessMeter<'_> {
 }
 
 impl<'a> ProcessMeter<'a> {
-    /// Checks and compares any large validation sets, then waits for the device and locks it.
+    /// Checks and compares any large validation sets, then waits for the device and locks it. The
+    /// runs can `reach` so many input sets at most.
     pub fn new(
         machine: &'a Machine,
         old: Option<(&'a Entry, &'a Ready)>,
         new: (&'a Entry, &'a Ready),
         load_plan: LoadPlan,
+        reach: usize,
     ) -> Result<Self, Failure> {
         let (entry, ready) = new;
         let validate_old = |(entry, ready): (&'a Entry, &'a Ready)| -> Result<Measurements<'a>> {
-            Ok(Measurements::new(entry, ready, validate(machine, ready, |_| ())?))
+            let validated = validate(machine, ready, |_| ())?;
+            Measurements::new(entry, ready, TimedInputs::new(ready, reach, None)?, validated)
         };
         let old = old.map(validate_old).transpose().map_err(blame(SideId::Old))?;
         let mut comparison =
@@ -146,7 +152,9 @@ impl<'a> ProcessMeter<'a> {
             Some(_) => OnceCell::from(comparison.map(OutputComparison::finish)),
             None => OnceCell::new(),
         };
-        let new = Measurements::new(entry, ready, validated);
+        let new = TimedInputs::new(ready, reach, old.as_ref().map(|old| &old.timed))
+            .and_then(|timed| Measurements::new(entry, ready, timed, validated))
+            .map_err(blame(SideId::New))?;
         let job = &new.ready.job;
         let locks = machine.client.lock_to_measure(job).map_err(blame(SideId::New))?;
         Ok(Self {
@@ -167,9 +175,9 @@ impl<'a> ProcessMeter<'a> {
     /// towards [`Meter::elapsed`].
     pub fn find_capacities(&mut self, search: CapacitySearch) -> Result<(), Failure> {
         for &side in self.sides.ids() {
-            let Measurements { under_load, ready, .. } = &mut self.sides[side];
+            let Measurements { under_load, timed, .. } = &mut self.sides[side];
             under_load
-                .find_capacity(self.machine, ready, search, self.load_plan.max_time)
+                .find_capacity(self.machine, &timed.ready, search, self.load_plan.max_time)
                 .map_err(blame(side))?;
         }
         self.began = Instant::now();
@@ -188,9 +196,14 @@ impl<'a> ProcessMeter<'a> {
             }
             let began = Instant::now();
             for &side in one_of_each_side {
-                let Measurements { under_load, ready, .. } = &mut self.sides[side];
+                let Measurements { under_load, timed, .. } = &mut self.sides[side];
                 under_load
-                    .serve_requested(self.machine, ready, self.load_plan, self.finished_waves)
+                    .serve_requested(
+                        self.machine,
+                        &timed.ready,
+                        self.load_plan,
+                        self.finished_waves,
+                    )
                     .map_err(blame(side))?;
             }
             let took = began.elapsed();
@@ -205,7 +218,7 @@ impl<'a> ProcessMeter<'a> {
         let measurements = &mut self.sides[side];
         let is_first = !measurements.has_loaded();
         let shared_before = is_first && self.watch.sees_others(already_running);
-        let mut session = Session::start(&self.machine.client, measurements.ready)?;
+        let mut session = Session::start(&self.machine.client, &measurements.timed.ready)?;
         if is_first {
             measurements.record_first_load(&mut session)?;
             let loaded = &session.loaded;
@@ -249,7 +262,7 @@ impl<'a> ProcessMeter<'a> {
         std::thread::scope(|scope| {
             let mut threads = Vec::new();
             for &side in in_parallel {
-                let ready = sides[side].ready;
+                let ready = &sides[side].timed.ready;
                 threads.push((side, scope.spawn(move || Session::start(client, ready))));
             }
             for (side, thread) in threads {
@@ -278,6 +291,7 @@ impl<'a> ProcessMeter<'a> {
             }
         }
         for process in &mut group {
+            self.finish_pass(process, workload, group_size).map_err(blame(process.side))?;
             self.collect(process, workload).map_err(blame(process.side))?;
         }
         // A process takes a while to release its CUDA context, so they are ended in parallel.
@@ -307,8 +321,14 @@ impl<'a> ProcessMeter<'a> {
                 .session
                 .warm_up(workload.effort.warmup, min_time)
                 .map_err(blame(process.side))?;
-            process.planned_runs = workload.runs(warmed.typical);
             let measurements = &mut self.sides[process.side];
+            process.planned_runs =
+                workload.in_whole_passes(workload.runs(warmed.typical), measurements.timed.total);
+            if workload.pass_time.is_none() {
+                // Processes that need not time every set each go on where the one before stops.
+                process.first_position = measurements.planned_runs;
+            }
+            measurements.planned_runs += process.planned_runs;
             measurements.record_warm_up(warmed.runs);
             if warmed.unsettled {
                 let text = "the times had not settled when the warm-up ended";
@@ -318,7 +338,7 @@ impl<'a> ProcessMeter<'a> {
         Ok(())
     }
 
-    /// Times one round's share of a process's runs, and repeats the turn while it is disturbed.
+    /// Times one round's share of a process's runs.
     fn take_turn(
         &mut self,
         process: &mut RunningProcess,
@@ -328,7 +348,60 @@ impl<'a> ProcessMeter<'a> {
     ) -> Result<()> {
         let runs_left = process.planned_runs.saturating_sub(process.samples.times.len());
         let runs = runs_left.div_ceil(rounds_left);
-        if runs == 0 {
+        let first = process.first_position + process.samples.times.len();
+        let timed = &self.sides[process.side].timed;
+        let slots: Vec<usize> =
+            (first..first + runs).map(|position| timed.slot_at(position)).collect();
+        self.time_runs(process, &slots, workload.effort.cap / ROUNDS as u32, group_size)
+    }
+
+    /// Where the process must time every input set, times those that its turns did not reach.
+    fn finish_pass(
+        &mut self,
+        process: &mut RunningProcess,
+        workload: &Workload,
+        group_size: usize,
+    ) -> Result<()> {
+        let measurements = &self.sides[process.side];
+        let total = measurements.timed.total;
+        let Some(pass_time) = workload.pass_time else { return Ok(()) };
+        // Where one process ran out of time, the others would too.
+        if total == 1 || measurements.has_missed_sets() {
+            return Ok(());
+        }
+        let began = Instant::now();
+        // A worker of an earlier release takes its sets in its own order, so it may need a whole
+        // further pass.
+        let mut runs_left = total;
+        while runs_left > 0 && began.elapsed() < pass_time {
+            let done: HashSet<usize> = process.samples.sets.iter().copied().collect();
+            let timed = &self.sides[process.side].timed;
+            let all = (0..total).map(|position| timed.slot_at(position));
+            let missing: Vec<usize> = all.filter(|slot| !done.contains(slot)).collect();
+            if missing.is_empty() {
+                break;
+            }
+            runs_left = runs_left.saturating_sub(missing.len());
+            self.time_runs(
+                process,
+                &missing,
+                pass_time.saturating_sub(began.elapsed()),
+                group_size,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Times one run on the input set in each of `slots`, within `cap`. The runs are repeated while
+    /// they are disturbed.
+    fn time_runs(
+        &mut self,
+        process: &mut RunningProcess,
+        slots: &[usize],
+        cap: Duration,
+        group_size: usize,
+    ) -> Result<()> {
+        if slots.is_empty() {
             return Ok(());
         }
         let measurements = &mut self.sides[process.side];
@@ -344,7 +417,11 @@ impl<'a> ProcessMeter<'a> {
             } else if group_size > 1 {
                 session.sample(REWARM_RUNS, REWARM_TIME)?;
             }
-            let samples = session.sample(runs, workload.effort.cap / ROUNDS as u32)?;
+            let samples = if measurements.timed.total > 1 {
+                session.sample_sets(slots, cap)?
+            } else {
+                session.sample(slots.len(), cap)?
+            };
             let uses_gpu = session.loaded.clock == Clock::CudaEvents || session.loaded.own_context;
             let RoundReport { gpu_state, disturbed } = if uses_gpu {
                 self.watch.check_round(&samples, group_size, leaves_gpu_idle)
@@ -372,14 +449,14 @@ impl<'a> ProcessMeter<'a> {
     /// Hands a process's samples to its side, which also has the process time end-to-end calls.
     fn collect(&mut self, process: &mut RunningProcess, workload: &Workload) -> Result<()> {
         let measurements = &mut self.sides[process.side];
-        if process.samples.times.len() < process.planned_runs {
+        if process.samples.times.len() < process.planned_runs.min(workload.effort.iterations) {
             let flag = if workload.runs_for_limits > 1 { "--max-time" } else { "--iterations" };
             measurements.warn(WarningCode::FewRuns.says(format!(
                 "fewer than {} runs fit in {:.1?}; ask for more with {flag}",
                 workload.effort.iterations, workload.effort.cap
             )));
         }
-        let host_runs = host_runs(workload, !measurements.has_samples());
+        let host_runs = host_runs(workload, measurements.timed.total, !measurements.has_samples());
         let loaded = &process.session.loaded;
         if loaded.own_context && self.watch.sees_others(1) {
             let text = "another process was on the GPU, and may have slowed the application";
@@ -400,13 +477,19 @@ fn allowed_attempts(so_far: Disturbance) -> u32 {
 }
 
 /// How many end-to-end calls a process times, and for how long at most.
-fn host_runs(workload: &Workload, is_first_process: bool) -> HostRuns {
+fn host_runs(workload: &Workload, sets: usize, is_first_process: bool) -> HostRuns {
     let effort = workload.effort;
-    let time = if workload.host_runs >= effort.iterations {
-        effort.cap.saturating_mul(2).clamp(HOST_TIME, MAX_HOST_TIME)
-    } else {
-        HOST_TIME
-    };
+    if workload.host_runs >= effort.iterations {
+        let count = if workload.pass_time.is_some() {
+            workload.host_runs.next_multiple_of(sets)
+        } else {
+            workload.host_runs
+        };
+        return HostRuns {
+            count,
+            time: effort.cap.saturating_mul(2).clamp(HOST_TIME, MAX_HOST_TIME),
+        };
+    }
     let min_count = if is_first_process { effort.host_runs() } else { 0 };
-    HostRuns { count: workload.host_runs.max(min_count), time }
+    HostRuns { count: workload.host_runs.max(min_count), time: HOST_TIME }
 }

@@ -16,9 +16,9 @@ use super::stopping::{MAX_TIME, Stopping};
 use super::waves::{self, VerdictContext};
 use crate::event::{Activity, Event};
 use crate::side::Side;
-use crate::store::{Environment, Results, Row, Status};
+use crate::store::{Environment, Results, Row, Status, SuiteDigests};
 use crate::subject::{self, blank_row, build_all};
-use crate::suite::{EffortSettings, Entry, Suite};
+use crate::suite::{EffortSettings, Entry, Suite, digests};
 use crate::verdict::Limit;
 
 #[derive(Clone)]
@@ -47,11 +47,14 @@ struct NewBenchmark<'a> {
     environment: &'a Environment,
     /// How many benchmarks share the risk of a false alarm.
     benchmarks: usize,
+    /// Whether a sample of the input sets is enough, as for one of many candidates in a search.
+    samples_inputs: bool,
 }
 
 impl Experiment<'_> {
     pub fn run(&self, suite: &Suite) -> Results {
         let machine = &self.side.machine;
+        let suite_digests = self.digests_of(suite);
         let build = || build_all(self.side, &suite.entries, subject::Purpose::Measuring);
         let on_gpu = suite.entries.iter().any(Entry::is_on_gpu);
         let built = if on_gpu { Monitor::start_during(build) } else { build() };
@@ -62,7 +65,16 @@ impl Experiment<'_> {
         for ((entry, ready), old) in suite.entries.iter().zip(built).zip(old_benchmarks) {
             let measured = machine.check_interrupt().and(ready).and_then(|ready| {
                 let _task = machine.events.begin(Activity::Measuring, &entry.identity.id);
-                self.benchmark(&NewBenchmark { entry, ready: &ready, environment, benchmarks }, old)
+                self.benchmark(
+                    &NewBenchmark {
+                        entry,
+                        ready: &ready,
+                        environment,
+                        benchmarks,
+                        samples_inputs: false,
+                    },
+                    old,
+                )
             });
             let mut row = measured.unwrap_or_else(|error| match machine.check_interrupt() {
                 Ok(()) => blank_row(entry).ended(Status::Failed, &error),
@@ -78,14 +90,37 @@ impl Experiment<'_> {
             rows.push(row);
         }
         rows.extend(self.old_side.missing(suite));
-        Results { shard: suite.shard, ..Results::new(environment.clone(), rows) }
+        Results {
+            shard: suite.shard,
+            suite: suite_digests,
+            ..Results::new(environment.clone(), rows)
+        }
+    }
+
+    /// For a shard, hashes all that the other shards of its suite must share with it.
+    fn digests_of(&self, suite: &Suite) -> SuiteDigests {
+        if suite.shard.is_none() {
+            return SuiteDigests::new();
+        }
+        let old_side = match self.old_side {
+            OldSide::Nothing | OldSide::Failed(_) => digests::of_value(&()),
+            OldSide::Stored(stored) => digests::of_value(&stored.results),
+            OldSide::Live(_, old) => digests::of_value(&digests::of_entries(&old.entries)),
+        };
+        let flags = (format!("{:?}", self.settings.effort.effort()), self.settings.force);
+        let commit = self.side.git.as_ref().map(|git| &git.commit);
+        let mut all = suite.digests.clone();
+        all.insert("old side".to_owned(), old_side);
+        all.insert("flags for measuring".to_owned(), digests::of_value(&flags));
+        all.insert("commit".to_owned(), digests::of_value(&commit));
+        all
     }
 
     /// Measures two built benchmarks in turns, until the limits of the new one have a verdict.
     pub fn compare_pair(&self, old: (&Entry, &Ready), new: (&Entry, &Ready)) -> Result<Row> {
         let environment = &Environment::now(self.side.client().used_gpu(), None);
         let (entry, ready) = new;
-        let new = NewBenchmark { entry, ready, environment, benchmarks: 1 };
+        let new = NewBenchmark { entry, ready, environment, benchmarks: 1, samples_inputs: true };
         let old = OldBenchmark::Live(old.0, Box::new(old.1.clone()));
         let limits = Limit::parse_all(&entry.spec.settings.limits)?;
         let measured = self.measure(&new, &old, &limits, &self.settings.effort);
@@ -117,13 +152,16 @@ impl Experiment<'_> {
         limits: &[Limit],
         effort: &EffortSettings,
     ) -> Result<Measured, Failure> {
-        let NewBenchmark { entry, ready, environment, benchmarks } = *new;
+        let NewBenchmark { entry, ready, environment, benchmarks, samples_inputs } = *new;
         let ExperimentSettings { force, saving, search_capacity, .. } = *self.settings;
         let live = old.ready().is_some();
         let max_time = self.settings.max_time.unwrap_or(MAX_TIME);
         let purpose = Purpose { live, compared: old.is_compared(), saving };
-        let schedule =
+        let mut schedule =
             Schedule::new(&entry.spec, ready.job.clock, limits, effort, purpose, max_time);
+        if samples_inputs {
+            schedule.workload.pass_time = None;
+        }
         let stopping = Stopping::new(old.stored_processes(), live, max_time);
         let may_extend_baseline = effort.processes.is_none();
         let context = VerdictContext {
@@ -135,9 +173,15 @@ impl Experiment<'_> {
             may_extend_baseline,
         };
         let is_replicated = purpose.compared || saving || effort.processes.is_some();
-        let load_plan = LoadPlan::new(limits, is_replicated, max_time);
-        let mut meter =
-            ProcessMeter::new(&self.side.machine, old.live(), (entry, ready), load_plan)?;
+        let input_sets = ready.prepared().map_or(1, |prepared| prepared.inputs.total);
+        let load_plan = LoadPlan::new(limits, input_sets, is_replicated, max_time);
+        let mut meter = ProcessMeter::new(
+            &self.side.machine,
+            old.live(),
+            (entry, ready),
+            load_plan,
+            schedule.reach(),
+        )?;
         meter.find_capacities(search_capacity)?;
         waves::measure(&mut meter, &schedule, &stopping, &context)
     }

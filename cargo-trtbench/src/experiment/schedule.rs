@@ -20,6 +20,8 @@ const PROCESSES_FOR_A_PLAIN_RUN: usize = 3;
 /// The runs of each process in a comparison or a baseline. They are enough for p95, and a whole
 /// wave still has more runs than a plain run does.
 const RUNS_PER_PROCESS: usize = 200;
+/// The time that a process gets to reach every input set, however short `--max-time` is.
+const MIN_PASS_TIME: Duration = Duration::from_secs(2);
 
 /// What the measurements of a benchmark are for.
 #[derive(Clone, Copy)]
@@ -82,8 +84,20 @@ impl Schedule {
             effort.host_runs()
         };
         let fewer_runs_if_slow = on_gpu && purpose.compared && !purpose.saving && may_choose_runs;
-        let workload = Workload { effort, runs_for_limits, fewer_runs_if_slow, host_runs };
+        let checks_times =
+            purpose.compared || purpose.saving || limits.iter().any(|limit| limit.metric.is_noisy);
+        let pass_time = checks_times.then(|| max_time.max(MIN_PASS_TIME));
+        let workload =
+            Workload { effort, runs_for_limits, fewer_runs_if_slow, host_runs, pass_time };
         Self { processes, workload }
+    }
+
+    /// The most input sets that the runs of all processes can reach.
+    pub fn reach(&self) -> usize {
+        match self.workload.pass_time {
+            Some(_) => usize::MAX,
+            None => self.processes * self.workload.effort.iterations,
+        }
     }
 
     /// The processes of each side in the next wave, once each side has had `finished` of them.

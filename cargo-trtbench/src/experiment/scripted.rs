@@ -91,6 +91,7 @@ impl<F: FnMut(SideId) -> Vec<u64>> Meter for ScriptedMeter<'_, F> {
             row.processes.push(Process {
                 wave,
                 latency_ns: event_latency(&times).unwrap(),
+                pass_ns: None,
                 end_to_end_ns: None,
                 gpu_work: None,
                 generation: None,

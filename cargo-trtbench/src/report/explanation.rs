@@ -11,7 +11,7 @@ use trtbench_protocol::units::show_nanos;
 use super::numbers::{percent, signed_percent};
 use super::summary::agreement;
 use super::verdicts::checks;
-use crate::store::{Check, Indexed, LayerChange, Row, Verdict};
+use crate::store::{Check, Indexed, LayerChange, Row, SlowedSet, Verdict};
 use crate::verdict::metric::Needs;
 use crate::verdict::{self, GPU_USE, Metric, Outcome};
 
@@ -101,17 +101,33 @@ fn describe_measurement(check: &Check) -> String {
     }
 }
 
-/// Lists what may explain a benchmark's change: its layers with the largest change first, then
-/// its outputs, then its environment.
+/// Lists what may explain a benchmark's change: its input sets and layers with the largest change first,
+/// then its outputs, then its environment.
 pub fn causes(row: &Row) -> Vec<String> {
     let Some(comparison) = &row.comparison else { return Vec::new() };
-    let mut causes: Vec<String> = comparison.layers.iter().map(describe_layer_change).collect();
+    let mut causes = Vec::new();
+    if let Some(slowed) = &comparison.slowed_sets {
+        causes.push(format!(
+            "{} of the {} input sets slowed",
+            slowed.count,
+            row.input_sets.unwrap_or(0)
+        ));
+        causes.extend(slowed.worst.iter().map(describe_slowed_set));
+    }
+    causes.extend(comparison.layers.iter().map(describe_layer_change));
     let outputs_have_limit = comparison.checks.iter().any(Check::is_on_outputs);
     if !outputs_have_limit && let Some(change) = &comparison.outputs {
         causes.extend(describe_output_change(change));
     }
     causes.extend_from_slice(&comparison.changes);
     causes
+}
+
+fn describe_slowed_set(slowed: &SlowedSet) -> String {
+    let files = slowed.files.as_ref().map(|files| format!(" (`{files}`)")).unwrap_or_default();
+    let before = show_nanos(slowed.baseline_ns as f64);
+    let now = show_nanos(slowed.current_ns as f64);
+    format!("input set {}{files} went from {before} to {now}", slowed.set)
 }
 
 fn describe_layer_change(layer: &LayerChange) -> String {

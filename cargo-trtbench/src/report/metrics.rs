@@ -4,7 +4,7 @@ use trtbench_graph::accuracy::OutputChange;
 
 use crate::store::Row;
 use crate::verdict::Metric;
-use crate::verdict::metric::{OUTPUTS, THROUGHPUT};
+use crate::verdict::metric::{OUTPUTS, PASS, THROUGHPUT};
 
 /// The value that reports show for a metric. Apart from four cases, this is the value that limits
 /// apply to.
@@ -14,6 +14,10 @@ pub fn reported_value(metric: impl Into<Metric>, row: &Row) -> Option<f64> {
     // repeat the latency under a second name.
     if metric.is_end_to_end() && row.end_to_end_ns.is_none() {
         return None;
+    }
+    // For a single input set, `pass` would only repeat the median.
+    if metric.is(&PASS) {
+        return row.pass_ns;
     }
     // Limits derive the throughput from the timed runs. Reports agree with the results file.
     if metric.is(&THROUGHPUT) {

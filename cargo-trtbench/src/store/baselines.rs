@@ -138,6 +138,9 @@ fn cut_down(row: &Row) -> Row {
         demands: Vec::new(),
         ..row.clone()
     };
+    if let Some(times) = &mut row.set_times {
+        times.files.clear();
+    }
     if let Some(engine) = &mut row.engine {
         engine.path = None;
     }

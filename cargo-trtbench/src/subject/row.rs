@@ -5,6 +5,7 @@ use trtbench_protocol::job::{Prepared, Runnable};
 use trtbench_protocol::record::Provenance;
 use trtbench_protocol::spec::Conditions;
 
+use super::given;
 use super::kinds::kind_of;
 use crate::side::python::Python;
 use crate::store::{ModelInfo, Row};
@@ -45,7 +46,7 @@ pub fn built_row(entry: &Entry, runnable: &Runnable) -> Row {
         model: Some(ModelInfo { path: source.path.clone(), hash: source.digest.clone() }),
         batch: inputs.shapes.batch,
         input_sets: Some(inputs.total),
-        timed_sets: (inputs.count < inputs.total).then_some(inputs.count),
+        backend_options: Some(given::backend_options(&entry.spec.settings.build)),
         emulated: job.built.emulated,
         without_tf32: job.prepared.without_tf32,
         source: provenance.clone().or(blank.source),

@@ -1,6 +1,7 @@
 //! Finds the benchmarks that a command is about: in a cargo project, an archive, or `--model`.
 
 mod demands;
+pub mod digests;
 pub mod effort;
 mod entry;
 pub mod models;
@@ -24,7 +25,7 @@ pub use self::selection::{Overrides, Selection};
 pub use self::target::Target;
 use crate::side::archive::Archive;
 use crate::side::{Side, Tree};
-use crate::store::Identity;
+use crate::store::{Identity, SuiteDigests};
 
 /// The selected benchmarks of one side.
 pub struct Suite {
@@ -33,6 +34,8 @@ pub struct Suite {
     /// The benchmarks of all shards.
     pub selected: BTreeSet<Identity>,
     pub shard: Option<(usize, usize)>,
+    /// For a shard, the hashes of the whole suite.
+    pub digests: SuiteDigests,
     /// For an old side, the benchmarks that cannot run, whether or not the filter matches their ids.
     pub broken: Vec<Entry>,
     selection: Selection,
@@ -59,6 +62,7 @@ impl Suite {
         }
         let mut suite = Self { shard: selection.shard, ..Self::whole(entries, selection) };
         if let Some((index, count)) = selection.shard {
+            suite.digests = digests::of_entries(&suite.entries);
             let own: BTreeSet<&Identity> =
                 suite.selected.iter().skip(index - 1).step_by(count).collect();
             suite.entries.retain(|entry| own.contains(&entry.identity));
@@ -88,7 +92,14 @@ impl Suite {
     fn whole(entries: Vec<Entry>, selection: &Selection) -> Self {
         let selected = entries.iter().map(|entry| entry.identity.clone()).collect();
         let broken = entries.iter().filter(|entry| entry.error().is_some()).cloned().collect();
-        Self { entries, selected, broken, shard: None, selection: selection.clone() }
+        Self {
+            entries,
+            selected,
+            broken,
+            shard: None,
+            digests: SuiteDigests::new(),
+            selection: selection.clone(),
+        }
     }
 
     /// A suite with the same selection, whose only benchmark is `entry`.

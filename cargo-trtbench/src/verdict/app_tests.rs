@@ -37,6 +37,7 @@ fn app(kernels: &[Kernel]) -> Row {
     let process = |index| Process {
         wave: 0,
         latency_ns: wall.clone(),
+        pass_ns: None,
         end_to_end_ns: None,
         gpu_work: gpu_work(kernels, index),
         generation: None,

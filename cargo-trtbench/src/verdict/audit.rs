@@ -33,6 +33,12 @@ pub fn audit(results: &Results) -> Vec<Finding> {
             "fix what stopped that run, and measure again"
         )));
     }
+    for mismatch in &results.mismatches {
+        findings.push(Finding::failed(error!(
+            "these results are not of one suite: {mismatch}";
+            "run every shard once, with the same files and flags"
+        )));
+    }
     // A limit that is unused in one shard may apply to a benchmark in another.
     if results.shard.is_none() {
         findings.extend(unused_limits(&results.results).into_iter().map(Finding::failed));

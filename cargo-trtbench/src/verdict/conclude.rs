@@ -155,6 +155,17 @@ fn compare(
             comparison = comparison.at_best(Verdict::Regressed);
         }
     }
+    for change in fairness::other_options(before.row, now.row) {
+        // Live sides get the same flags, so their options differ only by the change under test.
+        if rules.live || rules.force {
+            comparison.changes.push(change);
+        } else {
+            let cause = format!(
+                "{change}, which may hide a slowdown; set it as the baseline did, or pass --force"
+            );
+            comparison = comparison.without_check(cause);
+        }
+    }
     comparison.changes.extend(unfair);
     comparison.changes.extend(fairness::notable(before, now));
     comparison.changes.extend(fairness::built_apart(before.row, now.row, rules.live));

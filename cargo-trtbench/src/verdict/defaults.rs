@@ -17,6 +17,13 @@ pub fn with_defaults(given: &[Limit], pair: Pair) -> Vec<Limit> {
         if let DefaultLimit::Change(allowed) = definition.default_limit
             && let Some(share) = allowed(pair)
         {
+            // The user's limit on the median says how much slower the benchmark may get at all.
+            let on_median =
+                given.iter().find(|limit| limit.relative && limit.metric.is(&metric::P50));
+            let share = match on_median {
+                Some(limit) if definition.name == metric::PASS.name => limit.bound,
+                _ => share,
+            };
             implied.push(Limit::on_change(definition.into(), share));
         }
     }

@@ -58,6 +58,18 @@ pub fn notable(old: Observed, new: Observed) -> Vec<String> {
     found
 }
 
+/// Lists the options of the backend that differ, such as its threads. Older results lack them.
+pub fn other_options(old: &Row, new: &Row) -> Vec<String> {
+    let (Some(before), Some(now)) = (&old.backend_options, &new.backend_options) else {
+        return Vec::new();
+    };
+    let names: BTreeSet<&String> = before.keys().chain(now.keys()).collect();
+    let change = |name: &String| {
+        difference(&format!("option `{name}`"), before.get(name).cloned(), now.get(name).cloned())
+    };
+    names.into_iter().filter_map(change).collect()
+}
+
 /// Returns a note if the two engines may run different kernels for the same model.
 ///
 /// Full TensorRT picks its kernels by timing them, so two builds of one model differ. Sides that

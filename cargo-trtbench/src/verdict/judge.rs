@@ -4,8 +4,9 @@ use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::check::{self, Confidence, TOO_FEW, TOO_FEW_IN_BASELINE};
 use super::defaults::with_defaults;
+use super::input_sets::{self, BothSides};
 use super::limit::Limit;
-use super::metric::{Needs, OUTPUTS, Pair};
+use super::metric::{Needs, OUTPUTS, PASS, Pair};
 use super::reading::Mismatch;
 use crate::store::{Check, Comparison, Row, Verdict};
 
@@ -42,6 +43,7 @@ impl Rules {
 pub fn judge(old: Option<&Row>, new: &Row, limits: &[Limit], rules: Rules) -> Option<Comparison> {
     let confidence = rules.confidence(limits);
     let mut comparison = Comparison::bare(Verdict::Unchanged);
+    let mut sets = old.and_then(|old| BothSides::of(Pair { old, new, live: rules.live }));
     for limit in limits.iter().filter(|limit| !limit.metric.is(&OUTPUTS)) {
         let Some(mut check) = check_limit(limit, old, new, confidence) else { continue };
         let mismatch = old.and_then(|old| mismatch(limit, old, new, rules.force));
@@ -51,11 +53,33 @@ pub fn judge(old: Option<&Row>, new: &Row, limits: &[Limit], rules: Rules) -> Op
             can_regress && check.verdict == Verdict::Inconclusive && check.interval.is_some();
         if let Some(mismatch) = &mismatch {
             discount(&mut check, mismatch, &mut comparison.unchecked);
+            sets = None;
+        } else if let Some(sets) = &sets
+            && is_default_on_pass(limit, new)
+        {
+            comparison.open |= sets.refuse_uneven_slowdown(&mut check, confidence);
         }
         comparison.checks.push(check);
     }
     let worst = comparison.checks.iter().map(|check| check.verdict).max()?;
+    if let Some(sets) = sets {
+        sets.name_slowed_sets(&mut comparison);
+    }
+    if limits.iter().any(|limit| limit.metric.is_noisy && (old.is_some() || !limit.relative)) {
+        let of_old = || input_sets::uncovered("the old side", old?);
+        if let Some(cause) = input_sets::uncovered("this run", new).or_else(of_old) {
+            comparison = comparison.without_check(cause);
+        }
+    }
     Some(comparison.at_best(worst))
+}
+
+fn is_default_on_pass(limit: &Limit, row: &Row) -> bool {
+    let is_given = || {
+        let given = Limit::parse_all(&row.limits).unwrap_or_default();
+        given.iter().any(|own| own.is_like(limit))
+    };
+    limit.metric.is(&PASS) && limit.relative && !is_given()
 }
 
 /// Checks one limit. Returns `None` if the limit does not apply.
@@ -73,7 +97,9 @@ fn check_limit(
         return Some(lost.noting("the old side has this metric, and this run lacks it"));
     }
     let old = if limit.relative { Some(old?) } else { None };
-    if let Some(cause) = unrecorded(limit, old, new) {
+    if let Some(cause) =
+        unrecorded(limit, old, new).or_else(|| input_sets::lacks_pass(limit, old, new))
+    {
         return Some(undecided.noting(&cause));
     }
     let Some(old) = old else {

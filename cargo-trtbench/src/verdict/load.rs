@@ -13,6 +13,8 @@ use crate::store::{Check, Comparison, Load, Row, Verdict};
 /// the differences between processes.
 const DEFAULT_CHANGE: f64 = 0.25;
 const TOO_FEW: &str = "too few requests for this percentile; raise --duration or --max-time";
+/// A load must serve every input set, or this many of them as an even sample.
+pub const SETS_UNDER_LOAD: usize = 1024;
 const OVERLOADED: &str = "that load is an overload, so the queue keeps growing";
 
 /// A load with the row that it belongs to.
@@ -116,9 +118,30 @@ fn reading(limit: &Limit, Loaded { row, load }: Loaded) -> Option<Reading> {
 
 fn value(limit: &Limit, now: Loaded) -> Check {
     match reading(limit, now) {
-        Some(reading) => check::absolute(limit, &reading),
+        Some(reading) => {
+            let check = check::absolute(limit, &reading);
+            match unserved_sets(now) {
+                Some(cause) if check.verdict < Verdict::Inconclusive => {
+                    Check { verdict: Verdict::Inconclusive, ..check }.noting(&cause)
+                }
+                _ => check,
+            }
+        }
         None => Check::undecided(limit).noting(TOO_FEW),
     }
+}
+
+/// Why a load had too few requests to stand for the input sets. A relative limit can do without
+/// them, since the runs without load compare every set.
+fn unserved_sets(Loaded { row, load }: Loaded) -> Option<String> {
+    let sets = row.input_sets?;
+    let run = row.served.iter().find(|run| {
+        run.rate == load.rate && run.streams == load.streams && run.max_batch == load.max_batch
+    })?;
+    let requests = run.requests as usize;
+    (requests < sets.min(SETS_UNDER_LOAD)).then(|| {
+        format!("only {requests} of the {sets} input sets were served; raise --duration or --max-time, or give a longer trace")
+    })
 }
 
 fn change(

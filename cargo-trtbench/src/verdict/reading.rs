@@ -1,6 +1,8 @@
 //! One metric's values for one benchmark, with the work that they cover. Verdicts are drawn from
 //! these readings alone.
 
+use std::collections::BTreeMap;
+
 use trtbench_graph::accuracy::match_by_name;
 use trtbench_protocol::record::TensorInfo;
 use trtbench_protocol::spec::Bound;
@@ -72,6 +74,10 @@ pub enum Doubt {
 pub struct Coverage {
     pub inputs: Vec<TensorInfo>,
     pub input_sets: Option<usize>,
+    /// The options that chose the values of the inputs. Older results lack them.
+    pub input_options: Option<BTreeMap<String, String>>,
+    /// A hash of the values of the inputs, which stands in where a side lacks the options.
+    pub input_hash: Option<String>,
     pub steps: Option<Steps>,
     /// The bound on the latency that a rate was searched for.
     pub bound: Option<Bound>,
@@ -87,7 +93,7 @@ pub struct Steps {
 /// A way in which two readings cover different work.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Mismatch {
-    /// The input shapes or the input sets differ. Easier inputs may hide a regression, so a pass proves
+    /// The inputs differ in shape, number or values. Easier inputs may hide a regression, so a pass proves
     /// nothing, but a regression still stands.
     Inputs(String),
     /// A decoder's steps differ, which moves its figures either way.
@@ -136,8 +142,18 @@ impl Coverage {
             (Some(before), Some(now)) if before != now => Some(Mismatch::Inputs(format!(
                 "the number of input sets went from {before} to {now}"
             ))),
-            _ => None,
+            _ => self.other_values(new).map(Mismatch::Inputs),
         }
+    }
+
+    fn other_values(&self, new: &Self) -> Option<String> {
+        let (Some(before), Some(now)) = (&self.input_options, &new.input_options) else {
+            let differs = self.input_hash.as_ref()? != new.input_hash.as_ref()?;
+            return differs.then(|| "the inputs have other values than on the old side".to_owned());
+        };
+        let name =
+            before.keys().chain(now.keys()).find(|&name| before.get(name) != now.get(name))?;
+        Some(format!("`--{name}` gives the inputs other values than on the old side"))
     }
 }
 

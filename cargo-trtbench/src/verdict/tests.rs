@@ -21,6 +21,7 @@ fn decoder(tokens: usize, tokens_per_second: f64) -> Row {
         Process {
             wave: 0,
             latency_ns: latency.clone(),
+            pass_ns: None,
             end_to_end_ns: None,
             gpu_work: None,
             generation: Some(speed),

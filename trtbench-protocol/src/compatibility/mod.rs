@@ -6,7 +6,9 @@
 mod hello;
 mod load;
 mod requests;
+mod samples;
 
 pub use hello::read_hello;
 pub use load::fill_in_batches;
 pub use requests::fit_request;
+pub use samples::fill_in_sets;

@@ -58,8 +58,7 @@ impl Shapes {
 /// The input sets that a process loads. They are stored in the cache, so that every worker sees
 /// the same bytes.
 ///
-/// A large validation set is split into parts, and this type then describes one part. Only the
-/// first part is timed.
+/// A large validation set is split into parts, and this type then describes one part.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct InputSets {
     /// The hash that identifies the input sets.

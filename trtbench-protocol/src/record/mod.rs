@@ -84,6 +84,9 @@ pub struct Loaded {
 pub struct Samples {
     /// The time of each inference, in nanoseconds.
     pub times: Vec<u64>,
+    /// The input set of each inference. Empty if there are no input sets, or if that is not known.
+    #[serde(default)]
+    pub sets: Vec<usize>,
     /// The host's time to enqueue each inference, in nanoseconds. Empty on the wall clock.
     pub enqueue: Vec<u64>,
     /// Whether the stream could not be held until all work was queued, so times include host waits.
@@ -254,6 +257,7 @@ impl Samples {
             return;
         }
         self.times.extend(later.times);
+        self.sets.extend(later.sets);
         self.enqueue.extend(later.enqueue);
         self.delayed += later.delayed;
     }

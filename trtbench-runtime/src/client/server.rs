@@ -8,6 +8,7 @@ use trtbench_protocol::compatibility::fill_in_batches;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::request::{Load, Serve, StartServing};
 use trtbench_protocol::serving::{Arrivals, LoadRun, Served};
+use trtbench_protocol::sets::spread;
 use trtbench_protocol::spec::Launch;
 
 use super::process::Worker;
@@ -22,6 +23,8 @@ pub struct Server<'a> {
     /// Whether the queue of requests runs in this process. The Python worker has no queue of its
     /// own, so it is sent one request at a time.
     queues_locally: bool,
+    /// The number of input sets that the worker holds.
+    input_sets: usize,
     /// How the worker launches an inference, or `None` on the wall clock.
     pub launch: Option<Launch>,
 }
@@ -43,7 +46,14 @@ impl<'a> Server<'a> {
         } else {
             worker.ask(StartServing { subject: job, streams, max_batch }, load_timeout)?
         };
-        Ok(Self { worker, timeout: client.options.run_timeout(), queues_locally, launch })
+        let input_sets = ready.prepared().map_or(1, |prepared| prepared.inputs.count);
+        Ok(Self {
+            worker,
+            timeout: client.options.run_timeout(),
+            queues_locally,
+            input_sets,
+            launch,
+        })
     }
 
     /// Serves one load run, and returns its result.
@@ -69,7 +79,7 @@ impl<'a> Server<'a> {
     fn serve_from_local_queue(&mut self, load: &LoadRun) -> Result<Served> {
         let run = ActiveLoadRun::new(load);
         run.serve_as_stream(&mut |batch| {
-            let request = json!({"serve_one": batch.first});
+            let request = json!({"serve_one": spread(batch.first as usize, self.input_sets)});
             self.worker.ask_untyped(&request, self.timeout).map(Duration::from_nanos)
         })?;
         Ok(run.result())

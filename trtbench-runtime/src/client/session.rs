@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use trtbench_protocol::compatibility::fill_in_sets;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::{Loaded, Memory, Overheads, Recording, Samples};
@@ -56,6 +57,8 @@ pub struct Session<'a> {
     timeout: Duration,
     /// The number of input sets that the worker holds.
     input_sets: u32,
+    /// The runs that the worker has made, warm-up included.
+    runs: usize,
     pub loaded: Loaded,
     /// The time from the start of the process to its first outputs.
     pub first_result: Duration,
@@ -77,7 +80,7 @@ impl<'a> Session<'a> {
         let first_result_at = UNIX_EPOCH + Duration::from_nanos(loaded.first_result_at);
         let first_result = first_result_at.duration_since(began).unwrap_or_default();
         let input_sets = ready.prepared().map_or(1, |prepared| prepared.inputs.count as u32);
-        Ok(Self { worker, timeout, input_sets, loaded, first_result })
+        Ok(Self { worker, timeout, input_sets, runs: 0, loaded, first_result })
     }
 
     /// Reads the GPU memory in use during an inference. Returns `None` on the CPU.
@@ -91,25 +94,51 @@ impl<'a> Session<'a> {
         let on_gpu = self.loaded.clock == Clock::CudaEvents || self.loaded.own_context;
         let card_warm_up = if on_gpu { card_warm_up } else { Duration::ZERO };
         warmup.run(self.loaded.clock, card_warm_up, |count, limit| {
-            Ok(self.request_samples(count, limit)?.times)
+            Ok(self.request_samples(count, None, limit)?.times)
         })
     }
 
     /// Sends one request for samples, which may return fewer than `count`.
-    fn request_samples(&mut self, count: usize, limit: Duration) -> Result<Samples> {
+    fn request_samples(
+        &mut self,
+        count: usize,
+        sets: Option<&[usize]>,
+        limit: Duration,
+    ) -> Result<Samples> {
         let count = count.min(MAX_RUNS_PER_REQUEST);
         let limit = limit.min(MAX_TIME_PER_REQUEST);
-        self.worker.ask(request::Sample { count, limit }, self.timeout + limit)
+        let sets = sets.map(|sets| sets[..count].to_vec());
+        let request = request::Sample { count, limit, sets };
+        let mut samples: Samples = self.worker.ask(request, self.timeout + limit)?;
+        fill_in_sets(&mut samples, self.runs, self.input_sets as usize);
+        self.runs += samples.times.len();
+        Ok(samples)
     }
 
     /// Times up to `count` runs. After the first run, sampling stops once `cap` has passed.
     pub fn sample(&mut self, count: usize, cap: Duration) -> Result<Samples> {
+        self.collect_samples(count, None, cap)
+    }
+
+    /// Like [`sample`](Self::sample), with one run on each of these input sets. A worker of an
+    /// earlier release may take other sets, so go by those that the samples name.
+    pub fn sample_sets(&mut self, sets: &[usize], cap: Duration) -> Result<Samples> {
+        self.collect_samples(sets.len(), Some(sets), cap)
+    }
+
+    fn collect_samples(
+        &mut self,
+        count: usize,
+        sets: Option<&[usize]>,
+        cap: Duration,
+    ) -> Result<Samples> {
         let began = Instant::now();
         let mut samples = Samples::default();
         while samples.times.len() < count && (samples.times.is_empty() || began.elapsed() < cap) {
-            let runs_left = count - samples.times.len();
+            let done = samples.times.len();
+            let sets_left = sets.map(|sets| &sets[done..]);
             let time_left = cap.saturating_sub(began.elapsed());
-            samples.append(self.request_samples(runs_left, time_left)?);
+            samples.append(self.request_samples(count - done, sets_left, time_left)?);
         }
         Ok(samples)
     }

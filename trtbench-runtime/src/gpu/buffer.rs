@@ -197,6 +197,82 @@ impl Buffer {
         check(status, "copying an input")
     }
 
+    /// Copies one request's tensor, of this `shape`, into its `slot` of a batch. The batch lies along
+    /// the axis in which the buffer is larger. A buffer that is no larger is shared by all requests,
+    /// and takes the values of the first.
+    ///
+    /// With a stream, a copy to the GPU is only queued. No queued work may use the buffer.
+    pub(crate) fn write_slot(
+        &self,
+        slot: usize,
+        shape: &[usize],
+        bytes: &[u8],
+        stream: Option<&Stream>,
+    ) -> Result<()> {
+        let batch_axis = shape.iter().zip(self.shape()).position(|(own, all)| own != all);
+        if bytes.is_empty() || (batch_axis.is_none() && slot > 0) {
+            return Ok(());
+        }
+        // Each index of the axes before the batch axis has one stretch of bytes for each request.
+        let stretches = shape[..batch_axis.unwrap_or(0)].iter().product::<usize>().max(1);
+        let width = bytes.len() / stretches;
+        let pitch = self.bytes / stretches;
+        if (slot + 1) * width > pitch {
+            bail!("`{}` has the shape {}, and no room for request {slot}", self.name, self.shape);
+        }
+        let start = self.address + (slot * width) as u64;
+        if !self.on_device {
+            for (index, stretch) in bytes.chunks_exact(width).take(stretches).enumerate() {
+                let destination = (start + (index * pitch) as u64) as *mut u8;
+                // SAFETY: The stretch ends within the buffer, as checked above, and no Rust
+                // reference points into the engine's memory.
+                unsafe { destination.copy_from(stretch.as_ptr(), width) };
+            }
+            return Ok(());
+        }
+        let Some(stream) = stream else { bail!("`{}` is on a GPU, and has no stream", self.name) };
+        let copy = sys::CUDA_MEMCPY2D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_HOST,
+            srcHost: bytes.as_ptr().cast(),
+            srcDevice: 0,
+            srcArray: std::ptr::null_mut(),
+            srcPitch: width,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstHost: std::ptr::null_mut(),
+            dstDevice: start,
+            dstArray: std::ptr::null_mut(),
+            dstPitch: pitch,
+            WidthInBytes: width,
+            Height: stretches,
+        };
+        // SAFETY: Every stretch ends within the source and the buffer, as checked above. Ordinary
+        // memory is staged before the call returns, and freeing pinned memory waits for the copy.
+        let status = unsafe {
+            if stretches == 1 {
+                sys::cuMemcpyHtoDAsync_v2(start, copy.srcHost, width, stream.0)
+            } else {
+                sys::cuMemcpy2DAsync_v2(&copy, stream.0)
+            }
+        };
+        check(status, "copying an input")
+    }
+
+    /// Like [`write_slot`](Self::write_slot), from pinned memory that holds an input.
+    pub(crate) fn queue_slot(
+        &self,
+        slot: usize,
+        shape: &[usize],
+        source: &PinnedMemory,
+        stream: Option<&Stream>,
+    ) -> Result<()> {
+        // SAFETY: The GPU only reads the memory of an input.
+        self.write_slot(slot, shape, unsafe { source.bytes() }, stream)
+    }
+
     /// Queues a copy of a GPU buffer into `destination`. An output's size can vary, so only the
     /// bytes that fit are copied.
     pub(crate) fn queue_read(&self, destination: &PinnedMemory, stream: &Stream) -> Result<()> {

@@ -58,6 +58,20 @@ impl PinnedMemory {
     pub fn address(&self) -> u64 {
         self.start as u64
     }
+
+    pub fn size_in_bytes(&self) -> usize {
+        self.length
+    }
+
+    /// The content.
+    ///
+    /// # Safety
+    ///
+    /// The GPU must not write to this memory while the slice is in use.
+    pub(super) unsafe fn bytes(&self) -> &[u8] {
+        // SAFETY: `holding` has initialised all `length` bytes, and the caller rules out writes.
+        unsafe { std::slice::from_raw_parts(self.start, self.length) }
+    }
 }
 
 impl Drop for PinnedMemory {

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::{Prepared, Runnable};
-use trtbench_protocol::tensor::{Shape, TensorSet};
+use trtbench_protocol::sets::spread;
+use trtbench_protocol::tensor::Shape;
 
-use super::feed::Feed;
 use super::load::Batch;
 use super::sampler::Sampler;
 use crate::gpu::PinnedMemory;
@@ -35,7 +35,8 @@ impl<'s, 'a, 'c> BatchRunner<'s, 'a, 'c> {
             return Ok(runner);
         }
         if max_batch > 1 {
-            runner.prepare_batching(&job.prepared, max_batch)?;
+            runner.batch_shapes =
+                (1..=max_batch).map(|requests| shapes_for(&job.prepared, requests)).collect();
         }
         let output_sizes = runner.run_every_shape(max_batch)?;
         let instance = runner.sampler.instance();
@@ -48,34 +49,13 @@ impl<'s, 'a, 'c> BatchRunner<'s, 'a, 'c> {
         Ok(runner)
     }
 
-    /// Replaces the input sets by the first one, repeated to fill the largest batch. A smaller batch
-    /// uses the first rows of that set.
-    fn prepare_batching(&mut self, prepared: &Prepared, max_batch: usize) -> Result<()> {
-        let first_set = prepared.inputs.read(0)?;
-        let mut largest = TensorSet::new();
-        for ((name, tensor), shape) in first_set.into_iter().zip(shapes_for(prepared, max_batch)) {
-            let axis = prepared.signature.input(&name)?.batch_axis;
-            let repeated = if tensor.shape == shape {
-                tensor
-            } else {
-                tensor.rows_along(axis, 0, shape[axis])?
-            };
-            largest.push((name, repeated));
-        }
-        let instance = self.sampler.instance();
-        instance.feed = Feed::new(&mut std::iter::once(Ok(largest)), instance.stream.as_ref())?;
-        self.batch_shapes =
-            (1..=max_batch).map(|requests| shapes_for(prepared, requests)).collect();
-        Ok(())
-    }
-
     /// Runs every input set and every batch size once. Returns each output's largest size in bytes.
     fn run_every_shape(&mut self, max_batch: usize) -> Result<Vec<usize>> {
-        let single_requests = (0..self.sampler.instance().feed.set_count()).map(|set| (set, 1));
+        let single_requests = (0..self.sampler.instance().feed.set_count()).map(|first| (first, 1));
         let batches = (2..=max_batch).map(|requests| (0, requests));
         let mut largest_sizes = Vec::new();
-        for (set, requests) in single_requests.chain(batches) {
-            self.run(set, requests)?;
+        for (first, requests) in single_requests.chain(batches) {
+            self.run(first, requests)?;
             let outputs = self.sampler.instance().outputs();
             largest_sizes.resize(outputs.len(), 0);
             for (largest, output) in largest_sizes.iter_mut().zip(outputs) {
@@ -87,16 +67,25 @@ impl<'s, 'a, 'c> BatchRunner<'s, 'a, 'c> {
 
     /// Serves one batch, and returns the time of the inference without the copies.
     pub fn serve(&mut self, batch: &Batch) -> Result<Duration> {
-        let set_count = self.sampler.instance().feed.set_count().max(1);
-        self.run(batch.first as usize % set_count, batch.arrivals.len())
+        self.run(batch.first as usize, batch.arrivals.len())
     }
 
-    fn run(&mut self, set: usize, requests: usize) -> Result<Duration> {
+    /// Serves so many requests from the one numbered `first`. Each request is one input set.
+    fn run(&mut self, first: usize, requests: usize) -> Result<Duration> {
         let instance = self.sampler.instance();
+        let set_count = instance.feed.set_count();
         if let Some(shapes) = self.batch_shapes.get(requests - 1) {
             instance.reshape(shapes)?;
+            for slot in 0..requests {
+                instance.feed.copy_to_slot(
+                    spread(first + slot, set_count),
+                    slot,
+                    instance.inputs(),
+                )?;
+            }
+        } else {
+            instance.upload_inputs(spread(first, set_count))?;
         }
-        instance.upload_inputs(set)?;
 
         if let Some(timer) = self.sampler.timer() {
             timer.start()?;

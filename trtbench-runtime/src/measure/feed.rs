@@ -54,16 +54,25 @@ impl Feed {
         self.sets[set].iter().map(|(shape, _)| shape)
     }
 
-    /// Copies one set into the input buffers, or only its first rows if the buffers are smaller.
-    /// On a GPU, the copies are only queued.
+    /// Copies one set into its `slot` of the batch that the input buffers are shaped for. On a GPU,
+    /// the copies are only queued.
+    pub fn copy_to_slot(&self, set: usize, slot: usize, inputs: &[Buffer]) -> Result<()> {
+        let stream = self.stream.as_deref();
+        for (input, (shape, values)) in inputs.iter().zip(&self.sets[set]) {
+            match values {
+                Values::Pinned(memory) => input.queue_slot(slot, shape, memory, stream)?,
+                Values::Host(bytes) => input.write_slot(slot, shape, bytes, stream)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies one set into the input buffers. On a GPU, the copies are only queued.
     pub fn copy_to(&self, set: usize, inputs: &[Buffer]) -> Result<()> {
         for (input, (_, values)) in inputs.iter().zip(&self.sets[set]) {
             match (values, &self.stream) {
                 (Values::Pinned(memory), Some(stream)) => input.queue_write(memory, stream)?,
-                (Values::Host(bytes), _) => {
-                    let length = bytes.len().min(input.size_in_bytes());
-                    input.write_bytes(&bytes[..length])?;
-                }
+                (Values::Host(bytes), _) => input.write_bytes(bytes)?,
                 (Values::Pinned(_), None) => {}
             }
         }

@@ -1,11 +1,13 @@
 //! One loaded benchmark: its engine, its inputs and, on a GPU, its stream.
 
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::{BuiltJob, Job, Runnable};
+use trtbench_protocol::sets::{TensorRole, read_set, set_folder};
 use trtbench_protocol::tensor::{Shape, TensorSet, distance};
 
 use super::feed::Feed;
@@ -22,6 +24,8 @@ pub struct Instance {
     /// The engine, or `None` for a closure that names no model.
     pub(super) engine: Option<Box<dyn Engine>>,
     pub(super) feed: Feed,
+    /// The folder of the input sets. It may have more sets than `feed` holds.
+    sets_folder: PathBuf,
     /// Whether the input sets differ in shape.
     pub(super) shapes_vary: bool,
     /// The stream, or `None` on a CPU backend. The engine uses the stream until it is dropped, so
@@ -68,6 +72,7 @@ impl Instance {
         Ok(Self {
             engine: None,
             feed: Feed::default(),
+            sets_folder: PathBuf::new(),
             shapes_vary: false,
             stream,
             load_time: Duration::ZERO,
@@ -95,6 +100,7 @@ impl Instance {
         let backend = backend::of(job)?;
         let mut instance = Self::without_engine(Some(backend), job)?;
         instance.feed = Feed::new(&mut job.prepared.inputs.iter(), instance.stream.as_ref())?;
+        instance.sets_folder.clone_from(&job.prepared.inputs.folder);
         instance.shapes_vary = job.prepared.inputs.varies;
 
         let began = Instant::now();
@@ -154,6 +160,9 @@ impl Instance {
 
     /// Copies one input set into the engine. On a GPU, the copies are only queued.
     pub(super) fn upload_inputs(&mut self, set: usize) -> Result<()> {
+        if self.engine.is_some() && set >= self.feed.set_count() {
+            return self.upload_from_disk(set);
+        }
         if self.shapes_vary {
             let shapes: Vec<Shape> = self.feed.shapes(set).cloned().collect();
             self.reshape(&shapes)?;
@@ -162,6 +171,21 @@ impl Instance {
             Some(engine) => self.feed.copy_to(set, engine.inputs()),
             None => Ok(()),
         }
+    }
+
+    /// Reads a set that is not held in memory, and copies it into the engine.
+    fn upload_from_disk(&mut self, set: usize) -> Result<()> {
+        let tensors = read_set(&set_folder(&self.sets_folder, set), TensorRole::Input)?;
+        if tensors.len() != self.inputs().len() {
+            bail!("input set {set} is gone from `{}`", self.sets_folder.display(); "run the benchmark again");
+        }
+        let shapes: Vec<Shape> = tensors.iter().map(|(_, tensor)| tensor.shape.clone()).collect();
+        self.reshape(&shapes)?;
+        self.wait()?;
+        for (input, (_, tensor)) in self.inputs().iter().zip(&tensors) {
+            input.write_bytes(&tensor.data)?;
+        }
+        Ok(())
     }
 
     /// Queues the copy of each output into its host buffer. Does nothing on the CPU.

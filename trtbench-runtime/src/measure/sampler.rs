@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::record::{Loaded, Memory, Overheads, Samples, TensorInfo};
+use trtbench_protocol::sets::spread;
 use trtbench_protocol::spec::{Launch, Settings};
 use trtbench_protocol::tensor::{Shape, TensorSet};
 use trtbench_protocol::units::Bytes;
@@ -35,6 +36,37 @@ impl Work<'_, '_> {
             Some(closure) => closure(&mut self.instance.run()),
             None => self.instance.run().infer(),
         }
+    }
+
+    /// Puts one input set into the engine, and returns when the engine is ready to be timed on it.
+    fn stage(&mut self, set: usize) -> Result<()> {
+        self.instance.upload_inputs(set)?;
+        if self.instance.shapes_vary {
+            // The first launch after a change of shape does set-up work, and may wait for the GPU.
+            self.launch()?;
+        }
+        self.instance.wait()
+    }
+
+    /// Makes `host_outputs` large enough for a bare engine's outputs at their present shapes. A
+    /// closure does its own copies, if it needs any.
+    fn fit_host_outputs(
+        &self,
+        host_outputs: &mut Vec<PinnedMemory>,
+        stream: &Stream,
+    ) -> Result<()> {
+        if self.closure.is_some() {
+            return Ok(());
+        }
+        for (index, output) in self.instance.outputs().iter().enumerate() {
+            let allocate = || PinnedMemory::holding(stream, &vec![0; output.size_in_bytes()]);
+            match host_outputs.get_mut(index) {
+                Some(memory) if memory.size_in_bytes() >= output.size_in_bytes() => {}
+                Some(memory) => *memory = allocate()?,
+                None => host_outputs.push(allocate()?),
+            }
+        }
+        Ok(())
     }
 
     /// Captures the closure or the bare engine as a CUDA graph.
@@ -76,8 +108,8 @@ pub struct Sampler<'a, 'c> {
     timer: Option<Timer>,
     /// Whether the work has ever blocked behind the gate. From then on, the gate is not used.
     ungated: bool,
-    /// The input set of the next inference.
-    next_set: usize,
+    /// How many input sets have been taken in turn.
+    turns: usize,
     conditions: ServingConditions,
     warnings: Vec<Warning>,
 }
@@ -103,7 +135,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
             work: Work { instance, closure, graph: None },
             timer,
             ungated: false,
-            next_set: 0,
+            turns: 0,
             conditions: ServingConditions { flusher, idle_gap },
             warnings: Vec::new(),
         };
@@ -214,27 +246,35 @@ impl<'a, 'c> Sampler<'a, 'c> {
         Memory { peak_bytes: memory.loaded_bytes.max(peak), ..memory }
     }
 
-    /// Copies the next input set into the engine, unless the engine holds that set already.
-    fn upload_next_set(&mut self) -> Result<()> {
+    /// Passes over so many turns of the input sets.
+    pub(super) fn skip_sets(&mut self, turns: usize) {
+        self.turns += turns;
+    }
+
+    /// Queues the copy of the next input set in turn, if there are several.
+    pub(super) fn queue_next_set(&mut self) -> Result<()> {
         let set_count = self.work.instance.feed.set_count();
-        // A closure may have written to the inputs, so even a single set is copied again for it.
-        let is_needed = set_count > 1 || (set_count == 1 && self.work.closure.is_some());
-        if !is_needed {
-            return Ok(());
+        if set_count > 1 {
+            self.work.instance.upload_inputs(spread(self.turns, set_count))?;
+            self.turns += 1;
         }
-        self.work.instance.upload_inputs(self.next_set)?;
-        if self.work.instance.shapes_vary {
-            // The first launch after a change of shape does set-up work, and may wait for the GPU.
-            self.launch()?;
-        }
-        self.wait()?;
-        self.next_set = (self.next_set + 1) % set_count;
         Ok(())
     }
 
-    /// Times one inference on the next input set.
+    /// Puts the `wanted` input set into the engine, or else the next one in turn. Returns that set.
+    fn stage_set(&mut self, wanted: Option<usize>) -> Result<usize> {
+        let set_count = self.work.instance.feed.set_count();
+        let set = wanted.unwrap_or_else(|| spread(self.turns, set_count));
+        self.turns += 1;
+        // A closure may have written to the inputs, so even a single set is copied again for it.
+        if wanted.is_some() || set_count > 1 || (set_count == 1 && self.work.closure.is_some()) {
+            self.work.stage(set)?;
+        }
+        Ok(set)
+    }
+
+    /// Times one inference on the input set that the engine holds.
     fn time_inference(&mut self) -> Result<Timing> {
-        self.upload_next_set()?;
         self.conditions.apply(self.work.instance.stream.as_deref())?;
         let Some(timer) = &self.timer else {
             let began = Instant::now();
@@ -247,7 +287,13 @@ impl<'a, 'c> Sampler<'a, 'c> {
     }
 
     /// Times up to `count` inferences. After the first one, sampling stops once `limit` has passed.
-    pub fn sample(&mut self, count: usize, limit: Duration) -> Result<Samples> {
+    /// `sets` names the input set of each inference, and without it the sets are taken in turn.
+    pub fn sample(
+        &mut self,
+        count: usize,
+        sets: Option<&[usize]>,
+        limit: Duration,
+    ) -> Result<Samples> {
         let mut samples = Samples {
             times: Vec::with_capacity(count),
             enqueue: Vec::with_capacity(count),
@@ -256,11 +302,14 @@ impl<'a, 'c> Sampler<'a, 'c> {
         let mut began = Instant::now();
         while samples.times.len() < count && (samples.times.is_empty() || began.elapsed() < limit) {
             let was_ungated = self.ungated;
+            let set =
+                self.stage_set(sets.and_then(|sets| sets.get(samples.times.len())).copied())?;
             let timing = self.time_inference()?;
             if self.ungated != was_ungated {
                 // Gated and ungated times must not be mixed, so sampling starts again. The run that
                 // blocked behind the gate is of neither kind, and is dropped too.
                 samples.times.clear();
+                samples.sets.clear();
                 samples.enqueue.clear();
                 began = Instant::now();
                 continue;
@@ -268,6 +317,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
             if timing.delay > DELAY_THRESHOLD {
                 samples.delayed += 1;
             }
+            samples.sets.push(set);
             samples.times.push(timing.gpu.as_nanos() as u64);
             if self.timer.is_some() {
                 samples.enqueue.push(timing.enqueue.as_nanos() as u64);
@@ -284,23 +334,14 @@ impl<'a, 'c> Sampler<'a, 'c> {
         let Some(stream) = self.work.instance.stream.clone() else { return Ok(overheads) };
         let work = &mut self.work;
         let time_nothing = || Ok(timer.time(true, || Ok(()))?.gpu);
-        if work.instance.shapes_vary {
-            // The copies are not timed, because those of one input set would not stand for the others.
-            overheads.clock_floor = vec![time_nothing()?.as_nanos() as u64];
-            return Ok(overheads);
-        }
-        // A closure does its own copies, if it needs any.
         let is_bare_engine = work.closure.is_none();
+        let set_count = work.instance.feed.set_count();
         let mut host_outputs = Vec::new();
-        if is_bare_engine {
-            for output in work.instance.outputs() {
-                host_outputs
-                    .push(PinnedMemory::holding(&stream, &vec![0; output.size_in_bytes()])?);
-            }
-        }
+        work.fit_host_outputs(&mut host_outputs, &stream)?;
 
         overheads.clock_floor = repeat(count, limit / 8, time_nothing)?;
-        if is_bare_engine {
+        // Where the shapes vary, the copies of one input set would not stand for the others.
+        if is_bare_engine && !work.instance.shapes_vary {
             overheads.host_to_device = repeat(count, limit / 4, || {
                 Ok(timer.time(true, || work.instance.upload_inputs(0))?.gpu)
             })?;
@@ -308,11 +349,18 @@ impl<'a, 'c> Sampler<'a, 'c> {
                 Ok(timer.time(true, || work.instance.download_outputs(&host_outputs))?.gpu)
             })?;
         }
+        let mut turns = 0;
         overheads.end_to_end = repeat(count, limit / 2, || {
+            let set = spread(turns, set_count);
+            turns += 1;
+            if set_count > 1 {
+                work.stage(set)?;
+                work.fit_host_outputs(&mut host_outputs, &stream)?;
+            }
             self.conditions.apply(Some(&stream))?;
             let began = Instant::now();
             if is_bare_engine {
-                work.instance.upload_inputs(0)?;
+                work.instance.upload_inputs(set)?;
             }
             work.launch()?;
             work.instance.download_outputs(&host_outputs)?;

@@ -41,8 +41,10 @@ pub fn saturate(job: &BuiltJob, streams: usize) -> Result<Saturated> {
         instances.push(Instance::of_engine(job)?);
     }
     let mut samplers = Vec::new();
-    for instance in &mut instances {
-        samplers.push(Sampler::new(instance, None, &job.spec.settings)?);
+    for (index, instance) in instances.iter_mut().enumerate() {
+        let mut sampler = Sampler::new(instance, None, &job.spec.settings)?;
+        sampler.skip_sets(index * job.prepared.inputs.count / streams);
+        samplers.push(sampler);
     }
     let rounds = ramp_up(&mut samplers)?;
 
@@ -75,6 +77,10 @@ pub fn saturate(job: &BuiltJob, streams: usize) -> Result<Saturated> {
 
 /// Queues `rounds` inferences on every stream, and waits for them. Returns the number of inferences.
 fn run_burst(samplers: &mut [Sampler], rounds: usize) -> Result<usize> {
+    // A copy before every inference would leave the GPU idle, so each burst has one set a stream.
+    for sampler in samplers.iter_mut() {
+        sampler.queue_next_set()?;
+    }
     for _ in 0..rounds {
         for sampler in samplers.iter_mut() {
             sampler.launch()?;

@@ -24,7 +24,7 @@ fn serve_app(channel: &Channel, load: &Load, mut sampler: AppSampler) -> Result<
     loop {
         match channel.next()? {
             Request::Sample(request) => channel
-                .answer(&*request, |&Sample { count, limit }| sampler.sample(count, limit))?,
+                .answer(&*request, |&Sample { count, limit, .. }| sampler.sample(count, limit))?,
             Request::Record(request) => channel
                 .answer(&*request, |&Record { count, limit }| sampler.record(count, limit))?,
             Request::Outputs(request) => channel.answer(&*request, |Outputs(folder)| {
@@ -44,7 +44,9 @@ fn serve_instance(channel: &Channel, load: &Load, mut sampler: Sampler) -> Resul
     loop {
         match channel.next()? {
             Request::Sample(request) => channel
-                .answer(&*request, |&Sample { count, limit }| sampler.sample(count, limit))?,
+                .answer(&*request, |Sample { count, limit, sets }| {
+                    sampler.sample(*count, sets.as_deref(), *limit)
+                })?,
             Request::Overheads(request) => channel
                 .answer(&*request, |&Overheads { count, limit }| sampler.overheads(count, limit))?,
             Request::Memory => channel.answer(&Memory, |_| sampler.memory())?,

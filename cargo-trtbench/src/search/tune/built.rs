@@ -38,7 +38,7 @@ impl BuiltBenchmark {
         Digest::of_file(&self.job()?.built.path)
     }
 
-    /// A copy that is only timed: the bare engine on one input set, with no load and no accuracy check.
+    /// A copy that is only timed: the bare engine, with no load and no accuracy check.
     pub fn for_timing(&self) -> Result<Self> {
         let mut entry = self.entry.clone();
         entry.spec.settings.limits = vec![WINNING_LIMIT.to_owned()];
@@ -51,8 +51,8 @@ impl BuiltBenchmark {
         let mut prepared = job.prepared.clone();
         prepared.reference = None;
         prepared.decoder = None;
-        prepared.inputs.count = 1;
-        prepared.inputs.total = 1;
+        // Candidates are timed on the first part alone, since further parts would be read for each.
+        prepared.inputs.total = prepared.inputs.count;
         Ok(Self { entry, ready: self.ready.with(job.with_prepared(prepared)) })
     }
 }

@@ -112,6 +112,7 @@ impl<'a> WorkerRunner<'a> {
         Key::new(COMPARISON_CACHE)
             .field("engines", &engines)
             .field("how", &method)
+            .field("order of the sets", &"spread")
             .field("machine", &(&machine.gpu, &machine.cpu))
     }
 

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use trtbench_graph::accuracy::OutputChange;
 
+use super::set_times::SlowedSets;
+
 /// The result of a check or a comparison. From best to worst: `unchanged`, `improved`, `new` (only
 /// the new side has the benchmark), `missing` (only the old side has it), `inconclusive`,
 /// `regressed`.
@@ -42,6 +44,9 @@ pub struct Comparison {
     /// After a regression, the layers that differ, the largest difference first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<LayerChange>,
+    /// After a regression in time, the input sets that slowed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slowed_sets: Option<SlowedSets>,
     /// How far the outputs differ between the sides, whether or not a limit is on that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outputs: Option<OutputChange>,
@@ -61,6 +66,7 @@ impl Comparison {
             checks: Vec::new(),
             changes: Vec::new(),
             layers: Vec::new(),
+            slowed_sets: None,
             outputs: None,
             unchecked: Vec::new(),
             open: false,

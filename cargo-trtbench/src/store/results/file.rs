@@ -1,9 +1,10 @@
 //! A whole results file: the rows of a run, and what they have in common.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use trtbench_protocol::cache::Digest;
 use trtbench_protocol::error::{Context, Result};
 use trtbench_protocol::files;
 
@@ -12,6 +13,9 @@ use super::row::{Identity, Row};
 use crate::store::json;
 
 const SCHEMA_VERSION: u32 = 1;
+
+/// A hash of each thing that makes a suite what it is, under its name in messages.
+pub type SuiteDigests = BTreeMap<String, Digest>;
 
 /// The results of a run, or a baseline. A field that was not measured is absent, never zero. Later
 /// releases may add fields.
@@ -30,6 +34,12 @@ pub struct Results {
     /// For one shard of a suite, its number from 1 and the number of shards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<(usize, usize)>,
+    /// For one shard of a suite, a hash of each thing that all its shards must share, by name.
+    #[serde(default, skip_serializing_if = "SuiteDigests::is_empty")]
+    pub suite: SuiteDigests,
+    /// For merged shards, why they do not make up one suite, so that they pass no check.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mismatches: Vec<String>,
     /// A description of the old side that the results were compared with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compared_with: Option<String>,
@@ -52,6 +62,8 @@ impl Results {
             environment,
             superseded: false,
             shard: None,
+            suite: SuiteDigests::new(),
+            mismatches: Vec::new(),
             compared_with: None,
             baseline: None,
             shared_files: Vec::new(),

@@ -14,13 +14,14 @@ mod load;
 mod row;
 #[cfg(test)]
 mod schema;
+mod set_times;
 mod shards;
 mod studies;
 
 pub use capacity::{Capacity, Deployment, describe_deployment};
 pub use comparison::{Check, Comparison, LayerChange, RequiredLimit, Verdict};
 pub use environment::{Environment, Git};
-pub use file::Results;
+pub use file::{Results, SuiteDigests};
 pub use gpu_work::{COPY, GpuWork, KERNEL, Timeline, TimelineSpan};
 pub use indexed::Indexed;
 pub use kind::SubjectKind;
@@ -28,5 +29,6 @@ pub use load::{Load, LoadProcess};
 pub use row::{Disturbance, GenerationSpeed, Identity, ModelInfo, Point, Process, Row, Status};
 #[cfg(test)]
 pub use schema::schema;
+pub use set_times::{SetTimes, SlowedSet, SlowedSets};
 pub use shards::merge_shards;
 pub use studies::{Checked, Diagnosis, Fault, PlainSession, Step, Tuning};

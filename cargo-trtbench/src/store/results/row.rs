@@ -23,6 +23,7 @@ use super::environment::Environment;
 use super::gpu_work::{GpuWork, Timeline};
 use super::kind::SubjectKind;
 use super::load::Load;
+use super::set_times::SetTimes;
 use super::studies::{Diagnosis, Tuning};
 
 /// What makes a benchmark the same one in another run.
@@ -69,6 +70,8 @@ pub struct Process {
     pub wave: usize,
     /// The times of this process's timed runs, in nanoseconds.
     pub latency_ns: Latency,
+    /// The time of all input sets together, in nanoseconds, if this process timed each of several.
+    pub pass_ns: Option<f64>,
     /// The times of this process's whole calls, copies included, in nanoseconds.
     pub end_to_end_ns: Option<Latency>,
     /// For an application, the GPU work of one call in this process.
@@ -169,6 +172,10 @@ pub struct Row {
     pub input_sets: Option<usize>,
     /// The number of input sets that were timed, if that is not all of them.
     pub timed_sets: Option<usize>,
+    /// The options that chose the values of the inputs, by name. A hash stands for files.
+    pub input_options: Option<BTreeMap<String, String>>,
+    /// The options that were set for how the backend runs the model, such as `threads`, by name.
+    pub backend_options: Option<BTreeMap<String, String>>,
     /// The engine that was built or loaded.
     pub engine: Option<EngineInfo>,
     /// The number of nodes that each execution provider of ONNX Runtime took.
@@ -183,6 +190,10 @@ pub struct Row {
     pub samples: Option<usize>,
     /// The time of one run by `clock`, over all processes, in nanoseconds.
     pub latency_ns: Option<Latency>,
+    /// The time of all input sets together, in nanoseconds, if each of several was timed.
+    pub pass_ns: Option<f64>,
+    /// The time of each input set, if each of several was timed.
+    pub set_times: Option<SetTimes>,
     /// The standard deviation of the latency, as a share of its mean.
     pub spread: Option<f64>,
     /// The throughput in items per second: the batch size divided by the mean latency.

@@ -5,13 +5,35 @@ use std::path::{Path, PathBuf};
 
 use trtbench_protocol::error::{Result, bail, quoted};
 
-use super::file::Results;
+use super::file::{Results, SuiteDigests};
 use super::indexed::Indexed;
 
 /// The most shards that are looked for, so that a damaged count cannot exhaust the memory.
 const MAX_SHARDS: usize = 1 << 16;
 
+/// Where one results file belongs.
+struct Shard {
+    /// The shard's number from 1.
+    index: usize,
+    count: usize,
+    suite: SuiteDigests,
+}
+
+impl Shard {
+    /// Takes the marks of a shard off the results. Returns `None` for the results of a whole suite.
+    fn take_from(results: &mut Results) -> Option<Self> {
+        let suite = std::mem::take(&mut results.suite);
+        results.shard.take().map(|(index, count)| Self { index, count, suite })
+    }
+
+    fn is_of_same_suite(&self, other: &Self) -> bool {
+        self.count == other.count && self.suite == other.suite
+    }
+}
+
 /// Adds the results in `files` to `first`. Fails if a benchmark occurs twice or a shard is missing.
+/// Shards that make up no whole suite are merged, with the reasons among the `mismatches`.
+///
 /// With `require_same_sides`, all files must also be of one commit and one old side.
 pub fn merge_shards(
     first: Results,
@@ -19,24 +41,26 @@ pub fn merge_shards(
     require_same_sides: bool,
 ) -> Result<Results> {
     let mut merged = first;
-    let mut shards = BTreeSet::from_iter(merged.shard.take());
+    let mut shards = Vec::from_iter(Shard::take_from(&mut merged));
     for file in files {
-        let part = Results::read(file)?;
+        let mut part = Results::read(file)?;
         check_no_overlap(&merged, &part, file)?;
         if require_same_sides {
             check_same_sides(&merged, &part, file)?;
         }
-        shards.extend(part.shard);
+        shards.extend(Shard::take_from(&mut part));
         add_part(&mut merged, part);
     }
     merged.shared_files.sort();
     merged.shared_files.dedup();
-    check_complete(&shards)?;
+    check_complete(&shards.iter().map(|shard| (shard.index, shard.count)).collect())?;
+    merged.mismatches.extend(mismatch(&shards));
     Ok(merged)
 }
 
 fn add_part(merged: &mut Results, mut part: Results) {
     merged.superseded |= part.superseded;
+    merged.mismatches.append(&mut part.mismatches);
     merged.environment.libraries.extend(part.environment.libraries.clone());
     if merged.compared_with.is_none() {
         merged.compared_with = part.compared_with.take();
@@ -99,4 +123,37 @@ fn check_complete(shards: &BTreeSet<(usize, usize)>) -> Result<()> {
         bail!("the shards {} are missing", quoted(missing); "pass the results file of every shard");
     }
     Ok(())
+}
+
+/// Why shards whose numbers are complete still do not make up whole suites. Several suites may be
+/// merged, if each has every one of its own shards once.
+fn mismatch(shards: &[Shard]) -> Option<String> {
+    for shard in shards {
+        let Shard { index, count, .. } = *shard;
+        let own: Vec<&Shard> =
+            shards.iter().filter(|other| other.is_of_same_suite(shard)).collect();
+        if own.iter().filter(|other| other.index == index).count() > 1 {
+            return Some(format!("shard {index}/{count} is there twice"));
+        }
+        let fills_gap = |other: &&Shard| {
+            other.count == count && own.iter().all(|known| known.index != other.index)
+        };
+        if let Some(stranger) = shards.iter().find(fills_gap) {
+            return Some(format!(
+                "shards {index}/{count} and {}/{count} differ in their {}",
+                stranger.index,
+                differences(&shard.suite, &stranger.suite)
+            ));
+        }
+    }
+    None
+}
+
+fn differences(one: &SuiteDigests, other: &SuiteDigests) -> String {
+    if one.is_empty() || other.is_empty() {
+        return "release of trtbench".to_owned();
+    }
+    let names: BTreeSet<&str> = one.keys().chain(other.keys()).map(String::as_str).collect();
+    let differing = names.into_iter().filter(|&name| one.get(name) != other.get(name));
+    differing.collect::<Vec<_>>().join(", ")
 }

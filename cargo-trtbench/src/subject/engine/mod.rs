@@ -18,6 +18,7 @@ use trtbench_runtime::client::{Access, Benchmark, Client, Ready, Session};
 
 use super::kind::{Extras, HostRuns, Kind, Purpose};
 use super::load_options;
+use super::timed_inputs::TimedInputs;
 use crate::side::Side;
 use crate::side::python::{Python, hub};
 
@@ -102,6 +103,8 @@ impl Kind for Engine {
         if counts.is_empty() || job.clock == Clock::Wall {
             return Ok(Vec::new());
         }
+        let timed = TimedInputs::new(ready, 0, None)?;
+        let job = built_job(&timed.ready)?;
         let _lock = client.lock(job.clock, Access::Exclusive)?;
         let saturate =
             |&count| client.ask(&ready.program, &job.spec.id.0, Saturate(job.clone(), count));

@@ -18,6 +18,8 @@ const GPU_BUSY: Allowance = Allowance { share: 0.01, nanos: 500.0 };
 const WALL_CLOCK: f64 = 0.10;
 /// The host drives every step of a decoder, so its times differ far more between processes.
 const GENERATION: f64 = 0.25;
+/// Input sets whose times differ by this share plainly differ in cost.
+const UNEQUAL_COST: f64 = 0.5;
 const TASK_SCORE: f64 = 0.01;
 /// Two equal times may read a whole step of the clock apart, so the limit must be a little more.
 const CLOCK_STEPS: f64 = 1.1;
@@ -37,6 +39,18 @@ pub fn median(Pair { old, new, live }: Pair) -> Option<f64> {
     let step_ns = [old, new].iter().filter_map(|row| row.clock_step_ns).fold(0.0, f64::max);
     let allowance = if live { LIVE } else { STORED };
     Some(allowance.share_of(old.p50(), step_ns))
+}
+
+/// Where the input sets differ in cost, the median is blind to most of them, so their sum has the
+/// median's limit too.
+pub fn pass(pair: Pair) -> Option<f64> {
+    let share = median(pair)?;
+    // An old side with no times of its sets makes the check inconclusive, which a slight difference
+    // in cost does not justify.
+    let least_difference =
+        if pair.old.set_times.is_some() { share } else { share.max(UNEQUAL_COST) };
+    let mut sides = [pair.old, pair.new].into_iter().filter_map(|row| row.set_times.as_ref());
+    sides.any(|times| times.differ_by(least_difference)).then_some(share)
 }
 
 /// The host work of a closure does not show on the GPU's clock, so the whole call has a limit too.

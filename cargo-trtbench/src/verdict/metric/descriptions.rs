@@ -40,6 +40,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         "{enqueue_ns,host_to_device_ns,device_to_host_ns}.{min,mean,p50,p80,p90,p95,p99,p99_9,max,stddev}
         {,processes[].}gpu_work.{copies_ns,pageable_bytes} memory.loaded_bytes
         layers[].{time_ns,share,count} timeline.{length_ns,left_out}
+        set_times.{typical_ns[],fastest_ns[],delayed}
         timeline.events[].{layer,stream,start_ns,end_ns} capacity.tried[].{rate,lower,upper}
         served[].{achieved,mean_batch,queue_ns,copies_ns,compute_ns,over_bound}",
     ),
@@ -54,6 +55,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     (
         "They are conclusions that were drawn from metrics.",
         "comparison.checks[].{baseline,current,change,interval[]}
+        comparison.slowed_sets.count comparison.slowed_sets.worst[].{set,baseline_ns,current_ns}
         comparison.layers[].{baseline_ns,current_ns} diagnosis.{error,nodes,shown[][]}
         diagnosis.causes[].{error,measured_among,position} diagnosis.mended.{drift,sets}
         tuning.{speed_up,share,original_p50_ns} tuning.held_out.{drift,sets}

@@ -30,8 +30,17 @@ fn noisy(
 }
 
 fn timed_inputs(row: &Row) -> Coverage {
-    let input_sets = row.timed_sets.or(row.input_sets);
-    Coverage { inputs: row.inputs.clone(), input_sets, ..Coverage::default() }
+    Coverage { inputs: row.inputs.clone(), ..input_values(row) }
+}
+
+fn input_values(row: &Row) -> Coverage {
+    let summary = row.model.as_ref().and(row.outputs.as_ref());
+    Coverage {
+        input_sets: row.input_sets,
+        input_options: row.input_options.clone(),
+        input_hash: summary.map(|summary| summary.inputs.clone()),
+        ..Coverage::default()
+    }
 }
 
 /// The clock of a row's timed runs. `is_central` says that the figure is their median or mean.
@@ -50,6 +59,14 @@ fn timer(row: &Row, is_central: bool) -> Timer {
 pub fn central_latency(row: &Row, statistic: Statistic) -> Option<Reading> {
     let value = statistic(row.latency_ns.as_ref()?)?;
     Some(noisy(row, value, timer(row, true), |process| statistic(&process.latency_ns)))
+}
+
+/// The time of all input sets together. For a single input, that is its median.
+pub fn pass(row: &Row) -> Option<Reading> {
+    if row.input_sets.unwrap_or(1) <= 1 {
+        return central_latency(row, |times| Some(times.p50));
+    }
+    Some(noisy(row, row.pass_ns?, timer(row, true), |process| process.pass_ns))
 }
 
 /// A percentile or the minimum of the timed runs.
@@ -133,8 +150,7 @@ pub fn engine_size(row: &Row) -> Option<Reading> {
 
 /// A figure of the accuracy check, which covers all the input sets.
 fn checked(row: &Row, value: f64) -> Reading {
-    let coverage = Coverage { input_sets: row.input_sets, ..Coverage::default() };
-    Reading { coverage, ..Reading::exact(value) }
+    Reading { coverage: input_values(row), ..Reading::exact(value) }
 }
 
 pub fn drift(row: &Row) -> Option<Reading> {

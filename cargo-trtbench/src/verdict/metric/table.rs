@@ -86,6 +86,15 @@ pub const P50: Definition = statistic!(
 );
 pub const P99: Definition = statistic!("p99", latency("latency_ns".p99), 1000, TAIL);
 
+/// The time of all input sets together.
+pub const PASS: Definition = Definition {
+    name: "pass",
+    default_limit: DefaultLimit::Change(default_limits::pass),
+    fields: &["pass_ns", "processes[].pass_ns"],
+    read: |row, _| readers::pass(row),
+    ..TIME
+};
+
 pub const END_TO_END: Definition = statistic!(
     "end-to-end",
     end_to_end("end_to_end_ns".p50),
@@ -219,6 +228,7 @@ pub const ALL: &[&Definition] = &[
     &statistic!("p99.9", latency("latency_ns".p99_9), 10_000, TAIL),
     &statistic!("mean", central_latency("latency_ns".mean), 1, FOLLOWS_MEDIAN),
     &statistic!("min", latency("latency_ns".min), 1, FOLLOWS_MEDIAN),
+    &PASS,
     &END_TO_END,
     &statistic!("end-to-end-p80", end_to_end("end_to_end_ns".p80), 50, TAIL),
     &statistic!("end-to-end-p90", end_to_end("end_to_end_ns".p90), 100, TAIL),

@@ -1,0 +1,78 @@
+//! Describes what a benchmark was given: the options that two sides must share for their figures to
+//! be of the same work, and the files of each input set.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+use trtbench_graph::model::data::list_files;
+use trtbench_protocol::error::Result;
+use trtbench_protocol::files;
+use trtbench_protocol::job::InputSets;
+use trtbench_protocol::spec::{BuildOptions, InputOptions};
+
+use crate::suite::digests;
+
+/// The values of options by their names. An option that is not set is absent.
+type Options = BTreeMap<String, String>;
+
+fn note(options: &mut Options, name: &str, value: Option<impl Serialize>) {
+    if let Some(text) = value.and_then(|value| serde_json::to_string(&value).ok()) {
+        options.insert(name.to_owned(), text);
+    }
+}
+
+/// The options that chose the values of the `sets`. The values themselves would not do, because
+/// those that are generated change with an input's name or type.
+pub fn input_options(given: &InputOptions, sets: &InputSets) -> Result<Options> {
+    let mut options = Options::new();
+    if !given.files.is_empty() {
+        let mut files = Vec::from_iter(&given.files);
+        files.sort_by_key(|file| &file.name);
+        let contents = files.iter().map(|file| digests::of_data(&file.path));
+        let digest = digests::of_value(&contents.collect::<Result<Vec<_>>>()?);
+        options.insert("input".to_owned(), digest.to_string());
+    }
+    for (name, values) in &given.values {
+        options.insert(format!("value {name}"), digests::of_value(values).to_string());
+    }
+    for (name, range) in &given.ranges {
+        note(&mut options, &format!("range {name}"), Some(range));
+    }
+    if !sets.generated.is_empty() {
+        note(&mut options, "seed", given.seed.filter(|&seed| seed != 0));
+    }
+    if sets.has_pictures {
+        note(&mut options, "resize", given.images.resize);
+        note(&mut options, "normalize", given.images.normalize);
+    }
+    Ok(options)
+}
+
+/// The builder options that are set. Files are left out, since their paths differ between machines.
+pub fn backend_options(given: &BuildOptions) -> Options {
+    let without_files = BuildOptions { plugins: Vec::new(), ..given.clone() };
+    let Ok(Value::Object(fields)) = serde_json::to_value(without_files) else {
+        return Options::new();
+    };
+    fields.into_iter().map(|(name, value)| (name.replace('_', "-"), value.to_string())).collect()
+}
+
+/// The file of each input set, or its first and last file. Empty unless files name the sets.
+pub fn set_files(given: &InputOptions, sets: &InputSets) -> Vec<String> {
+    let batch = sets.shapes.batch.unwrap_or(1).max(1);
+    if sets.item_files.len().div_ceil(batch) == sets.total {
+        let name = |items: &[String]| match items {
+            [first, .., last] => format!("{first} to {last}"),
+            _ => items.concat(),
+        };
+        return sets.item_files.chunks(batch).map(name).collect();
+    }
+    if sets.file_rows.is_some() {
+        // The rows were batched anew, so a set may have rows of several files.
+        return Vec::new();
+    }
+    let mut listed = given.files.iter().filter_map(|file| list_files(&file.path).ok());
+    let paths = listed.find(|paths| paths.len() == sets.total).unwrap_or_default();
+    paths.iter().map(|path| files::name(path)).collect()
+}
