@@ -86,6 +86,14 @@ fn between_two_sides_only_the_old_sides_randomness_is_excused() {
 fn tune_checks_a_slightly_random_model_and_refuses_one_that_is_mostly_noise() {
     let tune = "tune --model m.onnx --out tuned";
     sandbox(noisy(1.0, 5.0, "1,64")).cpu(tune).refuses(&["no accuracy budget can be checked"]);
+    let mut chaotic = Net::new().input("y0", Float32, "1,64").constant("gain", &[], &[400_f32]);
+    for step in 0..3 {
+        let phase = format!("phase{step}");
+        chaotic = chaotic.op("Mul", &[&format!("y{step}"), "gain"], &phase);
+        chaotic = chaotic.op("Sin", &[&phase], &format!("y{}", step + 1));
+    }
+    let run = sandbox(chaotic.output("y3", Float32)).cpu(tune);
+    run.refuses(&["no accuracy budget can be checked"]);
 
     // In FP16, adding 400 and taking it away again leaves little of the product.
     let net = Net::new().input("x", Float32, "4,16").random("w", &[16, 16], 0.05);

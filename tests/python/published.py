@@ -234,12 +234,11 @@ MODELS = {
         # Two correct runs of it differ by more than some damages move it, so the tolerance is not enough.
         "--task embedding --limit neighbours-agreement=100%",
     ),
-    # With its noise at zero it repeats itself, and a tolerance of its own turns the check on.
+    # With its noise at zero it repeats itself.
     "piper": Model(
         *signals.PIPER,
         lambda: [signals.piper_inputs(text[:8]) for text in signals.PHRASES[1:3]],
         another_sound,
-        "--tolerance 1%",
     ),
     # Its noise is not measured against a supplied reference, so it needs about that tolerance.
     "kokoro": Model(KOKORO, "onnx/model.onnx", kokoro_inputs, another_sound, "--tolerance 20%"),

@@ -42,8 +42,8 @@ pub fn guarded_job(ready: &Ready) -> Result<&BuiltJob> {
     let unguarded = unguarded_outputs(job);
     if !unguarded.is_empty() {
         bail!(
-            "random numbers change {} so much from run to run that no accuracy budget can be checked", quoted(unguarded);
-            "give the model inputs that turn its noise off, or leave the output out with `--judge NAME=ignore`"
+            "random numbers or rounding alone move {} so far that no accuracy budget can be checked", quoted(unguarded);
+            "give the model real inputs that turn its noise off, set a `--tolerance`, or leave the output out with `--judge NAME=ignore`"
         );
     }
     Ok(job)

@@ -64,6 +64,11 @@ fn excess_noise(job: &PreparedJob, output: &str) -> Option<f64> {
     (is_excessive && !job.prepared.signature.traits_of(output).random).then_some(noise)
 }
 
+/// Whether rounding moves the output so far that no default tolerance can allow for it.
+fn is_too_noisy(job: &PreparedJob, output: &str) -> bool {
+    excess_noise(job, output).is_some_and(|noise| NOISE_MARGIN * noise > MAX_DEFAULT_TOLERANCE)
+}
+
 /// Says how one of a job's outputs is judged, and with what tolerance.
 pub(super) fn criteria(job: &PreparedJob, output: &str) -> Criteria {
     let traits = job.prepared.signature.traits_of(output);
@@ -85,11 +90,11 @@ pub(super) fn criteria(job: &PreparedJob, output: &str) -> Criteria {
     }
 }
 
-/// The outputs that are too random for their default tolerance to stop a wrong engine.
+/// The outputs that are too random or too noisy for their default tolerance to stop a wrong engine.
 pub fn unguarded_outputs(job: &PreparedJob) -> Vec<&String> {
     let signature = &job.prepared.signature;
     let is_unguarded = |name: &&String| {
-        signature.traits_of(name).is_mostly_noise()
+        (signature.traits_of(name).is_mostly_noise() || is_too_noisy(job, name))
             && user_tolerance(job, name).is_none()
             && job.spec.settings.accuracy.judge_of(name) != Some(Judge::Ignore)
     };
@@ -215,9 +220,7 @@ impl<'a> Check<'a> {
     fn explain_tolerance(&self, output: &mut OutputAccuracy) {
         let traits = self.prepared.signature.traits_of(&output.name);
         output.noise = excess_noise(self.job, &output.name);
-        let too_noisy =
-            output.noise.is_some_and(|noise| NOISE_MARGIN * noise > MAX_DEFAULT_TOLERANCE);
-        output.random = traits.random || too_noisy;
+        output.random = traits.random || is_too_noisy(self.job, &output.name);
         output.run_to_run = traits.run_to_run;
         output.own_tolerance = user_tolerance(self.job, &output.name).is_some();
         if traits.quantised
