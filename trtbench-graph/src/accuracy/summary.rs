@@ -42,7 +42,7 @@ pub struct OutputSummary {
     /// A hash of the values of the inputs, whatever their names and order.
     pub inputs: String,
     /// Whether all input sets are summarised. If absent, only those that were timed are.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub all_sets: bool,
     pub outputs: Vec<SummaryEntry>,
 }
@@ -57,9 +57,9 @@ pub struct SummaryEntry {
     pub shape: Shape,
     /// The number of values over all input sets.
     pub count: u64,
-    /// The number of batch items over all input sets, or 0 if that is not known.
-    #[serde(default)]
-    pub items: u64,
+    /// The number of batch items over all input sets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub items: Option<u64>,
     pub judge: Judge,
     /// Whether the output depends on random numbers, so that no two runs agree.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -217,7 +217,7 @@ impl Summariser {
             dtype: first.dtype,
             shape: first.shape.clone(),
             count: 0,
-            items: 0,
+            items: None,
             judge,
             random: traits.random,
             run_to_run: traits.run_to_run,
@@ -246,11 +246,12 @@ impl Summariser {
         let item_count =
             batch.filter(|batch| tensor.shape.first() == Some(batch)).unwrap_or(1).max(1);
         let item_length = (values.len() / item_count).max(1);
-        let groups: Vec<usize> = (summary.items..)
+        let earlier_items = summary.items.unwrap_or(0);
+        let groups: Vec<usize> = (earlier_items..)
             .take(item_count)
             .map(|item| slot(item, xxh3_64(&item.to_be_bytes()), GROUP_COUNT))
             .collect();
-        summary.items += item_count as u64;
+        summary.items = Some(earlier_items + item_count as u64);
         if summary.judge == Judge::Values
             && self.content == Content::Logits
             && let Some(rows) = Rows::of(&tensor.shape)
@@ -326,7 +327,7 @@ impl SummaryEntry {
         if self.deviations.is_some() && new.deviations.is_some() {
             pairs.push((self.deviations.as_slice(), new.deviations.as_slice()));
         }
-        let items = self.items.max(new.items);
+        let items = self.items.or(new.items).unwrap_or(1);
         let distances = pairs.iter().map(|(old, new)| self.sketch_distance(old, new));
         let suspects = pairs.iter().filter_map(|(old, new)| self.suspect_item(old, new, items));
         let change = OutputChange::By {
@@ -435,8 +436,8 @@ impl SummaryEntry {
 }
 
 /// Encodes the sums of the groups that have any of the `items`. A single item needs none.
-fn encode_groups(groups: &[[f64; SUMS_IN_GROUP]], items: u64) -> String {
-    let used = if items > 1 { items as usize } else { 0 };
+fn encode_groups(groups: &[[f64; SUMS_IN_GROUP]], items: Option<u64>) -> String {
+    let used = items.filter(|&items| items > 1).unwrap_or(0) as usize;
     let sums = groups.iter().take(used).flatten();
     let bytes: Vec<u8> = sums.flat_map(|&sum| saturating_f32(sum).to_le_bytes()).collect();
     BASE64_STANDARD.encode(bytes)
