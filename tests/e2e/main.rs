@@ -42,6 +42,7 @@ mod reports;
 mod revisions;
 mod rewrites;
 mod running;
+mod sentences;
 mod serving;
 mod sides;
 mod snapshots;

@@ -14,7 +14,7 @@ use crate::report::console;
 use crate::side::archive::{self, Contents};
 use crate::side::cargo::Project;
 use crate::side::cargo::variables::{self, Variables};
-use crate::side::git;
+use crate::side::{git, text_files};
 use crate::store::{self, Format, OutDir};
 use crate::suite::Target;
 
@@ -58,6 +58,8 @@ fn named_paths(target: &Target) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for declared in &target.declarations {
         let mut settings = declared.declaration.settings.clone();
+        let tokenizer_files = text_files::tokenizer_files(&settings, &target.base);
+        paths.extend(tokenizer_files.into_iter().filter(|file| file.is_file()));
         for path in settings.paths_mut() {
             if !cache::holds_tensor(path) {
                 paths.push(path.clone());

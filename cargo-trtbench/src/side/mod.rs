@@ -8,6 +8,7 @@ pub mod install;
 mod machine;
 pub mod python;
 mod revision;
+pub mod text_files;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

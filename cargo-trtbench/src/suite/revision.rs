@@ -11,7 +11,7 @@ use super::selection::Selection;
 use super::target::Target;
 use crate::event::Event;
 use crate::side::cargo::Project;
-use crate::side::{Machine, Revision, Side};
+use crate::side::{Machine, Revision, Side, text_files};
 
 /// The targets that a revision has in place of those of the `current` side. The outer error says
 /// that the revision has no targets, and the inner one that they cannot be compiled or listed.
@@ -104,6 +104,9 @@ pub fn relocate(declaration: &mut Declaration, base: &Path, revision: &mut Revis
     }
     for path in settings.paths_mut() {
         *path = revision.provide(&base.join(&path))?;
+    }
+    for file in text_files::tokenizer_files(settings, base) {
+        revision.provide(&file)?;
     }
     // Python code may import or open any file.
     if matches!(settings.source, Some(Source::Framework { factory: Some(_), .. })) {

@@ -18,6 +18,7 @@ mod names;
 mod ranges;
 mod reach;
 mod samples;
+pub mod sentences;
 mod shapes;
 pub mod signature;
 mod sources;

@@ -14,7 +14,7 @@ use super::batches::batches;
 use super::data::{self, FileSet, FileTensor};
 use super::dims::is_fixed;
 use super::fit::{fit, with_file_sizes};
-use super::{inputs, names, varying};
+use super::{inputs, names, sentences, varying};
 
 /// Lists of files, keyed by the input that the user named for them. The lists have equal lengths,
 /// and the files at one index are read together.
@@ -72,7 +72,8 @@ impl Samples {
     ) -> Result<Self> {
         let digests = data::digests(files).context("cannot read the calibration data")?;
         let key = Key::new("samples").field("files", &digests);
-        Self::new(files, key, signature, input_sets, spec)
+        sentences::as_samples(signature, files)
+            .and_then(|files| Self::new(&files, key, signature, input_sets, spec))
             .context("cannot use the calibration data")
     }
 

@@ -18,7 +18,7 @@ use super::data::FileTensor;
 use super::dims::ShapesByInput;
 use super::generate::generate;
 use super::suggest::{self, Loader};
-use super::{batch_axis, decoder, false_batch, fit, names, varying};
+use super::{batch_axis, decoder, false_batch, fit, names, sentences, varying};
 
 /// The most bytes of a validation set that one process holds, unless a single input set is larger.
 pub const PART_BYTES: usize = 128 << 20;
@@ -47,6 +47,7 @@ impl Sources {
     pub fn find(signature: &Signature, spec: &Spec) -> Result<Self> {
         let mut spec = spec.clone();
         names::resolve_shapes(signature, &mut spec)?;
+        spec.settings.inputs.files = sentences::as_inputs(signature, &spec)?;
         let options = &mut spec.settings.inputs;
         let files = names::resolve_files(signature, &options.files, |name| {
             options.values.contains_key(name) || options.ranges.contains_key(name)

@@ -9,7 +9,7 @@ use trtbench_protocol::spec::Spec;
 use trtbench_protocol::tensor::{Shape, TensorSet};
 
 use super::columns::Column;
-use super::dims::{dim_at, dim_name};
+use super::dims::{dim_at, dim_name, sizes_of_named_dims};
 use super::fit::with_batch_axis;
 
 /// Sets the engine's range to cover every file of each input whose files differ in shape. Returns
@@ -23,6 +23,7 @@ pub fn extend_range_for_files(
     spec: &mut Spec,
 ) -> Result<bool> {
     let mut shapes_vary = false;
+    let dims_with_range = sizes_of_named_dims(signature, &spec.settings.profile.max);
     for input in &signature.inputs {
         let Some(column) = columns.get(&input.name) else { continue };
         let Some([mut min, mut max]) = varying_range(input, column, spec) else { continue };
@@ -40,7 +41,12 @@ pub fn extend_range_for_files(
         };
         min.0[input.batch_axis] = rows;
         max.0[input.batch_axis] = rows;
-        if signature.profiles.is_empty() {
+        // An input follows the range that the user gave another input with the same dimensions.
+        let follows_given_range = (0..min.len()).all(|axis| {
+            min[axis] == max[axis]
+                || dim_name(input, axis).is_some_and(|name| dims_with_range.contains_key(name))
+        });
+        if signature.profiles.is_empty() && !follows_given_range {
             spec.settings.profile.min.entry(input.name.clone()).or_insert(min);
             spec.settings.profile.max.entry(input.name.clone()).or_insert(max);
         }

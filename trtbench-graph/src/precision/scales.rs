@@ -12,6 +12,7 @@ use trtbench_protocol::files;
 use trtbench_protocol::spec::{Calibrator, ConversionOptions};
 
 use super::ort_table;
+use crate::model::sentences;
 use crate::onnx::{Model, Node};
 use crate::tensor_files::{is_tensor_file, polygraphy};
 
@@ -38,7 +39,10 @@ fn is_table(path: &Path) -> bool {
     }
     // Dropping other bytes skips a byte order mark, and the zeros of UTF-16.
     start.retain(u8::is_ascii_graphic);
-    start.starts_with(b"TRT-") || !(is_tensor_file(path) || polygraphy::holds_arrays(path))
+    let holds_samples = is_tensor_file(path)
+        || polygraphy::holds_arrays(path)
+        || files::name(path) == sentences::FILE_NAME;
+    start.starts_with(b"TRT-") || !holds_samples
 }
 
 /// Reads ranges from a table. The table must have every name in `required`, and may lack those in

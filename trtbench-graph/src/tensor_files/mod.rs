@@ -51,6 +51,10 @@ fn read_content(path: &Path, file: fs_err::File) -> Result<Content> {
         "npz" => read_npz(file).map(Content::Many),
         "pb" => onnx::read_tensor(path).map(|(name, tensor)| Content::One(name, tensor)),
         "json" => polygraphy::parse(&files::read_text(path, "the file")?).map(Content::Sets),
+        "txt" => bail!(
+            "text is read only as sentences for --input and --calibration, and only by the plugin";
+            "run `cargo trtbench`, or save the tensors as .npy"
+        ),
         _ if is_tensor_file(path) => read_raw(file).map(Content::Raw),
         _ => bail!(
             "this kind of file is not known";

@@ -94,6 +94,14 @@ impl Bench<'_> {
         Ok(())
     }
 
+    /// Names the `tokenizer.json` for the sentences of a `.txt` file, which
+    /// [`input_sets`](Self::input_sets) and [`calibration`](Self::calibration) take. By default, it is
+    /// the one beside the model, or one folder above. Sentences need `cargo trtbench`.
+    pub fn tokenizer(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.declaration.settings.inputs.tokenizer = Some(data_file(None, path.as_ref())?.path);
+        Ok(())
+    }
+
     /// Feeds an input from a tensor, by the rules of [`input_file`](Self::input_file).
     pub fn input(&mut self, input: &str, tensor: &Tensor) -> Result<()> {
         self.declaration.settings.inputs.files.push(cached_tensor_file(input, tensor)?);

@@ -10,8 +10,8 @@ use trtbench_runtime::client::{Client, Program};
 
 use super::interpreter::Python;
 use super::requests::{self, Download, HasHub, ListFiles};
-use crate::side::install;
 use crate::side::machine::Machine;
+use crate::side::{install, text_files};
 
 /// The paths at which Optimum puts the model as it was exported, beside its quantised variants.
 pub const USUAL_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
@@ -47,12 +47,21 @@ pub fn name(address: &str) -> Result<String> {
 }
 
 impl Python {
-    /// Downloads a model with its side files. Returns its path in the cache of the hub's client.
-    pub fn fetch(&self, machine: &Machine, label: &str, address: &str) -> Result<PathBuf> {
+    /// Downloads a model with its side files, and its tokenizer if that is wanted. Returns its path in
+    /// the cache of the hub's client.
+    pub fn fetch(
+        &self,
+        machine: &Machine,
+        label: &str,
+        address: &str,
+        with_tokenizer: bool,
+    ) -> Result<PathBuf> {
         let (name, file) = split(address)?;
         let program = self.hub_program(machine, label)?;
         let repository = Repository { name, client: &machine.client, program, label };
-        repository.download_model(file).context(format_args!("cannot fetch `hf:{address}`"))
+        repository
+            .download_model(file, with_tokenizer)
+            .context(format_args!("cannot fetch `hf:{address}`"))
     }
 
     /// A worker that can import the hub's client: the user's own, or else one in trtbench's cache.
@@ -81,7 +90,7 @@ struct Repository<'a> {
 }
 
 impl Repository<'_> {
-    fn download_model(&self, file: Option<&str>) -> Result<PathBuf> {
+    fn download_model(&self, file: Option<&str>, with_tokenizer: bool) -> Result<PathBuf> {
         let file = match file {
             Some(file) => file.to_owned(),
             None => self.choose_model()?,
@@ -91,7 +100,20 @@ impl Repository<'_> {
             let relative = side_file.strip_prefix(files::folder_of(&model))?;
             self.download(&Path::new(&file).with_file_name(relative).to_string_lossy())?;
         }
+        if with_tokenizer {
+            self.download_tokenizer(Path::new(&file));
+        }
         Ok(model)
+    }
+
+    /// Downloads the tokenizer of a model, if there is one. Tokenizing reports a missing one.
+    fn download_tokenizer(&self, model: &Path) {
+        for tokenizer in text_files::tokenizers_near(model) {
+            if self.download(&tokenizer.to_string_lossy()).is_ok() {
+                self.download(&text_files::config_of(&tokenizer).to_string_lossy()).ok();
+                return;
+            }
+        }
     }
 
     fn download(&self, file: &str) -> Result<PathBuf> {

@@ -5,6 +5,7 @@ pub mod generation;
 mod graph;
 mod repeatability;
 mod tensorrt_py;
+mod tokenize;
 
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::device::Clock;
@@ -19,8 +20,8 @@ use trtbench_runtime::client::{Access, Benchmark, Client, Ready, Session};
 use super::kind::{Extras, HostRuns, Kind, Purpose};
 use super::load_options;
 use super::timed_inputs::TimedInputs;
-use crate::side::Side;
 use crate::side::python::{Python, hub};
+use crate::side::{Side, text_files};
 
 pub struct Engine;
 
@@ -63,13 +64,16 @@ impl Kind for Engine {
         {
             bail!("`{backend}` runs {wanted} models only"; "choose another backend for this model");
         }
-        if let Some(framework) = framework {
-            return framework::build(side, benchmark, framework, purpose);
-        }
         let mut benchmark = benchmark.clone();
         if let Some(address) = spec.settings.source.as_ref().and_then(hub::address) {
-            let file = side.python.fetch(&side.machine, &spec.id.0, address)?;
+            let needs_tokenizer =
+                text_files::has_text(&spec.settings) && spec.settings.inputs.tokenizer.is_none();
+            let file = side.python.fetch(&side.machine, &spec.id.0, address, needs_tokenizer)?;
             benchmark.spec.settings.source = Some(Source::Model(file));
+        }
+        tokenize::replace_sentences(&mut benchmark.spec.settings)?;
+        if let Some(framework) = framework {
+            return framework::build(side, &benchmark, framework, purpose);
         }
         graph::build(side, &benchmark, purpose)
     }

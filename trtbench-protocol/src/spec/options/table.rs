@@ -147,13 +147,17 @@ group! {
     /// Where the inputs' values come from.
     InputOptions in inputs, About::under("Inputs", Scope::Model);
 
-    /// Feed from .npy, .npz, .pb, .bin, .png, .jpg or Polygraphy's .json, a test_data_set_N folder, or a folder of these; also trtexec's a:a.bin,b:b.bin
+    /// Feed from .npy, .npz, .pb, .bin, .png, .jpg, Polygraphy's .json, sentences in .txt, a test_data_set_N folder, or a folder of these; also trtexec's a:a.bin,b:b.bin
     "input" files[data_paths]: Vec<DataFile> = read::data_files, ByName;
     {
         value: "[NAME=]PATH", aliases: &["loadInputs"],
         example: "x=x.npy",
         rust: r#"b.input_file("x", "x.npy")?"#,
     }
+
+    /// The tokenizer for sentences [default: the tokenizer.json beside the model, or one folder above]
+    "tokenizer" tokenizer[paths]: Option<PathBuf> = read::one_path, Replace;
+    { value: "FILE", example: "tokenizer.json", rust: r#"b.tokenizer("tokenizer.json")?"# }
 
     /// An input's values; a single value fills the whole input
     "value" values: BTreeMap<String, Vec<f64>> = read::named_list, ByName;
@@ -203,7 +207,7 @@ group! {
     "keep-fp32" keep_fp32: Vec<String> = each, Append;
     { value: "NAME", example: "Softmax", rust: r#"b.keep_fp32("Softmax")"# }
 
-    /// Calibrate INT8 and FP8 on tensors or pictures, or read TensorRT's or ONNX Runtime's calibration table
+    /// Calibrate INT8 and FP8 on tensors, pictures or sentences, or read TensorRT's or ONNX Runtime's calibration table
     "calibration" calibration[data_paths]: Vec<DataFile> = read::data_files, ReplaceList;
     { value: "[NAME=]PATH", example: "samples", rust: r#"b.calibration("samples")?"# }
 

@@ -1,0 +1,107 @@
+//! Sentences in a text file, through the model's tokenizer.
+
+use serde_json::json;
+
+use crate::support::*;
+
+/// Writes a tokenizer that puts `[CLS]` first, and that would cut a sentence after two tokens.
+fn write_tokenizer(sandbox: &Sandbox, path: &str, id_of_cat: u32) {
+    let first = json!({"SpecialToken": {"id": "[CLS]", "type_id": 0}});
+    let sentence = |id: &str| json!({"Sequence": {"id": id, "type_id": 0}});
+    let vocabulary =
+        json!({"[UNK]": 0, "[PAD]": 1, "[CLS]": 2, "a": 3, "cät": id_of_cat, "sat": 5});
+    let tokenizer = json!({
+        "version": "1.0",
+        "truncation": {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0},
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [first, sentence("A")],
+            "pair": [first, sentence("A"), sentence("B")],
+            "special_tokens": {"[CLS]": {"id": "[CLS]", "ids": [2], "tokens": ["[CLS]"]}},
+        },
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"},
+    });
+    sandbox.write(path, tokenizer.to_string());
+}
+
+/// A model whose output has one decimal digit for each input: position, type, mask and id.
+fn sandbox(dims: &str) -> Sandbox {
+    let mut net = Net::new();
+    let names = ["input_ids", "attention_mask", "token_type_ids", "position_ids"];
+    for (name, weight) in names.into_iter().zip([1_f32, 10.0, 100.0, 1000.0]) {
+        let [float, factor, digit] =
+            ["float", "factor", "digit"].map(|part| format!("{name}.{part}"));
+        net = net.input(name, Int64, dims).cast(name, Float32, &float);
+        net = net.constant(&factor, &[], &[weight]).op("Mul", &[&float, &factor], &digit);
+    }
+    let digits = names.map(|name| format!("{name}.digit"));
+    let net = net.op("Sum", &digits.each_ref().map(String::as_str), "y").output("y", Float32);
+    let sandbox = Sandbox::new();
+    sandbox.write("onnx/m.onnx", net.bytes());
+    write_tokenizer(&sandbox, "tokenizer.json", 4);
+    sandbox.write("s.txt", "\u{feff}a cät sat\r\n\r\nsat\r\n");
+    sandbox
+}
+
+const MODEL: &str = "--model onnx/m.onnx --input s.txt";
+const LONG: [f32; 4] = [12.0, 1013.0, 2014.0, 3015.0];
+const SHORT_PADDED: [f32; 4] = [12.0, 1015.0, 1.0, 1.0];
+
+#[test]
+fn sentences_run_at_their_own_lengths_or_are_padded_for_a_batch() {
+    let sandbox = sandbox("batch,length");
+    sandbox.write("own/0.npy", npy(&[1, 4], &LONG));
+    sandbox.write("own/1.npy", npy(&[1, 2], &SHORT_PADDED[..2]));
+    sandbox.write("padded.npy", npy(&[2, 4], &[LONG, SHORT_PADDED].concat()));
+    for flags in ["--reference own", "--batch 2 --reference padded.npy"] {
+        assert_eq!(drift(&sandbox.cpu(&format!("{MODEL} {flags}")).exits(0).rows()[0]), 0.0);
+    }
+    write_tokenizer(&sandbox, "tokenizer.json", 6);
+    assert!(
+        drift(&sandbox.cpu(&format!("{MODEL} --reference own --tolerance 9%")).rows()[0]) > 0.0
+    );
+}
+
+#[test]
+fn a_fixed_length_pads_and_never_cuts() {
+    let sandbox = sandbox("4,batch");
+    let columns: Vec<f32> = (0..4).flat_map(|at| [LONG[at], SHORT_PADDED[at]]).collect();
+    sandbox.write("y.npy", npy(&[4, 2], &columns));
+    let run = sandbox.cpu(&format!("{MODEL} --batch 2 --reference y.npy")).exits(0);
+    assert_eq!(drift(&run.rows()[0]), 0.0);
+    sandbox.write("s.txt", "a\n\na cät sat sat\n");
+    sandbox.cpu(MODEL).refuses(&["line 3 of `s.txt` has 5 tokens", "at most 4"]);
+}
+
+#[test]
+fn what_cannot_be_tokenized_is_named() {
+    let sandbox = sandbox("batch,length");
+    sandbox.write("tokenizer_config.json", r#"{"model_max_length": 3}"#);
+    sandbox.cpu(MODEL).refuses(&["line 1 of `s.txt`", "at most 3"]);
+    sandbox.cpu(&format!("{MODEL} --tokenizer s.txt")).refuses(&["cannot use the tokenizer"]);
+    sandbox.write("s.txt", "\n");
+    sandbox.cpu(MODEL).refuses(&["the file is empty"]);
+    std::fs::remove_file(sandbox.path("tokenizer.json")).unwrap();
+    sandbox.cpu(MODEL).refuses(&["no `tokenizer.json`", "--tokenizer"]);
+}
+
+#[test]
+fn sentences_calibrate_and_an_old_side_finds_an_untracked_tokenizer() {
+    let sandbox = sandbox("batch,length");
+    let net = Net::new().input("ids", Int64, "batch,length").random("table", &[8, 16], 1.0);
+    let net = net.random("w", &[16, 16], 1.0).op("Gather", &["table", "ids"], "words");
+    sandbox
+        .write("onnx/m.onnx", net.op("MatMul", &["words", "w"], "y").output("y", Float32).bytes());
+    let run =
+        sandbox.cpu(&format!("{MODEL} --precision int8 --calibrator max --calibration s.txt"));
+    assert!(drift(&run.exits(0).rows()[0]) < 0.03);
+
+    sandbox.write(".gitignore", "/cache\n/trtbench*\n/tokenizer.json\n");
+    for line in ["init -qb main", "add .", "commit -qm first"] {
+        sandbox.git(line);
+    }
+    let run = sandbox.run(&format!("{MODEL} --backend ort-cpu --against main {UNTIMED}"));
+    assert_eq!(moved(&run.rows()[0]), 0.0);
+}
