@@ -15,7 +15,10 @@ pub fn fit_request(mut request: Request, known_options: &[String]) -> Result<Req
         Request::Saturate(saturate) => without_file_names(&mut saturate.0.job),
         #[cfg(feature = "graphs")]
         Request::Generate(generate) => without_file_names(&mut generate.0.job),
-        Request::StartServing(start) => job_to_load(&mut start.subject),
+        Request::StartServing(start) => {
+            check_batch_axes(&start.subject, known_options)?;
+            job_to_load(&mut start.subject)
+        }
         Request::Load(load) => job_to_load(&mut load.0),
         Request::Score(score) => {
             // The binary with the bench body need not know the backend, or the kind of source.
@@ -37,6 +40,23 @@ pub fn fit_request(mut request: Request, known_options: &[String]) -> Result<Req
         return Err(error.with_code(ErrorCode::UnknownOption));
     }
     Ok(request)
+}
+
+/// Refuses to let a worker join requests along the wrong axis. Workers that know only the first axis
+/// are those from before the option `tokenizer`.
+fn check_batch_axes(runnable: &Runnable, known_options: &[String]) -> Result<()> {
+    if let Some(job) = runnable.engine()
+        && job.spec.settings.serving.largest_batch() > 1
+        && !known_options.iter().any(|name| name == "tokenizer")
+        && let Some(input) = job.prepared.signature.inputs.iter().find(|input| input.batch_axis > 0)
+    {
+        let error = error!(
+            "the bench binary is too old to join requests along the batch of `{input}`";
+            "leave --max-batch out, or run `cargo update trtbench-runtime` and build the benches again"
+        );
+        return Err(error.with_code(ErrorCode::UnknownOption));
+    }
+    Ok(())
 }
 
 fn job_to_load(runnable: &mut Runnable) -> &mut Job {

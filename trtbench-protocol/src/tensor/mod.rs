@@ -158,6 +158,14 @@ impl Tensor {
         Ok(Self { dtype: self.dtype, shape, data })
     }
 
+    /// Takes one row along `axis`, as a batch of one whose batch is its first axis.
+    #[doc(hidden)]
+    pub fn item(&self, axis: usize, row: usize) -> Result<Self> {
+        let mut item = self.rows_along(axis, row, 1)?;
+        item.shape.0[..=axis].rotate_right(1);
+        Ok(item)
+    }
+
     /// Joins tensors along `axis`. They must agree in their type and in all other sizes.
     #[doc(hidden)]
     pub fn joined(parts: &[Self], axis: usize) -> Result<Self> {
@@ -229,6 +237,7 @@ mod tests {
     fn rows_are_taken_and_joined_along_any_axis() {
         let state = Tensor::new(&[2, 3], &[1, 2, 3, 4, 5, 6]).unwrap();
         assert_eq!(state.rows_along(1, 2, 2), Tensor::new(&[2, 2], &[3, 1, 6, 4]));
+        assert_eq!(state.item(1, 1), Tensor::new(&[1, 2], &[2, 5]));
         let parts = [state.rows_along(1, 0, 1).unwrap(), state.rows_along(1, 1, 2).unwrap()];
         assert_eq!(Tensor::joined(&parts, 1), Ok(state));
         assert!(Tensor::joined(&parts, 0).is_err());

@@ -41,6 +41,9 @@ pub struct TaskScoring {
     batch: usize,
     /// The name of the input that marks padding tokens.
     mask_input: Option<String>,
+    /// The axes of the batch in the output and in the mask.
+    output_axis: usize,
+    mask_axis: usize,
     /// The number of items still to be scored. Rows that only pad the last batch are not counted.
     remaining_items: usize,
 }
@@ -64,6 +67,8 @@ impl TaskScoring {
             scorer,
             batch: prepared.inputs.shapes.batch.unwrap_or(1),
             mask_input: mask.map(|input| input.name.clone()),
+            output_axis: output.map_or(0, |name| signature.batch_axis_of(name)),
+            mask_axis: mask.map_or(0, |input| input.batch_axis),
             remaining_items: prepared.inputs.items(),
         }))
     }
@@ -97,7 +102,8 @@ impl TaskScoring {
         if found.shape != expected.shape {
             return Ok(false);
         }
-        let has_batch_axis = found.shape.len() > 1 && found.shape[0] == self.batch;
+        let axis = self.output_axis;
+        let has_batch_axis = found.shape.len() > 1 && found.shape.get(axis) == Some(&self.batch);
         if !has_batch_axis && self.batch > 1 {
             bail!(
                 "{context}: its shape {} does not start with the batch size", found.shape;
@@ -107,9 +113,9 @@ impl TaskScoring {
 
         let mask = self.mask_input.as_ref().and_then(|name| inference.input(name).ok());
         for row in 0..item_count {
-            let mask = mask.and_then(|mask| mask.rows(row, 1).ok());
+            let mask = mask.and_then(|mask| mask.item(self.mask_axis, row).ok());
             let item = if has_batch_axis {
-                Item { found: found.rows(row, 1)?, expected: expected.rows(row, 1)?, mask }
+                Item { found: found.item(axis, row)?, expected: expected.item(axis, row)?, mask }
             } else {
                 Item { found: found.clone(), expected: expected.clone(), mask }
             };
