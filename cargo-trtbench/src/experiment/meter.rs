@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Error, Result};
 use trtbench_runtime::client::Effort;
 
@@ -14,6 +15,8 @@ use crate::verdict::SideDifference;
 const TIME_PER_PROCESS: Duration = Duration::from_millis(200);
 /// The fewest runs that a process's median needs, however slow the model is.
 const MIN_RUNS: usize = 12;
+/// The host stalls now and then. With this many passes, a stall moves no input set's median.
+const MIN_PASSES_ON_HOST: usize = 3;
 
 /// Measures one benchmark, or the two sides of one.
 pub trait Meter {
@@ -66,9 +69,10 @@ pub struct Workload {
 impl Workload {
     /// Raises `runs` to whole passes over so many input sets, so that each set weighs the same. A
     /// number of runs that the user chose has no time cap, and stays.
-    pub fn in_whole_passes(&self, runs: usize, sets: usize) -> usize {
+    pub fn in_whole_passes(&self, runs: usize, sets: usize, clock: Clock) -> usize {
         let may_raise = self.pass_time.is_some() && self.effort.cap < Duration::MAX;
-        if may_raise { runs.next_multiple_of(sets) } else { runs }
+        let min_passes = if clock == Clock::Wall { MIN_PASSES_ON_HOST } else { 1 };
+        if may_raise { runs.div_ceil(sets).max(min_passes) * sets } else { runs }
     }
 
     /// The number of runs for a process whose warm-up showed this `typical` time.

@@ -322,8 +322,11 @@ impl<'a> ProcessMeter<'a> {
                 .warm_up(workload.effort.warmup, min_time)
                 .map_err(blame(process.side))?;
             let measurements = &mut self.sides[process.side];
-            process.planned_runs =
-                workload.in_whole_passes(workload.runs(warmed.typical), measurements.timed.total);
+            process.planned_runs = workload.in_whole_passes(
+                workload.runs(warmed.typical),
+                measurements.timed.total,
+                process.session.loaded.clock,
+            );
             if workload.pass_time.is_none() {
                 // Processes that need not time every set each go on where the one before stops.
                 process.first_position = measurements.planned_runs;

@@ -22,7 +22,7 @@ impl SetTimesSoFar {
         for (set, time) in runs {
             times.get_mut(set)?.push(time as f64);
         }
-        let of_sets: Vec<Option<f64>> = times.into_iter().map(median).collect();
+        let of_sets: Vec<Option<f64>> = times.into_iter().map(lower_median).collect();
         for (medians, &time) in self.medians.iter_mut().zip(&of_sets) {
             medians.extend(time);
         }
@@ -52,6 +52,12 @@ impl SetTimesSoFar {
         }
         Some(SetTimes { delayed: delayed as f64 / all as f64, ..summary })
     }
+}
+
+/// Of the two middle times, this takes the shorter, so that one stall in two runs does not count.
+fn lower_median(mut times: Vec<f64>) -> Option<f64> {
+    times.sort_by(f64::total_cmp);
+    times.get(times.len().checked_sub(1)? / 2).copied()
 }
 
 impl SetTimes {

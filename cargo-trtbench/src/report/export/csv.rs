@@ -236,7 +236,9 @@ mod tests {
                     _ => name_with_unit(&metric),
                 };
                 let Some(text) = line.get(&heading) else { panic!("`{metric}` has no column") };
-                if let Some(value) = metric.value(row) {
+                if metric.name == "pass" && row.pass_ns.is_none() {
+                    assert_eq!(text, "", "a single input set has only its median");
+                } else if let Some(value) = metric.value(row) {
                     assert_eq!(*text, value.to_string(), "`{metric}` of {}", row.identity.id);
                 }
             }
