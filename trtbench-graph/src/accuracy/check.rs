@@ -53,7 +53,7 @@ fn precision_tolerance(job: &PreparedJob) -> f64 {
     let of_file = |&precision: &Precision| {
         if precision.is_quantised() { QUANTISED_TOLERANCE } else { default_tolerance(precision) }
     };
-    stored.map(of_file).fold(default_tolerance(job.precision()), f64::max)
+    stored.map(of_file).fold(default_tolerance(job.promised_precision()), f64::max)
 }
 
 /// The output's rounding noise, if it is too large for the precision's default tolerance. In a random
