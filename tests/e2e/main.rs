@@ -35,6 +35,7 @@ mod operators;
 mod options;
 mod outputs;
 mod ownership;
+mod planted;
 mod precision;
 mod projects;
 mod released;
