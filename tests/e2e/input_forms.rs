@@ -36,6 +36,20 @@ fn files_are_cut_and_requests_are_joined_along_the_batch() {
 }
 
 #[test]
+fn files_that_each_hold_a_scalar_are_not_cut() {
+    let sandbox = Sandbox::new();
+    let net = Net::new().input("x", Float32, "batch,2").input("gain", Float32, "");
+    sandbox.write("m.onnx", net.op("Mul", &["x", "gain"], "y").output("y", Float32).bytes());
+    for (file, gain) in [("a", 1.0), ("b", 2.0)] {
+        let x = npy(&[3, 2], &[1.0; 6]);
+        let set = zipped(&[("x.npy", &x), ("gain.npy", &npy(&[], &[gain]))]);
+        sandbox.write(&format!("sets/{file}.npz"), set);
+    }
+    let run = sandbox.cpu("--model m.onnx --input sets").exits(0);
+    assert!(run.rows()[0]["input_sets"] == 2 && run.rows()[0]["batch"] == 3);
+}
+
+#[test]
 fn values_hold_for_calibration() {
     let int8 = "--batch 3 --precision int8 --calibrator max --calibration sound.npz";
     let sandbox = streaming();

@@ -30,26 +30,28 @@ pub fn of_output(inputs: &[Input], dims: &[Dim]) -> Option<usize> {
     names.filter_map(|name| axis_named(dims, name)).min()
 }
 
-/// Returns the batch size that the files give, if only its place makes a dimension the batch and the
-/// user has not confirmed that. The dimension may as well count the points of one cloud, which must
-/// stay together.
+/// Returns the batch size that the files give, if the user has set none and the files must not be cut.
+///
+/// That is so with `has_scalar_for_each_file`, since a scalar has no rows to cut. It is also so if only
+/// its place makes a dimension the batch: it may as well count the points of one cloud.
 pub fn size_in_files(
     signature: &Signature,
     spec: &Spec,
     file_shapes: &ShapesByInput,
+    has_scalar_for_each_file: bool,
 ) -> Option<usize> {
     if spec.settings.serving.largest_batch() > 1 {
         return None;
     }
-    let mut inner = signature.inputs.iter().filter(|input| input.batch_axis > 0);
-    inner.find_map(|input| {
+    signature.inputs.iter().find_map(|input| {
         let name = dim_name(input, input.batch_axis)?;
         let is_set = spec.dims.contains_key(name)
             || signature.inputs.iter().any(|other| {
                 spec.shapes.contains_key(&other.name)
                     && dim_name(other, other.batch_axis) == Some(name)
             });
-        if says_batch(name) || is_set {
+        let is_doubtful = input.batch_axis > 0 && !says_batch(name);
+        if is_set || !(is_doubtful || has_scalar_for_each_file) {
             return None;
         }
         file_shapes.get(&input.name)?.get(input.batch_axis).copied()

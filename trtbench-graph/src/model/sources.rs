@@ -75,7 +75,12 @@ impl Sources {
         if let Some(decoder) = decoder::recognise(signature, &spec)? {
             decoder::configure_inputs(signature, &decoder, &file_shapes, &mut spec)?;
         }
-        spec.batch = spec.batch.or(batch_axis::size_in_files(signature, &spec, &file_shapes));
+        let has_scalar_for_each_file = signature.inputs.iter().any(|input| {
+            let is_scalar = input.dims.as_ref().is_some_and(Vec::is_empty);
+            is_scalar && columns.get(&input.name).is_some_and(|column| column.tensor_count > 1)
+        });
+        let size_in_files = batch_axis::size_in_files(signature, &spec, &file_shapes, has_scalar_for_each_file);
+        spec.batch = spec.batch.or(size_in_files);
         let signature = false_batch::fix_first_dims(signature, &spec, &file_shapes);
         let shapes_vary = varying::extend_range_for_files(&signature, &columns, &mut spec)?;
         Ok(Self { signature, spec, columns, file_shapes, shapes_vary })
