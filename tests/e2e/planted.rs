@@ -100,7 +100,10 @@ impl Suite {
         sandbox.write(&format!("zoo/{changed}/model.onnx"), model(fault, 1.0));
         let mut report = "report --check".to_owned();
         for shard in 1..=self.shards {
-            sandbox.run(&format!("{line} {old_side} --shard {shard}/{} --json {shard}.json", self.shards));
+            sandbox.run(&format!(
+                "{line} {old_side} --shard {shard}/{} --json {shard}.json",
+                self.shards
+            ));
             report += &format!(" {shard}.json");
         }
         (sandbox.run(&report), changed)
@@ -123,7 +126,11 @@ fn a_fault_in_any_set_item_output_or_shard_is_no_pass() {
         let (run, changed) = suite.check(Some(fault), limits, random);
         let verdict = &run.row(&changed)["comparison"]["verdict"];
         let is_stopped = verdict == "regressed" || verdict == "inconclusive";
-        assert!(is_stopped && matches!(run.code, Some(3 | 4)), "{fault:?} in {suite:?}:\n{}", run.stdout);
+        assert!(
+            is_stopped && matches!(run.code, Some(3 | 4)),
+            "{fault:?} in {suite:?}:\n{}",
+            run.stdout
+        );
         *codes.entry(run.code).or_insert(0) += 1;
     }
     println!("exit codes: {codes:?}");

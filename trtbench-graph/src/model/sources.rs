@@ -79,7 +79,8 @@ impl Sources {
             let is_scalar = input.dims.as_ref().is_some_and(Vec::is_empty);
             is_scalar && columns.get(&input.name).is_some_and(|column| column.tensor_count > 1)
         });
-        let size_in_files = batch_axis::size_in_files(signature, &spec, &file_shapes, has_scalar_for_each_file);
+        let size_in_files =
+            batch_axis::size_in_files(signature, &spec, &file_shapes, has_scalar_for_each_file);
         spec.batch = spec.batch.or(size_in_files);
         let signature = false_batch::fix_first_dims(signature, &spec, &file_shapes);
         let shapes_vary = varying::extend_range_for_files(&signature, &columns, &mut spec)?;
