@@ -33,6 +33,9 @@ pub fn input_options(given: &InputOptions, sets: &InputSets) -> Result<Options> 
         let digest = digests::of_value(&contents.collect::<Result<Vec<_>>>()?);
         options.insert("input".to_owned(), digest.to_string());
     }
+    if let Some(tokenizer) = &given.tokenizer {
+        options.insert("tokenizer".to_owned(), digests::of_data(tokenizer)?.to_string());
+    }
     for (name, values) in &given.values {
         options.insert(format!("value {name}"), digests::of_value(values).to_string());
     }
