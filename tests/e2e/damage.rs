@@ -105,7 +105,8 @@ fn tensors_labels_and_options() {
         r#"{"images":[{"id":1,"width":64,"height":48}],"categories":[{"id":3},{"id":7}],
             "annotations":[{"image_id":1,"category_id":7,"bbox":[1,2,30,40],"iscrowd":0}]}"#,
     );
-    sandbox.write("boxes.npy", npy(&[1, 6, 32], &[0.5; 192]));
+    let labelled_box = [16.0, 22.0, 30.0, 40.0, 0.01, 0.9];
+    sandbox.write("boxes.npy", npy(&[1, 6, 32], &labelled_box.map(|value| [value; 32]).concat()));
     let line = format!("--model boxes.onnx --input boxes.npy --labels coco.json {BRIEFLY}");
     fuzz(&sandbox, "coco.json", &line);
 }

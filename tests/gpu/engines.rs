@@ -53,13 +53,14 @@ fn resnet50_is_exported_only_if_it_repeats_itself() {
     let sandbox = gpu_sandbox();
     let build = "build --model resnet50.onnx --backend tensorrt --batch 1";
     run_and_print(&sandbox, &format!("{build} --out native.plan")).exits(0);
-    sandbox.run("--engine native.plan --quick").exits(0);
+    let against_model = "--reference-model resnet50.onnx --quick";
+    run_and_print(&sandbox, &format!("--engine native.plan {against_model}")).exits(0);
 
     let tf32 = run_and_print(&sandbox, &format!("{build} --precision tf32 --out tf32.plan"));
     if sandbox.path("tf32.plan").exists() {
-        sandbox.run("--engine tf32.plan --quick").exits(0);
+        sandbox.run(&format!("--engine tf32.plan {against_model}")).exits(0);
     } else {
-        println!("{}", tf32.refuses(&["does not repeat itself", "--precision fp32"]).stderr);
+        println!("{}", tf32.refuses(&["not reliable", "--precision fp32"]).stderr);
     }
 }
 

@@ -20,6 +20,7 @@ pub enum WarningCode {
     FlawedRecipe,
     GuessedBatch,
     IdleLimit,
+    Inaccurate,
     KeptInFp32,
     LateStarts,
     MostlyUnconverted,

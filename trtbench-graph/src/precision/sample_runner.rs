@@ -14,6 +14,8 @@ use super::expose::load_exposing;
 use crate::evaluator::{Evaluator, LoadGraph};
 use crate::onnx::Model;
 
+type NamedTensor = (String, Tensor);
+
 /// The roles of a decoder's inputs and outputs.
 #[derive(Clone, Copy, Serialize)]
 pub struct Decoding<'a> {
@@ -58,7 +60,7 @@ impl<'a> SampleRunner<'a> {
     pub fn run(
         &mut self,
         mut inputs: TensorSet,
-        visit: &mut dyn FnMut(&[(String, Tensor)]),
+        visit: &mut dyn FnMut(&[NamedTensor]),
     ) -> Result<()> {
         let mut results = (self.evaluate)(&inputs)?;
         visit(&results[..self.wanted]);

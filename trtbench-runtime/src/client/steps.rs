@@ -77,9 +77,10 @@ impl Client {
         }
         let mut program = self.program(host, spec.backend)?;
         let body = body.program.clone();
-        if spec.precision == Some(Precision::Fp32) {
+        if spec.precision == Some(Precision::Fp32) && !info.is_some_and(|info| info.turns_off_tf32)
+        {
             // The variable turns TF32 off even in libraries that have no option for that, such as
-            // ONNX Runtime's TensorRT provider.
+            // ONNX Runtime's TensorRT provider. A plan that is built under it loads only under it.
             program.env.push(("NVIDIA_TF32_OVERRIDE".into(), "0".into()));
         }
         let mut job = Job { spec: spec.clone(), clock: *clock, gpu: self.gpu_for(*clock) };
