@@ -25,6 +25,7 @@ mod generation;
 mod imports;
 mod input_forms;
 mod inputs;
+mod joined;
 mod judging;
 mod layout;
 mod lengths;

@@ -16,6 +16,7 @@ pub enum WarningCode {
     DataDependentSize,
     Disturbed,
     DoubtfulMemory,
+    EqualRequests,
     FewRuns,
     FlawedRecipe,
     GuessedBatch,

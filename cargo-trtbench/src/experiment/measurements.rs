@@ -21,7 +21,7 @@ use super::stats::{event_latency, level_shift, spread};
 use super::watch;
 use crate::store::{Disturbance, GpuWork, Process, Row, SetTimes};
 use crate::subject::{
-    Extras, GpuActivity, HostRuns, TimedInputs, Validated, accuracy, blank_row, built_row,
+    Extras, GpuActivity, HostRuns, Joined, TimedInputs, Validated, accuracy, blank_row, built_row,
     generation, given, kind_of,
 };
 use crate::suite::Entry;
@@ -65,6 +65,7 @@ pub struct Measurements<'a> {
     outputs: Option<TempDir>,
     summary: Option<OutputSummary>,
     accuracy: Option<Accuracy>,
+    joined: Joined,
     /// The medians before and after the first level shift in any process's timed runs.
     level_shift: Option<(f64, f64)>,
     activity: GpuActivity,
@@ -88,9 +89,10 @@ impl<'a> Measurements<'a> {
         ready: &'a Ready,
         timed: TimedInputs,
         validated: Option<Validated>,
+        joined: Joined,
     ) -> Result<Self> {
         let mut warnings = blank_row(entry).warnings;
-        warnings.extend(ready.warnings().cloned());
+        warnings.extend(ready.warnings().chain(&joined.warning).cloned());
         let options = &entry.spec.settings.inputs;
         let sets = ready.prepared().map(|prepared| &prepared.inputs);
         Ok(Self {
@@ -109,6 +111,7 @@ impl<'a> Measurements<'a> {
             outputs: None,
             summary: validated.as_ref().map(|validated| validated.summary.clone()),
             accuracy: validated.and_then(|validated| validated.accuracy),
+            joined,
             level_shift: None,
             activity: GpuActivity::default(),
             recording_error: None,
@@ -353,7 +356,7 @@ impl<'a> Measurements<'a> {
             memory_disturbed: *memory_disturbed,
             gpu_state: self.gpu_state.clone(),
             disturbance: (self.disturbance.repeated > 0).then_some(self.disturbance),
-            accuracy: self.accuracy.clone(),
+            accuracy: self.accuracy.clone().map(|alone| self.joined.apply_to(alone)),
             outputs: self.summary.clone(),
             processes: self.processes.clone(),
             served: self.under_load.served(),

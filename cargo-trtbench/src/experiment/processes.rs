@@ -23,7 +23,7 @@ use super::sides::{SideId, Sides};
 use super::watch::{GpuWatch, RoundReport};
 use crate::side::Machine;
 use crate::store::Disturbance;
-use crate::subject::{HostRuns, TimedInputs, kind_of, validate};
+use crate::subject::{HostRuns, Joined, TimedInputs, kind_of, validate};
 use crate::suite::Entry;
 use crate::verdict::SideDifference;
 
@@ -137,7 +137,14 @@ impl<'a> ProcessMeter<'a> {
         let (entry, ready) = new;
         let validate_old = |(entry, ready): (&'a Entry, &'a Ready)| -> Result<Measurements<'a>> {
             let validated = validate(machine, ready, |_| ())?;
-            Measurements::new(entry, ready, TimedInputs::new(ready, reach, None)?, validated)
+            let joined = Joined::check(&machine.client, ready)?;
+            Measurements::new(
+                entry,
+                ready,
+                TimedInputs::new(ready, reach, None)?,
+                validated,
+                joined,
+            )
         };
         let old = old.map(validate_old).transpose().map_err(blame(SideId::Old))?;
         let mut comparison =
@@ -152,8 +159,9 @@ impl<'a> ProcessMeter<'a> {
             Some(_) => OnceCell::from(comparison.map(OutputComparison::finish)),
             None => OnceCell::new(),
         };
+        let joined = Joined::check(&machine.client, ready).map_err(blame(SideId::New))?;
         let new = TimedInputs::new(ready, reach, old.as_ref().map(|old| &old.timed))
-            .and_then(|timed| Measurements::new(entry, ready, timed, validated))
+            .and_then(|timed| Measurements::new(entry, ready, timed, validated, joined))
             .map_err(blame(SideId::New))?;
         let job = &new.ready.job;
         let locks = machine.client.lock_to_measure(job).map_err(blame(SideId::New))?;

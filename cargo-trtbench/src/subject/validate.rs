@@ -125,7 +125,7 @@ fn skip<T>(sets: &mut impl Iterator<Item = Result<T>>, count: usize) -> Result<(
 }
 
 /// Computes the reference's outputs for one part.
-fn reference(client: &Client, ready: &Ready, part: &PreparedJob) -> Result<Reference> {
+pub(super) fn reference(client: &Client, ready: &Ready, part: &PreparedJob) -> Result<Reference> {
     if let Some(reference_source) = &ready.reference_source {
         return reference_source(client, part);
     }

@@ -1,0 +1,228 @@
+//! Checks that each request of a joined batch gets its own answer.
+//!
+//! The batches are the input sets of an ordinary job on the same engine, so any worker can run them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use trtbench_graph::accuracy::Check;
+use trtbench_graph::model::inputs::Sources;
+use trtbench_protocol::cache::Key;
+use trtbench_protocol::error::{Context, Result};
+use trtbench_protocol::job::{BuiltJob, Input, InputSets, Prepared};
+use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy};
+use trtbench_protocol::sets::{TensorRole, read_set, set_folder, write_set};
+use trtbench_protocol::spec::{AccuracyOptions, Launch};
+use trtbench_protocol::tensor::{Tensor, TensorSet};
+use trtbench_protocol::warning::{Warning, WarningCode};
+use trtbench_runtime::client::{Access, Client, Ready, Session};
+
+use super::accuracy::part_folder;
+use super::validate::reference;
+
+/// The most requests that are generated for a benchmark with a single input set.
+const GENERATED_REQUESTS: usize = 8;
+
+/// What the outputs of joined requests have shown.
+#[derive(Default)]
+pub struct Joined {
+    outputs: Vec<OutputAccuracy>,
+    pub warning: Option<Warning>,
+}
+
+impl Joined {
+    /// Checks full batches of each size. The caller must not hold the device's lock.
+    pub fn check(client: &Client, ready: &Ready) -> Result<Self> {
+        let mut joined = Self::default();
+        let Some(job) = ready.job.engine() else { return Ok(joined) };
+        let serving = &job.spec.settings.serving;
+        if serving.largest_batch() == 1 || job.prepared.reference.is_none() {
+            return Ok(joined);
+        }
+        let folder = part_folder()?;
+        let requests = write_requests(client, ready, job, folder.path())?;
+        if requests.prepared.inputs.count == 1 {
+            joined.warning = Some(WarningCode::EqualRequests.says(
+                "the requests of the checked batches are all equal, so a model that mixes them up would pass; give several input sets",
+            ));
+        }
+        for &size in serving.max_batches.iter().filter(|&&size| size > 1) {
+            let outputs = check_batches(client, ready, &requests, size)
+                .context(&format!("cannot check a batch of {size} requests"))?;
+            joined.outputs.extend(outputs);
+        }
+        Ok(joined)
+    }
+
+    /// Gives each output the result that it has in a batch, if that is worse than its result alone.
+    pub fn apply_to(&self, mut accuracy: Accuracy) -> Accuracy {
+        for output in &mut accuracy.outputs {
+            for in_batch in &self.outputs {
+                if in_batch.name == output.name && in_batch.outcome > output.outcome {
+                    output.clone_from(in_batch);
+                }
+            }
+        }
+        accuracy
+    }
+}
+
+fn is_joined(input: &Input, tensor: &Tensor) -> bool {
+    input.has_rows() && input.batch_axis < tensor.shape.len()
+}
+
+/// Writes the requests into `folder`, and returns a job with them, their reference and no task. It
+/// has a single request if no different ones can be had.
+fn write_requests(
+    client: &Client,
+    ready: &Ready,
+    job: &BuiltJob,
+    folder: &Path,
+) -> Result<BuiltJob> {
+    let Prepared { inputs, signature, .. } = &job.prepared;
+    let settings = &job.spec.settings;
+    let can_compute_reference = settings.accuracy.references.is_empty();
+    let generates = inputs.total == 1 && !inputs.generated.is_empty() && can_compute_reference;
+    let sets: Result<Vec<TensorSet>> = if generates {
+        let total = settings.serving.largest_batch().min(GENERATED_REQUESTS);
+        Sources::find(signature, &job.spec)?.sets(&InputSets { total, ..inputs.clone() }).collect()
+    } else {
+        inputs.iter().collect()
+    };
+    let mut sets = sets?;
+
+    // A batch has one value of each input without rows, so all requests must share that value.
+    let first = inputs.read(0)?;
+    let mut needs_reference = generates;
+    for set in &mut sets {
+        for ((input, own), shared) in signature.inputs.iter().zip(set).zip(&first) {
+            if !is_joined(input, &own.1) && own != shared {
+                own.clone_from(shared);
+                needs_reference = true;
+            }
+        }
+    }
+    if sets.iter().all(|set| *set == first) || (needs_reference && !can_compute_reference) {
+        sets.truncate(1);
+        needs_reference = false;
+    }
+    for (index, set) in sets.iter().enumerate() {
+        write_set(&set_folder(folder, index), TensorRole::Input, set)?;
+    }
+
+    let count = sets.len();
+    let key = Some(Key::new("inputs").field("requests", &(&inputs.key, count)).digest());
+    let mut prepared = job.prepared.clone();
+    prepared.inputs =
+        InputSets { key, folder: folder.to_owned(), count, total: count, ..inputs.clone() };
+    prepared.signature.allow_other_data();
+    if needs_reference {
+        let unchecked = job.job.with_prepared(prepared.clone());
+        prepared.reference = Some(reference(client, ready, &unchecked)?);
+    }
+    let mut spec = job.spec.clone();
+    let AccuracyOptions { tolerances, judges, .. } = spec.settings.accuracy;
+    spec.settings.accuracy = AccuracyOptions { tolerances, judges, ..AccuracyOptions::default() };
+    // Batches are served without a CUDA graph.
+    spec.settings.launch = Some(Launch::Stream);
+    Ok(job.with_spec(spec).with_prepared(prepared))
+}
+
+/// Joins the requests into full batches, and starts again with the first request to fill the last.
+fn write_batches(requests: &Prepared, size: usize, folder: &Path) -> Result<Prepared> {
+    let mut batches = Prepared { reference: None, ..requests.clone() };
+    let inputs = &mut batches.inputs;
+    inputs.folder = folder.to_owned();
+    inputs.count = requests.inputs.count.div_ceil(size);
+    inputs.total = inputs.count;
+    inputs.shapes.batch = inputs.shapes.batch.map(|items| items * size);
+    for batch in 0..inputs.count {
+        let read = |slot| requests.inputs.read((batch * size + slot) % requests.inputs.count);
+        let sets: Vec<TensorSet> = (0..size).map(read).collect::<Result<_>>()?;
+        let mut joined = sets[0].clone();
+        for (index, input) in requests.signature.inputs.iter().enumerate() {
+            let tensor = &mut joined[index].1;
+            if is_joined(input, tensor) {
+                let parts: Vec<Tensor> = sets.iter().map(|set| set[index].1.clone()).collect();
+                *tensor = Tensor::joined(&parts, input.batch_axis)?;
+                inputs.shapes.run[index] = tensor.shape.clone();
+            }
+        }
+        write_set(&set_folder(folder, batch), TensorRole::Input, &joined)?;
+    }
+    Ok(batches)
+}
+
+/// Runs batches of `size` requests, and holds each request's share of the outputs to its reference.
+fn check_batches(
+    client: &Client,
+    ready: &Ready,
+    requests: &BuiltJob,
+    size: usize,
+) -> Result<Vec<OutputAccuracy>> {
+    let Some(reference) = &requests.prepared.reference else { return Ok(Vec::new()) };
+    let folder = part_folder()?;
+    let batches = write_batches(&requests.prepared, size, folder.path())?;
+    let answer_count = batches.inputs.count * size;
+    let found = folder.path().join("found");
+    let lock = client.lock(requests.clock, Access::Shared)?;
+    Session::start(client, &ready.with(requests.with_prepared(batches)))?.outputs(&found)?;
+    drop(lock);
+
+    // A request may have several answers, so each round through the requests has its own folder.
+    let count = requests.prepared.inputs.count;
+    let round_folder = |round: usize| folder.path().join(format!("round-{round}"));
+    let mut unsplit = BTreeSet::new();
+    for first in (0..answer_count).step_by(size) {
+        let outputs = read_set(&set_folder(&found, first / size), TensorRole::Output)?;
+        for slot in 0..size {
+            let request = (first + slot) % count;
+            let mut answer = TensorSet::new();
+            let expected = read_set(&set_folder(&reference.folder, request), TensorRole::Output)?;
+            for (name, whole) in &outputs {
+                let Some((_, own)) = expected.iter().find(|(known, _)| known == name) else {
+                    continue;
+                };
+                let share = if let Some(axis) = joined_axis(&whole.shape, &own.shape, size) {
+                    whole.rows_along(axis, slot * own.shape[axis], own.shape[axis])?
+                } else {
+                    // An output such as a constant passes whole, if it is every request's answer.
+                    unsplit.insert(name.clone());
+                    whole.clone()
+                };
+                answer.push((name.clone(), share));
+            }
+            let round = round_folder((first + slot) / count);
+            write_set(&set_folder(&round, request), TensorRole::Output, &answer)?;
+        }
+    }
+
+    let mut check = Check::new(requests)?;
+    let mut part = requests.prepared.clone();
+    for first in (0..answer_count).step_by(count) {
+        part.inputs.count = count.min(answer_count - first);
+        check.add(&part, &round_folder(first / count))?;
+    }
+    let accuracy = check.finish()?;
+    let mut outputs: Vec<_> = accuracy.failures().chain(accuracy.unknown()).cloned().collect();
+    for output in &mut outputs {
+        let name = &output.name;
+        let is_sized_by_data = part.signature.traits_of(name).sized_by.is_some();
+        if unsplit.contains(name) || is_sized_by_data {
+            output.outcome = Agreement::Unknown;
+            output.detail = Some(format!(
+                "is not checked in a batch of {size} requests, since it cannot be split among them; leave --max-batch out, or pass `--judge {name}=ignore`"
+            ));
+        } else {
+            let detail = output.detail.as_deref().unwrap_or("differs");
+            output.detail = Some(format!("in a batch of {size} requests {detail}"));
+        }
+    }
+    Ok(outputs)
+}
+
+/// The one axis along which a batch's output is `size` times as long as one request's.
+fn joined_axis(whole: &[usize], own: &[usize], size: usize) -> Option<usize> {
+    let axis = whole.iter().zip(own).position(|(whole, own)| whole != own)?;
+    (whole[axis] == own[axis] * size && whole[axis + 1..] == own[axis + 1..]).then_some(axis)
+}
