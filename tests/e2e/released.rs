@@ -146,7 +146,9 @@ fn the_results_recipes_and_history_of_the_latest_release_open_whole() {
     let lines = [
         format!("tune {data} {brief} --out tuned"),
         format!("diagnose {data} {brief} --precision int8 --tolerance 0.01%"),
-        format!("compare decoder.onnx decoder.onnx --task generation --backend ort-cpu {UNTIMED}"),
+        format!("compare decoder.onnx decoder.onnx --task generation --backend ort-cpu {UNTIMED}")
+            // That release has no such metric.
+            .replace(" --limit pass=+1e9%", ""),
         format!("{plain} --processes 2 --save-baseline trtbench.json"),
     ];
     let parsed = |name: &str| serde_json::from_str::<Value>(&sandbox.read(name)).unwrap();

@@ -226,7 +226,7 @@ pub fn drift(row: &Value) -> f64 {
 
 /// Flags for a comparison whose times do not matter.
 pub const UNTIMED: &str =
-    "--warmup 1 --iterations 3 --processes 2 --max-time 1ms --limit p50=+1e9%";
+    "--warmup 1 --iterations 3 --processes 2 --max-time 1ms --limit p50=+1e9% --limit pass=+1e9%";
 
 /// How far a row's outputs moved between the two sides.
 #[track_caller]
