@@ -105,3 +105,58 @@ fn sentences_calibrate_and_an_old_side_finds_an_untracked_tokenizer() {
     let run = sandbox.run(&format!("{MODEL} --backend ort-cpu --against main {UNTIMED}"));
     assert_eq!(moved(&run.rows()[0]), 0.0);
 }
+
+/// Writes a model whose vector for a token is 1 at the token's id and 0 elsewhere.
+fn write_embedder(sandbox: &Sandbox, folder: &str, id_of_cat: u32) {
+    let table: Vec<f32> = (0..64).map(|at| f32::from(at % 9 == 0)).collect();
+    let net = Net::new().input("input_ids", Int64, "batch,length");
+    let net = net.input("attention_mask", Int64, "batch,length").constant("table", &[8, 8], &table);
+    let net = net.op("Gather", &["table", "input_ids"], "y").output("y", Float32);
+    sandbox.write(&format!("{folder}/m.onnx"), net.bytes());
+    write_tokenizer(sandbox, &format!("{folder}/tokenizer.json"), id_of_cat);
+}
+
+#[test]
+fn each_side_of_a_comparison_has_its_own_tokens() {
+    let sandbox = Sandbox::new();
+    write_embedder(&sandbox, "old", 4);
+    write_embedder(&sandbox, "new", 6);
+    let flags = format!("--input s.txt --task embedding --backend ort-cpu {UNTIMED}");
+    let cosine = |rest: &str| {
+        let run = sandbox
+            .run(&format!("compare old/m.onnx new/m.onnx {flags} {rest} --limit cosine=0.9999"));
+        number(&run.exits(3).rows()[0]["accuracy"]["metrics"]["cosine"])
+    };
+    // Only the sentences after the first part change, in one of their two tokens.
+    sandbox.write("s.txt", "a\n".repeat(1024) + &"cät\n".repeat(16));
+    assert!((cosine("--batch 512") - 1032.0 / 1040.0).abs() < 1e-6);
+
+    // Without its `[CLS]`, the new side has shorter rows and another mask.
+    sandbox.write("s.txt", "a sat a\nsat\n");
+    let mut tokenizer: serde_json::Value =
+        serde_json::from_str(&sandbox.read("old/tokenizer.json")).unwrap();
+    tokenizer["post_processor"].take();
+    sandbox.write("new/tokenizer.json", tokenizer.to_string());
+    let expected = f64::midpoint((5.0_f64 / 6.0).sqrt(), 0.5_f64.sqrt());
+    assert!((cosine("--batch 2") - expected).abs() < 1e-6);
+}
+
+#[test]
+fn other_tokens_than_a_baselines_are_other_inputs() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.txt", "a cät\n");
+    let run = |id_of_cat: u32, rest: &str| {
+        write_embedder(&sandbox, "model", id_of_cat);
+        let flags = "--model model/m.onnx --input s.txt --task embedding --backend ort-cpu";
+        sandbox.run(&format!("{flags} {UNTIMED} {rest}"))
+    };
+    run(4, "--save-baseline main.json").exits(0);
+    run(6, "--baseline main.json").exits(4).says("the tokenizer gives the inputs other values");
+    run(6, "--baseline main.json --force --limit cosine=0.99").exits(4);
+
+    let mut older: serde_json::Value = serde_json::from_str(&sandbox.read("main.json")).unwrap();
+    older["results"][0]["input_options"].as_object_mut().unwrap().remove("tokenizer").unwrap();
+    sandbox.write("older.json", older.to_string());
+    run(4, "--baseline older.json").exits(0);
+    run(6, "--baseline older.json").exits(4);
+}

@@ -141,6 +141,33 @@ fn a_baseline_cannot_score_a_changed_model_without_a_reference_model() {
     let named = "--model m.onnx --baseline main --reference-model first.onnx --tolerance 100%";
     run(2.0, named).exits(3).says("top1-agreement went from");
     run(1.1, named).exits(0);
+    run(2.0, "--model m.onnx --baseline main --reference-model m.onnx")
+        .exits(4)
+        .says("the reference model has changed");
     let live = run(2.0, "compare first.onnx m.onnx").exits(3);
     assert_eq!(live.row("m")["accuracy"]["metrics"]["top1_agreement"], 0.5);
+}
+
+#[test]
+fn a_score_against_other_labels_or_another_reference_proves_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.write("x.npy", npy(&[1, 2], &[2.0, 1.5]));
+    // The labels and the reference follow the model, so each side scores 1.
+    let run = |factor: f32, rest: &str| {
+        sandbox.write("m.onnx", stretching("x", "y", [1.0, factor]));
+        sandbox.write("labels.txt", if factor > 1.5 { "1" } else { "0" });
+        sandbox.write("y.npy", npy(&[1, 2], &[2.0, 1.5 * factor]));
+        let flags = "--model m.onnx --input x.npy --labels labels.txt --reference y.npy";
+        untimed(&sandbox, &format!("{flags} {rest}"))
+    };
+    run(1.0, "--save-baseline main.json").exits(0);
+    run(2.0, "--baseline main.json").exits(4).says("the labels are not those of the old side");
+    run(2.0, "--baseline main.json --force").exits(0);
+    run(1.1, "--baseline main.json").exits(0);
+    run(1.1, "--baseline main.json --limit top1-agreement=-1%")
+        .exits(4)
+        .says("the reference is not that of the old side");
+
+    sandbox.write("older.json", sandbox.read("main.json").replace("scored_against", "unknown"));
+    run(2.0, "--baseline older.json").exits(0);
 }

@@ -19,7 +19,7 @@ use super::load::LoadResults;
 use super::set_times::SetTimesSoFar;
 use super::stats::{event_latency, level_shift, spread};
 use super::watch;
-use crate::store::{Disturbance, GpuWork, Process, Row, SetTimes};
+use crate::store::{Disturbance, GpuWork, Process, Row, ScoredAgainst, SetTimes};
 use crate::subject::{
     Extras, GpuActivity, HostRuns, Joined, TimedInputs, Validated, accuracy, blank_row, built_row,
     generation, given, kind_of,
@@ -45,10 +45,11 @@ struct FirstLoad {
 
 /// Everything that has been measured of one side so far.
 pub struct Measurements<'a> {
-    entry: &'a Entry,
+    pub entry: &'a Entry,
     pub ready: &'a Ready,
     pub timed: TimedInputs,
     input_options: Option<BTreeMap<String, String>>,
+    scored_against: Option<ScoredAgainst>,
     /// The files of each input set, if files name the sets.
     set_files: Vec<String>,
     set_times: SetTimesSoFar,
@@ -95,10 +96,12 @@ impl<'a> Measurements<'a> {
         warnings.extend(ready.warnings().chain(&joined.warning).cloned());
         let options = &entry.spec.settings.inputs;
         let sets = ready.prepared().map(|prepared| &prepared.inputs);
+        let job = ready.job.engine();
         Ok(Self {
             entry,
             ready,
-            input_options: sets.map(|sets| given::input_options(options, sets)).transpose()?,
+            input_options: job.map(|job| given::input_options(options, job)).transpose()?,
+            scored_against: job.map(|job| given::scored_against(job)).transpose()?.flatten(),
             set_files: sets.map(|sets| given::set_files(options, sets)).unwrap_or_default(),
             set_times: SetTimesSoFar::new(timed.total),
             planned_runs: 0,
@@ -326,6 +329,7 @@ impl<'a> Measurements<'a> {
         Row {
             timed_sets: self.timed_sets().filter(|&count| count < self.timed.total),
             input_options: self.input_options.clone(),
+            scored_against: self.scored_against.clone(),
             pass_ns: set_times.as_ref().map(SetTimes::pass_ns),
             set_times,
             clock: Some(loaded.clock),

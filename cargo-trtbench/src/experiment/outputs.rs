@@ -5,34 +5,74 @@ use std::path::Path;
 use trtbench_graph::accuracy::{
     AgreementScoring, ChangeMeter, WrittenOutputs, inputs_for_old_side,
 };
+use trtbench_graph::model::inputs::Sources;
+use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::Prepared;
+use trtbench_protocol::job::{InputSets, Prepared, PreparedJob};
 use trtbench_protocol::request;
+use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
 use trtbench_runtime::client::{Client, Ready, Session};
 
+use super::measurements::Measurements;
 use crate::subject::accuracy::part_folder;
+use crate::subject::given;
+use crate::suite::Entry;
 use crate::verdict::SideDifference;
+
+/// What the old side runs on.
+#[derive(Clone, Copy)]
+enum Feed {
+    /// Both sides have the same input sets, under the same names and in the same types.
+    Shared,
+    /// The new side's input sets, in the old side's names and types.
+    Converted,
+    /// Its own tokens of the same sentences, since the tokenizer is a part of what is compared.
+    OwnTokens,
+}
+
+impl Feed {
+    fn choose(old: &Measurements, new_entry: &Entry, new: &Ready) -> Result<Self> {
+        let (Some(old_job), Some(new_job)) = (old.ready.job.engine(), new.job.engine()) else {
+            return Ok(Self::Shared);
+        };
+        if old_job.prepared.inputs.key == new_job.prepared.inputs.key {
+            return Ok(Self::Shared);
+        }
+        match (given::tokens(old_job)?, given::tokens(new_job)?) {
+            (Some(before), Some(now)) if before != now => {}
+            _ => return Ok(Self::Converted),
+        }
+        let files = |entry: &Entry| given::contents(&entry.spec.settings.inputs.files);
+        if files(old.entry)? == files(new_entry)? {
+            Ok(Self::OwnTokens)
+        } else if given::tokenizer(old_job) == given::tokenizer(new_job) {
+            Ok(Self::Converted)
+        } else {
+            bail!("both the sentences and the tokenizer have changed")
+        }
+    }
+}
 
 /// Measures how the outputs differ between two sides, one part of the input sets at a time.
 pub struct OutputComparison<'a> {
     client: &'a Client,
     old: &'a Ready,
-    /// Whether both sides have the same input sets, under the same names and in the same types.
-    shares_inputs: bool,
+    feed: Result<Feed>,
     change: ChangeMeter<'a>,
     agreement: Option<AgreementScoring>,
 }
 
 impl<'a> OutputComparison<'a> {
-    pub fn new(client: &'a Client, old: &'a Ready, new: &'a Ready) -> Self {
-        let shares_inputs = match (old.prepared(), new.prepared()) {
-            (Some(old), Some(new)) => old.inputs.key == new.inputs.key,
-            _ => true,
-        };
+    pub fn new(
+        client: &'a Client,
+        old: &Measurements<'a>,
+        new_entry: &Entry,
+        new: &'a Ready,
+    ) -> Self {
         Self {
             client,
-            old,
-            shares_inputs,
+            old: old.ready,
+            feed: Feed::choose(old, new_entry, new),
             change: ChangeMeter::new(&new.job.spec.settings.accuracy),
             agreement: new.job.engine().and_then(|job| AgreementScoring::new(job)),
         }
@@ -40,7 +80,7 @@ impl<'a> OutputComparison<'a> {
 
     /// Adds the outputs of the timed processes. The caller holds the device's lock.
     pub fn add_timed(&mut self, old: WrittenOutputs, new: WrittenOutputs) {
-        if !self.shares_inputs {
+        if !matches!(self.feed, Ok(Feed::Shared)) {
             return self.add_part(new);
         }
         if let Err(error) = self.add([old, new]) {
@@ -68,10 +108,10 @@ impl<'a> OutputComparison<'a> {
             bail!("the old side has no model to run on the new side's inputs");
         };
         let mut part = job.prepared.clone();
-        part.inputs = if self.shares_inputs {
-            new_part.inputs.clone()
-        } else {
-            inputs_for_old_side(&part.inputs, &new_part.inputs, folder)?
+        part.inputs = match self.feed.clone()? {
+            Feed::Shared => new_part.inputs.clone(),
+            Feed::Converted => inputs_for_old_side(&part.inputs, &new_part.inputs, folder)?,
+            Feed::OwnTokens => own_part(job, &new_part.inputs, folder)?,
         };
         part.signature.allow_other_data();
 
@@ -107,4 +147,22 @@ impl<'a> OutputComparison<'a> {
             agreement: self.agreement.map(AgreementScoring::finish),
         }
     }
+}
+
+/// Writes into `folder` those of the old side's own input sets that stand where the `new` part does.
+fn own_part(old: &PreparedJob, new: &InputSets, folder: &Path) -> Result<InputSets> {
+    let Prepared { inputs, signature, .. } = &old.prepared;
+    if inputs.total != new.total {
+        bail!("the two sides put the sentences into different batches");
+    }
+    let sources = Sources::find(signature, &old.spec)?;
+    for (index, set) in sources.sets(inputs).skip(new.skipped).take(new.count).enumerate() {
+        write_set(&set_folder(folder, index), TensorRole::Input, &set?)?;
+    }
+    Ok(InputSets {
+        key: Some(Key::new("inputs").field("own part", &(&inputs.key, &new.key)).digest()),
+        folder: folder.to_owned(),
+        count: new.count,
+        ..inputs.clone()
+    })
 }

@@ -112,7 +112,8 @@ impl Meter for ProcessMeter<'_> {
         let old = self.sides.old.as_ref()?;
         let new = &self.sides.new;
         let compare = || {
-            let mut comparison = OutputComparison::new(&self.machine.client, old.ready, new.ready);
+            let mut comparison =
+                OutputComparison::new(&self.machine.client, old, new.entry, new.ready);
             comparison.add_timed(old.outputs()?, new.outputs()?);
             Some(comparison.finish())
         };
@@ -148,7 +149,7 @@ impl<'a> ProcessMeter<'a> {
         };
         let old = old.map(validate_old).transpose().map_err(blame(SideId::Old))?;
         let mut comparison =
-            old.as_ref().map(|old| OutputComparison::new(&machine.client, old.ready, ready));
+            old.as_ref().map(|old| OutputComparison::new(&machine.client, old, entry, ready));
         let compare_part = |outputs: WrittenOutputs| {
             if let Some(comparison) = &mut comparison {
                 comparison.add_part(outputs);

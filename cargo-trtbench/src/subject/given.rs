@@ -2,15 +2,21 @@
 //! be of the same work, and the files of each input set.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Serialize;
 use serde_json::Value;
 use trtbench_graph::model::data::list_files;
+use trtbench_graph::model::sentences::{FILE_NAME, Tokenized};
+use trtbench_graph::onnx::Model;
+use trtbench_protocol::cache::Digest;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::files;
-use trtbench_protocol::job::InputSets;
-use trtbench_protocol::spec::{BuildOptions, InputOptions};
+use trtbench_protocol::job::{InputSets, PreparedJob};
+use trtbench_protocol::spec::{BuildOptions, DataFile, InputOptions};
 
+use crate::side::text_files;
+use crate::store::ScoredAgainst;
 use crate::suite::digests;
 
 /// The values of options by their names. An option that is not set is absent.
@@ -22,19 +28,57 @@ fn note(options: &mut Options, name: &str, value: Option<impl Serialize>) {
     }
 }
 
-/// The options that chose the values of the `sets`. The values themselves would not do, because
+/// Hashes the contents of files, or returns `None` if there are none.
+pub fn contents(files: &[DataFile]) -> Result<Option<Digest>> {
+    let mut files = Vec::from_iter(files);
+    files.sort_by_key(|file| &file.name);
+    let digests = files.iter().map(|file| digests::of_data(&file.path));
+    let digests = digests.collect::<Result<Vec<_>>>()?;
+    Ok((!digests.is_empty()).then(|| digests::of_value(&digests)))
+}
+
+/// Hashes the tokens of a job's sentences with their padding, if it has sentences.
+pub fn tokens(job: &PreparedJob) -> Result<Option<Digest>> {
+    let mut given = job.spec.settings.inputs.files.iter();
+    let Some(file) = given.find(|file| files::name(&file.path) == FILE_NAME) else {
+        return Ok(None);
+    };
+    let mut tokenized: Tokenized = serde_json::from_slice(&fs_err::read(&file.path)?)?;
+    tokenized.max_length = None;
+    for sentence in &mut tokenized.sentences {
+        sentence.place.clear();
+    }
+    Ok(Some(digests::of_value(&tokenized)))
+}
+
+/// Hashes the tokenizer that a job names or finds.
+pub fn tokenizer(job: &PreparedJob) -> Option<Digest> {
+    let places = text_files::tokenizer_places(&job.spec.settings, Path::new(""));
+    places.iter().find_map(|path| Digest::of_file(path).ok())
+}
+
+/// Hashes a job's labels and reference, if its accuracy is checked.
+pub fn scored_against(job: &PreparedJob) -> Result<Option<ScoredAgainst>> {
+    let Some(reference) = &job.prepared.reference else { return Ok(None) };
+    let options = &job.spec.settings.accuracy;
+    let reference = match &options.reference_model {
+        Some(path) if reference.independent => Some(Model::read(path)?.digest()?),
+        _ => contents(&options.references)?,
+    };
+    let labels = options.labels.as_deref().map(Digest::of_path).transpose()?;
+    Ok(Some(ScoredAgainst { labels, reference }))
+}
+
+/// The options that chose the values of a job's inputs. The values themselves would not do, because
 /// those that are generated change with an input's name or type.
-pub fn input_options(given: &InputOptions, sets: &InputSets) -> Result<Options> {
+pub fn input_options(given: &InputOptions, job: &PreparedJob) -> Result<Options> {
+    let sets = &job.prepared.inputs;
     let mut options = Options::new();
-    if !given.files.is_empty() {
-        let mut files = Vec::from_iter(&given.files);
-        files.sort_by_key(|file| &file.name);
-        let contents = files.iter().map(|file| digests::of_data(&file.path));
-        let digest = digests::of_value(&contents.collect::<Result<Vec<_>>>()?);
+    if let Some(digest) = contents(&given.files)? {
         options.insert("input".to_owned(), digest.to_string());
     }
-    if let Some(tokenizer) = &given.tokenizer {
-        options.insert("tokenizer".to_owned(), digests::of_data(tokenizer)?.to_string());
+    if let Some(digest) = tokens(job)? {
+        options.insert("tokenizer".to_owned(), digest.to_string());
     }
     for (name, values) in &given.values {
         options.insert(format!("value {name}"), digests::of_value(values).to_string());

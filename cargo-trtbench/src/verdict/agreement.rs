@@ -17,7 +17,8 @@ use crate::store::{Check, Comparison, Row, Verdict};
 /// The value of each metric between the two sides, by its key in the results.
 pub type Agreement = BTreeMap<String, f64>;
 
-const NOT_STORED: &str = "the model has changed, and a baseline does not keep the outputs to score it against; use --against, or name a fixed reference with --reference-model";
+const NOT_STORED: &str = "the model or its tokenizer has changed, and a baseline does not keep the outputs to score it against; use --against, or name a fixed reference with --reference-model";
+const REFERENCE_CHANGED: &str = "the reference model has changed, since it is the model under test; name the baseline's model as the reference, or use --against";
 const NOT_SCORED: &str = "it could not be measured against the old side's outputs";
 
 /// Checks each limit on such a metric against the old side too, and keeps the worse of that check
@@ -34,13 +35,16 @@ pub fn check_against_old_side(
     if live.is_none() && is_unchanged(old, new, &comparison) {
         return comparison;
     }
+    let is_named = new.accuracy.as_ref().is_some_and(|accuracy| accuracy.reference_model.is_some());
+    let not_stored =
+        if is_named && !has_same_model(old, new) { REFERENCE_CHANGED } else { NOT_STORED };
     for limit in limits.iter().filter(|limit| limit.metric.is_agreement()) {
         let own = comparison.checks.iter_mut().find(|check| check.limit == limit.text);
         let check = match live.map(|metrics| metrics.get(&limit.metric.key())) {
             Some(Some(&value)) => measured(limit, value),
             _ if own.is_none() => continue,
             Some(None) => Check::undecided(limit).noting(NOT_SCORED),
-            None => Check::undecided(limit).noting(NOT_STORED),
+            None => Check::undecided(limit).noting(not_stored),
         };
         let verdict = check.verdict;
         match own {
@@ -58,11 +62,19 @@ pub fn check_against_old_side(
 
 /// Whether the new side's own model is as good a reference as the old side would be.
 fn is_unchanged(old: &Row, new: &Row, comparison: &Comparison) -> bool {
-    let same_model = match (&old.model, &new.model) {
-        (Some(old), Some(new)) => old.hash == new.hash,
-        _ => false,
-    };
-    same_model || comparison.outputs.as_ref().is_some_and(OutputChange::is_none)
+    (has_same_model(old, new) && !has_other_tokens(old, new))
+        || comparison.outputs.as_ref().is_some_and(OutputChange::is_none)
+}
+
+fn has_same_model(old: &Row, new: &Row) -> bool {
+    matches!((&old.model, &new.model), (Some(old), Some(new)) if old.hash == new.hash)
+}
+
+/// Whether the same sentences gave other tokens.
+fn has_other_tokens(old: &Row, new: &Row) -> bool {
+    let (Some(old), Some(new)) = (&old.input_options, &new.input_options) else { return false };
+    let tokens = old.get("tokenizer").zip(new.get("tokenizer"));
+    old.get("input") == new.get("input") && tokens.is_some_and(|(before, now)| before != now)
 }
 
 /// The old side agrees fully with itself, so a relative limit is on the change from 1.

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use trtbench_graph::accuracy::match_by_name;
+use trtbench_protocol::cache::Digest;
 use trtbench_protocol::record::TensorInfo;
 use trtbench_protocol::spec::Bound;
 
@@ -78,9 +79,19 @@ pub struct Coverage {
     pub input_options: Option<BTreeMap<String, String>>,
     /// A hash of the values of the inputs, which stands in where a side lacks the options.
     pub input_hash: Option<String>,
+    /// A hash of the labels that a score is against.
+    pub labels: Option<Digest>,
+    pub reference: Option<Reference>,
     pub steps: Option<Steps>,
     /// The bound on the latency that a rate was searched for.
     pub bound: Option<Bound>,
+}
+
+/// The hash of the files or the model that a score is against.
+#[derive(Clone, Debug)]
+pub struct Reference {
+    pub hash: Digest,
+    pub is_own_model: bool,
 }
 
 /// The steps of a decoder.
@@ -93,8 +104,8 @@ pub struct Steps {
 /// A way in which two readings cover different work.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Mismatch {
-    /// The inputs differ in shape, number or values. Easier inputs may hide a regression, so a pass proves
-    /// nothing, but a regression still stands.
+    /// The inputs differ in shape, number or values, or in their labels or reference. Easier ones may
+    /// hide a regression, so a pass proves nothing, but a regression still stands.
     Inputs(String),
     /// A decoder's steps differ, which moves its figures either way.
     Steps(String),
@@ -142,18 +153,44 @@ impl Coverage {
             (Some(before), Some(now)) if before != now => Some(Mismatch::Inputs(format!(
                 "the number of input sets went from {before} to {now}"
             ))),
-            _ => self.other_values(new).map(Mismatch::Inputs),
+            _ => self.other_values(new).or_else(|| self.other_answers(new)).map(Mismatch::Inputs),
         }
     }
 
     fn other_values(&self, new: &Self) -> Option<String> {
-        let (Some(before), Some(now)) = (&self.input_options, &new.input_options) else {
-            let differs = self.input_hash.as_ref()? != new.input_hash.as_ref()?;
-            return differs.then(|| "the inputs have other values than on the old side".to_owned());
-        };
-        let name =
-            before.keys().chain(now.keys()).find(|&name| before.get(name) != now.get(name))?;
-        Some(format!("`--{name}` gives the inputs other values than on the old side"))
+        if let (Some(before), Some(now)) = (&self.input_options, &new.input_options) {
+            // Older results do not record the tokens, so the hash of the values must tell.
+            let lacks_tokens = before.contains_key("tokenizer") != now.contains_key("tokenizer");
+            let differs = |&name: &&String| {
+                before.get(name) != now.get(name) && !(lacks_tokens && name == "tokenizer")
+            };
+            if let Some(name) = before.keys().chain(now.keys()).find(differs) {
+                let cause = if name == "tokenizer" {
+                    "the tokenizer".to_owned()
+                } else {
+                    format!("`--{name}`")
+                };
+                return Some(format!("{cause} gives the inputs other values than on the old side"));
+            }
+            if !lacks_tokens {
+                return None;
+            }
+        }
+        let differs = self.input_hash.as_ref()? != new.input_hash.as_ref()?;
+        differs.then(|| "the inputs have other values than on the old side".to_owned())
+    }
+
+    fn other_answers(&self, new: &Self) -> Option<String> {
+        if let (Some(before), Some(now)) = (&self.labels, &new.labels)
+            && before != now
+        {
+            return Some("the labels are not those of the old side".to_owned());
+        }
+        let before = self.reference.as_ref()?;
+        let now = new.reference.as_ref()?;
+        // Models that are their own references are scored against each other instead.
+        let differs = before.hash != now.hash && !(before.is_own_model && now.is_own_model);
+        differs.then(|| "the reference is not that of the old side".to_owned())
     }
 }
 

@@ -55,7 +55,7 @@ fn score(scoring: &mut TaskScoring, old: WrittenOutputs, new: WrittenOutputs) ->
     let Some(mut part) = new.model.cloned() else { return Ok(false) };
     part.reference = Some(Reference { folder: old.folder.to_owned(), ..Reference::default() });
     let new_names: Vec<String> = new.read(0)?.into_iter().map(|(name, _)| name).collect();
-    for inference in Inference::all(&part, new.folder)? {
+    for (index, inference) in Inference::all(&part, new.folder)?.enumerate() {
         let mut inference = inference?;
         let old_names: Vec<String> =
             inference.references.iter().map(|(name, _)| name.clone()).collect();
@@ -65,7 +65,8 @@ fn score(scoring: &mut TaskScoring, old: WrittenOutputs, new: WrittenOutputs) ->
                 name.clone_from(new_name);
             }
         }
-        if !scoring.add(&inference)? {
+        let old_mask = old.model.map(|model| scoring.mask_of(model, index)).transpose()?.flatten();
+        if !scoring.add_masked(&inference, old_mask.as_ref())? {
             return Ok(false);
         }
     }

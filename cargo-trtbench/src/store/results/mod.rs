@@ -26,7 +26,9 @@ pub use gpu_work::{COPY, GpuWork, KERNEL, Timeline, TimelineSpan};
 pub use indexed::Indexed;
 pub use kind::SubjectKind;
 pub use load::{Load, LoadProcess};
-pub use row::{Disturbance, GenerationSpeed, Identity, ModelInfo, Point, Process, Row, Status};
+pub use row::{
+    Disturbance, GenerationSpeed, Identity, ModelInfo, Point, Process, Row, ScoredAgainst, Status,
+};
 #[cfg(test)]
 pub use schema::schema;
 pub use set_times::{SetTimes, SlowedSet, SlowedSets};

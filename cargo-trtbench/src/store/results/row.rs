@@ -61,6 +61,17 @@ pub struct ModelInfo {
     pub hash: Digest,
 }
 
+/// Hashes of what the accuracy check scored the outputs against.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct ScoredAgainst {
+    /// The labels, if there were any.
+    pub labels: Option<Digest>,
+    /// The reference files or the reference model. Absent if the model was its own reference.
+    pub reference: Option<Digest>,
+}
+
 /// What one fresh process measured. The statistics of a comparison count processes, and not runs.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -242,6 +253,8 @@ pub struct Row {
     pub generation: Option<Generation>,
     /// How closely the outputs match the reference, and any task metrics.
     pub accuracy: Option<Accuracy>,
+    /// The labels and the reference behind `accuracy`.
+    pub scored_against: Option<ScoredAgainst>,
     /// The benchmark's limits as they were written, such as `p50=+1%`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub limits: Vec<String>,

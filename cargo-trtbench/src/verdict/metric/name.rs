@@ -79,7 +79,7 @@ impl Metric {
 
     /// Whether this is a task's metric that needs no labels, since it is against other outputs.
     pub fn is_agreement(&self) -> bool {
-        self.needs == Needs::Task && (self.name == "cosine" || self.name.ends_with("-agreement"))
+        self.needs == Needs::Task && super::readers::is_agreement(self.name)
     }
 
     /// The key of a task's metric in the results.

@@ -4,7 +4,9 @@ use trtbench_protocol::device::Clock;
 use trtbench_protocol::record::Latency;
 
 use crate::store::{GenerationSpeed, GpuWork, Process, Row};
-use crate::verdict::reading::{Coverage, Doubt, ProcessValue, Reading, Spread, Steps, Timer};
+use crate::verdict::reading::{
+    Coverage, Doubt, ProcessValue, Reading, Reference, Spread, Steps, Timer,
+};
 
 /// A statistic of a distribution of times. A high percentile is absent where there are few samples.
 pub type Statistic = fn(&Latency) -> Option<f64>;
@@ -148,19 +150,48 @@ pub fn engine_size(row: &Row) -> Option<Reading> {
     Some(Reading::exact(row.engine.as_ref()?.bytes.0 as f64))
 }
 
-/// A figure of the accuracy check, which covers all the input sets.
+/// A figure of the accuracy check, which covers all the input sets, and may depend on their labels
+/// and their reference.
 fn checked(row: &Row, value: f64) -> Reading {
-    Reading { coverage: input_values(row), ..Reading::exact(value) }
+    let mut coverage = input_values(row);
+    if let (Some(against), Some(model)) = (&row.scored_against, &row.model) {
+        coverage.labels.clone_from(&against.labels);
+        coverage.reference = Some(Reference {
+            hash: against.reference.as_ref().unwrap_or(&model.hash).clone(),
+            is_own_model: against.reference.is_none(),
+        });
+    }
+    Reading { coverage, ..Reading::exact(value) }
+}
+
+fn against_reference(mut reading: Reading) -> Reading {
+    reading.coverage.labels = None;
+    reading
 }
 
 pub fn drift(row: &Row) -> Option<Reading> {
-    Some(checked(row, row.accuracy.as_ref()?.drift()?))
+    Some(against_reference(checked(row, row.accuracy.as_ref()?.drift()?)))
 }
 
-/// A task's score or one of the user's own metrics, by its key in the results. A reading is of
+/// One of the user's own metrics, or a task's score, by its key in the results. A reading is of
 /// one side alone, so a score against an old side is not one.
 pub fn score(row: &Row, key: &str) -> Option<Reading> {
     let accuracy = row.accuracy.as_ref()?;
     let metrics = accuracy.own_metrics.as_ref().unwrap_or(&accuracy.metrics);
     Some(checked(row, *metrics.get(key)?))
+}
+
+/// A task's score, which is against either the reference or the labels.
+pub fn task_score(row: &Row, name: &str) -> Option<Reading> {
+    let mut reading = score(row, &name.replace('-', "_"))?;
+    if is_agreement(name) {
+        return Some(against_reference(reading));
+    }
+    reading.coverage.reference = None;
+    Some(reading)
+}
+
+/// Whether the task's score of this name is against the reference.
+pub fn is_agreement(name: &str) -> bool {
+    name == "cosine" || name.ends_with("-agreement")
 }

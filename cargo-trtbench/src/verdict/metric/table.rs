@@ -38,7 +38,7 @@ const SCORE: Definition = Definition {
     default_limit: AGAINST_REFERENCE,
     needs: Needs::Task,
     fields: &["accuracy.metrics.*", "accuracy.own_metrics.*"],
-    read: |row, name| readers::score(row, &name.replace('-', "_")),
+    read: readers::task_score,
     ..EXACT
 };
 

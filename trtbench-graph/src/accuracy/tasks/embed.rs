@@ -44,7 +44,7 @@ impl EmbeddingScorer {
 impl Scorer for EmbeddingScorer {
     fn add(&mut self, item: &Item) -> Result<()> {
         let found = normalise(&pool(&item.found, item.mask.as_ref())?);
-        let expected = normalise(&pool(&item.expected, item.mask.as_ref())?);
+        let expected = normalise(&pool(&item.expected, item.expected_mask.as_ref())?);
         let cosine = dot_product(&found, &expected).clamp(-1.0, 1.0);
         // Rounding leaves the cosine of two equal vectors just under 1.
         self.cosine_sum += if cosine > 0.0 && found == expected { 1.0 } else { cosine };

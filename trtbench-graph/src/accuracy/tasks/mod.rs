@@ -18,6 +18,7 @@ use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::job::{Inference, Job, Prepared};
 use trtbench_protocol::spec::Task;
+use trtbench_protocol::tensor::Tensor;
 
 use self::classify::ClassificationScorer;
 use self::detect::DetectionScorer;
@@ -41,6 +42,8 @@ pub struct TaskScoring {
     batch: usize,
     /// The name of the input that marks padding tokens.
     mask_input: Option<String>,
+    /// Whether the task pools each item over its tokens, so that their number need not match.
+    pools_tokens: bool,
     /// The axes of the batch in the output and in the mask.
     output_axis: usize,
     mask_axis: usize,
@@ -67,6 +70,7 @@ impl TaskScoring {
             scorer,
             batch: prepared.inputs.shapes.batch.unwrap_or(1),
             mask_input: mask.map(|input| input.name.clone()),
+            pools_tokens: job.spec.settings.accuracy.task == Some(Task::Embedding),
             output_axis: output.map_or(0, |name| signature.batch_axis_of(name)),
             mask_axis: mask.map_or(0, |input| input.batch_axis),
             remaining_items: prepared.inputs.items(),
@@ -84,6 +88,22 @@ impl TaskScoring {
     /// Scores one batch. Returns false if an output's shape does not fit the reference's, in which
     /// case the task has no metrics.
     pub fn add(&mut self, inference: &Inference) -> Result<bool> {
+        self.add_masked(inference, None)
+    }
+
+    /// The mask among the input set at `index` of another model, if both models have one.
+    pub fn mask_of(&self, other: &Prepared, index: usize) -> Result<Option<Tensor>> {
+        let Some(mask_input) = &self.mask_input else { return Ok(None) };
+        let mut inputs = other.inputs.read(index)?.into_iter();
+        Ok(inputs.find(|(name, _)| name == mask_input).map(|(_, mask)| mask))
+    }
+
+    /// Like [`Self::add`], for a reference that may have run on other tokens, with its own mask.
+    pub fn add_masked(
+        &mut self,
+        inference: &Inference,
+        reference_mask: Option<&Tensor>,
+    ) -> Result<bool> {
         let item_count = self.batch.min(self.remaining_items);
         self.remaining_items -= item_count;
         let scorer = match &mut self.scorer {
@@ -99,10 +119,15 @@ impl TaskScoring {
             .reference(&self.output)
             .context(&context)
             .or_help("supply a reference for that output")?;
-        if found.shape != expected.shape {
+        let axis = self.output_axis;
+        let pools_alike = self.pools_tokens
+            && reference_mask.is_some()
+            && axis == 0
+            && matches!((&found.shape[..], &expected.shape[..]),
+                ([rows, _, width], [other_rows, _, other_width]) if rows == other_rows && width == other_width);
+        if found.shape != expected.shape && !pools_alike {
             return Ok(false);
         }
-        let axis = self.output_axis;
         let has_batch_axis = found.shape.len() > 1 && found.shape.get(axis) == Some(&self.batch);
         if !has_batch_axis && self.batch > 1 {
             bail!(
@@ -113,11 +138,17 @@ impl TaskScoring {
 
         let mask = self.mask_input.as_ref().and_then(|name| inference.input(name).ok());
         for row in 0..item_count {
-            let mask = mask.and_then(|mask| mask.item(self.mask_axis, row).ok());
+            let [mask, expected_mask] =
+                [mask, reference_mask.or(mask)].map(|mask| mask?.item(self.mask_axis, row).ok());
             let item = if has_batch_axis {
-                Item { found: found.item(axis, row)?, expected: expected.item(axis, row)?, mask }
+                Item {
+                    found: found.item(axis, row)?,
+                    expected: expected.item(axis, row)?,
+                    mask,
+                    expected_mask,
+                }
             } else {
-                Item { found: found.clone(), expected: expected.clone(), mask }
+                Item { found: found.clone(), expected: expected.clone(), mask, expected_mask }
             };
             scorer.add(&item).context(&context).or_help(NAME_ANOTHER_OUTPUT)?;
         }

@@ -17,6 +17,8 @@ pub struct Item {
     pub expected: Tensor,
     /// The input that says which of the item's tokens are padding, if the model has one.
     pub mask: Option<Tensor>,
+    /// The mask of the tokens that gave `expected`.
+    pub expected_mask: Option<Tensor>,
 }
 
 /// The metrics of a task over all items.
