@@ -52,9 +52,13 @@ fn plain_resnet50_is_right_every_time() {
 fn resnet50_is_exported_only_if_it_repeats_itself() {
     let sandbox = gpu_sandbox();
     let build = "build --model resnet50.onnx --backend tensorrt --batch 1";
-    run_and_print(&sandbox, &format!("{build} --out native.plan")).exits(0);
+    let native = run_and_print(&sandbox, &format!("{build} --out native.plan")).exits(0);
     let against_model = "--reference-model resnet50.onnx --quick";
-    run_and_print(&sandbox, &format!("--engine native.plan {against_model}")).exits(0);
+    let mut load = sandbox.command(&format!("--engine native.plan {against_model}"));
+    if native.text().contains("set NVIDIA_TF32_OVERRIDE=0") {
+        load.env("NVIDIA_TF32_OVERRIDE", "0");
+    }
+    println!("{}", sandbox.finish(&mut load).exits(0).stdout);
 
     let tf32 = run_and_print(&sandbox, &format!("{build} --precision tf32 --out tf32.plan"));
     if sandbox.path("tf32.plan").exists() {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anstyle::Style;
+use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::job::BuiltJob;
@@ -81,6 +82,13 @@ fn export(job: &BuiltJob, args: &BuildArgs, engines: usize) -> Result<()> {
     if let Some(file) = &engine_file {
         store::export_engine(job, file)?;
         console::status("Exported", files::near(file));
+        let is_plan = job.spec.backend.is_some_and(Backend::opens_plans);
+        if is_plan && job.precision() == Precision::Fp32 {
+            console::warning(format_args!(
+                "{}: this plan was built with TF32 off; set NVIDIA_TF32_OVERRIDE=0 in the program that loads it",
+                job.spec.id
+            ));
+        }
     }
     if let Some(file) = &args.save_calibration
         && job.precision().is_quantised()

@@ -246,7 +246,6 @@ impl Backend {
             name: self.to_string(),
             clock,
             builds_on_gpu: clock == Clock::CudaEvents && self.facts().builds_on_gpu,
-            turns_off_tf32: self.opens_plans(),
         }
     }
 
@@ -318,9 +317,6 @@ pub struct Info {
     pub clock: Clock,
     /// Whether a build uses the GPU, and so must have the GPU to itself.
     pub builds_on_gpu: bool,
-    /// Whether the backend's builder turns TF32 off for `fp32`, with no environment variable.
-    #[serde(default)]
-    pub turns_off_tf32: bool,
 }
 
 /// Where a backend's libraries are, and where to get them.

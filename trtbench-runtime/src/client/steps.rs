@@ -77,10 +77,9 @@ impl Client {
         }
         let mut program = self.program(host, spec.backend)?;
         let body = body.program.clone();
-        if spec.precision == Some(Precision::Fp32) && !info.is_some_and(|info| info.turns_off_tf32)
-        {
-            // The variable turns TF32 off even in libraries that have no option for that, such as
-            // ONNX Runtime's TensorRT provider. A plan that is built under it loads only under it.
+        if spec.precision == Some(Precision::Fp32) {
+            // Only the variable turns TF32 off in ONNX Runtime's TensorRT provider, which has no
+            // option for that, and in TensorRT-RTX 1.6, which ignores its builder's flag.
             program.env.push(("NVIDIA_TF32_OVERRIDE".into(), "0".into()));
         }
         let mut job = Job { spec: spec.clone(), clock: *clock, gpu: self.gpu_for(*clock) };

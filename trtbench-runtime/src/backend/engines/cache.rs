@@ -26,7 +26,7 @@ pub fn key(job: &PreparedJob, libraries: &[PathBuf]) -> Result<Key> {
     Ok(Key::new("engines")
         .field("backend", &job.spec.backend)
         .field("graph", &prepared.graph.digest)
-        .field("precision", &(job.precision(), std::env::var("NVIDIA_TF32_OVERRIDE").ok()))
+        .field("precision", &job.precision())
         .field("shapes", &(&prepared.inputs.shapes.ranges, &prepared.inputs.shape_values))
         .field("options", &(options, plugins))
         .field("libraries", &digests(libraries)?)

@@ -185,6 +185,8 @@ fn context_error(error: Error) -> Error {
     let is_out_of_memory = reasons.to_lowercase().replace(' ', "").contains("outofmemory");
     let help = if is_out_of_memory {
         "use a smaller batch, or stop other processes that use the GPU"
+    } else if reasons.contains("NVIDIA_TF32_OVERRIDE") {
+        "set NVIDIA_TF32_OVERRIDE as it was at the build: to 0 for a plan without TF32, and otherwise not at all"
     } else {
         "TensorRT compiles kernels at this step, so try another precision, or `ort-cuda`"
     };
