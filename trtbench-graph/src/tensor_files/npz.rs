@@ -29,7 +29,7 @@ fn read_array(archive: &mut ZipArchive<impl Read + Seek>, index: usize) -> Resul
     let mut member = archive.by_index(index).or_help("save the file again with `numpy.savez`")?;
     let tensor = read_npy(&mut member)?;
     // `zip` verifies the checksum only when a read meets the end of the member.
-    std::io::copy(&mut member.take(1), &mut std::io::sink())?;
+    std::io::copy(&mut member, &mut std::io::sink())?;
     Ok(tensor)
 }
 
@@ -37,7 +37,6 @@ fn read_array(archive: &mut ZipArchive<impl Read + Seek>, index: usize) -> Resul
 mod tests {
     use std::io::{Cursor, Write};
 
-    use proptest::prelude::*;
     use zip::write::SimpleFileOptions;
     use zip::{CompressionMethod, ZipWriter};
 
@@ -77,13 +76,16 @@ mod tests {
         assert!(error.contains("array `x`") && error.contains("checksum"), "{error}");
     }
 
-    proptest! {
-        #[test]
-        fn a_damaged_archive_never_gives_wrong_values(index: prop::sample::Index, byte: u8) {
-            let mut file = archive(CompressionMethod::Deflated, true);
-            *index.get_mut(&mut file) = byte;
-            for (_, tensor) in read_npz(Cursor::new(file)).unwrap_or_default() {
-                prop_assert_eq!(&tensor.data, VALUES);
+    #[test]
+    fn no_damaged_byte_gives_wrong_values() {
+        let sound = archive(CompressionMethod::Deflated, true);
+        for index in 0..sound.len() {
+            for byte in 0..=u8::MAX {
+                let mut file = sound.clone();
+                file[index] = byte;
+                for (_, tensor) in read_npz(Cursor::new(file)).unwrap_or_default() {
+                    assert_eq!(&tensor.data, VALUES, "byte {index} is {byte}");
+                }
             }
         }
     }
