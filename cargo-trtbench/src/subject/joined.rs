@@ -48,7 +48,7 @@ impl Joined {
         }
         for &size in serving.max_batches.iter().filter(|&&size| size > 1) {
             let outputs = check_batches(client, ready, &requests, size)
-                .context(&format!("cannot check a batch of {size} requests"))?;
+                .context(format!("cannot check a batch of {size} requests"))?;
             joined.outputs.extend(outputs);
         }
         Ok(joined)

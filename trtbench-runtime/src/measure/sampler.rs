@@ -247,11 +247,13 @@ impl<'a, 'c> Sampler<'a, 'c> {
     }
 
     /// Passes over so many turns of the input sets.
+    #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
     pub(super) fn skip_sets(&mut self, turns: usize) {
         self.turns += turns;
     }
 
     /// Queues the copy of the next input set in turn, if there are several.
+    #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
     pub(super) fn queue_next_set(&mut self) -> Result<()> {
         let set_count = self.work.instance.feed.set_count();
         if set_count > 1 {
