@@ -77,7 +77,10 @@ def test_odd_names_survive_real_parsers(plugin):
     plugin("report odd.json --csv r.csv --junit r.xml")
     with open("r.csv", newline="") as file:
         assert list(csv.DictReader(file))[-1]["id"] == name
-    assert len(ET.parse("r.xml").findall(".//testcase")) == len(results["results"])
+    *cases, whole_run = ET.parse("r.xml").findall(".//testcase")
+    assert len(cases) == len(results["results"])
+    # Some of the sample's rows were compared and others were not, which is a fault of the run.
+    assert whole_run.get("name") == "the whole run"
     charts = list(Path("trtbench-out/charts").glob("*.svg"))
     assert len(charts) > 5
     for chart in charts:
