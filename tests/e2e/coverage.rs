@@ -4,23 +4,7 @@ use crate::support::*;
 
 /// `y = x[N,4]`, after about 5 ms of work for any input that has a value above `threshold`.
 fn slow_above(threshold: f32) -> Vec<u8> {
-    let costly = Net::new()
-        .op("Expand", &["largest", "square"], "wide")
-        .op("MatMul", &["wide", "wide"], "product")
-        .op("ReduceMin", &["product"], "least")
-        .op("Min", &["x", "least"], "slow")
-        .output("slow", Float32);
-    let cheap = Net::new().op("Identity", &["x"], "fast").output("fast", Float32);
-    let branches = [subgraph("then_branch", costly), subgraph("else_branch", cheap)];
-    Net::new()
-        .input("x", Float32, "N,4")
-        .constant("threshold", &[], &[threshold])
-        .constant("square", &[2], &[600_i64, 600])
-        .op("ReduceMax", &["x"], "largest")
-        .op("Greater", &["largest", "threshold"], "is_costly")
-        .node(with(Node::new("If", &["is_costly"], "y"), branches))
-        .output("y", Float32)
-        .bytes()
+    Net::slow_above(threshold, "y").output("y", Float32).bytes()
 }
 
 /// The models `old.onnx` and `new.onnx`, of which the new one is slow on values above 1.

@@ -20,29 +20,14 @@ enum Fault {
     Wrong(usize),
 }
 
-/// A model that passes `x[N,4]` on to each output, and has `fault` on values above `threshold`.
-fn model(fault: Option<Fault>, threshold: f32) -> Vec<u8> {
-    let above = |is_faulty: bool| [if is_faulty { threshold } else { f32::MAX }];
-    let costly = Net::new()
-        .op("Expand", &["largest", "square"], "wide")
-        .op("MatMul", &["wide", "wide"], "product")
-        .op("ReduceMin", &["product"], "least")
-        .op("Min", &["x", "least"], "slow")
-        .output("slow", Float32);
-    let cheap = Net::new().op("Identity", &["x"], "fast").output("fast", Float32);
-    let branches = [subgraph("then_branch", costly), subgraph("else_branch", cheap)];
-    let mut net = Net::new()
-        .input("x", Float32, "N,4")
-        .constant("slow_above", &[], &above(fault == Some(Fault::Slow)))
-        .constant("square", &[2], &[600_i64, 600])
-        .op("ReduceMax", &["x"], "largest")
-        .op("Greater", &["largest", "slow_above"], "is_costly")
-        .node(with(Node::new("If", &["is_costly"], "right"), branches))
-        .op("Neg", &["right"], "wrong");
+/// A model that passes `x[N,4]` on to each output, and has `fault` on values above 1.
+fn model(fault: Option<Fault>) -> Vec<u8> {
+    let threshold = |planted: Fault| if fault == Some(planted) { 1.0 } else { f32::MAX };
+    let mut net = Net::slow_above(threshold(Fault::Slow), "right").op("Neg", &["right"], "wrong");
     for index in 0..OUTPUTS {
         let [limit, is_wrong, output] = ["above", "is", "y"].map(|name| format!("{name}{index}"));
         net = net
-            .constant(&limit, &[], &above(fault == Some(Fault::Wrong(index))))
+            .constant(&limit, &[], &[threshold(Fault::Wrong(index))])
             .op("Greater", &["x", &limit], &is_wrong)
             .op("Where", &[&is_wrong, "wrong", "right"], &output)
             .output(&output, Float32);
@@ -84,7 +69,7 @@ impl Suite {
         values[4 * random.usize(..self.items)..][..4].fill(MARK);
         sandbox.write("x.npy", npy(&[self.items, 4], &values));
         for index in 0..self.models {
-            sandbox.write(&format!("zoo/m{index}/model.onnx"), model(None, 1.0));
+            sandbox.write(&format!("zoo/m{index}/model.onnx"), model(None));
         }
         let line = format!("--model zoo --input x.npy --batch {} {EFFORT} {limits}", self.batch);
         let old_side = if self.is_live {
@@ -97,7 +82,7 @@ impl Suite {
         };
 
         let changed = format!("m{}", random.usize(..self.models));
-        sandbox.write(&format!("zoo/{changed}/model.onnx"), model(fault, 1.0));
+        sandbox.write(&format!("zoo/{changed}/model.onnx"), model(fault));
         let mut report = "report --check".to_owned();
         for shard in 1..=self.shards {
             sandbox.run(&format!(
@@ -145,7 +130,7 @@ fn a_slowdown_that_shows_at_one_rate_only_is_no_pass() {
         random.shuffle(&mut rates);
         let rates = rates.map(|rate| rate.to_string()).join(",");
         let sandbox = Sandbox::new();
-        sandbox.write("m.onnx", model(Some(Fault::Slow), 1.0));
+        sandbox.write("m.onnx", model(Some(Fault::Slow)));
         let flags = format!("--batch 1 --value x={MARK} --duration 300ms --limit p50=200ms");
         sandbox.run(&format!("--model m.onnx --rate {rates} {flags} {EFFORT}")).exits(3);
     }

@@ -36,6 +36,25 @@ impl Net {
         net.op("Mul", &["x", "factor"], "y").output("y", Float32)
     }
 
+    /// Passes `x[N,4]` on to `result`, after about 5 ms of work if it has a value above `threshold`.
+    pub fn slow_above(threshold: f32, result: &str) -> Self {
+        let costly = Self::new()
+            .op("Expand", &["largest", "square"], "wide")
+            .op("MatMul", &["wide", "wide"], "product")
+            .op("ReduceMin", &["product"], "least")
+            .op("Min", &["x", "least"], "slow")
+            .output("slow", Float32);
+        let cheap = Self::new().op("Identity", &["x"], "fast").output("fast", Float32);
+        let branches = [subgraph("then_branch", costly), subgraph("else_branch", cheap)];
+        Self::new()
+            .input("x", Float32, "N,4")
+            .constant("threshold", &[], &[threshold])
+            .constant("square", &[2], &[600_i64, 600])
+            .op("ReduceMax", &["x"], "largest")
+            .op("Greater", &["largest", "threshold"], "is_costly")
+            .node(with(Node::new("If", &["is_costly"], result), branches))
+    }
+
     /// `dims` is a comma list of sizes and names.
     pub fn input(mut self, name: &str, dtype: DType, dims: &str) -> Self {
         self.graph.input.push(ValueInfo::new(

@@ -12,7 +12,7 @@ use trtbench_protocol::error::{Context, Result};
 use trtbench_protocol::job::{BuiltJob, Input, InputSets, Prepared};
 use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy};
 use trtbench_protocol::sets::{TensorRole, read_set, set_folder, write_set};
-use trtbench_protocol::spec::{AccuracyOptions, Launch};
+use trtbench_protocol::spec::Launch;
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Access, Client, Ready, Session};
@@ -121,8 +121,7 @@ fn write_requests(
         prepared.reference = Some(reference(client, ready, &unchecked)?);
     }
     let mut spec = job.spec.clone();
-    let AccuracyOptions { tolerances, judges, .. } = spec.settings.accuracy;
-    spec.settings.accuracy = AccuracyOptions { tolerances, judges, ..AccuracyOptions::default() };
+    spec.settings.accuracy = spec.settings.accuracy.only_judging();
     // Batches are served without a CUDA graph.
     spec.settings.launch = Some(Launch::Stream);
     Ok(job.with_spec(spec).with_prepared(prepared))

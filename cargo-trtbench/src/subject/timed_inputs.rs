@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 use trtbench_graph::model::inputs::Sources;
-use trtbench_protocol::cache;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::job::{BuiltJob, Prepared};
 use trtbench_protocol::sets::{TensorRole, set_folder, spread, write_set};
 use trtbench_runtime::client::Ready;
+
+use super::accuracy::part_folder;
 
 /// The most bytes of a large set that a worker holds, unless one part of it has more.
 const HELD_BYTES: usize = 128 << 20;
@@ -86,11 +87,10 @@ fn held_sets(Prepared { inputs, signature, .. }: &Prepared) -> Result<usize> {
     Ok((HELD_BYTES / set_bytes).min(HELD_SETS).clamp(inputs.count, inputs.total))
 }
 
-/// Writes the first `count` sets in the order of timing. The folder is in the cache, since the
-/// system's temporary folder is often held in memory.
+/// Writes the first `count` sets in the order of timing.
 fn write(job: &BuiltJob, count: usize) -> Result<TempDir> {
     let Prepared { inputs, signature, .. } = &job.prepared;
-    let folder = tempfile::Builder::new().prefix(".part").tempdir_in(cache::root()?)?;
+    let folder = part_folder()?;
     let mut slots = vec![None; inputs.total];
     for slot in 0..count {
         slots[spread(slot, inputs.total)] = Some(slot);

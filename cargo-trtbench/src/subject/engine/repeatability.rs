@@ -13,7 +13,7 @@ use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Error, ErrorCode, Result, error};
 use trtbench_protocol::job::{BuiltJob, PreparedJob, Reference};
 use trtbench_protocol::record::{Agreement, OutputAccuracy};
-use trtbench_protocol::spec::{AccuracyOptions, Precision, Source, Subject};
+use trtbench_protocol::spec::{Precision, Source, Subject};
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Access, Benchmark, Client, Ready, Session};
 
@@ -210,8 +210,7 @@ fn repeat(session: &mut Session, against_first: &PreparedJob) -> Result<Option<S
 fn bare_engine_on_few_sets(job: &BuiltJob) -> BuiltJob {
     let mut spec = job.spec.clone();
     spec.settings.subject = Subject::Engine;
-    let AccuracyOptions { tolerances, judges, .. } = spec.settings.accuracy;
-    spec.settings.accuracy = AccuracyOptions { tolerances, judges, ..AccuracyOptions::default() };
+    spec.settings.accuracy = spec.settings.accuracy.only_judging();
     let mut prepared = job.prepared.clone();
     prepared.inputs.count = prepared.inputs.count.min(REPEATED_SETS);
     prepared.inputs.total = prepared.inputs.count;

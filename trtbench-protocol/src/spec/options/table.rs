@@ -356,6 +356,12 @@ impl AccuracyOptions {
         !self.references.is_empty() || self.reference_model.is_some()
     }
 
+    /// A copy with only the tolerances and the ways of judging, so that a check scores no task.
+    #[must_use]
+    pub fn only_judging(&self) -> Self {
+        Self { tolerances: self.tolerances.clone(), judges: self.judges.clone(), ..Self::default() }
+    }
+
     /// The way of judging that the user chose for this output, or else for all outputs.
     pub fn judge_of(&self, output: &str) -> Option<Judge> {
         self.judges.get(output).or(self.judges.get("")).copied()
