@@ -140,6 +140,8 @@ class Samples(TypedDict):
     delayed: int
     # Whether the gate was given up, so that the times include waits for the host.
     ungated: bool
+    # On the CPU, the time of a fixed piece of work after the runs.
+    host_probes: list[int]
 
 
 class Overheads(TypedDict):

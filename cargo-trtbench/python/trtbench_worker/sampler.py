@@ -1,6 +1,7 @@
 """Times each inference of a loaded engine separately, as the Rust runtime's sampler does."""
 
 import itertools
+import statistics
 import time
 from collections.abc import Callable
 from typing import Protocol
@@ -64,6 +65,18 @@ def repeat(measure: Callable[[], int], count: int, limit_seconds: float) -> list
     while len(times) < count and time.monotonic() - start < limit_seconds:
         times.append(measure())
     return times
+
+
+def probe_host() -> int:
+    """The median time of a fixed piece of work, which shows how fast the host is at this moment."""
+
+    def time_work() -> int:
+        start = time.perf_counter_ns()
+        for number in range(1, 16):
+            float(repr(1 / number))
+        return time.perf_counter_ns() - start
+
+    return statistics.median_low(time_work() for _ in range(21))
 
 
 class Sampler:
@@ -165,6 +178,7 @@ class Sampler:
             enqueue=[run.enqueue_ns for run in runs] if self.timer else [],
             delayed=sum(run.delay_ns > DELAYED_NS for run in runs),
             ungated=self.ungated,
+            host_probes=[] if self.timer else [probe_host()],
         )
 
     def time_end_to_end(self, index: int) -> int:

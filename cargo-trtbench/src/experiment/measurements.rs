@@ -10,7 +10,7 @@ use trtbench_protocol::error::Result;
 use trtbench_protocol::record::{
     Accuracy, EngineInfo, Generation, Latency, Loaded, Memory, Overheads, Recording, Samples,
 };
-use trtbench_protocol::stats::clock_step;
+use trtbench_protocol::stats::{clock_step, median};
 use trtbench_protocol::units::show_nanos;
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Client, Ready, Session};
@@ -222,9 +222,15 @@ impl<'a> Measurements<'a> {
         let sets = samples.sets.iter().map(|&slot| self.timed.set_in(slot));
         let pass_ns = self.set_times.add_process(sets.zip(samples.times.iter().copied()));
         if let Some(latency_ns) = latency(&samples.times, clock) {
-            let process =
-                Process { wave, latency_ns, pass_ns, end_to_end_ns, gpu_work, generation: None };
-            self.processes.push(process);
+            let host_probe_ns = median(samples.host_probes.iter().map(|&time| time as f64));
+            let timed = Process::new(wave, latency_ns);
+            self.processes.push(Process {
+                pass_ns,
+                end_to_end_ns,
+                gpu_work,
+                host_probe_ns,
+                ..timed
+            });
         }
         if self.level_shift.is_none() {
             self.level_shift = level_shift(&samples.times, clock);

@@ -88,14 +88,7 @@ impl<F: FnMut(SideId) -> Vec<u64>> Meter for ScriptedMeter<'_, F> {
         for side in self.sides.running_order(processes, wave) {
             let times = (self.times)(side);
             let row = &mut self.sides[side];
-            row.processes.push(Process {
-                wave,
-                latency_ns: event_latency(&times).unwrap(),
-                pass_ns: None,
-                end_to_end_ns: None,
-                gpu_work: None,
-                generation: None,
-            });
+            row.processes.push(Process::new(wave, event_latency(&times).unwrap()));
             row.times_ns.extend(times);
         }
         self.waves.push(processes);

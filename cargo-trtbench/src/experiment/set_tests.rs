@@ -27,14 +27,9 @@ fn side(random: &mut Rng, costs: &[f64], processes: usize, limits: &[&str]) -> R
         };
         let times: Vec<u64> = costs.iter().map(time).collect();
         row.latency_ns = Latency::of(&times);
-        row.processes.push(Process {
-            wave: process / PER_WAVE,
-            latency_ns: Latency::of(&times).unwrap(),
-            pass_ns: sets.add_process(times.into_iter().enumerate()),
-            end_to_end_ns: None,
-            gpu_work: None,
-            generation: None,
-        });
+        let process = Process::new(process / PER_WAVE, Latency::of(&times).unwrap());
+        let pass_ns = sets.add_process(times.into_iter().enumerate());
+        row.processes.push(Process { pass_ns, ..process });
     }
     row.set_times = sets.summary(&[]);
     Row { pass_ns: row.set_times.as_ref().map(SetTimes::pass_ns), ..row }

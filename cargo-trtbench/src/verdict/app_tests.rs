@@ -34,14 +34,8 @@ fn gpu_work(kernels: &[Kernel], process: u64) -> Option<GpuWork> {
 /// always 2 ms.
 fn app(kernels: &[Kernel]) -> Row {
     let wall = Latency::of(&[2_000_000]).unwrap();
-    let process = |index| Process {
-        wave: 0,
-        latency_ns: wall.clone(),
-        pass_ns: None,
-        end_to_end_ns: None,
-        gpu_work: gpu_work(kernels, index),
-        generation: None,
-    };
+    let process =
+        |index| Process { gpu_work: gpu_work(kernels, index), ..Process::new(0, wall.clone()) };
     let layer = |&(name, launches, micros): &Kernel| Layer {
         name: name.to_owned(),
         kind: KERNEL.to_owned(),

@@ -4,6 +4,7 @@ use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::check::{self, Confidence, TOO_FEW, TOO_FEW_IN_BASELINE};
 use super::defaults::with_defaults;
+use super::host_speed;
 use super::input_sets::{self, BothSides};
 use super::limit::Limit;
 use super::metric::{Needs, OUTPUTS, PASS, Pair};
@@ -111,7 +112,8 @@ fn check_limit(
     };
     let (before, now) = match (metric.read(old), metric.read(new)) {
         (Some(before), Some(now)) => {
-            return Some(check::relative(limit, &before, &now, confidence));
+            let rows = Pair { old, new, live: confidence.live };
+            return Some(host_speed::relative(limit, rows, [&before, &now], confidence));
         }
         (before, now) => (before.map(|reading| reading.value), now.map(|reading| reading.value)),
     };

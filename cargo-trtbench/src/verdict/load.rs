@@ -3,9 +3,10 @@
 use trtbench_protocol::stats::median;
 
 use super::check::{self, Confidence};
+use super::host_speed;
 use super::judge::Rules;
 use super::limit::Limit;
-use super::metric::{Metric, P50};
+use super::metric::{Metric, P50, Pair};
 use super::reading::{ProcessValue, Reading, Spread, Timer};
 use crate::store::{Check, Comparison, Load, Row, Verdict};
 
@@ -164,7 +165,10 @@ fn change(
         );
     }
     match (reading(limit, before), reading(limit, now)) {
-        (Some(old), Some(new)) => check::relative(limit, &old, &new, confidence),
+        (Some(old), Some(new)) => {
+            let rows = Pair { old: before.row, new: now.row, live: confidence.live };
+            host_speed::relative(limit, rows, [&old, &new], confidence)
+        }
         (None, Some(_)) if !confidence.live => undecided.noting(check::TOO_FEW_IN_BASELINE),
         _ => undecided.noting(TOO_FEW),
     }

@@ -10,6 +10,7 @@ mod defaults;
 mod explain;
 mod fairness;
 mod gpu_use;
+mod host_speed;
 mod input_sets;
 mod interval;
 mod judge;

@@ -18,14 +18,7 @@ fn decoder(tokens: usize, tokens_per_second: f64) -> Row {
             first_token_ns: 1e6 * scale,
             tokens_per_second: tokens_per_second * scale,
         };
-        Process {
-            wave: 0,
-            latency_ns: latency.clone(),
-            pass_ns: None,
-            end_to_end_ns: None,
-            gpu_work: None,
-            generation: Some(speed),
-        }
+        Process { generation: Some(speed), ..Process::new(0, latency.clone()) }
     };
     let generation = Generation {
         prompt: 8,

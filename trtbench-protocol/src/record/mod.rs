@@ -93,6 +93,9 @@ pub struct Samples {
     pub ungated: bool,
     /// The number of inferences that had to wait for the GPU.
     pub delayed: usize,
+    /// On the wall clock, the time of a fixed piece of work after each request, in nanoseconds.
+    #[serde(default)]
+    pub host_probes: Vec<u64>,
 }
 
 /// The GPU memory of a loaded benchmark, without the memory of the CUDA context.
@@ -259,6 +262,7 @@ impl Samples {
         self.times.extend(later.times);
         self.sets.extend(later.sets);
         self.enqueue.extend(later.enqueue);
+        self.host_probes.extend(later.host_probes);
         self.delayed += later.delayed;
     }
 }

@@ -11,6 +11,7 @@ use trtbench_protocol::job::Job;
 use trtbench_protocol::record::{Loaded, Recording, Samples};
 use trtbench_protocol::tensor::TensorSet;
 
+use super::host_probe::probe_host;
 use crate::gpu::{Contexts, Recorder};
 
 /// CUPTI sets itself up during the first calls that it records.
@@ -131,7 +132,7 @@ impl<'a, 'c> AppSampler<'a, 'c> {
             self.latest = Some(time);
             times.push(time.as_nanos() as u64);
         }
-        Ok(Samples { times, ..Samples::default() })
+        Ok(Samples { times, host_probes: vec![probe_host()], ..Samples::default() })
     }
 
     /// Records what the GPU does in up to `count` calls. After the first call, recording stops once

@@ -5,6 +5,7 @@ mod batch_runner;
 mod feed;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod generate;
+mod host_probe;
 mod idle;
 mod instance;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]

@@ -11,6 +11,7 @@ use trtbench_protocol::tensor::{Shape, TensorSet};
 use trtbench_protocol::units::Bytes;
 use trtbench_protocol::warning::{Warning, WarningCode};
 
+use super::host_probe::probe_host;
 use super::idle::refuse_idle;
 use super::instance::Instance;
 use super::run::Closure;
@@ -324,6 +325,9 @@ impl<'a, 'c> Sampler<'a, 'c> {
             if self.timer.is_some() {
                 samples.enqueue.push(timing.enqueue.as_nanos() as u64);
             }
+        }
+        if self.timer.is_none() {
+            samples.host_probes.push(probe_host());
         }
         Ok(Samples { ungated: self.ungated, ..samples })
     }

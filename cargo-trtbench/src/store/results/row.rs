@@ -89,6 +89,24 @@ pub struct Process {
     pub gpu_work: Option<GpuWork>,
     /// For a decoder, the speed of generation.
     pub generation: Option<GenerationSpeed>,
+    /// On the wall clock, the time of a fixed piece of work between the runs, in nanoseconds. It shows
+    /// how fast the host was.
+    pub host_probe_ns: Option<f64>,
+}
+
+impl Process {
+    /// A process that has measured only the times of its runs.
+    pub fn new(wave: usize, latency_ns: Latency) -> Self {
+        Self {
+            wave,
+            latency_ns,
+            pass_ns: None,
+            end_to_end_ns: None,
+            gpu_work: None,
+            generation: None,
+            host_probe_ns: None,
+        }
+    }
 }
 
 /// How fast a decoder generated tokens in one process, by the host's clock.

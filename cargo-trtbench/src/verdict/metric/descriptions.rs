@@ -26,6 +26,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     (
         "They describe the machine and its clock, and not the benchmark.",
         "environment.gpu.{compute_capability[],cuda[],memory_bytes} clock_floor_ns clock_step_ns
+        processes[].host_probe_ns
         {,saturated[].}gpu_state.{sm_clock_mhz,memory_clock_mhz,temperature_c}
         disturbance.{rounds,repeated,kept} served[].{started_late,start_delay_ns}",
     ),
