@@ -56,6 +56,22 @@ fn no_floor_and_no_offset_hides_a_change_between_two_sides() {
 }
 
 #[test]
+fn one_wrong_item_counts_where_the_batch_is_an_inner_axis() {
+    let model = |gain: f32| {
+        let mut gains = [1.0; 64];
+        gains[37] = gain;
+        let net = Net::new().input("x", Float32, "4,batch,32").constant("gains", &[64, 1], &gains);
+        let mut net = net.op("Mul", &["x", "gains"], "y").output("y", Float32);
+        net.graph.output[0].kind = net.graph.input[0].kind.clone();
+        net
+    };
+    let sandbox = sandbox(model(1.05));
+    sandbox.write("old.onnx", model(1.0).bytes());
+    let flags = format!("--batch 64 --limit outputs=1% --backend ort-cpu {UNTIMED}");
+    sandbox.run(&format!("compare old.onnx m.onnx {flags}")).exits(3);
+}
+
+#[test]
 fn what_an_output_holds_is_recorded() {
     let run = sandbox(affine(1.0, -100.0, "Identity")).cpu("--model m.onnx").exits(0);
     assert_eq!(run.rows()[0]["accuracy"]["outputs"][0]["content"], "logits");

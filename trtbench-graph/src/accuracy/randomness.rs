@@ -28,13 +28,13 @@ const TIME: Duration = Duration::from_secs(1);
 pub fn measure_randomness(job: &Job, prepared: &mut Prepared, cpu: LoadGraph) {
     let options = &job.spec.settings.accuracy;
     let mut suspects = Vec::new();
-    for (name, traits) in prepared.signature.traits.iter().filter(|(_, traits)| traits.random) {
+    for (name, _) in prepared.signature.traits.iter().filter(|(_, traits)| traits.random) {
         // With no tolerance, no tie and no rounding is excused, so the figure suits every use.
         suspects.push(Criteria {
             name: name.clone(),
             tolerance: 0.0,
             judge: options.judge_of(name),
-            traits: traits.clone(),
+            traits: prepared.signature.traits_of(name),
             excuses_rounding: false,
         });
     }

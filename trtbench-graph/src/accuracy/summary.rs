@@ -203,6 +203,7 @@ fn slot(position: u64, hash: u64, count: usize) -> usize {
 struct Summariser {
     summary: SummaryEntry,
     content: Content,
+    batch_axis: usize,
     deviations: SketchSums,
     logit_sizes: Sizes,
     tiers: [SketchSums; Tier::ALL.len()],
@@ -229,6 +230,7 @@ impl Summariser {
         Self {
             summary,
             content,
+            batch_axis: traits.batch_axis,
             deviations: SketchSums::EMPTY,
             logit_sizes: Sizes::default(),
             tiers: [SketchSums::EMPTY; _],
@@ -243,9 +245,12 @@ impl Summariser {
         } else {
             vec![Tier::Main; values.len()]
         };
-        let item_count =
-            batch.filter(|batch| tensor.shape.first() == Some(batch)).unwrap_or(1).max(1);
-        let item_length = (values.len() / item_count).max(1);
+        let item_count = batch
+            .filter(|batch| tensor.shape.get(self.batch_axis) == Some(batch))
+            .unwrap_or(1)
+            .max(1);
+        let row_length = tensor.shape.iter().skip(self.batch_axis + 1).product::<usize>().max(1);
+        let item_at = |index: usize| index / row_length % item_count;
         let earlier_items = summary.items.unwrap_or(0);
         let groups: Vec<usize> = (earlier_items..)
             .take(item_count)
@@ -259,11 +264,11 @@ impl Summariser {
             let deviations = rows.deviations(&values, &tiers);
             self.logit_sizes.add(rows, &values, &deviations, &tiers);
             for (index, deviation) in deviations.into_iter().enumerate() {
-                self.deviations.add(self.deviations.count, groups[index / item_length], deviation);
+                self.deviations.add(self.deviations.count, groups[item_at(index)], deviation);
             }
         }
         for (index, (&value, tier)) in values.iter().zip(tiers).enumerate() {
-            let group = groups[index / item_length];
+            let group = groups[item_at(index)];
             let position = summary.count;
             summary.count += 1;
             if tier == Tier::Mask {

@@ -68,8 +68,6 @@ pub fn of_outputs<'a>(
         let sizing_node = random.sizes.get(name).or(from_data.sizes.get(name));
         let traits = Traits {
             random: random.values.contains(name),
-            run_to_run: None,
-            content: None,
             indices: holds_indices(flow, name),
             quantised: quantised.values.contains(name),
             ranked: ranked.values.contains(name),
@@ -78,6 +76,7 @@ pub fn of_outputs<'a>(
             choice: origin.and_then(|origin| find_choice(model, flow, origin)),
             sized_by: sizing_node.copied().map(describe_node),
             randomly_sized: random.sizes.contains_key(name),
+            ..Traits::default()
         };
         traits_by_output.insert(output.name.clone(), traits);
     }

@@ -99,6 +99,9 @@ pub struct Traits {
     pub sized_by: Option<String>,
     /// Whether random numbers may decide the output's size.
     pub randomly_sized: bool,
+    /// The axis of the batch. The signature stores it apart from the traits.
+    #[serde(skip)]
+    pub batch_axis: usize,
 }
 
 /// How an output is chosen by comparing scores, as an `ArgMax` does.
@@ -135,7 +138,8 @@ impl Traits {
 impl Signature {
     /// The traits of an output, or the defaults if nothing is known about it.
     pub fn traits_of(&self, output: &str) -> Traits {
-        self.traits.get(output).cloned().unwrap_or_default()
+        let stored = self.traits.get(output).cloned().unwrap_or_default();
+        Traits { batch_axis: self.batch_axis_of(output), ..stored }
     }
 
     /// The axis along which an output has one row for each item of the batch.

@@ -108,6 +108,9 @@ impl OutputJudge {
             choice::accept_near_ties(&mut pair, choice, scores, *tolerance);
             self.allows_ties = true;
         }
+        if batch.is_some_and(|batch| pair.shape.get(traits.batch_axis) == Some(&batch)) {
+            pair.move_axis_first(traits.batch_axis);
+        }
         let has_items = pair.shape.len() > 1 || self.criteria.counts_small_items();
         let item_count = match batch {
             Some(batch) if has_items && pair.shape.first() == Some(&batch) => batch,

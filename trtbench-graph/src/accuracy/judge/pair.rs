@@ -20,6 +20,20 @@ impl Pair {
         }
     }
 
+    /// Transposes the values so that `axis` comes first, and the other axes keep their order.
+    pub fn move_axis_first(&mut self, axis: usize) {
+        if axis == 0 {
+            return;
+        }
+        let rows = self.shape[axis];
+        let row_length = self.shape[axis + 1..].iter().product::<usize>().max(1);
+        for values in [&mut self.found, &mut self.expected] {
+            let pieces_of = |row| values.chunks(row_length).skip(row).step_by(rows);
+            *values = (0..rows).flat_map(pieces_of).flatten().copied().collect();
+        }
+        self.shape.0[..=axis].rotate_right(1);
+    }
+
     /// Splits the values into `count` batch items, and yields each item's found and expected values.
     pub fn items(&self, count: usize) -> impl Iterator<Item = (&[f64], &[f64])> {
         let item_length = (self.found.len() / count.max(1)).max(1);
