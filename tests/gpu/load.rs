@@ -109,9 +109,11 @@ fn capacity_under_a_tight_bound_is_within_10_percent_of_long_runs() {
 #[ignore = "needs a GPU"]
 fn batches_and_streams_serve_more() {
     for backend in ["tensorrt", "ort-cuda"] {
+        // The wait lets the first batch fill too. Each change of size stalls `ort-cuda` for up to a
+        // second, which is as long as these runs last.
         let line = format!(
             "--model resnet50-half.onnx --backend {backend} --batch 1 --no-accuracy --quick \
-            --rate 1e6 --max-batch 1,16 --streams 1,2"
+            --rate 1e6 --max-batch 1,16 --max-wait 1ms --streams 1,2"
         );
         let run = run_and_print(&gpu_sandbox(), &line).exits(0);
         let achieved = |index: usize| number(&first_row(&run)["served"][index]["achieved"]);
