@@ -42,7 +42,9 @@ fn any_error_of_an_application_fails_its_benchmark_alone_with_its_own_words() {
             && engine["warnings"] == serde_json::json!([]),
         "{engine}"
     );
-    assert_eq!(run.row("loads_nothing_first/app")["status"], "ok");
+    for id in ["loads_nothing_first/app", "whole_chain/app", "shared_state/app"] {
+        assert_eq!(run.row(id)["status"], "ok", "{}", run.row(id));
+    }
     assert_eq!(run.row("reads_and_writes")["status"], "ok", "{}", run.stdout);
     run.says("beside the model alone");
 }

@@ -40,6 +40,9 @@ pub struct Hello {
     /// The names of the options that the worker knows. The Python worker sends `None`, because it
     /// is part of the plugin and so knows the same options.
     pub options: Option<Vec<String>>,
+    /// Whether the worker knows [`CheckFresh`] and [`CheckLoaded`].
+    #[serde(default)]
+    pub checks_apps: bool,
 }
 
 /// Ties a request to the type of its answer, so that the client and the worker agree on that type.
@@ -125,7 +128,7 @@ requests! {
     /// Serves one load run.
     Serve(crate::serving::LoadRun) -> crate::serving::Served;
     /// Loads a benchmark to measure it. Afterwards the worker accepts only [`Memory`], [`Sample`],
-    /// [`Overheads`], [`Record`] and [`Outputs`].
+    /// [`Overheads`], [`Record`], [`Outputs`] and [`CheckLoaded`].
     Load(Runnable) -> Loaded;
     /// Times up to `count` runs, and stops early once `limit` has passed.
     ///
@@ -135,10 +138,15 @@ requests! {
     /// Times the copies, the end-to-end latency and the clock's floor, up to `count` times each.
     Overheads { count: usize, limit: Duration } -> record::Overheads;
     /// Records what the GPU does in an application's calls. Recording slows the host down, so wall
-    /// times that are taken afterwards in the same process are not valid.
+    /// times that are taken afterwards in the same process are not valid. The inputs are taken in turn,
+    /// and a further request goes on where the last one stopped.
     Record { count: usize, limit: Duration } -> record::Recording;
     /// Writes the outputs for every input set into a folder.
     Outputs(PathBuf) -> ();
+    /// Sets an application up and checks its results, with no other call before.
+    CheckFresh(Runnable, record::AppCheck) -> record::Checked;
+    /// Checks the results of the application that is loaded.
+    CheckLoaded(record::AppCheck) -> record::Checked;
 }
 
 /// Lists the declarations as the `#[trt_bench]` attributes give them, without running any body.

@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use prost::encoding::{self, DecodeContext, WireType};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::cache::{self, Digest, Key};
 use crate::error::{Context, Result, bail, error};
@@ -72,6 +73,21 @@ pub fn encode(name: &str, tensor: &Tensor) -> Vec<u8> {
     encoding::string::encode(NAME, &name.to_owned(), &mut bytes);
     encoding::bytes::encode(RAW_DATA, &tensor.data, &mut bytes);
     bytes
+}
+
+/// A hash of the names, types, shapes and values of a set's tensors.
+pub fn digest_of(set: &[(String, Tensor)]) -> u64 {
+    let mut hasher = Xxh3::new();
+    for (name, tensor) in set {
+        hasher.update(&encode(name, tensor));
+    }
+    hasher.digest()
+}
+
+/// A label that stands for these bytes. It has 53 bits, so an `f64` holds it exactly. Baselines hold
+/// such labels, so the hash must never change.
+pub fn label_of(bytes: &[u8]) -> i64 {
+    (xxh3_64(bytes) >> 11) as i64
 }
 
 /// Decodes a `TensorProto`. The tensor reuses the buffer `file`, since its values can take gigabytes.

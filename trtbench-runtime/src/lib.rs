@@ -28,7 +28,7 @@
 //! | `tensorrt-rtx` | the `tensorrt` backend on TensorRT-RTX; needs libclang to compile |
 //! | `tensorrt` | the `tensorrt` backend on TensorRT 11; wins when both are on |
 //!
-//! With `default-features = false` the crate is *thin*: it times your own code, with [`Bench::app`],
+//! With `default-features = false` the crate is *thin*: it times your own code, with [`Bench::setup`],
 //! is quick to compile, and leaves the version of `ort` to you.
 //! The plugin still runs the models that such a bench file names without a closure.
 
@@ -48,7 +48,7 @@ mod measure;
 #[doc(hidden)]
 pub mod worker;
 
-pub use bench::{AppError, Bench};
+pub use bench::{AppCall, AppError, AppSetup, Bench, Output};
 pub use criterion;
 pub use gpu::{Buffer, Stream};
 pub use harness::CudaEvents;

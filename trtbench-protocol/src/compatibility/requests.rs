@@ -20,6 +20,7 @@ pub fn fit_request(mut request: Request, known_options: &[String]) -> Result<Req
             job_to_load(&mut start.subject)
         }
         Request::Load(load) => job_to_load(&mut load.0),
+        Request::CheckFresh(check) => job_to_load(&mut check.0),
         Request::Score(score) => {
             // The binary with the bench body need not know the backend, or the kind of source.
             let job = without_file_names(&mut score.0);

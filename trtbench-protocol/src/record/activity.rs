@@ -22,6 +22,9 @@ pub enum Recording {
 /// The GPU activity of one call of an application.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Call {
+    /// The index of the call's input.
+    #[serde(default)]
+    pub input: usize,
     /// Nanoseconds until the GPU had finished the call's work. Recording slows the host down.
     pub length_ns: u64,
     /// The kernels, copies and fills of the call.

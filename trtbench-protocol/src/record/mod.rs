@@ -4,12 +4,14 @@
 
 mod accuracy;
 mod activity;
+mod app;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use accuracy::*;
 pub use activity::*;
+pub use app::*;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Digest;
@@ -68,6 +70,9 @@ pub struct Loaded {
     /// Whether an application has created a CUDA context.
     #[serde(default)]
     pub own_context: bool,
+    /// The inputs of an application. A worker of an earlier release has one, and does not say so.
+    #[serde(default)]
+    pub app_inputs: Option<AppInputs>,
     /// The inputs that the engine is fed.
     pub inputs: Vec<TensorInfo>,
     /// For ONNX Runtime, the number of nodes that each execution provider took.
@@ -96,6 +101,9 @@ pub struct Samples {
     /// On the wall clock, the time of a fixed piece of work after each request, in nanoseconds.
     #[serde(default)]
     pub host_probes: Vec<u64>,
+    /// For an application, the nanoseconds of its calls in which the calling thread waited for a CPU.
+    #[serde(default)]
+    pub cpu_wait_ns: u64,
 }
 
 /// The GPU memory of a loaded benchmark, without the memory of the CUDA context.
@@ -264,6 +272,7 @@ impl Samples {
         self.enqueue.extend(later.enqueue);
         self.host_probes.extend(later.host_probes);
         self.delayed += later.delayed;
+        self.cpu_wait_ns += later.cpu_wait_ns;
     }
 }
 

@@ -11,10 +11,14 @@ pub enum Subject {
     Engine,
     /// A closure from `b.iter`, which queues work on our CUDA stream. It may run a model's engine.
     Closure,
-    /// An application's own code, from `b.app`, which brings its own streams.
+    /// An application's own code, from `b.setup` or `b.app`, which brings its own streams.
     App {
         /// Whether the body turns the call's value into outputs that can be compared.
         gives_outputs: bool,
+        /// Whether the body scores the call's value with metrics of its own.
+        has_metrics: bool,
+        /// Whether all callers use one state, as `call_shared` says.
+        shares_state: bool,
     },
 }
 
@@ -27,15 +31,25 @@ impl Subject {
     pub fn is_app(self) -> bool {
         matches!(self, Self::App { .. })
     }
+
+    /// Whether this is an application whose callers all use one state.
+    pub fn shares_state(self) -> bool {
+        matches!(self, Self::App { shares_state: true, .. })
+    }
 }
 
-/// The two fields in which a subject is sent. Version 1 of the protocol fixes them.
+/// The fields in which a subject is sent. Version 1 of the protocol fixes the first two. The others
+/// are sent only if they are set, since a worker refuses a field that it does not know.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Message {
     closure: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     app: Option<AppOutputs>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    app_has_metrics: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    app_shares_state: bool,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -48,7 +62,11 @@ enum AppOutputs {
 impl From<Message> for Subject {
     fn from(message: Message) -> Self {
         match message.app {
-            Some(outputs) => Self::App { gives_outputs: outputs == AppOutputs::GivesOutputs },
+            Some(outputs) => Self::App {
+                gives_outputs: outputs == AppOutputs::GivesOutputs,
+                has_metrics: message.app_has_metrics,
+                shares_state: message.app_shares_state,
+            },
             None if message.closure => Self::Closure,
             None => Self::Engine,
         }
@@ -59,9 +77,14 @@ impl From<Subject> for Message {
     fn from(subject: Subject) -> Self {
         let app = match subject {
             Subject::Engine | Subject::Closure => None,
-            Subject::App { gives_outputs: true } => Some(AppOutputs::GivesOutputs),
-            Subject::App { gives_outputs: false } => Some(AppOutputs::DropsOutputs),
+            Subject::App { gives_outputs: true, .. } => Some(AppOutputs::GivesOutputs),
+            Subject::App { gives_outputs: false, .. } => Some(AppOutputs::DropsOutputs),
         };
-        Self { closure: subject.is_users_code(), app }
+        Self {
+            closure: subject.is_users_code(),
+            app,
+            app_has_metrics: matches!(subject, Subject::App { has_metrics: true, .. }),
+            app_shares_state: subject.shares_state(),
+        }
     }
 }

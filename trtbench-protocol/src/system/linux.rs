@@ -49,6 +49,13 @@ pub fn was_killed(status: ExitStatus) -> bool {
     status.signal() == Some(Signal::KILL.as_raw())
 }
 
+/// How long the calling thread has been ready to run while other threads had the CPUs, in all. Returns
+/// `None` if the kernel does not count that.
+pub fn time_waiting_for_cpu() -> Option<Duration> {
+    let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    Some(Duration::from_nanos(statistics.split(' ').nth(1)?.parse().ok()?))
+}
+
 /// Fills `into` from `offset` in the file, without moving the file's cursor.
 pub fn read_at(file: &File, into: &mut [u8], offset: u64) -> std::io::Result<()> {
     file.read_exact_at(into, offset)

@@ -25,6 +25,10 @@ pub fn was_killed(_: ExitStatus) -> bool {
     false
 }
 
+pub fn time_waiting_for_cpu() -> Option<std::time::Duration> {
+    None
+}
+
 pub fn read_at(_: &File, _: &mut [u8], _: u64) -> std::io::Result<()> {
     Err(std::io::Error::other(unsupported().to_string()))
 }

@@ -20,7 +20,7 @@ pub(crate) enum Mode<'a> {
     Declaring,
     /// `iter` passes its closure and this instance to the callback.
     MeasuringClosure(&'a mut Instance, Measure<'a>),
-    /// `app` passes the started application to the callback, or the reason why it did not start.
+    /// `run` passes the started application to the callback, or the reason why it did not start.
     MeasuringApp(&'a mut dyn FnMut(Result<Application<'_>>) -> Result<()>),
     /// `calibration_samples` passes each sample to the callback.
     Calibrating(&'a mut dyn FnMut(TensorSet) -> Result<()>),
@@ -70,7 +70,7 @@ impl Bench<'_> {
     pub(super) fn set_subject(&mut self, subject: Subject) -> Result<()> {
         let settings = &mut self.declaration.settings;
         if settings.subject.is_users_code() {
-            let error = Error::new("the body calls `iter` or `app` twice")
+            let error = Error::new("the body calls `iter`, `app` or `run` twice")
                 .with_help("write one function for each closure");
             self.fault = Some(error.clone());
             return Err(error);

@@ -10,6 +10,6 @@ mod precision;
 pub(crate) mod registry;
 mod serving;
 
-pub use app::AppError;
+pub use app::{AppCall, AppError, AppSetup, Output};
 pub use builder::Bench;
 pub(crate) use builder::Mode;

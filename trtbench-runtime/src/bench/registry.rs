@@ -107,7 +107,7 @@ impl Descriptor {
         if settings.source.is_none() && settings.subject == Subject::Engine {
             declared.fault.get_or_insert(error!(
                 "`{}` has nothing to measure", self.name;
-                "name a `model`, or call `b.app(...)` or `b.iter(...)`"
+                "name a `model`, or call `b.setup(...).call(...).run()`, `b.app(...)` or `b.iter(...)`"
             ));
         }
         Ok(declared)

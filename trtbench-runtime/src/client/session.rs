@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use trtbench_protocol::compatibility::fill_in_sets;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
-use trtbench_protocol::record::{Loaded, Memory, Overheads, Recording, Samples};
+use trtbench_protocol::record::{AppCheck, Checked, Loaded, Memory, Overheads, Recording, Samples};
 use trtbench_protocol::request;
 
 use super::process::Worker;
@@ -81,6 +81,22 @@ impl<'a> Session<'a> {
         let first_result = first_result_at.duration_since(began).unwrap_or_default();
         let input_sets = ready.prepared().map_or(1, |prepared| prepared.inputs.count as u32);
         Ok(Self { worker, timeout, input_sets, runs: 0, loaded, first_result })
+    }
+
+    /// Checks an application's results in a fresh worker, which then ends. Returns `None` if the worker
+    /// is of an earlier release, which gives only [`outputs`](Self::outputs).
+    pub fn check_fresh(client: &Client, ready: &Ready, check: AppCheck) -> Result<Option<Checked>> {
+        let mut worker = Worker::start(&ready.program, &ready.job.spec.id.0, &client.options)?;
+        if !worker.hello()?.checks_apps {
+            return Ok(None);
+        }
+        let request = request::CheckFresh(ready.job.clone(), check);
+        worker.ask(request, client.options.run_timeout()).map(Some)
+    }
+
+    /// Checks the results of the application after the calls that it has made so far.
+    pub fn check(&mut self, check: AppCheck) -> Result<Checked> {
+        self.worker.ask(request::CheckLoaded(check), self.timeout)
     }
 
     /// Reads the GPU memory in use during an inference. Returns `None` on the CPU.

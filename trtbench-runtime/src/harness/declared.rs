@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use criterion::{Bencher, Criterion, Throughput};
 use trtbench_protocol::error::{Result, abandon};
+use trtbench_protocol::record::AppCheck;
 use trtbench_protocol::spec::Launch;
 use trtbench_protocol::warning::Warning;
 
@@ -106,6 +107,10 @@ impl<'a> RunningBenchmark<'a> {
         if !is_testing() {
             session.warm_up(Effort::FULL.warmup, CARD_WARM_UP)?;
             eprintln!("\n{}: {}", planned.spec.id, describe_timing(&ready, &session));
+        } else if planned.spec.settings.subject.is_app() {
+            // Criterion's test makes a single call, which would leave most inputs and closures untried.
+            let folder = tempfile::tempdir()?;
+            session.check(AppCheck { folder: folder.path().to_owned(), ..AppCheck::default() })?;
         }
         for warning in ready.warnings().chain(&session.loaded.warnings) {
             eprintln!("warning: {warning}");
@@ -131,6 +136,9 @@ fn describe_timing(ready: &Ready, session: &Session) -> String {
         Some(_) => "CUDA events, stream launch",
         None => "wall clock",
     };
+    if let Some(inputs) = session.loaded.app_inputs.as_ref().filter(|inputs| inputs.count > 1) {
+        return format!("{method}, the mean over {} inputs", inputs.count);
+    }
     let is_emulated = ready.job.engine().is_some_and(|job| job.built.emulated);
     if is_emulated { format!("{method}, emulated in FP32") } else { method.to_owned() }
 }

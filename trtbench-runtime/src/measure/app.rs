@@ -8,9 +8,11 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::Job;
-use trtbench_protocol::record::{Loaded, Recording, Samples};
-use trtbench_protocol::tensor::TensorSet;
+use trtbench_protocol::record::{Call, Loaded, Recording, Samples};
+use trtbench_protocol::sets::spread;
+use trtbench_protocol::system;
 
+use super::application::Application;
 use super::host_probe::probe_host;
 use crate::gpu::{Contexts, Recorder};
 
@@ -25,14 +27,6 @@ const LONG_CALL: Duration = Duration::from_millis(500);
 /// Recording stops at this many spans, which keeps the answer to about ten megabytes.
 const MAX_SPANS: usize = 100_000;
 
-/// An application that has been set up, and called once.
-pub struct Application<'a> {
-    pub call: &'a mut dyn FnMut() -> Result<()>,
-    /// The outputs of the first call. Those of later calls could depend on the length of the warm-up.
-    pub outputs: TensorSet,
-    pub setup_time: Duration,
-}
-
 /// Times and records the calls of an application.
 pub struct AppSampler<'a, 'c> {
     pub app: Application<'c>,
@@ -41,17 +35,24 @@ pub struct AppSampler<'a, 'c> {
     contexts: Contexts,
     /// The time of the last call, once one has been timed.
     latest: Option<Duration>,
+    /// How many inputs have been taken in turn.
+    turns: usize,
+    /// CUPTI can be started only once in a process.
+    recorder: Option<Recorder>,
+    recorded_calls: usize,
 }
 
 impl<'a, 'c> AppSampler<'a, 'c> {
-    pub fn new(app: Application<'c>, job: &'a Job) -> Result<Self> {
+    /// Makes the application's first call.
+    pub fn new(mut app: Application<'c>, job: &'a Job) -> Result<Self> {
         if job.spec.settings.conditions.cold_l2 {
             bail!("the L2 cache cannot be emptied for an application"; "leave `cold-l2` out");
         }
+        app.time_call(0)?;
         let mut contexts = Contexts::default();
         contexts.look()?;
         contexts.wait()?;
-        Ok(Self { app, job, contexts, latest: None })
+        Ok(Self { app, job, contexts, latest: None, turns: 0, recorder: None, recorded_calls: 0 })
     }
 
     /// Describes the started application for the client.
@@ -63,6 +64,7 @@ impl<'a, 'c> AppSampler<'a, 'c> {
             first_result_at: UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
             whole_card_memory: false,
             own_context: !self.contexts.is_empty(),
+            app_inputs: Some(self.app.inputs.clone()),
             inputs: Vec::new(),
             providers: Default::default(),
             libraries: Default::default(),
@@ -80,17 +82,23 @@ impl<'a, 'c> AppSampler<'a, 'c> {
     /// Times one call of a load run. Other threads use the GPU too, so this does not wait for the
     /// GPU to become idle.
     pub fn serve(&mut self) -> Result<Duration> {
-        let began = Instant::now();
-        (self.app.call)()?;
-        Ok(began.elapsed())
+        let input = self.next_input();
+        self.app.time_call(input)
+    }
+
+    /// The next input in turn.
+    fn next_input(&mut self) -> usize {
+        self.turns += 1;
+        spread(self.turns - 1, self.app.inputs.count)
     }
 
     /// Times one call, until the GPU has finished what the call queued.
-    fn time_call(&mut self) -> Result<Duration> {
+    fn time_call(&mut self, input: usize) -> Result<Duration> {
+        self.app.stage(input);
+        // Cloning an input may queue work on the GPU, which is not the call's.
+        self.contexts.wait()?;
         self.wait_idle_gap();
-        let began = Instant::now();
-        (self.app.call)()?;
-        let call = began.elapsed();
+        let call = self.app.time_staged_call()?;
         if self.contexts.is_empty() {
             return Ok(call);
         }
@@ -116,57 +124,92 @@ impl<'a, 'c> AppSampler<'a, 'c> {
         }
         let began = Instant::now();
         while began.elapsed() < LEAD_IN {
-            self.time_call()?;
+            let input = self.next_input();
+            self.time_call(input)?;
         }
         Ok(())
     }
 
     /// Times up to `count` calls. After the first call, sampling stops once `limit` has passed.
-    pub fn sample(&mut self, count: usize, limit: Duration) -> Result<Samples> {
+    /// `inputs` names the input of each call, and without it the inputs are taken in turn.
+    pub fn sample(
+        &mut self,
+        count: usize,
+        inputs: Option<&[usize]>,
+        limit: Duration,
+    ) -> Result<Samples> {
         self.contexts.look()?;
         let mut times = Vec::with_capacity(count);
+        let mut sets = Vec::with_capacity(count);
         self.lead_in()?;
+        let earlier_wait = system::time_waiting_for_cpu();
         let began = Instant::now();
         while times.len() < count && (times.is_empty() || began.elapsed() < limit) {
-            let time = self.time_call()?;
+            let wanted = inputs.and_then(|inputs| inputs.get(times.len())).copied();
+            let input = wanted.unwrap_or_else(|| self.next_input());
+            let time = self.time_call(input)?;
             self.latest = Some(time);
             times.push(time.as_nanos() as u64);
+            sets.push(input);
         }
-        Ok(Samples { times, host_probes: vec![probe_host()], ..Samples::default() })
+        let elapsed = began.elapsed();
+        let wait = match (earlier_wait, system::time_waiting_for_cpu()) {
+            (Some(before), Some(now)) => now.saturating_sub(before),
+            _ => Duration::ZERO,
+        };
+        // The thread also waits while it clones inputs, so the calls get only their share of the wait.
+        let timed_share = Duration::from_nanos(times.iter().sum()).div_duration_f64(elapsed);
+        let cpu_wait_ns = (wait.as_nanos() as f64 * timed_share) as u64;
+        let host_probes = vec![probe_host()];
+        Ok(Samples { times, sets, host_probes, cpu_wait_ns, ..Samples::default() })
     }
 
-    /// Records what the GPU does in up to `count` calls. After the first call, recording stops once
-    /// `limit` has passed.
+    /// Records what the GPU does in up to `count` calls, on the inputs that follow those of the last
+    /// recording. After the first call, recording stops once `limit` has passed.
     pub fn record(&mut self, count: usize, limit: Duration) -> Result<Recording> {
         self.contexts.look()?;
         if self.contexts.is_empty() {
             return Ok(Recording::NoContext);
         }
-        let mut recorder = match Recorder::start(self.job.gpu.as_ref()) {
+        let started = self.recorder.take();
+        let mut recorder = match started.map_or_else(|| Recorder::start(self.job.gpu.as_ref()), Ok)
+        {
             Ok(recorder) => recorder,
             Err(error) => {
                 let reason = format!("{}; {}", error.message(), error.help().unwrap_or_default());
                 return Ok(Recording::Unavailable(reason));
             }
         };
-        let mut record_call = || {
-            self.wait_idle_gap();
-            recorder.record(self.app.call, &|| self.contexts.wait())
-        };
         for _ in 0..UNCOUNTED_CALLS {
-            record_call()?;
+            self.record_call(&mut recorder, 0)?;
         }
         let began = Instant::now();
         let mut calls = Vec::new();
         let mut span_count = 0;
         loop {
-            let call = record_call()?;
+            let input = spread(self.recorded_calls, self.app.inputs.count);
+            let call = self.record_call(&mut recorder, input)?;
+            self.recorded_calls += 1;
             span_count += call.spans.len();
             calls.push(call);
             if calls.len() >= count || began.elapsed() >= limit || span_count >= MAX_SPANS {
-                return Ok(Recording::Calls { names: recorder.names, calls });
+                let names = recorder.names.clone();
+                self.recorder = Some(recorder);
+                return Ok(Recording::Calls { names, calls });
             }
         }
+    }
+
+    fn record_call(&mut self, recorder: &mut Recorder, input: usize) -> Result<Call> {
+        // The GPU work of cloning the input is recorded apart, and dropped.
+        let stage = &mut || {
+            self.app.stage(input);
+            Ok(())
+        };
+        recorder.record(stage, &|| self.contexts.wait())?;
+        self.wait_idle_gap();
+        let call = &mut || self.app.time_staged_call().map(drop);
+        Ok(Call { input, ..recorder.record(call, &|| self.contexts.wait())? })
     }
 }
 

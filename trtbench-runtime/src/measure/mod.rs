@@ -1,6 +1,8 @@
 //! Measures a loaded benchmark inside a worker: latency, memory, layers, throughput and generation.
 
 mod app;
+mod app_check;
+mod application;
 mod batch_runner;
 mod feed;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
@@ -18,7 +20,9 @@ mod sampler;
 mod saturate;
 mod warmup;
 
-pub use app::{AppSampler, Application};
+pub use app::AppSampler;
+pub use app_check::check_app;
+pub use application::{AppCode, Application, Inspection, SharedCall, naming_input};
 pub use batch_runner::BatchRunner;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 pub use generate::generate;

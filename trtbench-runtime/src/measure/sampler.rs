@@ -203,6 +203,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
                 .as_ref()
                 .is_some_and(|gauge| gauge.reads_whole_card()),
             own_context: false,
+            app_inputs: None,
             inputs: instance.inputs().iter().map(describe_buffer).collect(),
             providers: notes.providers,
             libraries: notes.versions,

@@ -34,6 +34,7 @@ impl Channel {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             backends: backend::all().iter().map(|backend| backend.info()).collect(),
             options: Some(options::names()),
+            checks_apps: true,
         };
         send(&socket, &hello)?;
 

@@ -3,12 +3,15 @@
 use std::path::Path;
 
 use trtbench_protocol::error::{Error, Result, bail};
-use trtbench_protocol::request::{Load, Memory, Outputs, Overheads, Record, Request, Sample};
+use trtbench_protocol::record::AppCheck;
+use trtbench_protocol::request::{
+    CheckLoaded, Load, Memory, Outputs, Overheads, Record, Request, Sample,
+};
 use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
 
 use super::channel::Channel;
 use super::start::{Started, start_benchmark};
-use crate::measure::{AppSampler, Sampler};
+use crate::measure::{AppSampler, Sampler, check_app};
 
 /// Loads the benchmark and answers requests until something fails. Returns that failure.
 pub fn serve(channel: &Channel, load: &Load) -> Error {
@@ -24,12 +27,17 @@ fn serve_app(channel: &Channel, load: &Load, mut sampler: AppSampler) -> Result<
     loop {
         match channel.next()? {
             Request::Sample(request) => channel
-                .answer(&*request, |&Sample { count, limit, .. }| sampler.sample(count, limit))?,
+                .answer(&*request, |Sample { count, limit, sets }| {
+                    sampler.sample(*count, sets.as_deref(), *limit)
+                })?,
             Request::Record(request) => channel
                 .answer(&*request, |&Record { count, limit }| sampler.record(count, limit))?,
             Request::Outputs(request) => channel.answer(&*request, |Outputs(folder)| {
-                write_set(&set_folder(folder, 0), TensorRole::Output, &sampler.app.outputs)
+                let check = AppCheck { folder: folder.clone(), ..AppCheck::default() };
+                check_app(&mut sampler.app, &check).map(drop)
             })?,
+            Request::CheckLoaded(request) => channel
+                .answer(&*request, |CheckLoaded(check)| check_app(&mut sampler.app, check))?,
             _ => {
                 bail!("a worker that has loaded an application accepts only requests to measure it")
             }

@@ -47,6 +47,7 @@ fn dispatch(channel: &Channel, request: Request) -> Result<()> {
         Request::Probe(request) => channel.answer(&*request, |Probe(index)| gpu::probe(*index)),
         Request::Spool(request) => channel.answer(&*request, write_calibration_samples),
         Request::Score(request) => channel.answer(&*request, compute_metrics),
+        Request::CheckFresh(request) => channel.answer(&*request, start::check_fresh),
         // These two requests start a loop of their own, which returns only with an error.
         Request::StartServing(request) => {
             serving::serve(channel, &request).or_else(|error| channel.refuse(error))

@@ -2,10 +2,12 @@
 
 use trtbench_protocol::error::{Error, Result, error};
 use trtbench_protocol::job::Runnable;
+use trtbench_protocol::record::Checked;
+use trtbench_protocol::request::CheckFresh;
 use trtbench_protocol::spec::Subject;
 
 use crate::bench::{Mode, registry};
-use crate::measure::{AppSampler, Closure, Instance, Sampler};
+use crate::measure::{AppSampler, Closure, Instance, Sampler, check_app};
 
 /// A benchmark that has been loaded, with the sampler that times it.
 pub enum Started<'a, 'c> {
@@ -29,12 +31,24 @@ pub fn start_benchmark(job: &Runnable, serve: Serve) -> Error {
     } else {
         start_instance(job, serve, &mut failure)
     };
-    returned.err().or(failure).unwrap_or_else(|| {
-        error!(
-            "the bench function did not call `iter` or `app` when it was run again";
-            "make it do the same on each run"
-        )
-    })
+    returned.err().or(failure).unwrap_or_else(not_run_again)
+}
+
+/// Sets an application up, and checks its results before anything else calls it.
+pub fn check_fresh(CheckFresh(job, check): &CheckFresh) -> Result<Checked> {
+    let mut checked = None;
+    let returned = registry::body_of(&job.spec.settings)?.run(Mode::MeasuringApp(&mut |app| {
+        checked = Some(app.and_then(|mut app| check_app(&mut app, check)));
+        Ok(())
+    }));
+    checked.unwrap_or_else(|| Err(returned.err().unwrap_or_else(not_run_again)))
+}
+
+fn not_run_again() -> Error {
+    error!(
+        "the bench function did not call `iter`, `app` or `run` when it was run again";
+        "make it do the same on each run"
+    )
 }
 
 fn start_app(job: &Runnable, serve: Serve, failure: &mut Option<Error>) -> Result<()> {

@@ -245,6 +245,7 @@ mod tests {
             (copy(Route::ToHost, 8, false), 1, 900, 950),
         ];
         let usual = Call {
+            input: 0,
             length_ns: 1000,
             spans: spans.map(span).into(),
             synchronizations: 1,

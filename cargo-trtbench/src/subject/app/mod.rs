@@ -50,7 +50,7 @@ impl Kind for App {
     }
 
     fn gives_outputs(&self, ready: &Ready) -> bool {
-        ready.job.spec.settings.subject == Subject::App { gives_outputs: true }
+        matches!(ready.job.spec.settings.subject, Subject::App { gives_outputs: true, .. })
     }
 
     fn read_extras(&self, session: &mut Session, timed_runs: usize, _: HostRuns) -> Result<Extras> {

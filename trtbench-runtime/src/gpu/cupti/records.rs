@@ -247,7 +247,7 @@ mod tests {
         let unfinished = add!(builder, CUpti_ActivityKernel10, kind: kernel);
         assert!(unfinished.unwrap_err().message().contains("no times"));
 
-        let Call { length_ns, spans, synchronizations, allocations } = builder.finish();
+        let Call { length_ns, spans, synchronizations, allocations, .. } = builder.finish();
         let spans: Vec<_> =
             spans.iter().map(|span| (span.work, span.stream, span.start_ns, span.end_ns)).collect();
         let copy = Work::Copy { route: Route::ToHost, bytes: 64, pageable: true };
