@@ -27,6 +27,9 @@ fn a_folder_of_unpadded_items_runs_each_at_its_own_shape() {
         run.rows().iter().all(|row| row["input_sets"] == 3 && drift(row) < 2e-3)
             && !run.text().contains("depends on the data")
     );
+    // A softmax counts the zeros with which a batch is padded.
+    let joined = format!("{flags} --max-batch 2 --rate 300 --duration 10ms");
+    sandbox.cpu(&joined).exits(3).says("the batch is padded");
     sandbox.cpu(&format!("{flags} --batch 2")).refuses(&["range from 1x2 to 1x9", "pad them"]);
     if cfg!(all(feature = "tensorrt-rtx", not(feature = "tensorrt"))) {
         sandbox.run(&format!("build {flags} --backend tensorrt")).exits(0);

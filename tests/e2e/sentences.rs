@@ -64,6 +64,46 @@ fn sentences_run_at_their_own_lengths_or_are_padded_for_a_batch() {
     );
 }
 
+const JOINED: &str = "--max-batch 3 --max-wait 5ms --rate 2000 --duration 20ms";
+
+/// Writes a model whose output `mean` is the mean of `summed` over the real tokens. `kept` is the ids
+/// without the padding, and `not_pad` is zero exactly at the id of `[PAD]`.
+fn write_pooler(sandbox: &Sandbox, summed: &str) {
+    let mut net = Net::new().constant("one", &[], &[1_f32]).constant("axis", &[1], &[1_i64]);
+    for (name, float) in [("input_ids", "ids"), ("attention_mask", "mask")] {
+        net = net.input(name, Int64, "batch,length").cast(name, Float32, float);
+    }
+    let net = net.op("Mul", &["ids", "mask"], "kept").op("Sub", &["ids", "one"], "not_pad");
+    let net = net.op("ReduceSum", &[summed, "axis"], "sum");
+    let net = net.op("ReduceSum", &["mask", "axis"], "count").op("Div", &["sum", "count"], "mean");
+    let net = net.op("Transpose", &["kept"], "tokens").output("tokens", Float32);
+    sandbox.write("onnx/m.onnx", net.output("mean", Float32).bytes());
+}
+
+#[test]
+fn joined_sentences_are_padded_with_the_pad_id_and_held_to_their_own_references() {
+    let sandbox = sandbox("batch,length");
+    sandbox.write("s.txt", "a\nsat\ncät\na cät sat\nsat sat a\ncät a a\na sat\n");
+    let line = format!("{MODEL} {JOINED}");
+    for (summed, side) in [("kept", "right"), ("not_pad", "right"), ("kept", "left")] {
+        sandbox.write("tokenizer_config.json", json!({"padding_side": side}).to_string());
+        write_pooler(&sandbox, summed);
+        let run = sandbox.cpu(&line).exits(0);
+        let row = &run.rows()[0];
+        assert!(number(&row["served"][0]["mean_batch"]) > 1.0, "{row}");
+        assert_eq!(row["inputs"][0]["shape"], json!([1, 2]));
+        let outputs = row["accuracy"]["outputs"].as_array().unwrap();
+        assert!(outputs.iter().all(|output| output["outcome"] == "same"), "{outputs:?}");
+    }
+    write_pooler(&sandbox, "ids");
+    sandbox.cpu(&line).exits(3).says("in a batch of 3 requests").says("whose mask is 0");
+
+    let net = Net::new().input("input_ids", Int64, "batch,length").cast("input_ids", Float32, "y");
+    sandbox.write("onnx/m.onnx", net.output("y", Float32).bytes());
+    sandbox.cpu(&line).refuses(&["no mask", "`attention_mask`"]);
+    sandbox.cpu(&format!("{line} --dim length=4")).exits(0);
+}
+
 #[test]
 fn a_fixed_length_pads_and_never_cuts() {
     let sandbox = sandbox("4,batch");

@@ -140,6 +140,24 @@ fn sentences_of_three_lengths_run_through_one_engine() {
     }
 }
 
+#[test]
+#[ignore = "needs a GPU"]
+fn sentences_of_three_lengths_are_padded_within_a_batch() {
+    let sandbox = gpu_sandbox();
+    for length in [9, 40, 17] {
+        let ids: Vec<u8> = (1..=length as i64).flat_map(i64::to_le_bytes).collect();
+        sandbox.write(&format!("ids/{length}.npy"), npy_of("<i8", false, &[1, length], &ids));
+    }
+    let line = "--model bert.onnx --input input_ids=ids --backend tensorrt,ort-cuda \
+        --precision fp16 --quick --rate 500 --duration 1s --max-batch 4 --max-wait 5ms";
+    // The exit code also says that each request of a padded batch matches its own reference.
+    let run = run_and_print(&sandbox, line).exits(0);
+    for row in rows_of_both_backends(&run) {
+        assert!(number(&row["served"][0]["mean_batch"]) > 2.0, "{}", row["served"]);
+        assert!(drift(row) < 0.01, "{}", row["id"]);
+    }
+}
+
 /// Asserts that both backends generate the CPU's first `count` tokens in FP32.
 #[track_caller]
 fn assert_same_tokens_in_fp32(run: &Run, count: usize) {

@@ -28,6 +28,9 @@ pub const WORKER_VARIABLE: &str = "TRTBENCH_WORKER";
 /// refuse an option that it does not know, and never to drop one.
 pub const WORKER_VALUE: &str = "2";
 
+/// A worker lists this among its options if it pads the requests of a batch.
+pub const PADS_BATCHES: &str = "padded-batches";
+
 /// A worker's first line. The first two fields stay the same in every version of the protocol.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {

@@ -9,11 +9,11 @@ use trtbench_graph::accuracy::Check;
 use trtbench_graph::model::inputs::Sources;
 use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Context, Result};
-use trtbench_protocol::job::{BuiltJob, Input, InputSets, Prepared};
+use trtbench_protocol::job::{BuiltJob, InputSets, Padding, Prepared};
 use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy};
 use trtbench_protocol::sets::{TensorRole, read_set, set_folder, write_set};
 use trtbench_protocol::spec::Launch;
-use trtbench_protocol::tensor::{Tensor, TensorSet};
+use trtbench_protocol::tensor::{Shape, TensorSet};
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Access, Client, Ready, Session};
 
@@ -67,10 +67,6 @@ impl Joined {
     }
 }
 
-fn is_joined(input: &Input, tensor: &Tensor) -> bool {
-    input.has_rows() && input.batch_axis < tensor.shape.len()
-}
-
 /// Writes the requests into `folder`, and returns a job with them, their reference and no task. It
 /// has a single request if no different ones can be had.
 fn write_requests(
@@ -96,7 +92,7 @@ fn write_requests(
     let mut needs_reference = generates;
     for set in &mut sets {
         for ((input, own), shared) in signature.inputs.iter().zip(set).zip(&first) {
-            if !is_joined(input, &own.1) && own != shared {
+            if !input.is_joined(&own.1.shape) && own != shared {
                 own.clone_from(shared);
                 needs_reference = true;
             }
@@ -127,25 +123,44 @@ fn write_requests(
     Ok(job.with_spec(spec).with_prepared(prepared))
 }
 
-/// Joins the requests into full batches, and starts again with the first request to fill the last.
-fn write_batches(requests: &Prepared, size: usize, folder: &Path) -> Result<Prepared> {
+/// The request in each slot of the full batches of `size`. Every request comes once, and the last batch
+/// is filled up from the first requests.
+fn requests_by_slot(sets: &InputSets, size: usize) -> Result<Vec<usize>> {
+    let count = sets.count;
+    let mut order: Vec<usize> = (0..count).collect();
+    if sets.padding.is_some() {
+        // Short and long requests take turns, so that files which are sorted by length are padded too.
+        let bytes = |set: TensorSet| set.iter().map(|(_, tensor)| tensor.data.len()).sum();
+        let sizes: Vec<usize> = sets.iter().map(|set| set.map(bytes)).collect::<Result<_>>()?;
+        order.sort_by_key(|&request| sizes[request]);
+        let rank =
+            |slot: usize| if slot.is_multiple_of(2) { slot / 2 } else { count - 1 - slot / 2 };
+        order = (0..count).map(|slot| order[rank(slot)]).collect();
+    }
+    order.extend((count..count.next_multiple_of(size)).map(|slot| slot % count));
+    Ok(order)
+}
+
+/// Joins the requests in `order` into batches of `size`, and pads them as a worker under load does.
+fn write_batches(
+    requests: &Prepared,
+    order: &[usize],
+    size: usize,
+    folder: &Path,
+) -> Result<Prepared> {
+    let padding = requests.inputs.padding.clone().unwrap_or_default();
     let mut batches = Prepared { reference: None, ..requests.clone() };
     let inputs = &mut batches.inputs;
     inputs.folder = folder.to_owned();
-    inputs.count = requests.inputs.count.div_ceil(size);
+    inputs.count = order.len() / size;
     inputs.total = inputs.count;
     inputs.shapes.batch = inputs.shapes.batch.map(|items| items * size);
-    for batch in 0..inputs.count {
-        let read = |slot| requests.inputs.read((batch * size + slot) % requests.inputs.count);
-        let sets: Vec<TensorSet> = (0..size).map(read).collect::<Result<_>>()?;
-        let mut joined = sets[0].clone();
-        for (index, input) in requests.signature.inputs.iter().enumerate() {
-            let tensor = &mut joined[index].1;
-            if is_joined(input, tensor) {
-                let parts: Vec<Tensor> = sets.iter().map(|set| set[index].1.clone()).collect();
-                *tensor = Tensor::joined(&parts, input.batch_axis)?;
-                inputs.shapes.run[index] = tensor.shape.clone();
-            }
+    for (batch, members) in order.chunks(size).enumerate() {
+        let sets = members.iter().map(|&request| requests.inputs.read(request));
+        let sets: Vec<TensorSet> = sets.collect::<Result<_>>()?;
+        let joined = padding.join(&requests.signature.inputs, &Vec::from_iter(&sets))?;
+        if batch == 0 {
+            inputs.shapes.run = joined.iter().map(|(_, tensor)| tensor.shape.clone()).collect();
         }
         write_set(&set_folder(folder, batch), TensorRole::Input, &joined)?;
     }
@@ -161,8 +176,9 @@ fn check_batches(
 ) -> Result<Vec<OutputAccuracy>> {
     let Some(reference) = &requests.prepared.reference else { return Ok(Vec::new()) };
     let folder = part_folder()?;
-    let batches = write_batches(&requests.prepared, size, folder.path())?;
-    let answer_count = batches.inputs.count * size;
+    let order = requests_by_slot(&requests.prepared.inputs, size)?;
+    let batches = write_batches(&requests.prepared, &order, size, folder.path())?;
+    let answer_count = order.len();
     let found = folder.path().join("found");
     let lock = client.lock(requests.clock, Access::Shared)?;
     Session::start(client, &ready.with(requests.with_prepared(batches)))?.outputs(&found)?;
@@ -172,27 +188,15 @@ fn check_batches(
     let count = requests.prepared.inputs.count;
     let round_folder = |round: usize| folder.path().join(format!("round-{round}"));
     let mut unsplit = BTreeSet::new();
-    for first in (0..answer_count).step_by(size) {
-        let outputs = read_set(&set_folder(&found, first / size), TensorRole::Output)?;
-        for slot in 0..size {
-            let request = (first + slot) % count;
-            let mut answer = TensorSet::new();
-            let expected = read_set(&set_folder(&reference.folder, request), TensorRole::Output)?;
-            for (name, whole) in &outputs {
-                let Some((_, own)) = expected.iter().find(|(known, _)| known == name) else {
-                    continue;
-                };
-                let share = if let Some(axis) = joined_axis(&whole.shape, &own.shape, size) {
-                    whole.rows_along(axis, slot * own.shape[axis], own.shape[axis])?
-                } else {
-                    // An output such as a constant passes whole, if it is every request's answer.
-                    unsplit.insert(name.clone());
-                    whole.clone()
-                };
-                answer.push((name.clone(), share));
-            }
-            let round = round_folder((first + slot) / count);
-            write_set(&set_folder(&round, request), TensorRole::Output, &answer)?;
+    let padding = requests.prepared.inputs.padding.as_ref();
+    for (batch, members) in order.chunks(size).enumerate() {
+        let outputs = read_set(&set_folder(&found, batch), TensorRole::Output)?;
+        let read = |&request| read_set(&set_folder(&reference.folder, request), TensorRole::Output);
+        let expected: Vec<TensorSet> = members.iter().map(read).collect::<Result<_>>()?;
+        let answers = split(&outputs, &expected, padding, &mut unsplit)?;
+        for (slot, (&request, answer)) in members.iter().zip(&answers).enumerate() {
+            let round = round_folder((batch * size + slot) / count);
+            write_set(&set_folder(&round, request), TensorRole::Output, answer)?;
         }
     }
 
@@ -214,10 +218,60 @@ fn check_batches(
             ));
         } else {
             let detail = output.detail.as_deref().unwrap_or("differs");
-            output.detail = Some(format!("in a batch of {size} requests {detail}"));
+            let hint = match padding {
+                Some(_) => {
+                    "; the batch is padded, so check that the model ignores positions whose mask is 0"
+                }
+                None => "",
+            };
+            output.detail = Some(format!("in a batch of {size} requests {detail}{hint}"));
         }
     }
     Ok(outputs)
+}
+
+/// Splits a batch's outputs into one answer for each request, without any padded positions. `expected`
+/// holds the requests' references. The names of the outputs that cannot be split are added to `unsplit`.
+fn split(
+    outputs: &TensorSet,
+    expected: &[TensorSet],
+    padding: Option<&Padding>,
+    unsplit: &mut BTreeSet<String>,
+) -> Result<Vec<TensorSet>> {
+    let mut answers = vec![TensorSet::new(); expected.len()];
+    for (name, whole) in outputs {
+        let shapes: Vec<Option<&Shape>> = expected
+            .iter()
+            .map(|set| set.iter().find(|(known, _)| known == name).map(|(_, own)| &own.shape))
+            .collect();
+        for (slot, (answer, own)) in answers.iter_mut().zip(&shapes).enumerate() {
+            let Some(own) = *own else { continue };
+            // Each share of a padded batch has the shape that the longest request has alone.
+            let mut share_shape = own.clone();
+            if padding.is_some() {
+                for other in shapes.iter().flatten() {
+                    share_shape.grow_to_hold(other);
+                }
+            }
+            let mut share = match joined_axis(&whole.shape, &share_shape, expected.len()) {
+                Some(axis) => {
+                    whole.rows_along(axis, slot * share_shape[axis], share_shape[axis])?
+                }
+                None => {
+                    // An output such as a constant passes whole, if it is every request's answer.
+                    unsplit.insert(name.clone());
+                    whole.clone()
+                }
+            };
+            if let Some(padding) = padding
+                && share.shape == share_shape
+            {
+                share = padding.cut(share, own)?;
+            }
+            answer.push((name.clone(), share));
+        }
+    }
+    Ok(answers)
 }
 
 /// The one axis along which a batch's output is `size` times as long as one request's.

@@ -13,7 +13,7 @@ use super::batches::Stream;
 pub use super::sources::Sources;
 use super::sources::{PART_BYTES, PART_ITEMS};
 use super::suggest::Loader;
-use super::{data, decoder};
+use super::{data, decoder, sentences};
 
 /// The name and the values of each input whose values decide shapes inside the model.
 type ShapeValues = Vec<(String, Vec<f64>)>;
@@ -40,13 +40,17 @@ fn cache_key(signature: &Signature, spec: &Spec) -> Result<Key> {
     let file_digests = data::digests(&options.files)?;
     let decoder = decoder::recognise(signature, spec)?;
     let seed = options.seed.unwrap_or(0);
-    Ok(Key::new("inputs")
+    let mut key = Key::new("inputs")
         .field("parts", &(PART_BYTES, PART_ITEMS))
         .field("signature", &(&signature.inputs, &signature.profiles))
         .field("shapes", &(spec.batch, &spec.dims, &spec.shapes, &spec.settings.profile))
         .field("files", &(file_digests, &options.images))
         .field("listed or generated", &(&options.values, &options.ranges, seed, options.sets))
-        .field("follows", &(&options.formulas, serving.largest_batch(), decoder, serving.prompt)))
+        .field("follows", &(&options.formulas, serving.largest_batch(), decoder, serving.prompt));
+    if serving.largest_batch() > 1 && options.files.iter().any(sentences::holds_tokens) {
+        key = key.field("sentences", &"padded for each batch");
+    }
+    Ok(key)
 }
 
 /// Writes the part of a validation set that comes after `previous` into `folder`. The stream

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use trtbench_protocol::cache::{Digest, Key};
 use trtbench_protocol::error::{Result, bail, quoted};
 use trtbench_protocol::files;
-use trtbench_protocol::job::{Dim, Input, Signature};
+use trtbench_protocol::job::{Dim, Input, Padding, Signature};
 use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
 use trtbench_protocol::spec::{DataFile, Spec, Task};
 use trtbench_protocol::tensor::{Shape, Tensor, TensorSet};
@@ -61,7 +61,7 @@ const ROLES: [(&str, Role); 6] = [
 struct Lengths {
     min: usize,
     max: Option<usize>,
-    /// Whether several sentences run together, so that all must have one length.
+    /// Whether one input set has several sentences, so that all must have one length.
     is_batched: bool,
 }
 
@@ -85,6 +85,23 @@ pub fn as_inputs(signature: &Signature, spec: &Spec) -> Result<Vec<DataFile>> {
     })
 }
 
+/// Says how the tokenizer pads the sentences among a benchmark's input files. Without sentences, the
+/// padding is zeros at the end.
+pub fn padding(signature: &Signature, given: &[DataFile]) -> Result<Padding> {
+    let Some(file) = given.iter().find(|file| holds_tokens(file)) else {
+        return Ok(Padding::default());
+    };
+    let tokenized = Tokenized::read(file)?;
+    let inputs = inputs_to_fill(signature, ids_input(signature, file)?).into_iter();
+    let values = inputs.map(|(input, role)| (input.name.clone(), tokenized.pad_value(role)));
+    Ok(Padding { values: values.collect(), on_left: tokenized.pads_left })
+}
+
+/// Whether a file holds [`Tokenized`] sentences.
+pub fn holds_tokens(file: &DataFile) -> bool {
+    files::name(&file.path) == FILE_NAME
+}
+
 /// Replaces the tokenized sentences among calibration files with samples. Each sentence keeps its
 /// own length, unless the model fixes another.
 pub fn as_samples(signature: &Signature, files: &[DataFile]) -> Result<Vec<DataFile>> {
@@ -102,8 +119,8 @@ fn replace(
     lay_out: impl Fn(&DataFile, &Tokenized) -> Result<PathBuf>,
 ) -> Result<Vec<DataFile>> {
     let mut replaced = given.to_vec();
-    for file in replaced.iter_mut().filter(|file| files::name(&file.path) == FILE_NAME) {
-        let tokenized = serde_json::from_slice(&fs_err::read(&file.path)?)?;
+    for file in replaced.iter_mut().filter(|file| holds_tokens(file)) {
+        let tokenized = Tokenized::read(file)?;
         *file = DataFile { name: None, path: lay_out(file, &tokenized)? };
     }
     Ok(replaced)
@@ -193,7 +210,7 @@ fn benchmark_lengths(signature: &Signature, ids: &Input, spec: &Spec) -> Lengths
     Lengths {
         min: set_size(axis).or(size_in(&profile.min, axis)).or(tuned_length).unwrap_or(0),
         max: set_size(axis).or(size_in(&profile.max, axis)).or(tuned_length),
-        is_batched: batch > 1 || spec.settings.serving.largest_batch() > 1,
+        is_batched: batch > 1,
     }
 }
 
@@ -238,6 +255,18 @@ fn write_sets(
 }
 
 impl Tokenized {
+    fn read(file: &DataFile) -> Result<Self> {
+        Ok(serde_json::from_slice(&fs_err::read(&file.path)?)?)
+    }
+
+    fn pad_value(&self, role: Role) -> u32 {
+        match role {
+            Role::Ids => self.pad_id,
+            Role::Types => self.pad_type_id,
+            Role::Mask | Role::Positions => 0,
+        }
+    }
+
     /// Makes one tensor for each input, with a row of `length` tokens for each of `sentences`.
     fn tensors(
         &self,
@@ -267,14 +296,14 @@ impl Tokenized {
 
     fn row(&self, sentence: &Sentence, role: Role, length: usize) -> Vec<u32> {
         let count = sentence.ids.len();
-        let (mut row, padding) = match role {
-            Role::Ids => (sentence.ids.clone(), self.pad_id),
-            Role::Mask => (vec![1; count], 0),
-            Role::Types => (sentence.type_ids.clone(), self.pad_type_id),
-            Role::Positions => ((0..count as u32).collect(), 0),
+        let mut row = match role {
+            Role::Ids => sentence.ids.clone(),
+            Role::Mask => vec![1; count],
+            Role::Types => sentence.type_ids.clone(),
+            Role::Positions => (0..count as u32).collect(),
         };
         row.resize(count, 0);
-        row.resize(length, padding);
+        row.resize(length, self.pad_value(role));
         if self.pads_left {
             row.rotate_right(length - count);
         }

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::{Input, InputSets, Range, Shapes, Signature};
+use trtbench_protocol::job::{Input, InputSets, Padding, Range, Shapes, Signature};
 use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::spec::{InputOptions, Spec};
 use trtbench_protocol::tensor::{Shape, Tensor, TensorSet};
@@ -40,6 +40,8 @@ pub struct Sources {
     file_shapes: ShapesByInput,
     /// Whether the files differ in shape, so that each input set runs at the shape of its files.
     shapes_vary: bool,
+    /// How to pad the sets, if they differ in shape and are joined into batches.
+    padding: Option<Padding>,
 }
 
 impl Sources {
@@ -47,7 +49,8 @@ impl Sources {
     pub fn find(signature: &Signature, spec: &Spec) -> Result<Self> {
         let mut spec = spec.clone();
         names::resolve_shapes(signature, &mut spec)?;
-        spec.settings.inputs.files = sentences::as_inputs(signature, &spec)?;
+        let laid_out = sentences::as_inputs(signature, &spec)?;
+        let given_files = std::mem::replace(&mut spec.settings.inputs.files, laid_out);
         let options = &mut spec.settings.inputs;
         let files = names::resolve_files(signature, &options.files, |name| {
             options.values.contains_key(name) || options.ranges.contains_key(name)
@@ -84,7 +87,11 @@ impl Sources {
         spec.batch = spec.batch.or(size_in_files);
         let signature = false_batch::fix_first_dims(signature, &spec, &file_shapes);
         let shapes_vary = varying::extend_range_for_files(&signature, &columns, &mut spec)?;
-        Ok(Self { signature, spec, columns, file_shapes, shapes_vary })
+        let mut padding = None;
+        if shapes_vary && spec.settings.serving.largest_batch() > 1 {
+            padding = Some(sentences::padding(&signature, &given_files)?);
+        }
+        Ok(Self { signature, spec, columns, file_shapes, shapes_vary, padding })
     }
 
     /// Works out the shapes and the number of the input sets, without writing any set. Every tensor
@@ -92,7 +99,12 @@ impl Sources {
     pub(super) fn describe(&self, load_model: Option<Loader>) -> Result<InputSets> {
         let shapes = self.resolve_shapes(load_model)?;
         let run_shapes = shapes.run.clone();
-        let mut sets = InputSets { shapes, varies: self.shapes_vary, ..InputSets::default() };
+        let mut sets = InputSets {
+            shapes,
+            varies: self.shapes_vary,
+            padding: self.padding.clone(),
+            ..InputSets::default()
+        };
         let mut batch_counts = Vec::new();
         for (input, shape) in self.signature.inputs.iter().zip(&run_shapes) {
             if let Some(column) = self.columns.get(&input.name) {
@@ -135,6 +147,9 @@ impl Sources {
         )?;
         let max_requests = self.spec.settings.serving.largest_batch();
         varying::extend_range_for_batching(&self.signature, &mut shapes, max_requests)?;
+        if self.padding.is_some() {
+            varying::require_mask(&self.signature, &shapes)?;
+        }
         if self.shapes_vary {
             let text =
                 "each input set runs at its own shape, so the times describe that mix of shapes";

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use trtbench_protocol::error::{Result, bail};
+use trtbench_protocol::error::{Result, bail, quoted};
 use trtbench_protocol::job::{Dim, Input, Shapes, Signature, Usage};
 use trtbench_protocol::spec::Spec;
 use trtbench_protocol::tensor::{Shape, TensorSet};
@@ -27,11 +27,11 @@ pub fn extend_range_for_files(
     for input in &signature.inputs {
         let Some(column) = columns.get(&input.name) else { continue };
         let Some([mut min, mut max]) = varying_range(input, column, spec) else { continue };
-        if spec.batch.is_some_and(|batch| batch > 1) || spec.settings.serving.largest_batch() > 1 {
+        if spec.batch.is_some_and(|batch| batch > 1) {
             bail!(
                 "the files of `{}` range from {min} to {max}, so they cannot share a batch",
                 input.name;
-                "pad them to one shape, or use batch 1"
+                "pad them to one shape, or use batch 1; under load, --max-batch pads each batch"
             );
         }
         shapes_vary = true;
@@ -142,6 +142,24 @@ pub fn extend_range_for_batching(
         }
         // This call fails if the largest tensor would exceed the size limit.
         range.max.bytes(input.dtype)?;
+    }
+    Ok(())
+}
+
+/// Refuses to pad the requests of a batch unless a mask grows with them. Without one, the model would
+/// take the padding for data.
+pub fn require_mask(signature: &Signature, shapes: &Shapes) -> Result<()> {
+    let has_mask = signature.inputs.iter().zip(&shapes.ranges).any(|(input, range)| {
+        input.name.to_lowercase().contains("mask")
+            && input.has_rows()
+            && !range.min.matches_except(&range.max, input.batch_axis)
+    });
+    if !has_mask {
+        bail!(
+            "the requests differ in length, and the model has no mask of that length with which to \
+             pad them; its inputs are {}", quoted(&signature.inputs);
+            "export it with an `attention_mask`, give all requests one length, or leave --max-batch out"
+        );
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use crate::error::{ErrorCode, Result, error};
 use crate::job::{Job, PreparedJob, Runnable};
-use crate::request::Request;
+use crate::request::{PADS_BATCHES, Request};
 use crate::spec::Settings;
 
 /// Leaves out of a request all that the worker does not need, so that an older worker can read it.
@@ -17,6 +17,7 @@ pub fn fit_request(mut request: Request, known_options: &[String]) -> Result<Req
         Request::Generate(generate) => without_file_names(&mut generate.0.job),
         Request::StartServing(start) => {
             check_batch_axes(&start.subject, known_options)?;
+            check_padding(&start.subject, known_options)?;
             job_to_load(&mut start.subject)
         }
         Request::Load(load) => job_to_load(&mut load.0),
@@ -53,6 +54,19 @@ fn check_batch_axes(runnable: &Runnable, known_options: &[String]) -> Result<()>
     {
         let error = error!(
             "the bench binary is too old to join requests along the batch of `{input}`";
+            "leave --max-batch out, or run `cargo update trtbench-runtime` and build the benches again"
+        );
+        return Err(error.with_code(ErrorCode::UnknownOption));
+    }
+    Ok(())
+}
+
+/// Refuses to let a worker that cannot pad join requests of different lengths.
+fn check_padding(runnable: &Runnable, known_options: &[String]) -> Result<()> {
+    let is_padded = runnable.engine().is_some_and(|job| job.prepared.inputs.padding.is_some());
+    if is_padded && !known_options.iter().any(|name| name == PADS_BATCHES) {
+        let error = error!(
+            "the bench binary is too old to pad the requests of a batch";
             "leave --max-batch out, or run `cargo update trtbench-runtime` and build the benches again"
         );
         return Err(error.with_code(ErrorCode::UnknownOption));

@@ -1,5 +1,6 @@
 //! The shapes that a benchmark runs at, and the input sets that it is fed.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -55,6 +56,15 @@ impl Shapes {
     }
 }
 
+/// How the requests of a batch are brought to one shape. The default pads with zeros at the end.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Padding {
+    /// The value that pads an input, by its name. Any other input, such as a mask, gets zeros.
+    pub values: BTreeMap<String, u32>,
+    /// Whether the padding comes before a request's own values.
+    pub on_left: bool,
+}
+
 /// The input sets that a process loads. They are stored in the cache, so that every worker sees
 /// the same bytes.
 ///
@@ -91,6 +101,9 @@ pub struct InputSets {
     /// Whether the sets differ in shape. `shapes.run` then holds the shapes of the first set.
     #[serde(default)]
     pub varies: bool,
+    /// How to pad the sets, if they differ in shape and are joined into batches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub padding: Option<Padding>,
 }
 
 impl InputSets {

@@ -3,11 +3,12 @@
 mod artifacts;
 mod inference;
 mod inputs;
+mod padding;
 mod signature;
 mod stages;
 
 pub use artifacts::{Artifact, Built, NamedModel, Reference};
 pub use inference::Inference;
-pub use inputs::{InputSets, Range, Shapes};
+pub use inputs::{InputSets, Padding, Range, Shapes};
 pub use signature::{Choice, Dim, Input, Rule, Signature, Traits, Usage};
 pub use stages::{BuiltJob, Decoder, Job, Prepared, PreparedJob, Runnable};

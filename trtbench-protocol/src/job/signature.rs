@@ -183,6 +183,11 @@ impl Input {
         self.usage != Usage::Shape && self.dims.as_deref().is_none_or(has_dynamic_batch)
     }
 
+    /// Whether a batch joins its requests' tensors for this input, which have the rank of `shape`.
+    pub fn is_joined(&self, shape: &[usize]) -> bool {
+        self.has_rows() && self.batch_axis < shape.len()
+    }
+
     /// Whether the rank and every dimension are fixed.
     pub fn is_fixed(&self) -> bool {
         self.dims.as_ref().is_some_and(|dims| !dims.iter().any(Dim::is_dynamic))

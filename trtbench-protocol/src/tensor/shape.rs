@@ -11,7 +11,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::limits;
 
 /// The size of each dimension of a tensor, in elements.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Shape(pub Vec<usize>);
 
@@ -31,6 +31,17 @@ impl Shape {
     pub fn matches_except(&self, other: &Self, axis: usize) -> bool {
         self.len() == other.len()
             && (0..self.len()).all(|index| index == axis || self[index] == other[index])
+    }
+
+    /// Raises each size to that of `other`. Returns false, and changes nothing, if the ranks differ.
+    pub fn grow_to_hold(&mut self, other: &Self) -> bool {
+        if self.len() != other.len() {
+            return false;
+        }
+        for (size, &other) in self.0.iter_mut().zip(other.iter()) {
+            *size = other.max(*size);
+        }
+        true
     }
 
     /// The size in bytes of a tensor of this shape. A rank or size over the limits is an error.

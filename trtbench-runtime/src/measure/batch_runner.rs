@@ -8,6 +8,7 @@ use trtbench_protocol::sets::spread;
 use trtbench_protocol::tensor::Shape;
 
 use super::load::Batch;
+use super::padded::PaddedBatches;
 use super::sampler::Sampler;
 use crate::gpu::PinnedMemory;
 
@@ -15,8 +16,10 @@ use crate::gpu::PinnedMemory;
 pub struct BatchRunner<'s, 'a, 'c> {
     sampler: &'s mut Sampler<'a, 'c>,
     /// The input shapes for 1 request, for 2 requests and so on. The list is empty if requests are
-    /// not batched.
+    /// not batched, or if they differ in shape.
     batch_shapes: Vec<Vec<Shape>>,
+    /// The requests, if they are batched and differ in shape.
+    padded: Option<PaddedBatches>,
     /// The host buffers that receive the outputs. A closure has none, because it does its own copies.
     host_outputs: Vec<PinnedMemory>,
 }
@@ -29,12 +32,15 @@ impl<'s, 'a, 'c> BatchRunner<'s, 'a, 'c> {
         runnable: &Runnable,
         max_batch: usize,
     ) -> Result<Self> {
-        let mut runner = Self { sampler, batch_shapes: Vec::new(), host_outputs: Vec::new() };
+        let mut runner =
+            Self { sampler, batch_shapes: Vec::new(), padded: None, host_outputs: Vec::new() };
         let Some(job) = runnable.engine() else { return Ok(runner) };
         if job.spec.settings.subject.is_users_code() {
             return Ok(runner);
         }
-        if max_batch > 1 {
+        if max_batch > 1 && job.prepared.inputs.varies {
+            runner.padded = Some(PaddedBatches::new(&job.prepared)?);
+        } else if max_batch > 1 {
             runner.batch_shapes =
                 (1..=max_batch).map(|requests| shapes_for(&job.prepared, requests)).collect();
         }
@@ -52,7 +58,14 @@ impl<'s, 'a, 'c> BatchRunner<'s, 'a, 'c> {
     /// Runs every input set and every batch size once. Returns each output's largest size in bytes.
     fn run_every_shape(&mut self, max_batch: usize) -> Result<Vec<usize>> {
         let single_requests = (0..self.sampler.instance().feed.set_count()).map(|first| (first, 1));
-        let batches = (2..=max_batch).map(|requests| (0, requests));
+        let batches = match &self.padded {
+            // A GPU library compiles or plans for each new shape. On the CPU a new shape costs little,
+            // and running hundreds of full batches would take minutes.
+            Some(padded) if self.sampler.instance().stream.is_some() => {
+                padded.one_of_each_shape(max_batch)
+            }
+            _ => (2..=max_batch).map(|requests| (0, requests)).collect(),
+        };
         let mut largest_sizes = Vec::new();
         for (first, requests) in single_requests.chain(batches) {
             self.run(first, requests)?;
@@ -74,7 +87,11 @@ impl<'s, 'a, 'c> BatchRunner<'s, 'a, 'c> {
     fn run(&mut self, first: usize, requests: usize) -> Result<Duration> {
         let instance = self.sampler.instance();
         let set_count = instance.feed.set_count();
-        if let Some(shapes) = self.batch_shapes.get(requests - 1) {
+        if let Some(padded) = &self.padded
+            && requests > 1
+        {
+            padded.upload(first, requests, instance)?;
+        } else if let Some(shapes) = self.batch_shapes.get(requests - 1) {
             instance.reshape(shapes)?;
             for slot in 0..requests {
                 instance.feed.copy_to_slot(
@@ -111,10 +128,8 @@ impl<'s, 'a, 'c> BatchRunner<'s, 'a, 'c> {
 fn shapes_for(prepared: &Prepared, requests: usize) -> Vec<Shape> {
     let mut shapes = prepared.inputs.shapes.run.clone();
     for (shape, input) in shapes.iter_mut().zip(&prepared.signature.inputs) {
-        if input.has_rows()
-            && let Some(rows) = shape.0.get_mut(input.batch_axis)
-        {
-            *rows *= requests;
+        if input.is_joined(shape) {
+            shape.0[input.batch_axis] *= requests;
         }
     }
     shapes

@@ -14,6 +14,7 @@ mod instance;
 mod layers;
 mod load;
 mod memory;
+mod padded;
 mod run;
 mod sampler;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use trtbench_protocol::error::{Context, Error, ErrorCode, Result, catching, error};
 use trtbench_protocol::progress;
-use trtbench_protocol::request::{Ask, Hello, PROTOCOL, Reply, Request, send};
+use trtbench_protocol::request::{Ask, Hello, PADS_BATCHES, PROTOCOL, Reply, Request, send};
 use trtbench_protocol::spec::options;
 use trtbench_protocol::system::{self, Socket};
 
@@ -33,7 +33,7 @@ impl Channel {
             protocol: PROTOCOL,
             version: env!("CARGO_PKG_VERSION").to_owned(),
             backends: backend::all().iter().map(|backend| backend.info()).collect(),
-            options: Some(options::names()),
+            options: Some([options::names(), vec![PADS_BATCHES.to_owned()]].concat()),
             checks_apps: true,
         };
         send(&socket, &hello)?;
