@@ -5,6 +5,7 @@ mod support;
 
 mod accuracy;
 mod app;
+mod arguments;
 mod attention;
 mod backends;
 mod baselines;

@@ -81,6 +81,7 @@ macro_rules! main {
 pub mod __private {
     pub use inventory::submit;
 
+    pub use crate::bench::arguments::{ArgumentList, Probe, debugged};
     pub use crate::bench::registry::{Descriptor, outcome};
     pub use crate::harness::{Group, main};
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use trtbench_protocol::cache::Digest;
 use trtbench_protocol::error::{Error, Result};
-use trtbench_protocol::spec::BenchId;
+use trtbench_protocol::spec::{Argument, BenchId};
 use trtbench_runtime::client::Ready;
 
 use crate::side::Side;
@@ -36,9 +36,10 @@ pub enum OldBenchmark<'a> {
     Failed(Error),
 }
 
-/// The package, target and name, which all benchmarks of one declaration share.
-fn declaration_key(entry: &Entry) -> (&Option<String>, &Option<String>, &str) {
-    (&entry.identity.package, &entry.identity.target, &entry.spec.settings.name)
+/// The package, target, name and arguments, which all benchmarks of one declaration share.
+fn declaration_key(entry: &Entry) -> (&Option<String>, &Option<String>, &str, &[Argument]) {
+    let settings = &entry.spec.settings;
+    (&entry.identity.package, &entry.identity.target, &settings.name, &settings.arguments)
 }
 
 impl<'a> OldSide<'a> {

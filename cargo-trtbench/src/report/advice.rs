@@ -93,6 +93,7 @@ fn is_deployment_candidate(candidate: &Row, row: &Row) -> bool {
     candidate.capacity.is_some()
         && is_app(candidate) == is_app(row)
         && candidate.identity.id.name() == row.identity.id.name()
+        && candidate.args == row.args
 }
 
 fn items_served(row: &Row) -> Option<f64> {

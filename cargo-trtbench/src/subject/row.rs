@@ -21,12 +21,14 @@ pub fn blank_row(entry: &Entry) -> Row {
         warnings.extend(kind_of(spec).unused_options(&benchmark));
     }
     let conditions = spec.settings.conditions;
+    let arguments = spec.settings.arguments.iter();
     Row {
         warnings,
         identity: entry.identity.clone(),
         backend: spec.backend.map(String::from),
         precision: spec.precision,
         batch: spec.batch,
+        args: arguments.map(|argument| (argument.name.clone(), argument.to_json())).collect(),
         subject: spec.settings.subject.into(),
         conditions: (conditions != Conditions::default()).then_some(conditions),
         limits: spec.settings.limits.clone(),

@@ -203,6 +203,7 @@ pub fn missing(old: &Row) -> Row {
         backend: old.backend.clone(),
         precision: old.precision,
         batch: old.batch,
+        args: old.args.clone(),
         comparison: Some(Comparison::bare(Verdict::Missing)),
         ..Row::default()
     }

@@ -3,6 +3,8 @@
 
 use std::path::PathBuf;
 
+use super::argument::Argument;
+use super::choices::Size;
 use super::options::{Declaration, InputOptions, Settings};
 use super::source::Source;
 use super::subject::Subject;
@@ -27,6 +29,7 @@ impl Settings {
         Self {
             name: self.name.clone(),
             function: self.function.clone(),
+            arguments: self.arguments.clone(),
             subject: self.subject,
             conditions: self.conditions,
             limits: self.limits.clone(),
@@ -61,6 +64,32 @@ impl Declaration {
                 bail!(
                     "both the batch and the shapes of `{name}` set its first size";
                     "start each shape with 1, or set no batch"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses an argument that has the name of a dimension or an input, if the id would then give
+    /// that name two values, or another size than the one that runs.
+    pub fn check_arguments_against_sizes(&self) -> Result<()> {
+        if self.settings.source.is_none() {
+            return Ok(());
+        }
+        for Argument { name, value, .. } in &self.settings.arguments {
+            let sizes = self.dims.get(name).map_or(&[][..], Vec::as_slice);
+            if sizes.len() > 1 || self.shapes.get(name).is_some_and(|shapes| shapes.len() > 1) {
+                bail!(
+                    "`{name}` is both an argument and a list of sizes, so the id would name it twice";
+                    "rename the argument, or set one size from it"
+                );
+            }
+            if let [Size::Fixed(size)] = sizes
+                && value.parse().is_ok_and(|own: usize| own != *size)
+            {
+                bail!(
+                    "the id says `{name}={value}`, but the dimension `{name}` is set to {size}";
+                    "leave --dim out and choose the size with a filter, or rename the argument"
                 );
             }
         }

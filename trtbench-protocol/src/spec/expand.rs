@@ -16,6 +16,16 @@ impl Declaration {
     /// Returns one benchmark for each combination of the lists. If the declaration names no
     /// backend, the caller must add the default one first.
     pub fn expand(&self) -> Result<Vec<Spec>> {
+        let mut specs = self.multiply_lists()?;
+        for spec in &mut specs {
+            for argument in &self.settings.arguments {
+                spec.id.push(argument);
+            }
+        }
+        Ok(specs)
+    }
+
+    fn multiply_lists(&self) -> Result<Vec<Spec>> {
         let mut specs = vec![self.base_spec()];
         let Some(source) = &self.settings.source else { return Ok(specs) };
         let precisions = match source {

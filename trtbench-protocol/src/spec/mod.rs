@@ -1,6 +1,7 @@
 //! Describes what to measure, as plain data. A [`Declaration`] has lists of backends, precisions and
 //! sizes, and each combination of them is one benchmark, or [`Spec`].
 
+mod argument;
 mod benchmark;
 mod choices;
 mod declaration;
@@ -12,6 +13,7 @@ mod precision;
 mod source;
 mod subject;
 
+pub use argument::Argument;
 pub use benchmark::Spec;
 pub use choices::*;
 pub use declared::Declared;

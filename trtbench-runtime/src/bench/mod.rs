@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod app;
+pub(crate) mod arguments;
 mod build;
 mod builder;
 mod framework;

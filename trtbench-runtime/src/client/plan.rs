@@ -72,6 +72,7 @@ impl Client {
                 }
             }
         }
+        give_failed_combinations_their_subject(&mut declarations);
         Ok(declarations)
     }
 
@@ -125,6 +126,7 @@ impl Client {
             declared.declaration.backends.push(backend);
         }
         declared.record(declared.declaration.check_batch_against_shapes());
+        declared.record(declared.declaration.check_arguments_against_sizes());
 
         let place = |spec: &mut Spec| {
             if let Some(fault) = &declared.fault {
@@ -142,6 +144,31 @@ impl Client {
             planned.push(Planned { spec, placement });
         }
         Ok(planned)
+    }
+}
+
+/// A body that fails for some arguments may not get as far as saying what it times. Those
+/// combinations take the subject that all sound ones have, so that they keep their ids and a filter
+/// such as `embed/app` does not leave their failures out.
+fn give_failed_combinations_their_subject(declarations: &mut [Declared]) {
+    let same_name =
+        |a: &Declared, b: &Declared| a.declaration.settings.name == b.declaration.settings.name;
+    for combinations in declarations.chunk_by_mut(same_name) {
+        let sound = combinations.iter().filter(|declared| declared.fault.is_none());
+        let mut subjects = sound.map(|declared| declared.declaration.settings.subject);
+        let Some(subject) = subjects.next() else { continue };
+        if subjects.any(|other| other.is_app() != subject.is_app()) {
+            continue;
+        }
+        for Declared { declaration, fault } in combinations {
+            let settings = &mut declaration.settings;
+            if fault.is_some()
+                && !settings.arguments.is_empty()
+                && !settings.subject.is_users_code()
+            {
+                settings.subject = subject;
+            }
+        }
     }
 }
 

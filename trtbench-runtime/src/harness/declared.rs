@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use criterion::{Bencher, Criterion, Throughput};
+use criterion::{Bencher, BenchmarkId, Criterion, Throughput};
 use trtbench_protocol::error::{Result, abandon};
 use trtbench_protocol::record::AppCheck;
 use trtbench_protocol::spec::Launch;
@@ -81,10 +81,21 @@ fn run(criterion: &mut Criterion<CudaEvents>, client: &Client, benchmark: &Plann
         bencher.iter_custom(|count| running.time(count).unwrap_or_else(|error| abandon(error)));
     };
     let spec = &benchmark.spec;
-    if let (Some(batch), Some(variant)) = (spec.batch, spec.id.variant()) {
+    // Criterion cuts the folder names of a group, a function and its parameter short, each on its own.
+    // As the parameter, the arguments are not cut off a long id.
+    if let Some(variant) = spec.id.variant()
+        && (spec.batch.is_some() || !spec.settings.arguments.is_empty())
+    {
         let mut group = criterion.benchmark_group(spec.id.name());
-        group.throughput(Throughput::Elements(batch as u64));
-        group.bench_function(variant, routine);
+        if let Some(batch) = spec.batch {
+            group.throughput(Throughput::Elements(batch as u64));
+        }
+        match spec.id.split_variant(spec.settings.arguments.len()) {
+            Some((start, arguments)) => {
+                group.bench_function(BenchmarkId::new(start, arguments), routine)
+            }
+            None => group.bench_function(variant, routine),
+        };
     } else {
         criterion.bench_function(&spec.id.0, routine);
     }

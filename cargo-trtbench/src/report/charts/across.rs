@@ -19,7 +19,7 @@ use crate::store::{Indexed, Row, Verdict};
 /// The position of sky blue in the palette.
 const OVERVIEW_COLOUR: usize = 5;
 
-fn emulation_suffix(row: &Row) -> &'static str {
+pub fn emulation_suffix(row: &Row) -> &'static str {
     if row.emulated { " (emulated)" } else { "" }
 }
 

@@ -1,6 +1,7 @@
 //! Draws the charts of a run as SVG. Drawing needs no fonts on the machine.
 
 mod across;
+mod arguments;
 mod axis;
 mod canvas;
 mod kinds;
@@ -47,6 +48,7 @@ const SECTIONS: &[SectionKind] = &[
     section("Latency under load", "load", Draw::Several(serving::latency_against_rate)),
     section("Generation", "tokens", Draw::PerBenchmark(serving::time_of_each_token)),
     section("Batch size", "batch", Draw::Several(across::batch_sweeps)),
+    section("Arguments", "args", Draw::Several(arguments::latency_against_arguments)),
     section("Where the time goes", "split", Draw::Once(across::time_split)),
     section("One call on the GPU", "timeline", Draw::PerBenchmark(runs::timeline)),
     section("History", "history", Draw::PerBenchmark(runs::history)),

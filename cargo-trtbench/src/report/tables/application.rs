@@ -68,4 +68,5 @@ fn is_engine_of(row: &Row, app: &Row) -> bool {
         && row.identity.package == app.identity.package
         && row.identity.target == app.identity.target
         && row.identity.id.name() == app.identity.id.name()
+        && row.args == app.args
 }

@@ -45,6 +45,7 @@ fn has_same_model_and_shape(left: &Entry, right: &Entry) -> bool {
     left.identity.package == right.identity.package
         && left.identity.target == right.identity.target
         && left.spec.settings.name == right.spec.settings.name
+        && left.spec.settings.arguments == right.spec.settings.arguments
         && left.spec.batch == right.spec.batch
         && left.spec.dims == right.spec.dims
         && left.spec.shapes == right.spec.shapes

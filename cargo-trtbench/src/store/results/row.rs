@@ -179,6 +179,9 @@ pub struct Row {
     pub composition: Option<Composition>,
     /// The batch size, in items.
     pub batch: Option<usize>,
+    /// The value of each parameter from `args(...)`, by name: a number, a bool or a string.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub args: BTreeMap<String, serde_json::Value>,
     #[serde(flatten)]
     pub subject: SubjectKind,
     /// The clock that timed the runs.

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::backend::Backend::{self, *};
 use crate::spec::{
-    Bound, Calibrator, Conditions, DataFile, ImageOptions, Judge, Launch, Precision, Profile, Size,
-    Source, Subject, Task, TimeUnit,
+    Argument, Bound, Calibrator, Conditions, DataFile, ImageOptions, Judge, Launch, Precision,
+    Profile, Size, Source, Subject, Task, TimeUnit,
 };
 use crate::tensor::Shape;
 use crate::units::Bytes;
@@ -38,8 +38,13 @@ pub struct Declaration {
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub name: String,
-    /// The path of the `#[trt_bench]` function, or `None` for `--model` and `--engine`.
+    /// The name by which a bench binary finds the `#[trt_bench]` function and its arguments again, or
+    /// `None` for `--model` and `--engine`.
     pub function: Option<String>,
+    /// The values from `args(...)`, in the attribute's order. Each combination of them is a
+    /// declaration of its own, since the body may set anything differently for each.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub arguments: Vec<Argument>,
     pub source: Option<Source>,
     #[serde(flatten)]
     pub subject: Subject,

@@ -5,7 +5,11 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Ident, LitInt, LitStr, Result, Token, bracketed, token};
 
-const KEYS: &[&str] = &["model", "engine", "backend", "precision", "batch", "name"];
+use crate::arguments::{self, Argument};
+
+/// The most benchmarks that one attribute may multiply into.
+const MAX_BENCHMARKS: usize = 10_000;
+const KEYS: &[&str] = &["model", "engine", "backend", "precision", "batch", "name", "args"];
 const BACKENDS: &[&str] = &[
     "tensorrt",
     "tensorrt-py",
@@ -22,39 +26,41 @@ const BACKENDS: &[&str] = &[
 const PLAN_BACKENDS: &[&str] = &["tensorrt", "tensorrt-py"];
 const PRECISIONS: &[&str] = &["native", "fp32", "tf32", "fp16", "bf16", "int8", "fp8"];
 
-/// The arguments of one `#[trt_bench(...)]` attribute.
+/// The keys of one `#[trt_bench(...)]` attribute.
 #[derive(Default)]
-pub struct Args {
+pub struct Attribute {
     pub model: Option<String>,
     pub engine: Option<String>,
     pub name: Option<String>,
     pub backends: Vec<String>,
     pub precisions: Vec<String>,
     pub batches: Vec<usize>,
+    pub arguments: Vec<Argument>,
 }
 
-impl Parse for Args {
+impl Parse for Attribute {
     fn parse(input: ParseStream) -> Result<Self> {
-        let mut args = Self::default();
+        let mut attribute = Self::default();
         let mut keys: Vec<Ident> = Vec::new();
         while !input.is_empty() {
             let key = parse_key(input, &keys)?;
-            args.parse_value(input, &key)?;
+            attribute.parse_value(input, &key)?;
             keys.push(key);
             if !input.is_empty() {
                 input.parse::<Token![,]>()?;
             }
         }
         for key in &keys {
-            if let Some(problem) = args.conflict(&key.to_string()) {
+            if let Some(problem) = attribute.conflict(&key.to_string()) {
                 return Err(Error::new(key.span(), problem));
             }
         }
-        Ok(args)
+        attribute.check_arguments(&keys)?;
+        Ok(attribute)
     }
 }
 
-impl Args {
+impl Attribute {
     /// Parses the value of `key`, which must be one of [`KEYS`], and stores it.
     fn parse_value(&mut self, input: ParseStream, key: &Ident) -> Result<()> {
         match key.to_string().as_str() {
@@ -64,12 +70,36 @@ impl Args {
             "backend" => self.backends = parse_list(input, parse_backend)?,
             "precision" => self.precisions = parse_list(input, parse_precision)?,
             "batch" => self.batches = parse_list(input, parse_batch)?,
+            "args" => self.arguments = arguments::parse(input, key)?,
             other => unreachable!("the key `{other}` has no parser"),
         }
         Ok(())
     }
 
-    /// The reason why `key` cannot be used with the other arguments, if there is one.
+    /// Refuses an argument that is named as another list of the id, or that makes too many benchmarks.
+    fn check_arguments(&self, keys: &[Ident]) -> Result<()> {
+        let lengths = [self.backends.len(), self.precisions.len(), self.batches.len()];
+        let mut count: usize = lengths.iter().map(|&length| length.max(1)).product();
+        for Argument { name, values } in &self.arguments {
+            let is_list = ["backend", "precision", "batch"].iter().any(|list| name == list);
+            if is_list && keys.contains(name) {
+                let problem =
+                    format!("the key `{name}` is a part of the id already; rename the parameter");
+                return Err(Error::new(name.span(), problem));
+            }
+            count = count.saturating_mul(values.len());
+            if count > MAX_BENCHMARKS {
+                let problem = format!(
+                    "with `{name}`, the lists multiply into {count} benchmarks, and the limit is \
+                     {MAX_BENCHMARKS}; shorten them"
+                );
+                return Err(Error::new(name.span(), problem));
+            }
+        }
+        Ok(())
+    }
+
+    /// The reason why `key` cannot be used with the other keys, if there is one.
     fn conflict(&self, key: &str) -> Option<&'static str> {
         let has_model = self.model.is_some();
         let has_engine = self.engine.is_some();
@@ -88,7 +118,7 @@ impl Args {
     }
 }
 
-/// Parses `key =`, and refuses a key that is unknown or among the `earlier` ones.
+/// Parses `key =` or `args`, and refuses a key that is unknown or among the `earlier` ones.
 fn parse_key(input: ParseStream, earlier: &[Ident]) -> Result<Ident> {
     let malformed =
         |span| Error::new(span, format!("expected `key = value`; the keys are {}", listed(KEYS)));
@@ -97,7 +127,9 @@ fn parse_key(input: ParseStream, earlier: &[Ident]) -> Result<Ident> {
     if earlier.contains(&key) {
         return Err(Error::new(key.span(), format!("`{key}` is given twice")));
     }
-    input.parse::<Token![=]>().map_err(|_| malformed(key.span()))?;
+    if key != "args" {
+        input.parse::<Token![=]>().map_err(|_| malformed(key.span()))?;
+    }
     Ok(key)
 }
 
@@ -198,6 +230,7 @@ mod tests {
     /// a second time, for the compiler's own use.
     #[test]
     fn the_names_are_those_of_the_catalogue() {
+        assert_eq!(super::MAX_BENCHMARKS, trtbench_protocol::limits::MATRIX);
         assert_eq!(super::BACKENDS, Backend::ALL.map(Backend::name));
         assert_eq!(super::PRECISIONS, Precision::ALL.map(|precision| precision.to_string()));
         let opens_plans = Backend::ALL.into_iter().filter(|backend| backend.opens_plans());
