@@ -47,6 +47,10 @@ pub enum Event<'a> {
     CompilingRevision {
         commit: &'a str,
     },
+    /// The user's tree is about to be compiled again, with the old side's features and variables.
+    CompilingSetUp {
+        description: &'a str,
+    },
     /// An engine that was not in the cache has been built.
     Built {
         id: &'a BenchId,

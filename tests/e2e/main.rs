@@ -12,6 +12,7 @@ mod baselines;
 mod bisect;
 mod cache;
 mod calibration;
+mod changes;
 mod conversion;
 mod coverage;
 mod damage;

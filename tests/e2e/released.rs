@@ -169,6 +169,32 @@ fn the_results_recipes_and_history_of_the_latest_release_open_whole() {
 }
 
 #[test]
+fn the_history_of_each_release_is_taken_over_and_then_survives_cargo_clean() {
+    for release in [&FIRST, &LATEST] {
+        let mut sandbox = Sandbox::new();
+        sandbox.write("Cargo.toml", "package = { name = 'kept', edition = '2024' }");
+        sandbox.write("src/lib.rs", "");
+        sandbox.write("m.onnx", Net::dense(4, 1).bytes());
+        sandbox.write(".gitignore", "/cache\n/target\n/trtbench*\n/Cargo.lock\n");
+        sandbox.env.push(("CARGO_TARGET_DIR", sandbox.path("target").into()));
+        let line = "--model m.onnx --backend ort-cpu --warmup 1 --iterations 3";
+        for _ in 0..2 {
+            sandbox.commit(".");
+            release.run(&sandbox, line).exits(0);
+        }
+        for points in [3, 4] {
+            sandbox.commit(".");
+            sandbox.run(line).exits(0);
+            let results: Value =
+                serde_json::from_str(&sandbox.read("target/trtbench/results.json")).unwrap();
+            assert_eq!(results["results"][0]["history"].as_array().unwrap().len(), points);
+            std::fs::remove_dir_all(sandbox.path("target")).unwrap();
+            assert_eq!(sandbox.git("status --porcelain"), "");
+        }
+    }
+}
+
+#[test]
 fn every_command_and_flag_of_the_latest_release_is_taken() {
     let sandbox = Sandbox::inheriting();
     let help = LATEST.run(&sandbox, "--help").exits(0).stdout;

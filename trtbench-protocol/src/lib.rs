@@ -10,6 +10,7 @@ pub mod device;
 pub mod error;
 pub mod files;
 pub mod job;
+pub mod library;
 pub mod limits;
 pub mod progress;
 pub mod record;

@@ -15,6 +15,7 @@ use crate::backend::{Backend, Info, Located, Versions};
 use crate::device::GpuInfo;
 use crate::error::{Error, Result};
 use crate::job::{Built, BuiltJob, Job, Prepared, PreparedJob, Runnable, Signature};
+use crate::library::{VersionForm, VersionFunction};
 use crate::record::{self, Accuracy, Layer, Loaded, Samples, Saturated};
 use crate::spec::Declared;
 
@@ -98,6 +99,8 @@ requests! {
     Locate { backend: Backend, gpu: Option<GpuInfo> } -> Located;
     /// Opens a backend's libraries, and returns their versions.
     Open { backend: Backend, gpu: Option<GpuInfo> } -> Versions;
+    /// Calls the function that gives a library's version.
+    LibraryVersion(VersionFunction, VersionForm) -> String;
     /// Reads the inputs and outputs of a TensorRT plan, or of a framework's model.
     Inspect(Job) -> Signature;
     /// Makes a job's inputs and reference outputs, and converts its graph. For a source that is not

@@ -67,6 +67,12 @@ pub struct OldSideArgs {
     /// Build this git revision too, and measure both in turns
     #[arg(long, value_name = "GIT-REF", conflicts_with_all = ["baseline", "archive"])]
     pub against: Option<String>,
+    /// Give the old side this variable, to compile and to run; without --against, the old side is this tree
+    #[arg(long, value_name = "NAME=VALUE", conflicts_with_all = ["baseline", "archive"], value_parser = explained(values::variable))]
+    pub against_env: Vec<(String, String)>,
+    /// Give the old side these features in place of --features, or none with ''; without --against, the old side is this tree
+    #[arg(long, value_name = "LIST", conflicts_with_all = ["baseline", "archive"])]
+    pub against_features: Option<Vec<String>>,
     /// Compare with a stored baseline, or with a file that ends in .json
     #[arg(long, value_name = "NAME")]
     pub baseline: Option<String>,

@@ -18,6 +18,18 @@ pub fn shard(text: &str) -> Result<(usize, usize)> {
     bail!("`{text}` is not a shard"; "write it like `2/4`, counting from 1")
 }
 
+/// Parses `NAME=VALUE`. The value may be empty, and may hold further `=` signs.
+pub fn variable(text: &str) -> Result<(String, String)> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() && !name.contains(char::is_whitespace) => {
+            Ok((name.to_owned(), value.to_owned()))
+        }
+        _ => {
+            bail!("this does not set a variable"; "write it like `NAME=VALUE`, with no space before the `=`")
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -136,13 +136,22 @@ fn compare_stored(old: &Results, new: &Results, args: &CompareArgs) -> Results {
     let flag_limits = selection.overrides.limits();
     let before = Indexed::new(old);
     let mut rows = Vec::new();
-    for row in new.results.iter().filter(is_selected) {
-        let mut row = Row { demands: flag_demands(flag_limits), comparison: None, ..row.clone() };
+    for original in new.results.iter().filter(is_selected) {
+        let demands = flag_demands(flag_limits);
+        let mut row = Row { demands, comparison: None, ..original.clone() };
+        row.differences.clear();
         row.limits.extend(flag_limits.iter().map(|limit| limit.text.clone()));
         let found = Old::stored(&before, &row.identity);
         let mut row = verdict::conclude(&found, row, &new.environment, rules);
         if let Some(observed) = found.observed() {
             verdict::explain(observed.row, &mut row);
+            let package = original.identity.package.as_deref();
+            let new_build = new.environment_of(original).build_of(package);
+            verdict::add_build_differences(
+                &mut row,
+                observed.environment.build_of(package),
+                new_build,
+            );
         }
         rows.push(row);
     }

@@ -73,8 +73,12 @@ impl Places {
         Ok(Self { out_dir, project })
     }
 
+    pub fn workspace_root(&self) -> Option<&Path> {
+        self.project.as_ref().map(Project::root)
+    }
+
     pub fn baselines(&self, named_folder: Option<&Path>) -> Baselines {
-        Baselines::new(named_folder, self.project.as_ref().map(Project::root))
+        Baselines::new(named_folder, self.workspace_root())
     }
 
     /// Starts the side that the flags select: an archive, or the user's tree.

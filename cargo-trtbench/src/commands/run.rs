@@ -1,13 +1,15 @@
 //! `run`: build what is stale, measure, compare and report.
 
+use std::path::Path;
+
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::files;
 
 use super::context::{Places, ProtectedBaseline, experiment_settings};
 use crate::cli::RunArgs;
-use crate::experiment::{Experiment, ExperimentSettings, OldSide, name_revision};
+use crate::experiment::{Experiment, ExperimentSettings, OldSide, name_revision, name_set_up};
 use crate::report::{self, console};
-use crate::side::Slot;
+use crate::side::variation::Variation;
 use crate::store::{Indexed, Results, history};
 use crate::suite::{Selection, Suite};
 use crate::verdict::{self, Outcome};
@@ -24,6 +26,7 @@ pub fn run(args: &RunArgs) -> Result<Outcome> {
     let needs_project = args.selection.needs_project();
     let places = Places::for_new_results(&args.selection, needs_project, &reports, baseline_file)?;
     let baselines = places.baselines(baseline_dir);
+    let root = places.workspace_root().map(Path::to_owned);
     let (mut side, out_dir) = places.start_side(&args.selection)?;
 
     // Any problem with the old side is reported before the slow steps start.
@@ -31,18 +34,18 @@ pub fn run(args: &RunArgs) -> Result<Outcome> {
     if let Some(name) = &old_flags.save_baseline {
         baselines.before_saving(name)?;
     }
-    let against = old_flags.against.as_ref();
-    let mut revision = against.map(|name| side.revision(name, Slot::Old, &out_dir)).transpose()?;
+    let against = old_flags.against.as_deref();
+    let variation = Variation::new(&old_flags.against_env, old_flags.against_features.as_deref())?;
+    let mut live = side.old_side(against, &variation, &out_dir)?;
     let saving = old_flags.save_baseline.is_some();
-    if stored.is_none() && revision.is_none() && !saving {
+    if stored.is_none() && live.is_none() && !saving {
         refuse_limits_on_a_change(&selection)?;
     }
 
     let suite = Suite::open(&mut side, &selection, None)?;
-    let old_suite =
-        revision.as_mut().map(|old| Suite::open_revision(old, &side, &selection)).transpose()?;
+    let old_suite = live.as_mut().map(|old| Suite::open_old(old, &side, &selection)).transpose()?;
     let indexed = stored.as_ref().map(Indexed::new);
-    let old_side = match (&indexed, revision.as_ref().zip(old_suite.as_ref())) {
+    let old_side = match (&indexed, live.as_ref().zip(old_suite.as_ref())) {
         (Some(stored), _) => OldSide::stored(stored, &suite)?,
         (None, Some((old_side, Ok(old_suite)))) => OldSide::live(old_side, old_suite, &suite)?,
         (None, Some((_, Err(error)))) => OldSide::Failed(error),
@@ -56,10 +59,15 @@ pub fn run(args: &RunArgs) -> Result<Outcome> {
     if let (Some(name), Some(stored)) = (&old_flags.baseline, &stored) {
         name_baseline(&mut results, name, stored);
     }
-    if let (Some(name), Some(old_side)) = (against, &revision) {
-        name_revision(&mut results, name, old_side, &side);
+    match (&live, against) {
+        (Some(old_side), Some(name)) => name_revision(&mut results, name, old_side, &side),
+        (Some(old_side), None) => name_set_up(&mut results, old_side),
+        (None, _) => {}
     }
-    if let Err(error) = history::extend(&mut results, &out_dir) {
+    let has_default_features = selection.cargo.has_default_features();
+    if let Err(error) =
+        history::extend(&mut results, &out_dir, root.as_deref(), has_default_features)
+    {
         console::warning(error);
     }
 

@@ -79,6 +79,8 @@ pub struct Measurements<'a> {
     pub under_load: LoadResults,
     /// For a decoder, the generation figures of each process.
     generations: Vec<Generation>,
+    /// The inference libraries that any process had loaded by its end, if those could be listed.
+    pub libraries: Option<BTreeMap<String, String>>,
     warnings: Vec<Warning>,
 }
 
@@ -123,6 +125,7 @@ impl<'a> Measurements<'a> {
             shared_gpu: false,
             under_load: LoadResults::default(),
             generations: Vec::new(),
+            libraries: None,
             warnings,
         })
     }
@@ -344,7 +347,8 @@ impl<'a> Measurements<'a> {
             inputs: loaded.inputs.clone(),
             engine: built.engine.map(|engine| EngineInfo { load_ms, ..engine }),
             providers: loaded.providers.clone(),
-            libraries: loaded.libraries.clone(),
+            libraries: self.libraries.as_ref().unwrap_or(&loaded.libraries).clone(),
+            all_libraries: self.libraries.is_some(),
             warmup_runs: self.warmup_runs,
             samples: Some(samples.times.len()),
             spread: latency_ns.as_ref().and_then(spread),

@@ -1,6 +1,7 @@
 //! Measures benchmarks in waves of fresh processes, alone or against another side, until each
 //! verdict is clear or the time is up.
 
+mod libraries;
 mod load;
 mod measurements;
 mod meter;
@@ -25,6 +26,6 @@ mod watch;
 mod waves;
 
 pub use load::CapacityRange;
-pub use naming::{name_file, name_revision};
+pub use naming::{name_file, name_revision, name_set_up};
 pub use old_side::OldSide;
 pub use run::{Experiment, ExperimentSettings};

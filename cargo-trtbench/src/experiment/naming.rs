@@ -15,13 +15,26 @@ const MOST_NAMED: usize = 12;
 /// Records that the results were compared with a git revision, which the user called `name`.
 pub fn name_revision(results: &mut Results, name: &str, old: &Side, new: &Side) {
     let commit = old.git.as_ref().map_or("", |git| &git.commit);
-    let mut text = format!("{name} ({commit:.8}), measured in turns");
+    let mut text = format!("{name} ({commit:.8}){}, measured in turns", with_set_up(old));
     if let Some(files) = record_shared(results, &(&old.shared_files() | &new.shared_files())) {
         text += &format!(
             "; git does not track {files}, so both sides use the copy from the current tree"
         );
     }
     results.compared_with = Some(text);
+}
+
+/// Records that the results were compared with another set-up of the user's own tree.
+pub fn name_set_up(results: &mut Results, old: &Side) {
+    results.compared_with = Some(format!("this tree{}, measured in turns", with_set_up(old)));
+}
+
+fn with_set_up(old: &Side) -> String {
+    if old.variation.is_empty() {
+        String::new()
+    } else {
+        format!(" with {}", old.variation.describe())
+    }
 }
 
 /// Records that the results were compared with a model, an engine or an archive, which the user

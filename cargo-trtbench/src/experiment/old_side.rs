@@ -9,7 +9,7 @@ use trtbench_protocol::spec::{Argument, BenchId};
 use trtbench_runtime::client::Ready;
 
 use crate::side::Side;
-use crate::store::{Identity, Indexed, ModelInfo, Row, Verdict};
+use crate::store::{Build, Identity, Indexed, ModelInfo, Row, Verdict};
 use crate::subject::{Purpose, blank_row, build_all};
 use crate::suite::{Entry, Suite};
 use crate::verdict::{self, Old};
@@ -69,6 +69,29 @@ impl<'a> OldSide<'a> {
             Self::Failed(error) => entries.map(|_| OldBenchmark::Failed(error.clone())).collect(),
             Self::Live(side, old) => build_counterparts(side, old, suite),
         }
+    }
+
+    /// Adds to a row how the old side's variables and build differ from those of `entry`.
+    pub fn add_differences(&self, entry: &Entry, row: &mut Row) {
+        let Identity { package, .. } = &entry.identity;
+        let old_build: Option<&Build> = match self {
+            Self::Nothing | Self::Failed(_) => return,
+            Self::Stored(stored) => {
+                let Some(old) = stored.find(&entry.identity) else { return };
+                stored.environment_of(old).build_of(package.as_deref())
+            }
+            Self::Live(side, old) => {
+                let variables = side.variation.shown_variables().into_iter();
+                row.differences
+                    .splice(..0, variables.map(|shown| format!("the old side has {shown}")));
+                let Some(old) = old.entries.iter().find(|old| old.identity.package == *package)
+                else {
+                    return;
+                };
+                old.build.as_deref()
+            }
+        };
+        verdict::add_build_differences(row, old_build, entry.build.as_deref());
     }
 
     /// Detects a model that changed together with all its benchmark ids, so that its row only looks

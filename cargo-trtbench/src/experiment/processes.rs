@@ -15,6 +15,7 @@ use trtbench_protocol::record::Samples;
 use trtbench_protocol::warning::WarningCode;
 use trtbench_runtime::client::{CARD_WARM_UP, DeviceLock, Ready, Session, Warmup};
 
+use super::libraries;
 use super::load::{CapacitySearch, LoadPlan};
 use super::measurements::Measurements;
 use super::meter::{Failure, Measured, Meter, Workload, blame};
@@ -468,6 +469,7 @@ impl<'a> ProcessMeter<'a> {
                 workload.effort.iterations, workload.effort.cap
             )));
         }
+        libraries::record(self.machine, &process.session, measurements)?;
         let host_runs = host_runs(workload, measurements.timed.total, !measurements.has_samples());
         let loaded = &process.session.loaded;
         if loaded.own_context && self.watch.sees_others(1) {

@@ -59,7 +59,10 @@ impl Experiment<'_> {
         let on_gpu = suite.entries.iter().any(Entry::is_on_gpu);
         let built = if on_gpu { Monitor::start_during(build) } else { build() };
         let old_benchmarks = self.old_side.benchmarks_for(suite);
-        let environment = &Environment::now(machine.client.used_gpu(), self.side.git.clone());
+        let environment = &Environment {
+            builds: suite.builds(),
+            ..Environment::now(machine.client.used_gpu(), self.side.git.clone())
+        };
         let benchmarks = suite.selected.len();
         let mut rows = Vec::new();
         for ((entry, ready), old) in suite.entries.iter().zip(built).zip(old_benchmarks) {
@@ -86,6 +89,7 @@ impl Experiment<'_> {
                 );
                 row.comparison = row.comparison.map(|comparison| comparison.without_check(cause));
             }
+            self.old_side.add_differences(entry, &mut row);
             machine.events.send(Event::RowFinished(&row));
             rows.push(row);
         }
@@ -110,6 +114,11 @@ impl Experiment<'_> {
         let flags = (format!("{:?}", self.settings.effort.effort()), self.settings.force);
         let commit = self.side.git.as_ref().map(|git| &git.commit);
         let mut all = suite.digests.clone();
+        if let OldSide::Live(side, _) = self.old_side
+            && !side.variation.variables.is_empty()
+        {
+            all.insert("--against-env".to_owned(), side.variation.digest());
+        }
         all.insert("old side".to_owned(), old_side);
         all.insert("flags for measuring".to_owned(), digests::of_value(&flags));
         all.insert("commit".to_owned(), digests::of_value(&commit));

@@ -25,6 +25,9 @@ fn show(event: Event) {
         Event::CompilingRevision { commit } => {
             console::status("Compiling", format_args!("the benches of {commit:.8}"));
         }
+        Event::CompilingSetUp { description } => {
+            console::status("Compiling", format_args!("the benches with {description}"));
+        }
         Event::Built { id, took } => console::status("Built", format_args!("{id} in {took:.1?}")),
         Event::TryingCandidate { change, backend } => {
             console::status("Trying", format_args!("{change} on {backend}"));

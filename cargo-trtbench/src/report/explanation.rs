@@ -119,7 +119,9 @@ pub fn causes(row: &Row) -> Vec<String> {
     if !outputs_have_limit && let Some(change) = &comparison.outputs {
         causes.extend(describe_output_change(change));
     }
-    causes.extend_from_slice(&comparison.changes);
+    // The differences are listed before everything else.
+    let others = comparison.changes.iter().filter(|change| !row.differences.contains(change));
+    causes.extend(others.cloned());
     causes
 }
 

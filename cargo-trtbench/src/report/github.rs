@@ -4,7 +4,7 @@ use std::io::Write;
 
 use trtbench_protocol::error::Result;
 
-use super::{console, explanation, export, verdicts};
+use super::{console, differences, explanation, export, verdicts};
 use crate::store::Indexed;
 use crate::verdict::{self, Outcome};
 
@@ -23,7 +23,9 @@ pub fn report(results: &Indexed) -> Result<()> {
 fn annotate_problems(results: &Indexed) {
     for row in verdicts::not_passing(results) {
         let title = format!("{} {}", results.label(row), verdicts::word(row));
-        let lines = [explanation::problems(row), explanation::causes(row)].concat();
+        let lines =
+            [differences::in_brief(row), explanation::problems(row), explanation::causes(row)]
+                .concat();
         annotate(row.outcome(), &title, &lines.join("\n"));
     }
     for finding in verdict::audit(results) {

@@ -33,7 +33,7 @@ pub fn grouped_notes(results: &Indexed, notes_of: impl Fn(&Row) -> Vec<String>) 
     groups.iter().map(|(note, rows)| format!("{}: {note}", list_labels(results, rows))).collect()
 }
 
-fn list_labels(results: &Indexed, rows: &[&Row]) -> String {
+pub fn list_labels(results: &Indexed, rows: &[&Row]) -> String {
     let labels: Vec<String> = rows.iter().take(MAX_NAMED).map(|row| results.label(row)).collect();
     match rows.len() - labels.len() {
         0 => labels.join(", "),

@@ -1,7 +1,7 @@
 //! Renders the HTML report, a single file that loads nothing else.
 
 use minijinja::{Value, context};
-use trtbench_protocol::error::Result;
+use trtbench_protocol::error::{Result, quoted};
 
 use super::advice::advice;
 use super::charts::Section;
@@ -9,8 +9,8 @@ use super::conclusions::{conclusions, fix_flags};
 use super::console::plain;
 use super::grouping::grouped_notes;
 use super::tables::{self, Line, Table};
-use super::{explanation, summary, verdicts};
-use crate::store::{Environment, Indexed, Row};
+use super::{differences, explanation, summary, verdicts};
+use crate::store::{Build, Environment, Indexed, Row};
 use crate::verdict::Outcome;
 
 /// All layer tables together get about this many lines. The trace file has every layer.
@@ -28,6 +28,7 @@ pub fn render(results: &Indexed, sections: &[Section]) -> Result<String> {
         tally => verdicts::tally(results),
         compared_with => results.compared_with,
         machine => summary::machine(&results.environment),
+        differences => differences::of_run(results),
         suite_problems => explanation::suite_problems(results),
         problems => problems(results),
         comparison => table_value(&tables::comparison(results)),
@@ -114,7 +115,7 @@ fn loaded_files(row: &Row) -> Vec<String> {
     }
 }
 
-/// Lists the hardware, commit, date and library versions of a run, each with its name.
+/// Lists the hardware, commit, date, library versions and builds of a run, each with its name.
 fn machine_facts(environment: &Environment) -> Vec<(&str, String)> {
     let mut facts = Vec::new();
     if let Some(gpu) = &environment.gpu {
@@ -134,5 +135,16 @@ fn machine_facts(environment: &Environment) -> Vec<(&str, String)> {
     for (name, version) in &environment.libraries {
         facts.push((name, version.clone()));
     }
+    for (package, build) in &environment.builds {
+        facts.push((package, describe_build(build)));
+    }
     facts
+}
+
+fn describe_build(build: &Build) -> String {
+    let mut parts = Vec::from_iter(build.compiler.clone());
+    parts.push(format!("profile {}", build.profile));
+    parts.extend(build.settings.iter().map(|(name, value)| format!("{name} {value}")));
+    parts.push(format!("features: {}", quoted(&build.features)));
+    parts.join(", ")
 }

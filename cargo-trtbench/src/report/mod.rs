@@ -4,6 +4,7 @@ mod advice;
 mod charts;
 mod conclusions;
 pub mod console;
+mod differences;
 mod events;
 mod explanation;
 mod export;

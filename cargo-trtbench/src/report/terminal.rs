@@ -8,7 +8,7 @@ use super::console::{BAD, BOLD, DOUBTFUL, plain, wrapped};
 use super::grid::Grid;
 use super::grouping::grouped_notes;
 use super::tables::{self, Table};
-use super::{explanation, summary, verdicts};
+use super::{differences, explanation, summary, verdicts};
 use crate::store::{Indexed, Row, Status};
 use crate::verdict::{self, Finding, Outcome};
 
@@ -16,7 +16,8 @@ use crate::verdict::{self, Finding, Outcome};
 const MAX_LAYERS: usize = 10;
 
 pub fn render(results: &Indexed) -> String {
-    let mut parts = vec![coloured_table(&tables::times(results))];
+    let mut parts = vec![labelled("changed:", BOLD, &differences::of_run(results))];
+    parts.push(coloured_table(&tables::times(results)));
     parts.extend(detail_tables(results).iter().map(plain_table));
     parts.push(coloured_table(&tables::comparison(results)));
 

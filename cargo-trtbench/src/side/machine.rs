@@ -9,6 +9,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use trtbench_protocol::error::Result;
 use trtbench_runtime::client::{Client, Notice, Options};
 
+use super::libraries::LibraryScanner;
 use crate::event::{Event, Events};
 
 pub struct MachineSettings {
@@ -25,6 +26,7 @@ pub struct MachineSettings {
 pub struct Machine {
     pub client: Client,
     pub events: Events,
+    pub libraries: LibraryScanner,
     pub offline: bool,
 }
 
@@ -48,7 +50,12 @@ impl Machine {
         };
         let MachineSettings { device, timeout, offline, logs } = settings;
         let options = Options { logs, timeout, device, interrupted, observer: Arc::new(observer) };
-        Ok(Self { client: Client::new(options)?, events, offline })
+        Ok(Self {
+            client: Client::new(options)?,
+            events,
+            libraries: LibraryScanner::default(),
+            offline,
+        })
     }
 
     /// Fails once the user has pressed Ctrl-C.

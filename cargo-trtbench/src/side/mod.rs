@@ -5,17 +5,19 @@ pub mod archive;
 pub mod cargo;
 pub mod git;
 pub mod install;
+pub mod libraries;
 mod machine;
 pub mod python;
 mod revision;
 pub mod text_files;
+pub mod variation;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use trtbench_protocol::error::Result;
-use trtbench_runtime::client::Client;
+use trtbench_protocol::error::{Result, bail};
+use trtbench_runtime::client::{Client, Host, Program};
 
 use self::archive::Archive;
 pub use self::cargo::ManifestLimit;
@@ -23,7 +25,8 @@ use self::cargo::Project;
 pub use self::machine::{Machine, MachineSettings};
 use self::python::Python;
 pub use self::revision::Revision;
-use crate::store::{Git, OutDir};
+use self::variation::Variation;
+use crate::store::{Git, OutDir, claim_revision_folder};
 
 /// One side of a comparison, or the only side of a plain run.
 pub struct Side {
@@ -32,6 +35,10 @@ pub struct Side {
     pub python: Python,
     /// The commit that the side's code is from.
     pub git: Option<Git>,
+    /// For an old side, how its set-up differs from the user's own.
+    pub variation: Variation,
+    /// For a second build of the user's tree, the lock that keeps other runs out of its folder.
+    _lock: Option<std::fs::File>,
 }
 
 /// Where a side's code, models and data come from.
@@ -53,14 +60,19 @@ pub enum Slot {
 }
 
 impl Side {
+    fn new(machine: Arc<Machine>, tree: Tree, python: Python, git: Option<Git>) -> Self {
+        Self { machine, tree, python, git, variation: Variation::default(), _lock: None }
+    }
+
     /// The user's tree. `project` is the cargo project whose benches are wanted, if any are.
     pub fn working(machine: Arc<Machine>, python: Python, project: Option<Project>) -> Self {
         let git = git::describe(project.as_ref().map_or(Path::new("."), Project::root));
-        Self { machine, tree: Tree::Working(project.map(Box::new)), python, git }
+        Self::new(machine, Tree::Working(project.map(Box::new)), python, git)
     }
 
     pub fn archive(machine: Arc<Machine>, python: Python, archive: Archive) -> Self {
-        Self { machine, git: archive.git(), tree: Tree::Archive(Box::new(archive)), python }
+        let git = archive.git();
+        Self::new(machine, Tree::Archive(Box::new(archive)), python, git)
     }
 
     /// Lays out a git revision of this side's repository, as a side of its own.
@@ -75,7 +87,73 @@ impl Side {
         let mut revision = Revision::export(repository, commit, &folder, out_dir.path())?;
         let python = self.python.in_revision(revision.python_paths()?);
         let tree = Tree::Revision(Box::new(revision));
-        Ok(Self { machine: Arc::clone(&self.machine), tree, python, git })
+        Ok(Self::new(Arc::clone(&self.machine), tree, python, git))
+    }
+
+    /// The old side of a live comparison with this one: a git revision, another set-up, or both.
+    pub fn old_side(
+        &self,
+        revision: Option<&str>,
+        variation: &Variation,
+        out_dir: &OutDir,
+    ) -> Result<Option<Self>> {
+        if variation.features.is_some() && self.project().is_none() {
+            bail!(
+                "--against-features needs bench targets to compile, and the flags name models";
+                "leave it out; to try another library, use --against-env"
+            );
+        }
+        let mut old = match revision {
+            Some(name) => self.revision(name, Slot::Old, out_dir)?,
+            None if variation.is_empty() => return Ok(None),
+            None => self.same_tree(variation)?,
+        };
+        if let Tree::Revision(revision) = &mut old.tree {
+            revision.variation = variation.clone();
+        }
+        old.python = old.python.varied(variation);
+        old.variation = variation.clone();
+        Ok(Some(old))
+    }
+
+    /// This side's own files, to be compiled with another set-up into a folder of their own.
+    fn same_tree(&self, variation: &Variation) -> Result<Self> {
+        let machine = Arc::clone(&self.machine);
+        let mut old =
+            Self::new(machine, Tree::Working(None), self.python.clone(), self.git.clone());
+        let mut differs = false;
+        for (name, value) in &variation.variables {
+            let own = match self.project() {
+                Some(project) => project.value_of(name)?,
+                None => std::env::var_os(name),
+            };
+            differs |= own.is_none_or(|own| own != **value);
+        }
+        if let Some(new) = self.project() {
+            let folder = new.target_dir().join("trtbench-set-up");
+            old._lock = Some(claim_revision_folder(&folder)?);
+            let manifest = new.root().join("Cargo.toml");
+            let project = new.in_other_tree(manifest, variation.build_dir(&folder), None)?;
+            let project = project.varied(variation)?;
+            differs |= project.resolved_features()? != new.resolved_features()?;
+            old.tree = Tree::Working(Some(Box::new(project)));
+        }
+        if !differs {
+            let help = if variation.features.is_some() {
+                "give the new side its features with --features; default features are on for both sides, unless you pass --no-default-features"
+            } else {
+                "give the old side another value than the new side has, or add --against"
+            };
+            bail!("the old side, with {}, does not differ from the new side", variation.describe(); "{help}");
+        }
+        Ok(old)
+    }
+
+    /// The plugin itself, as the host of this side's engines.
+    pub fn own_host(&self) -> Arc<Host> {
+        let own = &self.client().own;
+        let program = Program { overrides: self.variation.overrides(), ..own.program.clone() };
+        Arc::new(Host { program, backends: own.backends.clone() })
     }
 
     /// The top of this side's git repository, and the commit that `name` stands for there.

@@ -132,6 +132,7 @@ fn cut_down(row: &Row) -> Row {
     let mut row = Row {
         times_ns: Vec::new(),
         comparison: None,
+        differences: Vec::new(),
         timeline: None,
         history: Vec::new(),
         warnings: Vec::new(),

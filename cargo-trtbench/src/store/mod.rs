@@ -13,6 +13,7 @@ pub mod json;
 mod ledger;
 mod out_dir;
 mod owned;
+pub mod redact;
 mod results;
 mod tuned;
 

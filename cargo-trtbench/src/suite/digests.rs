@@ -1,7 +1,7 @@
 //! Hashes what a suite is made of, so that shards of different suites can be told apart. No hash
 //! depends on where a file is, since shards run on different machines.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use trtbench_graph::model::data;
@@ -46,7 +46,12 @@ pub fn of_entries(entries: &[Entry]) -> SuiteDigests {
         options.push(spec);
     }
     let ids: Vec<_> = entries.iter().map(|entry| &entry.identity).collect();
+    let builds: BTreeMap<_, _> = entries
+        .iter()
+        .filter_map(|entry| Some((entry.identity.package.as_ref()?, entry.build.as_deref()?)))
+        .collect();
     SuiteDigests::from([
+        ("features, profile, compiler or crates".to_owned(), of_value(&builds)),
         ("benchmarks".to_owned(), of_value(&ids)),
         ("models or data".to_owned(), of_value(&files)),
         ("limits".to_owned(), of_value(&limits)),

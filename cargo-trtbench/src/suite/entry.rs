@@ -1,5 +1,7 @@
 //! One benchmark of a suite.
 
+use std::sync::Arc;
+
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Error, Result};
 use trtbench_protocol::spec::Spec;
@@ -7,12 +9,14 @@ use trtbench_protocol::warning::Warning;
 use trtbench_runtime::client::{Benchmark, Placement};
 
 use super::effort::EffortSettings;
-use crate::store::{Identity, RequiredLimit};
+use crate::store::{Build, Identity, RequiredLimit};
 
 #[derive(Clone)]
 pub struct Entry {
     pub identity: Identity,
     pub spec: Spec,
+    /// How the benchmark's bench binary was compiled.
+    pub build: Option<Arc<Build>>,
     /// The workers that run the benchmark, or why it cannot run.
     pub placement: Result<Placement>,
     /// Whether the benchmark's model was found in a folder of models.

@@ -12,10 +12,11 @@ mod revision;
 mod selection;
 mod target;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use trtbench_protocol::cache;
-use trtbench_protocol::error::{Error, Result, bail, quoted};
+use trtbench_protocol::error::{Context, Error, Result, bail, quoted};
 use trtbench_runtime::client::Client;
 
 pub use self::demands::of_flags as flag_demands;
@@ -23,9 +24,10 @@ pub use self::effort::EffortSettings;
 pub use self::entry::Entry;
 pub use self::selection::{Overrides, Selection};
 pub use self::target::Target;
+use crate::event::Event;
 use crate::side::archive::Archive;
 use crate::side::{Side, Tree};
-use crate::store::{Identity, SuiteDigests};
+use crate::store::{Build, Identity, SuiteDigests};
 
 /// The selected benchmarks of one side.
 pub struct Suite {
@@ -87,6 +89,37 @@ impl Suite {
             suite.keep(|identity| selection.matches(identity));
             suite
         }))
+    }
+
+    /// Finds the selected benchmarks of the old side of `current`, whose benches have been compiled.
+    /// The inner error says that a revision fails. In the user's own tree, that is an outer error.
+    pub fn open_old(
+        side: &mut Side,
+        current: &Side,
+        selection: &Selection,
+    ) -> Result<Result<Self, Error>> {
+        if !matches!(side.tree, Tree::Working(_)) {
+            return Self::open_revision(side, current, selection);
+        }
+        let set_up = side.variation.describe();
+        if let (Some(old), Some(new)) = (side.project(), current.project()) {
+            side.machine.events.send(Event::CompilingSetUp { description: &set_up });
+            let is_in_workspace = |manifest: &PathBuf| manifest.starts_with(new.root());
+            old.reuse(new, |unit| unit.local_manifest.as_ref().is_some_and(is_in_workspace))?;
+        }
+        let whole = Selection { shard: None, ..selection.clone() };
+        Self::open(side, &whole, None).context(format_args!("the old side, with {set_up}")).map(Ok)
+    }
+
+    /// How the benches of each package were compiled, by the package's name.
+    pub fn builds(&self) -> BTreeMap<String, Build> {
+        let mut builds = BTreeMap::new();
+        for entry in &self.entries {
+            if let (Some(package), Some(build)) = (&entry.identity.package, &entry.build) {
+                builds.entry(package.clone()).or_insert_with(|| Build::clone(build));
+            }
+        }
+        builds
     }
 
     fn whole(entries: Vec<Entry>, selection: &Selection) -> Self {

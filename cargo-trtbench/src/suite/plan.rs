@@ -65,6 +65,7 @@ fn of_declaration(
             entries.push(Entry {
                 identity,
                 spec: planned.spec,
+                build: target.build.clone(),
                 placement: planned.placement,
                 in_folder: target.in_folder,
                 effort: target.effort.clone(),
@@ -80,7 +81,7 @@ fn of_declaration(
 /// Python if a backend needs that.
 fn hosts(side: &Side, target: &Target, declared: &mut Declared) -> Vec<Arc<Host>> {
     let client = side.client();
-    let mut hosts: Vec<Arc<Host>> = target.host.iter().chain([&client.own]).cloned().collect();
+    let mut hosts: Vec<Arc<Host>> = target.host.iter().cloned().chain([side.own_host()]).collect();
     // A recipe can name a backend that needs Python.
     Recipe::declared(declared, &target.base);
     let declaration = &mut declared.declaration;

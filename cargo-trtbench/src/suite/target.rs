@@ -11,6 +11,7 @@ use trtbench_runtime::client::{Client, Host};
 use super::effort::EffortSettings;
 use crate::side::ManifestLimit;
 use crate::side::cargo::BenchBinary;
+use crate::store::Build;
 
 #[derive(Default)]
 pub struct Target {
@@ -22,6 +23,8 @@ pub struct Target {
     pub host: Option<Arc<Host>>,
     /// The limits in the manifests of the package and its workspace.
     pub limits: Vec<ManifestLimit>,
+    /// How the bench binary was compiled.
+    pub build: Option<Arc<Build>>,
     pub declarations: Vec<Declared>,
     /// Whether the model was found in a folder of models.
     pub in_folder: bool,
@@ -48,6 +51,7 @@ impl Target {
             declarations: client.declarations(&binary.program).context(&failure)?,
             host: Some(client.host(binary.program.clone()).context(&failure)?),
             limits: binary.limits.clone(),
+            build: binary.build.clone(),
             ..Self::default()
         })
     }

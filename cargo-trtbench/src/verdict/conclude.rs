@@ -10,7 +10,7 @@ use super::fairness::{self, Observed};
 use super::judge::{Rules, judge};
 use super::limit::Limit;
 use super::metric::{Metric, Needs, OUTPUTS, Pair};
-use super::{gpu_use, load, outputs};
+use super::{differences, gpu_use, load, outputs};
 use crate::store::{Comparison, Environment, Identity, Indexed, Row, Status, SubjectKind, Verdict};
 
 /// What a row is compared with.
@@ -66,6 +66,9 @@ impl<'a> Old<'a> {
 pub fn conclude(old: &Old, mut row: Row, environment: &Environment, rules: Rules) -> Row {
     if row.status != Status::Ok {
         return row;
+    }
+    if let Some(before) = old.observed() {
+        row.differences = differences::of_libraries(before.row, &row);
     }
     if let Some(accuracy) = &mut row.accuracy {
         agreement::forget(accuracy);

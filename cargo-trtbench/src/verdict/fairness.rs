@@ -7,6 +7,7 @@ use trtbench_protocol::backend::Backend;
 use trtbench_protocol::device::{Clock, GpuInfo};
 use trtbench_protocol::units::show_nanos;
 
+use super::differences::{changed, of_libraries};
 use crate::store::{Environment, Row, SubjectKind};
 
 /// A row with the machine that it was measured on.
@@ -43,12 +44,7 @@ pub fn notable(old: Observed, new: Observed) -> Vec<String> {
     aspects.push(("use of TF32", tf32));
     aspects.push(("input shapes", input_shapes));
     let mut found = differences(&aspects, old, new);
-
-    let libraries: BTreeSet<_> = old.row.libraries.keys().chain(new.row.libraries.keys()).collect();
-    for library in libraries {
-        let version = |side: Observed| side.row.libraries.get(library).cloned();
-        found.extend(difference(&format!("version of {library}"), version(old), version(new)));
-    }
+    found.extend(of_libraries(old.row, new.row));
     // The GPU's clock is mentioned if it moved by more than 2%.
     if let (Some(before), Some(now)) = (gpu_clock_mhz(old), gpu_clock_mhz(new))
         && before.abs_diff(now) > before / 50
@@ -64,9 +60,8 @@ pub fn other_options(old: &Row, new: &Row) -> Vec<String> {
         return Vec::new();
     };
     let names: BTreeSet<&String> = before.keys().chain(now.keys()).collect();
-    let change = |name: &String| {
-        difference(&format!("option `{name}`"), before.get(name).cloned(), now.get(name).cloned())
-    };
+    let change =
+        |name: &String| changed(&format!("option `{name}`"), before.get(name), now.get(name));
     names.into_iter().filter_map(change).collect()
 }
 
@@ -92,17 +87,10 @@ fn app_changed_device(old: Observed, new: Observed) -> bool {
 }
 
 fn differences(aspects: &[Aspect], old: Observed, new: Observed) -> Vec<String> {
-    aspects.iter().filter_map(|(name, read)| difference(name, read(old), read(new))).collect()
-}
-
-/// Describes a change in the value of `name`, or returns `None` if the two values are equal.
-fn difference(name: &str, old: Option<String>, new: Option<String>) -> Option<String> {
-    if old == new {
-        return None;
-    }
-    let old = old.as_deref().unwrap_or("none");
-    let new = new.as_deref().unwrap_or("none");
-    Some(format!("the {name} changed from {old} to {new}"))
+    aspects
+        .iter()
+        .filter_map(|(name, read)| changed(name, read(old).as_ref(), read(new).as_ref()))
+        .collect()
 }
 
 /// The name that an enum's variant has in the results file.

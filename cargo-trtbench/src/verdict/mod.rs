@@ -7,6 +7,7 @@ mod audit;
 mod check;
 mod conclude;
 mod defaults;
+mod differences;
 mod explain;
 mod fairness;
 mod gpu_use;
@@ -27,6 +28,7 @@ mod tests;
 
 pub use audit::{Finding, audit, outcome};
 pub use conclude::{Old, SideDifference, conclude, missing};
+pub use differences::add_build_differences;
 pub use explain::{explain, wants_layers};
 pub use fairness::Observed;
 pub use gpu_use::GPU_USE;

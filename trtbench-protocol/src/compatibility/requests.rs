@@ -114,7 +114,7 @@ mod tests {
         declaration.settings.build.aux_streams = Some(2);
         declaration.settings.accuracy.judges.insert("y".into(), Judge::Labels);
         let spec = declaration.expand().unwrap().remove(0);
-        let job = Job { spec, clock: Clock::Wall, gpu: None };
+        let job = Job { spec, clock: Clock::Wall, gpu: None, variables: None };
         let fitted = |known: &[String]| fit_request(Inspect(job.clone()).into(), known);
 
         let text = serde_json::to_string(&fitted(&["aux-streams".to_owned()]).unwrap()).unwrap();

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::artifacts::{Artifact, Built, Reference};
 use super::inputs::InputSets;
 use super::signature::Signature;
+use crate::cache::Digest;
 use crate::device::{Clock, GpuInfo};
 use crate::error::{Error, Result, error};
 use crate::record::{Composition, Provenance};
@@ -28,6 +29,8 @@ pub struct Job {
     /// `None` on the CPU, and for a build on a machine with no GPU. An application may leave its
     /// GPU idle.
     pub gpu: Option<GpuInfo>,
+    /// A hash of the variables that only this side of a comparison has. They may affect the engine.
+    pub variables: Option<Digest>,
 }
 
 /// A job with its inputs, its reference outputs and its converted graph.
@@ -207,13 +210,15 @@ struct Message {
     spec: Spec,
     clock: Clock,
     gpu: Option<GpuInfo>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    variables: Option<Digest>,
     prepared: Option<Prepared>,
     built: Option<Built>,
 }
 
 impl From<Job> for Message {
-    fn from(Job { spec, clock, gpu }: Job) -> Self {
-        Self { spec, clock, gpu, prepared: None, built: None }
+    fn from(Job { spec, clock, gpu, variables }: Job) -> Self {
+        Self { spec, clock, gpu, variables, prepared: None, built: None }
     }
 }
 
@@ -239,8 +244,8 @@ impl From<Runnable> for Message {
 }
 
 impl From<Message> for Job {
-    fn from(Message { spec, clock, gpu, .. }: Message) -> Self {
-        Self { spec, clock, gpu }
+    fn from(Message { spec, clock, gpu, variables, .. }: Message) -> Self {
+        Self { spec, clock, gpu, variables }
     }
 }
 

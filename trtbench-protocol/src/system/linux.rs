@@ -1,7 +1,10 @@
 //! The Linux calls for workers' sockets and process groups, and for files' inodes and modes.
 
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::{File, Metadata, Permissions};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
@@ -9,7 +12,7 @@ use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal};
 
-use super::Stamp;
+use super::{LoadedCode, Stamp};
 use crate::error::Result;
 
 /// The connection between a worker and the process that started it.
@@ -54,6 +57,27 @@ pub fn was_killed(status: ExitStatus) -> bool {
 pub fn time_waiting_for_cpu() -> Option<Duration> {
     let statistics = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
     Some(Duration::from_nanos(statistics.split(' ').nth(1)?.parse().ok()?))
+}
+
+/// The files whose code a process has mapped into its memory.
+pub fn loaded_code(process: u32) -> Result<Vec<LoadedCode>> {
+    let maps = fs_err::read(format!("/proc/{process}/maps"))?;
+    let mut starts = HashMap::new();
+    let mut loaded: Vec<LoadedCode> = Vec::new();
+    for line in maps.split(|&byte| byte == b'\n') {
+        let Some(slash) = line.iter().position(|&byte| byte == b'/') else { continue };
+        let (fields, path) = line.split_at(slash);
+        let file = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path));
+        let fields = String::from_utf8_lossy(fields);
+        let [range, access, ..] = fields.split(' ').collect::<Vec<_>>()[..] else { continue };
+        let address = u64::from_str_radix(range.split('-').next().unwrap_or_default(), 16)?;
+        // The lines are in the order of their addresses, so a file's first line has its start.
+        let start = *starts.entry(file).or_insert(address);
+        if access.contains('x') && loaded.iter().all(|code| code.file != file) {
+            loaded.push(LoadedCode { file: file.into(), start });
+        }
+    }
+    Ok(loaded)
 }
 
 /// Fills `into` from `offset` in the file, without moving the file's cursor.

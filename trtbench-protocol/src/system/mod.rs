@@ -20,6 +20,13 @@ pub fn unsupported() -> Error {
     )
 }
 
+/// A program or a shared library in the memory of a process.
+pub struct LoadedCode {
+    pub file: std::path::PathBuf,
+    /// The address at which the file's first part is mapped.
+    pub start: u64,
+}
+
 /// The metadata that tells one state of a file from every other.
 #[derive(serde::Serialize)]
 pub struct Stamp {

@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata, Permissions};
 use std::process::{Child, Command, ExitStatus};
 
-use super::{Stamp, unsupported};
+use super::{LoadedCode, Stamp, unsupported};
 use crate::error::Result;
 
 /// A stand-in with the methods of a Unix socket. No value of this type is ever created.
@@ -27,6 +27,10 @@ pub fn was_killed(_: ExitStatus) -> bool {
 
 pub fn time_waiting_for_cpu() -> Option<std::time::Duration> {
     None
+}
+
+pub fn loaded_code(_: u32) -> Result<Vec<LoadedCode>> {
+    Err(unsupported())
 }
 
 pub fn read_at(_: &File, _: &mut [u8], _: u64) -> std::io::Result<()> {

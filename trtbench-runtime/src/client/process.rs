@@ -29,6 +29,8 @@ pub struct Program {
     pub path: PathBuf,
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
+    /// The variables that only one side of a comparison has. They win over `env`.
+    pub overrides: Vec<(OsString, OsString)>,
     /// The working directory. A bench binary runs in its package's folder, as it does under cargo.
     pub folder: Option<PathBuf>,
     /// Folders with shared libraries, which are searched after the user's own library path.
@@ -44,7 +46,8 @@ impl Program {
     /// The command that starts this program as a worker, without its standard streams.
     fn worker_command(&self) -> Result<Command> {
         let mut command = Command::new(&self.path);
-        command.args(&self.args).envs(self.env.clone()).env(WORKER_VARIABLE, WORKER_VALUE);
+        command.args(&self.args).envs(self.env.clone()).envs(self.overrides.clone());
+        command.env(WORKER_VARIABLE, WORKER_VALUE);
         // ONNX Runtime starts its telemetry before any option can turn that off.
         command.env("ORT_DISABLE_TELEMETRY", "1");
         if let Some(folder) = &self.folder {
@@ -58,7 +61,8 @@ impl Program {
 
     /// The user's `LD_LIBRARY_PATH`, followed by the program's library folders.
     fn library_path(&self) -> Result<OsString> {
-        let users_path = match self.env.iter().rfind(|(name, _)| name == "LD_LIBRARY_PATH") {
+        let mut variables = self.env.iter().chain(&self.overrides);
+        let users_path = match variables.rfind(|(name, _)| name == "LD_LIBRARY_PATH") {
             Some((_, value)) => value.clone(),
             None => std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default(),
         };
@@ -103,6 +107,10 @@ impl<'a> Worker<'a> {
     /// Returns the worker's process, to keep it alive when there are no more requests.
     pub fn into_process(self) -> Process {
         self.process
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.process.child.id()
     }
 
     /// Waits for the worker's first message, which lists its backends and options.

@@ -1,13 +1,13 @@
 //! Drives a fresh worker process that has loaded one benchmark and measures it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use trtbench_protocol::compatibility::fill_in_sets;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::{AppCheck, Checked, Loaded, Memory, Overheads, Recording, Samples};
-use trtbench_protocol::request;
+use trtbench_protocol::{request, system};
 
 use super::process::Worker;
 use super::steps::Ready;
@@ -102,6 +102,12 @@ impl<'a> Session<'a> {
     /// Reads the GPU memory in use during an inference. Returns `None` on the CPU.
     pub fn memory(&mut self) -> Result<Option<Memory>> {
         self.worker.ask(request::Memory, self.timeout)
+    }
+
+    /// The program and the shared libraries that the worker has loaded so far.
+    pub fn loaded_files(&self) -> Result<Vec<PathBuf>> {
+        let loaded = system::loaded_code(self.worker.process_id())?;
+        Ok(loaded.into_iter().map(|code| code.file).collect())
     }
 
     /// Warms the benchmark up. `card_warm_up` is how long the GPU itself still needs to be under

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use trtbench_protocol::backend::wheels;
+use trtbench_protocol::cache::Key;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Error, ErrorCode, Result, bail};
 use trtbench_protocol::job::{Built, BuiltJob, Job, Prepared, PreparedJob, Reference, Runnable};
@@ -82,7 +83,11 @@ impl Client {
             // option for that, and in TensorRT-RTX 1.6, which ignores its builder's flag.
             program.env.push(("NVIDIA_TF32_OVERRIDE".into(), "0".into()));
         }
-        let mut job = Job { spec: spec.clone(), clock: *clock, gpu: self.gpu_for(*clock) };
+        let overrides = &program.overrides;
+        let variables =
+            (!overrides.is_empty()).then(|| Key::new("variables").field("all", overrides).digest());
+        let gpu = self.gpu_for(*clock);
+        let mut job = Job { spec: spec.clone(), clock: *clock, gpu, variables };
         if spec.settings.subject.is_app() && machine_has_gpu() {
             job.gpu = self.gpu().ok().cloned();
             program.library_folders.extend(wheels::cupti(job.gpu.as_ref()).installed());

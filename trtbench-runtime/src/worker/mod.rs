@@ -6,6 +6,7 @@ mod measuring;
 mod models;
 mod serving;
 mod start;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -45,6 +46,7 @@ fn dispatch(channel: &Channel, request: Request) -> Result<()> {
             channel.answer(&*request, |Declare(function)| registry::find(function)?.declare())
         }
         Request::Probe(request) => channel.answer(&*request, |Probe(index)| gpu::probe(*index)),
+        Request::LibraryVersion(request) => channel.answer(&*request, versions::read),
         Request::Spool(request) => channel.answer(&*request, write_calibration_samples),
         Request::Score(request) => channel.answer(&*request, compute_metrics),
         Request::CheckFresh(request) => channel.answer(&*request, start::check_fresh),

@@ -3,7 +3,7 @@
 use trtbench_protocol::error::Result;
 
 use crate::report::metrics::reported_value;
-use crate::report::{console, explanation, summary, verdicts};
+use crate::report::{console, differences, explanation, summary, verdicts};
 use crate::store::{Indexed, Row, Status};
 use crate::verdict::metric::P50;
 use crate::verdict::{self, Outcome};
@@ -47,8 +47,10 @@ fn test_case(row: &Row) -> Vec<String> {
     let mut lines = vec![format!(r#"    <testcase classname="{class}" name="{name}"{time}>"#)];
     if let Some(element) = result_element(row) {
         let word = verdicts::word(row);
-        let problems = escaped(&explanation::problems(row).join("; "));
-        let causes = escaped(&explanation::causes(row).join("; "));
+        let problems = [differences::in_brief(row), explanation::problems(row)].concat();
+        let problems = escaped(&problems.join("; "));
+        let causes =
+            escaped(&[row.differences.clone(), explanation::causes(row)].concat().join("; "));
         lines
             .push(format!(r#"      <{element} message="{word}: {problems}">{causes}</{element}>"#));
     }

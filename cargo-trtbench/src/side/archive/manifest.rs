@@ -8,7 +8,7 @@ use trtbench_protocol::files;
 
 use super::supplied::Contents;
 use crate::side::cargo::variables::Variables;
-use crate::store::Git;
+use crate::store::{Build, Git};
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -41,6 +41,9 @@ pub struct PackedTarget {
     /// For each of `limits`, the value of `ManifestLimit::table`.
     #[serde(default)]
     pub limit_tables: Vec<Option<String>>,
+    /// How the target was compiled.
+    #[serde(default)]
+    pub build: Option<Build>,
 }
 
 /// The member that holds the binary of the target at `index` in [`Manifest::targets`].

@@ -54,6 +54,7 @@ impl Archive {
             binaries.push(BenchBinary {
                 package: target.package.clone(),
                 name: target.name.clone(),
+                build: target.build.clone().map(Into::into),
                 program: cargo::program(self.root.join(binary_member(index)), &folder, &variables),
                 limits: limits(target, &incomplete_tables),
             });

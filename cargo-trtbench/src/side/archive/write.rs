@@ -57,6 +57,7 @@ fn packed_target(binary: &BenchBinary) -> PackedTarget {
     PackedTarget {
         package: binary.package.clone(),
         name: binary.name.clone(),
+        build: binary.build.as_deref().cloned(),
         folder: binary.program.folder.clone().unwrap_or_default(),
         limits: binary.limits.iter().map(|limit| limit.text.clone()).collect(),
         limit_tables: binary.limits.iter().map(|limit| limit.table.clone()).collect(),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use cargo_metadata::{Artifact, BuildScript, Message};
 use trtbench_protocol::error::{Context, Result, bail, error};
@@ -12,9 +13,11 @@ use trtbench_runtime::client::Program;
 
 use super::manifest_limits::{self, ManifestLimit};
 use super::project::{Project, package_folder};
+use super::record::Compiled;
 use super::reuse::Unit;
 use super::targets::BenchTarget;
 use super::variables::{self, Variables};
+use crate::store;
 
 /// A bench binary that can be a worker.
 pub struct BenchBinary {
@@ -23,25 +26,29 @@ pub struct BenchBinary {
     pub name: String,
     pub program: Program,
     pub limits: Vec<ManifestLimit>,
+    /// How the binary was compiled. An archive of an earlier release does not say.
+    pub build: Option<Arc<store::Build>>,
 }
 
 /// What a run of `cargo bench --no-run` produced.
 #[derive(Default)]
 struct Build {
     benches: Vec<Artifact>,
+    compiled: Compiled,
     /// The folders of build scripts that cargo puts on the library path when it runs a binary.
     library_folders: Vec<PathBuf>,
 }
 
 impl Build {
-    fn executable(&self, bench: &BenchTarget) -> Result<PathBuf> {
+    /// Cargo's description of a compiled bench target, and the path of its binary.
+    fn executable(&self, bench: &BenchTarget) -> Result<(&Artifact, PathBuf)> {
         let name = &bench.target.name;
         let artifact = self.benches.iter().find(|artifact| {
             artifact.package_id == bench.package.id && artifact.target.name == *name
         });
-        match artifact.and_then(|artifact| artifact.executable.as_ref()) {
-            Some(path) => Ok(path.into()),
-            None => bail!("cargo did not build `{name}`"),
+        match artifact {
+            Some(artifact @ Artifact { executable: Some(path), .. }) => Ok((artifact, path.into())),
+            _ => bail!("cargo did not build `{name}`"),
         }
     }
 }
@@ -60,10 +67,11 @@ impl Project {
 
         let mut binaries = Vec::new();
         for bench in selected {
-            let path = build.executable(&bench)?;
+            let (artifact, path) = build.executable(&bench)?;
             if is_worker(&path)? {
                 let program = Program {
                     library_folders: build.library_folders.clone(),
+                    overrides: self.variation.overrides(),
                     ..program(path, package_folder(bench.package), &variables)
                 };
                 binaries.push(BenchBinary {
@@ -71,6 +79,7 @@ impl Project {
                     name: bench.target.name.clone(),
                     program,
                     limits: limits[&bench.package.id].clone(),
+                    build: Some(self.record(bench.package, artifact, &build.compiled).into()),
                 });
             } else if bench.has_attribute {
                 bail!(
@@ -85,6 +94,7 @@ impl Project {
     fn build_command(&self, selected: &[BenchTarget]) -> Result<Command> {
         let options = &self.options;
         let mut cargo = self.cargo("bench");
+        self.pass_variables(&mut cargo)?;
         cargo.args(["--no-run", "--message-format=json-render-diagnostics"]);
         cargo.arg("--target-dir").arg(self.target_dir());
         cargo.env("CARGO_BUILD_BUILD_DIR", self.build_dir());
@@ -138,6 +148,8 @@ impl Project {
                 product: file.into(),
             });
         }
+        let features = build.compiled.entry(artifact.package_id.clone()).or_default();
+        features.extend_from_slice(&artifact.features);
         if artifact.target.is_bench() {
             build.benches.push(artifact);
         }

@@ -1,13 +1,17 @@
 //! Finds and compiles the bench targets of a cargo project that use trtbench, and no others.
 
 mod compile;
+mod lock_file;
 mod manifest_limits;
 mod options;
+mod profile;
 mod project;
+mod record;
 mod resolve;
 pub(super) mod reuse;
 mod targets;
 pub mod variables;
+mod vary;
 
 pub use self::compile::{BenchBinary, program};
 pub use self::manifest_limits::ManifestLimit;

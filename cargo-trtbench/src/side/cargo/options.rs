@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use cargo_metadata::{CargoOpt, MetadataCommand};
 
+use crate::side::variation::split_features;
+
 /// Which packages and bench targets to compile, and how. Each field is cargo's flag of that name.
 #[derive(Clone, Default)]
 pub struct CargoOptions {
@@ -20,6 +22,16 @@ pub struct CargoOptions {
 }
 
 impl CargoOptions {
+    /// Each feature that `--features` names.
+    pub fn named_features(&self) -> impl Iterator<Item = &str> {
+        split_features(&self.features)
+    }
+
+    /// Whether no flag chooses the features.
+    pub fn has_default_features(&self) -> bool {
+        self.named_features().next().is_none() && !self.all_features && !self.no_default_features
+    }
+
     pub(super) fn metadata_command(&self) -> MetadataCommand {
         let mut command = MetadataCommand::new();
         if let Some(path) = &self.manifest_path {

@@ -10,6 +10,7 @@ use trtbench_protocol::error::{Context, Error, Result, bail, error, quoted};
 use super::options::CargoOptions;
 use super::reuse::Unit;
 use super::variables::{self, Variables};
+use crate::side::variation::Variation;
 
 /// The crate that a package depends on to declare benchmarks.
 pub const RUNTIME: &str = "trtbench-runtime";
@@ -18,6 +19,8 @@ pub const RUNTIME: &str = "trtbench-runtime";
 pub struct Project {
     pub metadata: Metadata,
     pub(super) options: CargoOptions,
+    /// The set-up of an old side, if that differs from the user's own.
+    pub(super) variation: Variation,
     offline: bool,
     target_dir: PathBuf,
     /// The folder of cargo's intermediate build products.
@@ -59,6 +62,7 @@ impl Project {
         Ok(Self {
             metadata,
             options: options.clone(),
+            variation: Variation::default(),
             offline,
             target_dir,
             build_dir,
@@ -169,11 +173,16 @@ impl Project {
 
     /// The `[env]` variables of the configuration that [`Self::cargo`] runs with.
     pub(super) fn variables(&self) -> Result<Variables> {
+        variables::read(&self.config_files()?)
+    }
+
+    /// The configuration files that [`Self::cargo`] runs with. Each overrides those before it.
+    pub(super) fn config_files(&self) -> Result<Vec<PathBuf>> {
         let Some(own_configs) = &self.configs else {
-            return variables::read(&variables::configs_for(&std::env::current_dir()?));
+            return Ok(variables::configs_for(&std::env::current_dir()?));
         };
         let mut configs = variables::configs_for(Path::new("/"));
         configs.extend_from_slice(own_configs);
-        variables::read(&configs)
+        Ok(configs)
     }
 }

@@ -5,43 +5,22 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use cargo_metadata::Dependency;
-use serde::Deserialize;
 use trtbench_protocol::error::{Context, Error, Result, error};
-use trtbench_protocol::files;
 
+use super::lock_file::{LockFile, LockedPackage};
 use super::project::{Project, RUNTIME, cargo_error};
 
 /// The crates that link ONNX Runtime. Cargo allows one of them in a build, in one version.
 const ONNX_RUNTIME_CRATES: [&str; 3] = ["ort", "ort-sys", "onnxruntime-sys"];
 
-/// The dependency graph in `Cargo.lock`.
-#[derive(Deserialize)]
-pub struct LockFile {
-    package: Vec<LockedPackage>,
-}
-
-#[derive(Deserialize)]
-struct LockedPackage {
-    name: String,
-    /// Each dependency's name, followed by a version if the lock file holds several versions.
-    #[serde(default)]
-    dependencies: Vec<String>,
-}
-
-impl LockedPackage {
-    fn depends_on_onnx_runtime(&self) -> bool {
-        let mut names = self.dependencies.iter().filter_map(|entry| entry.split(' ').next());
-        names.any(|name| ONNX_RUNTIME_CRATES.contains(&name))
-    }
-}
-
 impl LockFile {
     /// Whether any crate other than trtbench's runtime depends on ONNX Runtime.
     pub fn has_own_ort(&self) -> bool {
-        self.package.iter().any(|package| {
+        let links = |package: &LockedPackage| ONNX_RUNTIME_CRATES.contains(&package.name.as_str());
+        self.packages.iter().any(|package| {
             package.name != RUNTIME
-                && !ONNX_RUNTIME_CRATES.contains(&package.name.as_str())
-                && package.depends_on_onnx_runtime()
+                && !links(package)
+                && self.dependencies_of(package).into_iter().any(links)
         })
     }
 }
@@ -54,8 +33,7 @@ impl Project {
     /// Brings the lock file up to date with the manifests, as any build would, and reads it.
     pub fn resolve(&self) -> Result<LockFile> {
         self.update(&[])?;
-        let text = files::read_text(&self.lock_file(), "the lock file")?;
-        Ok(toml_edit::de::from_str(&text)?)
+        LockFile::read(&self.lock_file())
     }
 
     fn update(&self, flags: &[&str]) -> Result<()> {

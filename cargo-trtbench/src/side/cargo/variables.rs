@@ -18,7 +18,7 @@ pub type Variables = BTreeMap<String, Variable>;
 pub struct Variable {
     pub value: PathBuf,
     /// Whether the value replaces that of a variable which is set already.
-    force: bool,
+    pub force: bool,
     /// Whether the value was written as a relative path. `value` then holds the absolute path.
     pub relative: bool,
 }

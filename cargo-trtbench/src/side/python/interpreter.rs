@@ -14,6 +14,7 @@ use trtbench_runtime::client::{Host, Program};
 use super::binding::Binding;
 use super::requests::{Description, RevisionPaths};
 use super::worker_package;
+use crate::side::variation::Variation;
 
 /// The Python of one side. Clones share the worker's earlier answers.
 #[derive(Clone)]
@@ -23,6 +24,7 @@ pub struct Python {
     offline: bool,
     /// The revision's folders, if the side is a git revision.
     pub(super) revision: Option<RevisionPaths>,
+    pub(super) variation: Variation,
     program: Arc<OnceLock<Result<Program>>>,
     pub(super) bindings: Arc<OnceLock<Vec<Result<Binding>>>>,
     /// Each model's description by the digest of its origin, so that a run asks for it only once.
@@ -42,6 +44,7 @@ impl Python {
             given: given.map(Path::to_owned),
             offline,
             revision: None,
+            variation: Variation::default(),
             program: Arc::default(),
             bindings: Arc::default(),
             descriptions: Arc::default(),
@@ -53,15 +56,24 @@ impl Python {
         Self { revision: Some(paths), ..self.clone() }
     }
 
+    /// This Python with an old side's variables, which may choose another interpreter or packages.
+    pub fn varied(self, variation: &Variation) -> Self {
+        if variation.variables.is_empty() {
+            return self;
+        }
+        let fresh = Self::new(self.given.as_deref(), self.offline);
+        Self { revision: self.revision, variation: variation.clone(), ..fresh }
+    }
+
     /// The path of the interpreter: `--python`, else the active environment's, else that of the
     /// environment that `setup` made, else the system's.
     pub fn interpreter(&self) -> Result<PathBuf> {
         let name = match &self.given {
             Some(folder) if folder.is_dir() => folder.join("bin/python"),
             Some(given) => given.clone(),
-            None => default_interpreter()?,
+            None => default_interpreter(&self.variation)?,
         };
-        let Some(path) = find_program(&name) else {
+        let Some(path) = find_program(&name, &self.variation) else {
             bail!(
                 "the Python interpreter `{}` was not found", name.display();
                 "install Python 3.10 or later, or name it with --python"
@@ -77,7 +89,7 @@ impl Python {
 
     fn make_program(&self) -> Result<Program> {
         let mut env = vec![
-            ("PYTHONPATH".into(), python_path()?),
+            ("PYTHONPATH".into(), python_path(&self.variation)?),
             ("PYTHONSAFEPATH".into(), "1".into()),
             ("HF_HUB_DISABLE_TELEMETRY".into(), "1".into()),
         ];
@@ -85,7 +97,11 @@ impl Python {
             env.push(("HF_HUB_OFFLINE".into(), "1".into()));
             env.push(("YOLO_OFFLINE".into(), "1".into()));
         }
+        // The value above has the side's own folders already, after the worker's package.
+        let mut overrides = self.variation.overrides();
+        overrides.retain(|(name, _)| name != "PYTHONPATH");
         Ok(Program {
+            overrides,
             path: self.interpreter()?,
             args: vec!["-u".into(), "-m".into(), worker_package::NAME.into()],
             env,
@@ -103,10 +119,10 @@ impl Python {
 }
 
 /// The interpreter to use without `--python`.
-fn default_interpreter() -> Result<PathBuf> {
+fn default_interpreter(variation: &Variation) -> Result<PathBuf> {
     let mut environments = Vec::new();
     for variable in ["VIRTUAL_ENV", "CONDA_PREFIX"] {
-        if let Some(folder) = std::env::var_os(variable)
+        if let Some(folder) = variation.variable(variable)
             && !folder.is_empty()
         {
             environments.push(PathBuf::from(folder));
@@ -118,10 +134,10 @@ fn default_interpreter() -> Result<PathBuf> {
 }
 
 /// Looks for a bare name on `PATH` first. Otherwise `name` is taken as the path of a file.
-fn find_program(name: &Path) -> Option<PathBuf> {
+fn find_program(name: &Path, variation: &Variation) -> Option<PathBuf> {
     let mut paths = Vec::new();
     if name.iter().count() == 1 {
-        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        let search_path = variation.variable("PATH").unwrap_or_default();
         paths.extend(std::env::split_paths(&search_path).map(|folder| folder.join(name)));
     }
     paths.push(name.to_owned());
@@ -129,9 +145,9 @@ fn find_program(name: &Path) -> Option<PathBuf> {
 }
 
 /// The worker's `PYTHONPATH`: the worker's own package, and then the user's folders.
-fn python_path() -> Result<OsString> {
+fn python_path(variation: &Variation) -> Result<OsString> {
     let mut folders = vec![worker_package::install()?];
-    let inherited = std::env::var_os("PYTHONPATH").unwrap_or_default();
+    let inherited = variation.variable("PYTHONPATH").unwrap_or_default();
     folders.extend(std::env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty()));
     Ok(std::env::join_paths(folders)?)
 }

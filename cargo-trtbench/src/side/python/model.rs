@@ -156,10 +156,12 @@ impl<'a> FrameworkModel<'a> {
     pub fn identity(&self, description: &Description) -> Digest {
         let Origin { entry, name, factory, .. } = &self.origin;
         let Description { fingerprint, signature, libraries, .. } = description;
-        Key::new("model")
+        let key = Key::new("model")
             .field("how", &(entry, name, factory))
-            .field("what", &(fingerprint, signature, libraries))
-            .digest()
+            .field("what", &(fingerprint, signature, libraries));
+        // The model's code may read a variable that only this side has.
+        let variables = &self.python.variation.variables;
+        if variables.is_empty() { key } else { key.field("variables", variables) }.digest()
     }
 
     /// Stores the description in the cache, for a backend that runs the model in its own framework.

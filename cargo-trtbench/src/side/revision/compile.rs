@@ -7,7 +7,7 @@ use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::files;
 
 use super::tree::Revision;
-use crate::side::cargo::reuse::{self, Unit};
+use crate::side::cargo::reuse::Unit;
 use crate::side::cargo::{Project, variables};
 
 impl Revision {
@@ -19,11 +19,9 @@ impl Revision {
         }
         let manifest = self.mirrored(&new.root().join("Cargo.toml"));
         let configs = self.own_configs()?;
-        let old = new.in_other_tree(manifest, self.folder.join("build"), configs)?;
-
-        let units = new.units();
-        let same_on_both_sides = units.iter().filter(|unit| !self.is_in_repository(unit));
-        reuse::copy(same_on_both_sides, new.build_dir(), old.build_dir())?;
+        let build_dir = self.variation.build_dir(&self.folder);
+        let old = new.in_other_tree(manifest, build_dir, configs)?.varied(&self.variation)?;
+        old.reuse(new, |unit| self.is_in_repository(unit))?;
         Ok(old)
     }
 

@@ -58,6 +58,7 @@ impl Revision {
         let mut revision = Self {
             commit,
             shared: BTreeSet::new(),
+            variation: Default::default(),
             repository,
             folder,
             mirror,

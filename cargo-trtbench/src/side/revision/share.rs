@@ -14,7 +14,7 @@ use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::{cache, files};
 
 use super::tree::Revision;
-use crate::store::{OUT_FOLDER, REVISION_MARKER};
+use crate::store::{OUT_FOLDER, REVISION_MARKER, history};
 
 /// The number of links that Linux follows in one path.
 const MAX_LINKS: usize = 40;
@@ -215,6 +215,7 @@ impl Revision {
     /// Whether an entry is left out when the folder that holds it is shared.
     fn should_skip(&self, entry: &Path) -> bool {
         let is_generated = entry.ends_with(OUT_FOLDER)
+            || entry.ends_with(history::FOLDER)
             || self.own_folders.iter().any(|folder| folder == entry)
             || GENERATED_FOLDER_MARKERS.iter().any(|marker| entry.join(marker).exists());
         let is_in_revision = self.mirrored(entry).exists();

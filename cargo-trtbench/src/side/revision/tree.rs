@@ -6,12 +6,15 @@ use std::path::{Path, PathBuf};
 use super::added::AddedPaths;
 use super::checkout::Checkouts;
 use super::mirror::Mirror;
+use crate::side::variation::Variation;
 
 /// A commit whose tracked files are in the mirror. Untracked files are added when they are needed.
 pub struct Revision {
     pub commit: String,
     /// The untracked files that the revision was given, by their paths in the user's tree.
     pub shared: BTreeSet<PathBuf>,
+    /// The features and variables that the revision is compiled with.
+    pub variation: Variation,
     /// The top of the user's work tree.
     pub(super) repository: PathBuf,
     /// The folder that holds the mirror and the revision's build directory.

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use trtbench_protocol::device::GpuInfo;
 
+use super::build::Build;
+
 /// The machine, date and commit of a run.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +26,9 @@ pub struct Environment {
     pub libraries: BTreeMap<String, String>,
     /// The state of the git repository, if the run was in one.
     pub git: Option<Git>,
+    /// How the benches of each cargo package were compiled, by the package's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub builds: BTreeMap<String, Build>,
 }
 
 /// The state of a git repository.
@@ -49,7 +54,13 @@ impl Environment {
             gpu: gpu.cloned(),
             libraries: BTreeMap::new(),
             git,
+            builds: BTreeMap::new(),
         }
+    }
+
+    /// How the benches of a benchmark's package were compiled, if that is recorded.
+    pub fn build_of(&self, package: Option<&str>) -> Option<&Build> {
+        self.builds.get(package?)
     }
 
     /// Whether both environments have the same git state, CPU, GPU model and driver.

@@ -89,8 +89,15 @@ impl Results {
         let mut known: HashSet<Identity> =
             self.results.iter().map(|row| row.identity.clone()).collect();
         for mut row in other.results {
-            let environment = row.environment.take().unwrap_or_else(|| other.environment.clone());
-            row.environment = (!environment.is_like(&self.environment)).then_some(environment);
+            let package = row.identity.package.as_deref();
+            let environment = row.environment.as_ref().unwrap_or(&other.environment);
+            let is_alike = environment.is_like(&self.environment)
+                && environment.build_of(package) == self.environment.build_of(package);
+            row.environment = (!is_alike).then(|| {
+                let mut own = environment.clone();
+                own.builds.retain(|name, _| Some(name.as_str()) == package);
+                own
+            });
             if known.insert(row.identity.clone()) {
                 self.results.push(row);
             }

@@ -3,6 +3,7 @@
 //! A field that was not measured is absent, never zero. The doc comments of the serialized types
 //! and fields become the descriptions in `docs/results.schema.json`.
 
+mod build;
 mod capacity;
 mod comparison;
 mod environment;
@@ -18,6 +19,7 @@ mod set_times;
 mod shards;
 mod studies;
 
+pub use build::{Build, Crate};
 pub use capacity::{Capacity, Deployment, describe_deployment};
 pub use comparison::{Check, Comparison, LayerChange, RequiredLimit, Verdict};
 pub use environment::{Environment, Git};

@@ -216,6 +216,10 @@ pub struct Row {
     /// The version of each library that was loaded, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub libraries: BTreeMap<String, String>,
+    /// Whether `libraries` has every known inference library in the measuring processes. If absent, it
+    /// has only those that trtbench opened itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_libraries: bool,
     /// The number of warm-up runs in the first process.
     pub warmup_runs: Option<usize>,
     /// The number of timed runs, over all processes.
@@ -286,6 +290,10 @@ pub struct Row {
     pub outputs: Option<OutputSummary>,
     /// The verdict on the limits, and the comparison with the old side.
     pub comparison: Option<Comparison>,
+    /// How the old side differs in its variables, libraries, features, profile, compiler and crates,
+    /// in words.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub differences: Vec<String>,
     /// What `diagnose` found. Its errors are emulated, and are null where they are NaN or infinite.
     pub diagnosis: Option<Diagnosis>,
     /// What `tune` tried and chose.

@@ -39,6 +39,6 @@ fn original(built: &BuiltJob) -> BuiltJob {
     if let Some(encoder) = prepared.decoder.as_mut().and_then(|decoder| decoder.encoder.as_mut()) {
         **encoder = original(encoder);
     }
-    let job = Job { spec, clock: Clock::Wall, gpu: None };
+    let job = Job { spec, clock: Clock::Wall, gpu: None, variables: None };
     BuiltJob { job: PreparedJob { job, prepared }, built: built.built.clone() }
 }

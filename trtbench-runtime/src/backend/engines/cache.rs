@@ -23,14 +23,18 @@ pub fn key(job: &PreparedJob, libraries: &[PathBuf]) -> Result<Key> {
     let mut options = job.spec.settings.build.clone();
     let plugin_paths = std::mem::take(&mut options.plugins);
     let plugins = digests(&plugin_paths)?;
-    Ok(Key::new("engines")
+    let key = Key::new("engines")
         .field("backend", &job.spec.backend)
         .field("graph", &prepared.graph.digest)
         .field("precision", &job.precision())
         .field("shapes", &(&prepared.inputs.shapes.ranges, &prepared.inputs.shape_values))
         .field("options", &(options, plugins))
         .field("libraries", &digests(libraries)?)
-        .field("gpu", &job.gpu.as_ref().map(|gpu| (&gpu.name, gpu.compute_capability))))
+        .field("gpu", &job.gpu.as_ref().map(|gpu| (&gpu.name, gpu.compute_capability)));
+    Ok(match &job.variables {
+        Some(variables) => key.field("variables", variables),
+        None => key,
+    })
 }
 
 fn digests(paths: &[PathBuf]) -> Result<Vec<Digest>> {
