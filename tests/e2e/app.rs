@@ -125,7 +125,7 @@ fn init_picks_the_thin_runtime_beside_another_ort_and_a_conflict_gets_its_fix() 
     sandbox.write("Cargo.toml", sandbox.read("Cargo.toml") + ort);
     sandbox.run("init").exits(0).says("exists on this machine only");
     assert!(
-        sandbox.read("benches/models.rs").contains("b.app(")
+        sandbox.read("benches/models.rs").contains("b.setup(")
             && !sandbox.path("benches/sample.onnx").exists()
     );
 

@@ -10,6 +10,7 @@ mod attention;
 mod backends;
 mod baselines;
 mod bisect;
+mod builder;
 mod cache;
 mod calibration;
 mod changes;

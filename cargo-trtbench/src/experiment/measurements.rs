@@ -21,8 +21,8 @@ use super::stats::{event_latency, level_shift, spread};
 use super::watch;
 use crate::store::{Disturbance, GpuWork, Process, Row, ScoredAgainst, SetTimes};
 use crate::subject::{
-    Extras, GpuActivity, HostRuns, Joined, TimedInputs, Validated, accuracy, blank_row, built_row,
-    generation, given, kind_of,
+    AppChecks, Extras, GpuActivity, HostRuns, Joined, TimedInputs, Validated, accuracy, blank_row,
+    built_row, generation, given, kind_of, require_same_count,
 };
 use crate::suite::Entry;
 
@@ -32,6 +32,19 @@ const MEMORY_READINGS: usize = 3;
 
 fn latency(times: &[u64], clock: Clock) -> Option<Latency> {
     if clock == Clock::CudaEvents { event_latency(times) } else { Latency::of(times) }
+}
+
+/// The items in each input, if the benchmark is an application that counts them.
+fn items_of_inputs(loaded: &Loaded) -> Option<&[usize]> {
+    let items = &loaded.app_inputs.as_ref()?.items;
+    (!items.is_empty()).then_some(items)
+}
+
+/// The mean number of items in these timed calls of an application that counts them.
+fn items_per_call(loaded: &Loaded, samples: &Samples) -> Option<f64> {
+    let items = items_of_inputs(loaded)?;
+    let total: f64 = samples.sets.iter().map(|&input| items[input] as f64).sum();
+    Some(total / samples.sets.len().max(1) as f64)
 }
 
 /// The facts that all processes share. They come from the first process, which loads while no
@@ -66,6 +79,8 @@ pub struct Measurements<'a> {
     outputs: Option<TempDir>,
     summary: Option<OutputSummary>,
     accuracy: Option<Accuracy>,
+    /// For an application with outputs or metrics, what it has returned.
+    pub app_checks: Option<AppChecks<'a>>,
     joined: Joined,
     /// The medians before and after the first level shift in any process's timed runs.
     level_shift: Option<(f64, f64)>,
@@ -116,6 +131,7 @@ impl<'a> Measurements<'a> {
             outputs: None,
             summary: validated.as_ref().map(|validated| validated.summary.clone()),
             accuracy: validated.and_then(|validated| validated.accuracy),
+            app_checks: None,
             joined,
             level_shift: None,
             activity: GpuActivity::default(),
@@ -148,6 +164,11 @@ impl<'a> Measurements<'a> {
     /// loaded.
     pub fn record_first_load(&mut self, session: &mut Session) -> Result<()> {
         let loaded = session.loaded.clone();
+        if let Some(inputs) = &loaded.app_inputs {
+            // Only a running application knows its inputs, since listing it does not consume them.
+            self.timed.total = inputs.count;
+            self.set_times = SetTimesSoFar::new(inputs.count);
+        }
         let mut memory = None;
         if loaded.clock == Clock::CudaEvents {
             for _ in 0..MEMORY_READINGS {
@@ -158,6 +179,14 @@ impl<'a> Measurements<'a> {
         let first_result = session.first_result;
         self.first_load = Some(FirstLoad { loaded, first_result, memory, memory_disturbed: false });
         Ok(())
+    }
+
+    /// Refuses a later process of an application that has another number of inputs than the first.
+    pub fn check_later_load(&self, loaded: &Loaded) -> Result<()> {
+        match &loaded.app_inputs {
+            Some(inputs) => require_same_count(self.timed.total, inputs.count),
+            None => Ok(()),
+        }
     }
 
     /// Adds a warning, unless an equal one is there already.
@@ -207,6 +236,11 @@ impl<'a> Measurements<'a> {
             self.warn(WarningCode::ProcessLeftOut.says(text));
             return Ok(());
         }
+        if let Some(checks) = &mut self.app_checks
+            && wave == 0
+        {
+            checks.add_timed_process(session)?;
+        }
         let clock = session.loaded.clock;
         let kind = kind_of(&self.ready.job.spec);
         let Extras { overheads, recording } =
@@ -232,6 +266,9 @@ impl<'a> Measurements<'a> {
                 end_to_end_ns,
                 gpu_work,
                 host_probe_ns,
+                cpu_wait_ns: (samples.cpu_wait_ns > 0)
+                    .then(|| (samples.cpu_wait_ns as f64 / samples.times.len() as f64).round()),
+                items_per_call: items_per_call(&session.loaded, &samples),
                 ..timed
             });
         }
@@ -298,9 +335,10 @@ impl<'a> Measurements<'a> {
     /// Has the session write its outputs, checks their accuracy, and keeps them for a comparison.
     fn check_outputs(&mut self, client: &Client, session: &mut Session) -> Result<()> {
         let options = &self.ready.job.spec.settings.accuracy;
+        let Some(model) = self.ready.prepared() else { return Ok(()) };
         let folder = accuracy::scratch()?;
         session.outputs(folder.path())?;
-        let written = WrittenOutputs { model: self.ready.prepared(), folder: folder.path() };
+        let written = WrittenOutputs { model, folder: folder.path() };
         if self.summary.is_none() {
             self.summary = Some(OutputSummary::of(written, options)?);
         }
@@ -317,7 +355,7 @@ impl<'a> Measurements<'a> {
     /// The outputs that the first process wrote, if it wrote any.
     pub fn outputs(&self) -> Option<WrittenOutputs<'_>> {
         let folder = self.outputs.as_ref()?;
-        Some(WrittenOutputs { model: self.ready.prepared(), folder: folder.path() })
+        Some(WrittenOutputs { model: self.ready.prepared()?, folder: folder.path() })
     }
 
     /// Makes the row from what has been measured so far, with the samples of all processes pooled.
@@ -335,7 +373,12 @@ impl<'a> Measurements<'a> {
         let gpu_work = self.activity.work();
         let load_ms = Some(loaded.load_ms);
         let set_times = self.set_times.summary(&self.set_files);
+        let items = items_per_call(loaded, samples).unwrap_or(built.batch.unwrap_or(1) as f64);
+        let accuracy = self.accuracy.clone().map(|alone| self.joined.apply_to(alone));
+        let app_checks = self.app_checks.as_ref();
         Row {
+            input_sets: built.input_sets.or((self.timed.total > 1).then_some(self.timed.total)),
+            items: items_of_inputs(loaded).map(|items| items.iter().sum()),
             timed_sets: self.timed_sets().filter(|&count| count < self.timed.total),
             input_options: self.input_options.clone(),
             scored_against: self.scored_against.clone(),
@@ -354,7 +397,7 @@ impl<'a> Measurements<'a> {
             spread: latency_ns.as_ref().and_then(spread),
             warnings: self.all_warnings(latency_ns.as_ref()),
             latency_ns,
-            items_per_second: mean.map(|mean| built.batch.unwrap_or(1) as f64 * 1e9 / mean),
+            items_per_second: mean.map(|mean| items * 1e9 / mean),
             enqueue_ns: Latency::of(&samples.enqueue),
             host_to_device_ns: Latency::of(&overheads.host_to_device),
             device_to_host_ns: Latency::of(&overheads.device_to_host),
@@ -370,8 +413,9 @@ impl<'a> Measurements<'a> {
             memory_disturbed: *memory_disturbed,
             gpu_state: self.gpu_state.clone(),
             disturbance: (self.disturbance.repeated > 0).then_some(self.disturbance),
-            accuracy: self.accuracy.clone().map(|alone| self.joined.apply_to(alone)),
-            outputs: self.summary.clone(),
+            accuracy: accuracy.or_else(|| app_checks?.accuracy()),
+            outputs: self.summary.clone().or_else(|| app_checks?.only_summary()),
+            app_results: app_checks.and_then(AppChecks::results),
             processes: self.processes.clone(),
             served: self.under_load.served(),
             loads: self.under_load.loads(),
@@ -385,8 +429,10 @@ impl<'a> Measurements<'a> {
     /// The number of input sets that were timed. A worker that does not say which ones it timed can
     /// only have reached those that it holds.
     fn timed_sets(&self) -> Option<usize> {
-        let held = self.timed.ready.prepared()?.inputs.count;
-        Some(if self.samples.sets.is_empty() { held } else { self.set_times.timed() })
+        if self.samples.sets.is_empty() {
+            return Some(self.timed.ready.prepared()?.inputs.count);
+        }
+        Some(self.set_times.timed())
     }
 
     /// The warnings that were raised on the way, and those that follow from the pooled samples.

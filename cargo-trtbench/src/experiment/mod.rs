@@ -20,6 +20,8 @@ mod set_times;
 mod sides;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod slow_call_tests;
 mod stats;
 mod stopping;
 mod watch;

@@ -99,12 +99,13 @@ impl<'a> OutputComparison<'a> {
     fn try_add_part(&mut self, new: WrittenOutputs) -> Result<()> {
         let folder = part_folder()?;
         let part = self.run_old_side(new, folder.path())?;
-        self.add([WrittenOutputs { model: Some(&part), folder: folder.path() }, new])
+        self.add([WrittenOutputs { model: &part, folder: folder.path() }, new])
     }
 
     /// Writes the old side's outputs for the new side's inputs into `folder`, and returns what ran.
     fn run_old_side(&self, new: WrittenOutputs, folder: &Path) -> Result<Prepared> {
-        let (Some(job), Some(new_part)) = (self.old.job.engine(), new.model) else {
+        let new_part = new.model;
+        let Some(job) = self.old.job.engine() else {
             bail!("the old side has no model to run on the new side's inputs");
         };
         let mut part = job.prepared.clone();
@@ -142,7 +143,7 @@ impl<'a> OutputComparison<'a> {
     }
 
     pub fn finish(self) -> SideDifference {
-        SideDifference {
+        SideDifference::Models {
             outputs: self.change.finish(),
             agreement: self.agreement.map(AgreementScoring::finish),
         }

@@ -23,10 +23,10 @@ use super::outputs::OutputComparison;
 use super::sides::{SideId, Sides};
 use super::watch::{GpuWatch, RoundReport};
 use crate::side::Machine;
-use crate::store::Disturbance;
-use crate::subject::{HostRuns, Joined, TimedInputs, kind_of, validate};
+use crate::store::{Disturbance, Row};
+use crate::subject::{AppChecks, HostRuns, Joined, TimedInputs, kind_of, validate};
 use crate::suite::Entry;
-use crate::verdict::SideDifference;
+use crate::verdict::{AppChange, SideDifference};
 
 /// The number of rounds in a wave. Each process has one turn in each round.
 const ROUNDS: usize = 4;
@@ -52,6 +52,8 @@ pub struct ProcessMeter<'a> {
     sides: Sides<Measurements<'a>>,
     began: Instant,
     output_change: OnceCell<Option<SideDifference>>,
+    /// The number of calls that a stored old side has replayed, and that the new side must replay too.
+    stored_replay: Option<usize>,
     /// Whether the processes of a wave are loaded at the same time.
     load_together: bool,
     finished_waves: usize,
@@ -83,6 +85,9 @@ impl<'a> RunningProcess<'a> {
 impl Meter for ProcessMeter<'_> {
     fn measure(&mut self, processes: usize, workload: &Workload) -> Result<(), Failure> {
         let order = self.sides.running_order(processes, self.finished_waves);
+        if self.finished_waves == 0 {
+            self.check_fresh_apps()?;
+        }
         if let Some(group) = self.try_start_together(&order) {
             self.measure_group(group, workload)?;
         } else {
@@ -90,6 +95,9 @@ impl Meter for ProcessMeter<'_> {
                 let process = self.start(side, 0).map_err(blame(side))?;
                 self.measure_group(vec![process], workload)?;
             }
+        }
+        if self.finished_waves == 0 && workload.pass_time.is_some() {
+            self.replay_apps()?;
         }
         self.serve_loads(&order)?;
         // Generation loads an engine of its own, so it waits until the wave's processes have ended.
@@ -113,6 +121,11 @@ impl Meter for ProcessMeter<'_> {
         let old = self.sides.old.as_ref()?;
         let new = &self.sides.new;
         let compare = || {
+            if let (Some(before), Some(now)) = (&old.app_checks, &new.app_checks) {
+                let distance = |input, moments| now.change_since(before, input, moments);
+                return AppChange::between(&old.row(), &new.row(), distance)
+                    .map(SideDifference::Apps);
+            }
             let mut comparison =
                 OutputComparison::new(&self.machine.client, old, new.entry, new.ready);
             comparison.add_timed(old.outputs()?, new.outputs()?);
@@ -171,6 +184,7 @@ impl<'a> ProcessMeter<'a> {
             machine,
             sides: Sides { old, new },
             output_change,
+            stored_replay: None,
             load_together: job.clock == Clock::CudaEvents,
             finished_waves: 0,
             load_plan,
@@ -179,6 +193,39 @@ impl<'a> ProcessMeter<'a> {
             began: Instant::now(),
             _locks: locks,
         })
+    }
+
+    /// Has an application replay the calls that this stored row of the old side has replayed.
+    pub fn replay_like(&mut self, stored: &Row) {
+        self.stored_replay = stored.app_results.as_ref().and_then(|results| results.replayed_calls);
+    }
+
+    /// Takes the outputs and metrics of an application in a fresh process of each side. This does not
+    /// count towards [`Meter::elapsed`].
+    fn check_fresh_apps(&mut self) -> Result<(), Failure> {
+        let began = Instant::now();
+        for &side in self.sides.ids() {
+            let checks = AppChecks::start(&self.machine.client, self.sides[side].ready);
+            self.sides[side].app_checks = checks.map_err(blame(side))?;
+        }
+        self.began += began.elapsed();
+        Ok(())
+    }
+
+    /// If the results of either side depend on the number of calls, has both make the same calls. This
+    /// does not count towards [`Meter::elapsed`].
+    fn replay_apps(&mut self) -> Result<(), Failure> {
+        let wanted_by = |&side: &SideId| self.sides[side].app_checks.as_ref()?.calls_to_replay();
+        let wanted = self.sides.ids().iter().rev().find_map(wanted_by);
+        let Some(calls) = self.stored_replay.or(wanted) else { return Ok(()) };
+        let began = Instant::now();
+        for &side in self.sides.ids() {
+            if let Some(checks) = &mut self.sides[side].app_checks {
+                checks.replay(&self.machine.client, calls).map_err(blame(side))?;
+            }
+        }
+        self.began += began.elapsed();
+        Ok(())
     }
 
     /// Searches for each side's capacity, if the benchmark asks for that. None of this time counts
@@ -243,6 +290,8 @@ impl<'a> ProcessMeter<'a> {
             {
                 measurements.mark_memory_disturbed();
             }
+        } else {
+            measurements.check_later_load(&session.loaded)?;
         }
         Ok(RunningProcess::new(side, session))
     }

@@ -191,6 +191,9 @@ impl Experiment<'_> {
             load_plan,
             schedule.reach(),
         )?;
+        if let Some(stored) = context.stored.observed() {
+            meter.replay_like(stored.row);
+        }
         meter.find_capacities(search_capacity)?;
         waves::measure(&mut meter, &schedule, &stopping, &context)
     }

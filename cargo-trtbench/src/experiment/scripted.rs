@@ -1,4 +1,4 @@
-//! Runs the real schedule, stopping rule and verdict on GPU times that a test makes up.
+//! Runs the real schedule, stopping rule and verdict on times that a test makes up.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::sides::{SideId, Sides};
 use super::stats::event_latency;
 use super::stopping::{MAX_TIME, Stopping};
 use super::waves::{self, VerdictContext};
-use crate::store::{Environment, Process, Row};
+use crate::store::{Environment, Process, Row, SubjectKind};
 use crate::suite::EffortSettings;
 use crate::verdict::SideDifference;
 use crate::verdict::{Limit, Observed, Old};
@@ -27,6 +27,8 @@ pub struct Script {
     pub stored: Option<Row>,
     /// Whether the results will be a baseline.
     pub saving: bool,
+    /// Whether the times are an application's by the wall clock, and not an engine's on a GPU.
+    pub is_app: bool,
     pub effort: EffortSettings,
     pub limits: Vec<String>,
     /// How many other benchmarks the suite has.
@@ -46,8 +48,9 @@ impl Script {
         let spec = Declaration::default().expand().unwrap().remove(0);
         let purpose = Purpose { live, compared: live || self.stored.is_some(), saving };
         let limits = Limit::parse_all(&self.limits).unwrap();
-        let schedule =
-            Schedule::new(&spec, Clock::CudaEvents, &limits, &self.effort, purpose, MAX_TIME);
+        let clock = if self.is_app { Clock::Wall } else { Clock::CudaEvents };
+        let subject = if self.is_app { SubjectKind::App } else { SubjectKind::Engine };
+        let schedule = Schedule::new(&spec, clock, &limits, &self.effort, purpose, MAX_TIME);
         let stored_processes = self.stored.as_ref().map_or(0, |row| row.processes.len());
         let stopping = Stopping::new(stored_processes, live, MAX_TIME);
 
@@ -65,7 +68,7 @@ impl Script {
             may_extend_baseline: self.effort.processes.is_none(),
         };
         let row =
-            Row { clock: Some(Clock::CudaEvents), limits: self.limits.clone(), ..Row::default() };
+            Row { subject, clock: Some(clock), limits: self.limits.clone(), ..Row::default() };
         let sides = Sides { old: live.then(|| row.clone()), new: row };
         let mut meter = ScriptedMeter { script: self, times, sides, waves: Vec::new() };
         let measured = waves::measure(&mut meter, &schedule, &stopping, &context);

@@ -22,7 +22,7 @@ pub fn advice(results: &Indexed, row: &Row) -> Vec<String> {
     let Some(time_ns) = row.p50() else { return Vec::new() };
     let mut lines = Vec::new();
     if let Some(work) = &row.gpu_work {
-        lines.extend(application_advice(work, time_ns));
+        lines.extend(application_advice(work, row.typical_call_ns().unwrap_or(time_ns)));
     }
     lines.extend(deployment(results, row));
     lines.extend(launch_bound(row, time_ns));
@@ -41,14 +41,15 @@ fn application_advice(work: &GpuWork, wall_ns: f64) -> Vec<String> {
             Bytes(work.pageable_bytes)
         ));
     }
-    if work.allocations > 0 {
+    let figures = work.figures();
+    if figures.allocations >= 1.0 {
         let line = "every call allocates CUDA memory; allocate once, and keep the buffers";
         lines.push(line.to_owned());
     }
-    let mean_kernel_ns = work.busy_ns.p50 / work.launches.max(1) as f64;
+    let mean_kernel_ns = figures.busy_ns / figures.launches.max(1.0);
     let is_launch_bound = work.launches >= MANY_LAUNCHES
         && mean_kernel_ns < SHORT_KERNEL_NS
-        && work.waiting_ns(wall_ns) > work.busy_ns.p50 / 2.0;
+        && work.waiting_ns(wall_ns) > figures.busy_ns / 2.0;
     if is_launch_bound {
         lines.push(format!(
             "many short launches: {} kernels of {} on average leave the GPU waiting; \

@@ -11,12 +11,14 @@ use trtbench_protocol::units::show_nanos;
 use super::numbers::{percent, signed_percent};
 use super::summary::agreement;
 use super::verdicts::checks;
-use crate::store::{Check, Indexed, LayerChange, Row, SlowedSet, Verdict};
+use crate::store::{Check, Indexed, LayerChange, MovedInputs, Row, SlowedSet, Verdict};
 use crate::verdict::metric::Needs;
 use crate::verdict::{self, GPU_USE, Metric, Outcome};
 
 /// Outputs that moved by more than this share get a note even if no limit applies to them.
 const NOTABLE_OUTPUT_CHANGE: f64 = 0.01;
+/// The most inputs that a sentence names. The results file lists all.
+const MAX_NAMED_INPUTS: usize = 30;
 /// A reference that scores less than this was probably given the wrong labels.
 const NEAR_ZERO_SCORE: f64 = 0.01;
 
@@ -119,10 +121,34 @@ pub fn causes(row: &Row) -> Vec<String> {
     if !outputs_have_limit && let Some(change) = &comparison.outputs {
         causes.extend(describe_output_change(change));
     }
+    if let Some(moved) = &comparison.moved_inputs {
+        causes.extend(describe_moved_inputs(moved, row.input_sets.unwrap_or(1)));
+    }
     // The differences are listed before everything else.
     let others = comparison.changes.iter().filter(|change| !row.differences.contains(change));
     causes.extend(others.cloned());
     causes
+}
+
+fn describe_moved_inputs(moved: &MovedInputs, total: usize) -> Vec<String> {
+    let mut sentences = Vec::new();
+    if total > 1 {
+        let count = moved.inputs.len();
+        let named: Vec<String> =
+            moved.inputs.iter().take(MAX_NAMED_INPUTS).map(usize::to_string).collect();
+        let noun = if count == 1 { "input" } else { "inputs" };
+        let more = if count > MAX_NAMED_INPUTS { " and more" } else { "" };
+        sentences.push(format!(
+            "the outputs of {count} of the {total} inputs moved: {noun} {}{more}",
+            named.join(", ")
+        ));
+    }
+    if moved.only_later {
+        let sentence = "the outputs moved only after many calls, and not in a fresh process; \
+            look for a stale cache, or for state that one call leaves to the next";
+        sentences.push(sentence.to_owned());
+    }
+    sentences
 }
 
 fn describe_slowed_set(slowed: &SlowedSet) -> String {

@@ -10,7 +10,7 @@ use crate::store::{Environment, Identity, Indexed, Row};
 pub fn legend(results: &Indexed) -> Option<String> {
     let shows_both = |row: &Row| {
         let has_outputs = row.comparison.iter().any(|comparison| comparison.outputs.is_some());
-        has_outputs && row.accuracy.is_some()
+        has_outputs && row.accuracy.is_some() && row.model.is_some()
     };
     let text = "`outputs` is the distance between the two sides; `drift` is a side's distance \
         from its own model in FP32, or from its reference files";

@@ -18,7 +18,7 @@ mod timed_inputs;
 mod trace;
 mod validate;
 
-pub use app::GpuActivity;
+pub use app::{AppChecks, GpuActivity, require_same_count};
 pub use build::{build_all, build_one, fetch_cpu_library};
 pub use engine::generation;
 pub use joined::Joined;

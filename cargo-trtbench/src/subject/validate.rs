@@ -79,7 +79,7 @@ fn check_in_parts(
     loop {
         let outputs = folder.path().join("found");
         let part_job = job.with_prepared(part.clone());
-        let written = WrittenOutputs { model: Some(&part), folder: &outputs };
+        let written = WrittenOutputs { model: &part, folder: &outputs };
         let lock = client.lock(job.clock, Access::Shared)?;
         Session::start(client, &ready.with(part_job.clone()))?.outputs(&outputs)?;
         each_part(written);

@@ -12,7 +12,7 @@ use super::check::{self, Confidence};
 use super::limit::Limit;
 use super::metric::{ALL, Metric};
 use super::reading::Reading;
-use crate::store::{Check, Comparison, Row, Verdict};
+use crate::store::{Check, Comparison, Row, SubjectKind, Verdict};
 
 /// The value of each metric between the two sides, by its key in the results.
 pub type Agreement = BTreeMap<String, f64>;
@@ -29,7 +29,9 @@ pub fn check_against_old_side(
     [old, new]: [&Row; 2],
     live: Option<&Agreement>,
 ) -> Comparison {
-    if new.accuracy.as_ref().is_none_or(|accuracy| accuracy.independent_reference) {
+    let is_own_reference =
+        new.accuracy.as_ref().is_some_and(|accuracy| !accuracy.independent_reference);
+    if !is_own_reference || new.subject == SubjectKind::App {
         return comparison;
     }
     if live.is_none() && is_unchanged(old, new, &comparison) {

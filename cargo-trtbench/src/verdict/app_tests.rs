@@ -27,6 +27,7 @@ fn gpu_work(kernels: &[Kernel], process: u64) -> Option<GpuWork> {
         pageable_bytes: 0,
         synchronizations: 1,
         allocations: 0,
+        mean_of_inputs: None,
     })
 }
 

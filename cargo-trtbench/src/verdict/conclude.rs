@@ -5,6 +5,7 @@ use trtbench_protocol::error::{Error, Result, bail};
 use trtbench_protocol::warning::WarningCode;
 
 use super::agreement::{self, Agreement};
+use super::app_results::AppChange;
 use super::defaults::with_defaults;
 use super::fairness::{self, Observed};
 use super::judge::{Rules, judge};
@@ -30,11 +31,14 @@ pub enum Old<'a> {
 
 /// How the outputs of two sides differ on the same inputs.
 #[derive(Clone)]
-pub struct SideDifference {
-    pub outputs: OutputChange,
-    /// The task's metrics against the old side, if the new side has a task and no reference other
-    /// than its own model.
-    pub agreement: Option<Agreement>,
+pub enum SideDifference {
+    Models {
+        outputs: OutputChange,
+        /// The task's metrics against the old side, if the new side has a task and no reference other
+        /// than its own model.
+        agreement: Option<Agreement>,
+    },
+    Apps(AppChange),
 }
 
 impl<'a> Old<'a> {
@@ -50,8 +54,10 @@ impl<'a> Old<'a> {
     }
 
     fn agreement(&self) -> Option<&Agreement> {
-        let Self::Live(_, Some(difference)) = self else { return None };
-        difference.agreement.as_ref()
+        let Self::Live(_, Some(SideDifference::Models { agreement, .. })) = self else {
+            return None;
+        };
+        agreement.as_ref()
     }
 
     pub fn observed(&self) -> Option<Observed<'a>> {
@@ -173,17 +179,8 @@ fn compare(
     comparison.changes.extend(fairness::notable(before, now));
     comparison.changes.extend(fairness::built_apart(before.row, now.row, rules.live));
 
-    comparison.outputs = match old {
-        Old::Live(_, Some(difference)) => Some(difference.outputs.clone()),
-        _ => outputs::stored(before.row, now.row),
-    };
     let outputs_limit = limits.iter().find(|limit| limit.metric.is(&OUTPUTS));
-    if let (Some(limit), Some(moved)) = (outputs_limit, &comparison.outputs) {
-        let check = outputs::check(limit, moved);
-        let verdict = check.verdict;
-        comparison.checks.push(check);
-        comparison = comparison.at_best(verdict);
-    }
+    comparison = compare_outputs(comparison, old, [before.row, now.row], outputs_limit);
     let rows = [before.row, now.row];
     comparison = agreement::check_against_old_side(comparison, &limits, rows, old.agreement());
 
@@ -195,6 +192,43 @@ fn compare(
         }
     }
     Ok(Some(comparison))
+}
+
+/// Adds how far the outputs moved to a comparison, with the check of their `limit`.
+fn compare_outputs(
+    mut comparison: Comparison,
+    old: &Old,
+    [before, now]: [&Row; 2],
+    limit: Option<&Limit>,
+) -> Comparison {
+    let difference = match old {
+        Old::Live(_, Some(difference)) => Some(difference.clone()),
+        _ if now.subject == SubjectKind::App => {
+            AppChange::stored(before, now).map(SideDifference::Apps)
+        }
+        _ => None,
+    };
+    let mut lacks_later_calls = false;
+    comparison.outputs = match difference {
+        Some(SideDifference::Models { outputs, .. }) => Some(outputs),
+        Some(SideDifference::Apps(change)) => {
+            lacks_later_calls = change.lacks_later_calls();
+            let (outputs, moved_inputs) = change.conclude(limit);
+            comparison.moved_inputs = moved_inputs;
+            Some(outputs)
+        }
+        None => outputs::stored(before, now),
+    };
+    let (Some(limit), Some(moved)) = (limit, &comparison.outputs) else { return comparison };
+    let mut check = outputs::check(limit, moved);
+    if lacks_later_calls {
+        check = check.noting(
+            "only the first call's outputs were compared, since the bench binary is of an earlier release",
+        );
+    }
+    let verdict = check.verdict;
+    comparison.checks.push(check);
+    comparison.at_best(verdict)
 }
 
 /// The row for a benchmark that only the old side has.

@@ -1,7 +1,7 @@
 //! Adds the default limits to the user's own.
 
 use super::limit::Limit;
-use super::metric::{self, DefaultLimit, Pair};
+use super::metric::{self, DefaultLimit, Definition, Pair};
 
 /// The user's limits, and then each default limit that they do not replace.
 pub fn with_defaults(given: &[Limit], pair: Pair) -> Vec<Limit> {
@@ -18,11 +18,19 @@ pub fn with_defaults(given: &[Limit], pair: Pair) -> Vec<Limit> {
             && let Some(share) = allowed(pair)
         {
             // The user's limit on the median says how much slower the benchmark may get at all.
-            let on_median =
-                given.iter().find(|limit| limit.relative && limit.metric.is(&metric::P50));
-            let share = match on_median {
-                Some(limit) if definition.name == metric::PASS.name => limit.bound,
-                _ => share,
+            let own_bound = |on: &Definition| {
+                let own = given.iter().find(|limit| limit.relative && limit.metric.is(on));
+                own.map(|limit| limit.bound)
+            };
+            let share = if definition.name == metric::PASS.name {
+                own_bound(&metric::P50).unwrap_or(share)
+            } else if definition.name == metric::MEAN.name {
+                [&metric::P50, &metric::PASS]
+                    .into_iter()
+                    .filter_map(own_bound)
+                    .fold(share, f64::max)
+            } else {
+                share
             };
             implied.push(Limit::on_change(definition.into(), share));
         }

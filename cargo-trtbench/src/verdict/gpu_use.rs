@@ -1,6 +1,6 @@
 //! Compares how two sides of an application use the GPU, and whether the new one uses it at all.
 
-use super::metric::{COUNTS, Metric};
+use super::metric::{COUNTS, Metric, Unit};
 use crate::store::{Check, Row, Verdict};
 
 /// The metric name of the check that an application has not fallen back to the CPU.
@@ -18,6 +18,7 @@ pub fn changes(old: &Row, new: &Row, checks: &[Check]) -> Vec<String> {
             && before != now
             && !is_shown
         {
+            let [before, now] = [before, now].map(|count| Unit::Count.show(count));
             changes.push(format!("`{metric}` went from {before} to {now} a call"));
         }
     }

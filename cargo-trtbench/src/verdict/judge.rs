@@ -4,11 +4,11 @@ use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::check::{self, Confidence, TOO_FEW, TOO_FEW_IN_BASELINE};
 use super::defaults::with_defaults;
-use super::host_speed;
 use super::input_sets::{self, BothSides};
 use super::limit::Limit;
-use super::metric::{Needs, OUTPUTS, PASS, Pair};
+use super::metric::{MEAN, Needs, OUTPUTS, PASS, Pair};
 use super::reading::Mismatch;
+use super::{app_results, host_speed, slow_calls};
 use crate::store::{Check, Comparison, Row, Verdict};
 
 /// The chance of a false `regressed` anywhere in a suite, even with every change right at its limit.
@@ -47,6 +47,15 @@ pub fn judge(old: Option<&Row>, new: &Row, limits: &[Limit], rules: Rules) -> Op
     let mut sets = old.and_then(|old| BothSides::of(Pair { old, new, live: rules.live }));
     for limit in limits.iter().filter(|limit| !limit.metric.is(&OUTPUTS)) {
         let Some(mut check) = check_limit(limit, old, new, confidence) else { continue };
+        if let Some(old) = old
+            && limit.metric.is(&MEAN)
+            && is_default(limit, new)
+        {
+            check =
+                slow_calls::settle(check, limit, Pair { old, new, live: rules.live }, confidence);
+        } else if matches!(limit.metric.needs, Needs::OwnMetric | Needs::Task) {
+            check = app_results::check_later_metric(check, limit, old, new, confidence);
+        }
         let mismatch = old.and_then(|old| mismatch(limit, old, new, rules.force));
         // More processes narrow an interval, which helps only where a verdict can still come of it.
         let can_regress = matches!(mismatch, None | Some(Mismatch::Inputs(_)));
@@ -56,7 +65,8 @@ pub fn judge(old: Option<&Row>, new: &Row, limits: &[Limit], rules: Rules) -> Op
             discount(&mut check, mismatch, &mut comparison.unchecked);
             sets = None;
         } else if let Some(sets) = &sets
-            && is_default_on_pass(limit, new)
+            && limit.metric.is(&PASS)
+            && is_default(limit, new)
         {
             comparison.open |= sets.refuse_uneven_slowdown(&mut check, confidence);
         }
@@ -75,12 +85,10 @@ pub fn judge(old: Option<&Row>, new: &Row, limits: &[Limit], rules: Rules) -> Op
     Some(comparison.at_best(worst))
 }
 
-fn is_default_on_pass(limit: &Limit, row: &Row) -> bool {
-    let is_given = || {
-        let given = Limit::parse_all(&row.limits).unwrap_or_default();
-        given.iter().any(|own| own.is_like(limit))
-    };
-    limit.metric.is(&PASS) && limit.relative && !is_given()
+/// Whether a limit is a default one, and not the user's own.
+fn is_default(limit: &Limit, row: &Row) -> bool {
+    let given = Limit::parse_all(&row.limits).unwrap_or_default();
+    limit.relative && !given.iter().any(|own| own.is_like(limit))
 }
 
 /// Checks one limit. Returns `None` if the limit does not apply.
@@ -180,7 +188,10 @@ pub fn unsteadiness(row: &Row, benchmarks: usize) -> Option<Warning> {
     let given = Limit::parse_all(&row.limits).ok()?;
     let limits = with_defaults(&given, Pair { old: row, new: row, live: false });
     let confidence = Rules { live: false, benchmarks, look: 1, force: false }.confidence(&limits);
-    limits.iter().filter(|limit| limit.relative).find_map(|limit| {
+    // A wide interval does not hold up the default limit on the mean.
+    let needs_steadiness =
+        |limit: &&Limit| limit.relative && !(limit.metric.is(&MEAN) && is_default(limit, row));
+    limits.iter().filter(needs_steadiness).find_map(|limit| {
         let reading = limit.metric.read(row)?;
         let (_, high) = check::relative(limit, &reading, &reading, confidence).interval?;
         let text = format!(

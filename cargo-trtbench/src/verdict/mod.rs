@@ -1,6 +1,7 @@
 //! Turns the readings of two sides and their limits into a verdict. Nothing in here measures.
 
 mod agreement;
+mod app_results;
 #[cfg(test)]
 mod app_tests;
 mod audit;
@@ -23,9 +24,11 @@ pub mod metric;
 mod outcome;
 mod outputs;
 mod reading;
+mod slow_calls;
 #[cfg(test)]
 mod tests;
 
+pub use app_results::AppChange;
 pub use audit::{Finding, audit, outcome};
 pub use conclude::{Old, SideDifference, conclude, missing};
 pub use differences::add_build_differences;

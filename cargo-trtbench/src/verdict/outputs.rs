@@ -6,7 +6,7 @@ use super::limit::Limit;
 use crate::store::{Check, Row, Verdict};
 
 /// Estimates how the outputs differ from the summaries that two rows store. Returns `None` if
-/// neither row has a model.
+/// neither row has outputs.
 pub fn stored(old: &Row, new: &Row) -> Option<OutputChange> {
     if [old, new].into_iter().any(summarises_a_part) {
         let cause = "a stored summary covers only the first input sets; save it again";
@@ -14,16 +14,30 @@ pub fn stored(old: &Row, new: &Row) -> Option<OutputChange> {
     }
     match (&old.outputs, &new.outputs) {
         (Some(old), Some(new)) => Some(old.distance(new)),
-        (None, None) if old.model.is_none() && new.model.is_none() => None,
-        (None, _) => Some(OutputChange::Unknown(
+        _ if !old.has_outputs() && !new.has_outputs() => None,
+        (None, _) if old.model.is_some() || !old.has_outputs() => Some(OutputChange::Unknown(
             "the baseline has no summary of them; save it again".to_owned(),
         )),
-        (_, None) => Some(OutputChange::Unknown("the new side has no summary of them".to_owned())),
+        _ => Some(OutputChange::Unknown("the new side has no summary of them".to_owned())),
     }
 }
 
 fn summarises_a_part(row: &Row) -> bool {
     row.timed_sets.is_some() && row.outputs.as_ref().is_some_and(|summary| !summary.all_sets)
+}
+
+/// Whether a change is certainly over this share.
+pub fn exceeds(change: &OutputChange, bound: f64) -> bool {
+    match change {
+        OutputChange::Unknown(_) => false,
+        OutputChange::Unlike(_) => true,
+        OutputChange::By { share, estimated, .. } => share * range_of(*estimated).0 > bound,
+    }
+}
+
+/// An estimate from two summaries is right only to within these factors.
+fn range_of(estimated: bool) -> (f64, f64) {
+    if estimated { ESTIMATE_RANGE } else { (1.0, 1.0) }
 }
 
 /// Applies the limit to a change in the outputs.
@@ -38,10 +52,9 @@ pub fn check(limit: &Limit, change: &OutputChange) -> Check {
             Check { verdict: Verdict::Regressed, note: Some(how.clone()), ..undecided }
         }
         OutputChange::By { share, output, estimated, suspect_item, unchecked } => {
-            // An estimate from two summaries is right only to within these factors.
-            let (low, high) = if *estimated { ESTIMATE_RANGE } else { (1.0, 1.0) };
+            let (_, high) = range_of(*estimated);
             let measured = Check { current: Some(*share), ..undecided };
-            if share * low > limit.bound {
+            if exceeds(change, limit.bound) {
                 let note = Some(format!("output `{output}` moved most"));
                 return Check { verdict: Verdict::Regressed, note, ..measured };
             }

@@ -75,6 +75,8 @@ pub enum Doubt {
 pub struct Coverage {
     pub inputs: Vec<TensorInfo>,
     pub input_sets: Option<usize>,
+    /// The items in all inputs of an application.
+    pub items: Option<usize>,
     /// The options that chose the values of the inputs. Older results lack them.
     pub input_options: Option<BTreeMap<String, String>>,
     /// A hash of the values of the inputs, which stands in where a side lacks the options.
@@ -149,12 +151,15 @@ impl Coverage {
         if let Some(how) = other_shapes(&self.inputs, &new.inputs) {
             return Some(Mismatch::Inputs(how));
         }
-        match (self.input_sets, new.input_sets) {
-            (Some(before), Some(now)) if before != now => Some(Mismatch::Inputs(format!(
-                "the number of input sets went from {before} to {now}"
-            ))),
-            _ => self.other_values(new).or_else(|| self.other_answers(new)).map(Mismatch::Inputs),
-        }
+        let other_number = |what: &str, before: Option<usize>, now: Option<usize>| {
+            let (before, now) = before.zip(now)?;
+            (before != now).then(|| format!("the number of {what} went from {before} to {now}"))
+        };
+        other_number("input sets", self.input_sets, new.input_sets)
+            .or_else(|| other_number("items", self.items, new.items))
+            .or_else(|| self.other_values(new))
+            .or_else(|| self.other_answers(new))
+            .map(Mismatch::Inputs)
     }
 
     fn other_values(&self, new: &Self) -> Option<String> {

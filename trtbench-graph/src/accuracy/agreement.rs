@@ -52,7 +52,7 @@ impl AgreementScoring {
 }
 
 fn score(scoring: &mut TaskScoring, old: WrittenOutputs, new: WrittenOutputs) -> Result<bool> {
-    let Some(mut part) = new.model.cloned() else { return Ok(false) };
+    let mut part = new.model.clone();
     part.reference = Some(Reference { folder: old.folder.to_owned(), ..Reference::default() });
     let new_names: Vec<String> = new.read(0)?.into_iter().map(|(name, _)| name).collect();
     for (index, inference) in Inference::all(&part, new.folder)?.enumerate() {
@@ -65,7 +65,7 @@ fn score(scoring: &mut TaskScoring, old: WrittenOutputs, new: WrittenOutputs) ->
                 name.clone_from(new_name);
             }
         }
-        let old_mask = old.model.map(|model| scoring.mask_of(model, index)).transpose()?.flatten();
+        let old_mask = scoring.mask_of(old.model, index)?;
         if !scoring.add_masked(&inference, old_mask.as_ref())? {
             return Ok(false);
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::{InputSets, Range};
+use trtbench_protocol::job::{InputSets, Range, Traits};
 use trtbench_protocol::record::{Agreement, OutputAccuracy};
 use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
 use trtbench_protocol::spec::{AccuracyOptions, Judge};
@@ -82,7 +82,7 @@ impl OutputChange {
 
     /// Joins the changes of several outputs into the largest one, which also says what could not be
     /// compared.
-    pub(super) fn worst(changes: impl IntoIterator<Item = Self>) -> Self {
+    pub fn worst(changes: impl IntoIterator<Item = Self>) -> Self {
         let mut largest: Option<(f64, String, bool)> = None;
         let mut worst_item = None;
         let mut first_cause = None;
@@ -123,54 +123,71 @@ impl<'a> ChangeMeter<'a> {
         Self { options, comparer: None, allowances: BTreeMap::new(), others: Vec::new() }
     }
 
+    /// The change in the outputs of one call of an application, which has no model.
+    pub fn of_one_call(
+        old: &TensorSet,
+        new: &TensorSet,
+        options: &'a AccuracyOptions,
+    ) -> OutputChange {
+        let mut meter = Self::new(options);
+        meter.add_set([old, new], |_| Traits::default(), &TensorSet::new(), None);
+        meter.finish()
+    }
+
     /// Adds the outputs that both sides computed from the same inputs. If the old side has a
     /// reference, it must be the reference for those inputs.
     pub fn add(&mut self, [old, new]: [WrittenOutputs; 2]) -> Result<()> {
-        let batch = new.model.and_then(|model| model.inputs.shapes.batch);
+        let batch = new.model.inputs.shapes.batch;
         for index in 0..new.set_count() {
-            let old_outputs = old.read(index)?;
-            let new_outputs = new.read(index)?;
-            let counterparts = match_by_name(&old_outputs, &new_outputs, |(name, _)| name);
-            let mut criteria = Vec::new();
-            let mut tensors = Vec::new();
-            for ((name, old_tensor), counterpart) in old_outputs.iter().zip(counterparts) {
-                let Some((_, (new_name, new_tensor))) = counterpart else {
-                    self.note(OutputChange::gone(name));
-                    continue;
-                };
-                let traits = old.traits_of(name);
-                let judge = self.options.judge_of(new_name);
-                if judge == Some(Judge::Ignore) {
-                    continue;
-                }
-                if traits.random_allowance().is_infinite() {
-                    self.note(OutputChange::random());
-                } else {
-                    self.allowances.insert(name.clone(), traits.random_allowance());
-                    let name = name.clone();
-                    criteria.push(Criteria {
-                        name,
-                        tolerance: TIE_TOLERANCE,
-                        judge,
-                        traits,
-                        excuses_rounding: false,
-                    });
-                    tensors.push((new_tensor, old_tensor));
-                }
-            }
-            for (name, _) in only_in(&new_outputs, &old_outputs, |(name, _)| name) {
-                if self.options.judge_of(name) != Some(Judge::Ignore) {
-                    self.note(OutputChange::added(name));
-                }
-            }
-            let scores = match old.model {
-                Some(model) => choice_scores(model, index)?,
-                None => TensorSet::new(),
-            };
-            let comparer = self.comparer.get_or_insert_with(|| Comparer::new(criteria, batch));
-            comparer.add(&tensors, &scores);
+            let outputs = [&old.read(index)?, &new.read(index)?];
+            let scores = choice_scores(old.model, index)?;
+            self.add_set(outputs, |name| old.traits_of(name), &scores, batch);
         }
         Ok(())
+    }
+
+    fn add_set(
+        &mut self,
+        [old_outputs, new_outputs]: [&TensorSet; 2],
+        traits_of: impl Fn(&str) -> Traits,
+        scores: &TensorSet,
+        batch: Option<usize>,
+    ) {
+        let counterparts = match_by_name(old_outputs, new_outputs, |(name, _)| name);
+        let mut criteria = Vec::new();
+        let mut tensors = Vec::new();
+        for ((name, old_tensor), counterpart) in old_outputs.iter().zip(counterparts) {
+            let Some((_, (new_name, new_tensor))) = counterpart else {
+                self.note(OutputChange::gone(name));
+                continue;
+            };
+            let traits = traits_of(name);
+            let judge = self.options.judge_of(new_name);
+            if judge == Some(Judge::Ignore) {
+                continue;
+            }
+            if traits.random_allowance().is_infinite() {
+                self.note(OutputChange::random());
+            } else {
+                self.allowances.insert(name.clone(), traits.random_allowance());
+                let name = name.clone();
+                criteria.push(Criteria {
+                    name,
+                    tolerance: TIE_TOLERANCE,
+                    judge,
+                    traits,
+                    excuses_rounding: false,
+                });
+                tensors.push((new_tensor, old_tensor));
+            }
+        }
+        for (name, _) in only_in(new_outputs, old_outputs, |(name, _)| name) {
+            if self.options.judge_of(name) != Some(Judge::Ignore) {
+                self.note(OutputChange::added(name));
+            }
+        }
+        let comparer = self.comparer.get_or_insert_with(|| Comparer::new(criteria, batch));
+        comparer.add(&tensors, scores);
     }
 
     /// Records why a part of the input sets could not be compared.

@@ -97,19 +97,18 @@ pub struct Sketch {
 /// Builds an [`OutputSummary`] from one part of the input sets after another.
 pub struct OutputSummariser<'a> {
     options: &'a AccuracyOptions,
-    /// An application has no inputs to hash.
-    inputs: Option<Xxh3>,
+    inputs: Xxh3,
     outputs: Vec<Summariser>,
 }
 
 impl<'a> OutputSummariser<'a> {
     pub fn new(options: &'a AccuracyOptions) -> Self {
-        Self { options, inputs: None, outputs: Vec::new() }
+        Self { options, inputs: Xxh3::new(), outputs: Vec::new() }
     }
 
     /// Adds the outputs that a worker has written for the next part.
     pub fn add(&mut self, written: WrittenOutputs) -> Result<()> {
-        let batch = written.model.and_then(|model| model.inputs.shapes.batch);
+        let batch = written.model.inputs.shapes.batch;
         for set in 0..written.set_count() {
             for (index, (name, tensor)) in written.read(set)?.into_iter().enumerate() {
                 if index == self.outputs.len() {
@@ -118,17 +117,14 @@ impl<'a> OutputSummariser<'a> {
                 }
                 self.outputs[index].add(&tensor, batch);
             }
-            if let Some(model) = written.model {
-                hash_inputs(self.inputs.get_or_insert_default(), &model.inputs.read(set)?);
-            }
+            hash_inputs(&mut self.inputs, &written.model.inputs.read(set)?);
         }
         Ok(())
     }
 
     pub fn finish(self) -> OutputSummary {
-        let inputs = self.inputs.map(|hasher| format!("{:016x}", hasher.digest()));
         OutputSummary {
-            inputs: inputs.unwrap_or_default(),
+            inputs: format!("{:016x}", self.inputs.digest()),
             all_sets: true,
             outputs: self.outputs.into_iter().map(Summariser::finish).collect(),
         }
@@ -141,6 +137,20 @@ impl OutputSummary {
         let mut summariser = OutputSummariser::new(options);
         summariser.add(written)?;
         Ok(summariser.finish())
+    }
+
+    /// Summarises the outputs of one call of an application, whose input cannot be hashed.
+    pub fn of_one_call(outputs: &TensorSet, options: &AccuracyOptions) -> Self {
+        let summarise = |(name, tensor): &(String, Tensor)| {
+            let mut summariser = Summariser::new(name.clone(), tensor, &Traits::default(), options);
+            summariser.add(tensor, None);
+            summariser.finish()
+        };
+        Self {
+            inputs: String::new(),
+            all_sets: true,
+            outputs: outputs.iter().map(summarise).collect(),
+        }
     }
 
     /// Estimates how far the outputs of `new` are from those of this baseline.
@@ -414,12 +424,17 @@ impl SummaryEntry {
     /// share of the foreground that differs.
     fn sketch_distance(&self, old: &[Sketch], new: &[Sketch]) -> f64 {
         let differences = (0..SUM_COUNT).map(|index| total_sum(old, index) - total_sum(new, index));
-        let squared_distance: f64 = differences.map(|difference| difference.powi(2)).sum();
+        let squared_distance: f64 = differences.clone().map(|difference| difference.powi(2)).sum();
         let squared_size: f64 = old.iter().map(|sketch| f64::from(sketch.size).powi(2)).sum();
         let mut size = squared_size.sqrt();
         if self.holds_labels() {
-            // Each changed label adds the difference of two weights, which has a variance of 2.
-            return (squared_distance / 2.0 / size.max(1.0)).min(1.0);
+            // Each sum that differs has a changed label in it. Where labels share sums, each changed
+            // one adds the difference of two weights, which has a variance of 2.
+            let mut changed = differences.filter(|&difference| difference != 0.0).count() as f64;
+            if self.count > SUM_COUNT as u64 {
+                changed = changed.max(squared_distance / 2.0);
+            }
+            return (changed / size.max(1.0)).min(1.0);
         }
         if self.content.is_none() {
             // A summary that records no content may have a floor as its size. Its sums show the true size.
@@ -514,6 +529,19 @@ mod tests {
             summariser.add(&set(values), Some(BATCH));
         }
         summariser.finish()
+    }
+
+    #[test]
+    fn a_changed_label_always_shows() {
+        let options = AccuracyOptions::default();
+        let summary = |label: i64| {
+            let outputs = vec![("y".to_owned(), Tensor::new(&[1], &[label]).unwrap())];
+            OutputSummary::of_one_call(&outputs, &options)
+        };
+        for label in 1..200 {
+            let change = summary(0).distance(&summary(label));
+            assert!(matches!(change, OutputChange::By { share: 1.0, .. }), "{change:?}");
+        }
     }
 
     #[test]

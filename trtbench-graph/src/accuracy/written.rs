@@ -10,14 +10,14 @@ use trtbench_protocol::tensor::TensorSet;
 /// A folder with a benchmark's outputs for each of its input sets.
 #[derive(Clone, Copy)]
 pub struct WrittenOutputs<'a> {
-    /// The model that computed the outputs. An application has no model, and writes one set.
-    pub model: Option<&'a Prepared>,
+    /// The model that computed the outputs.
+    pub model: &'a Prepared,
     pub folder: &'a Path,
 }
 
 impl WrittenOutputs<'_> {
     pub(super) fn set_count(self) -> usize {
-        self.model.map_or(1, |model| model.inputs.count)
+        self.model.inputs.count
     }
 
     pub(super) fn read(self, index: usize) -> Result<TensorSet> {
@@ -25,6 +25,6 @@ impl WrittenOutputs<'_> {
     }
 
     pub(super) fn traits_of(self, output: &str) -> Traits {
-        self.model.map(|model| model.signature.traits_of(output)).unwrap_or_default()
+        self.model.signature.traits_of(output)
     }
 }

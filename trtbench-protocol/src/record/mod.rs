@@ -101,7 +101,7 @@ pub struct Samples {
     /// On the wall clock, the time of a fixed piece of work after each request, in nanoseconds.
     #[serde(default)]
     pub host_probes: Vec<u64>,
-    /// For an application, the nanoseconds of its calls in which the calling thread waited for a CPU.
+    /// On the wall clock, the nanoseconds of the runs in which the calling thread waited for a CPU.
     #[serde(default)]
     pub cpu_wait_ns: u64,
 }

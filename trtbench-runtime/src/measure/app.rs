@@ -10,9 +10,9 @@ use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::Job;
 use trtbench_protocol::record::{Call, Loaded, Recording, Samples};
 use trtbench_protocol::sets::spread;
-use trtbench_protocol::system;
 
 use super::application::Application;
+use super::cpu_wait::CpuWait;
 use super::host_probe::probe_host;
 use crate::gpu::{Contexts, Recorder};
 
@@ -142,7 +142,7 @@ impl<'a, 'c> AppSampler<'a, 'c> {
         let mut times = Vec::with_capacity(count);
         let mut sets = Vec::with_capacity(count);
         self.lead_in()?;
-        let earlier_wait = system::time_waiting_for_cpu();
+        let cpu_wait = CpuWait::start();
         let began = Instant::now();
         while times.len() < count && (times.is_empty() || began.elapsed() < limit) {
             let wanted = inputs.and_then(|inputs| inputs.get(times.len())).copied();
@@ -152,14 +152,7 @@ impl<'a, 'c> AppSampler<'a, 'c> {
             times.push(time.as_nanos() as u64);
             sets.push(input);
         }
-        let elapsed = began.elapsed();
-        let wait = match (earlier_wait, system::time_waiting_for_cpu()) {
-            (Some(before), Some(now)) => now.saturating_sub(before),
-            _ => Duration::ZERO,
-        };
-        // The thread also waits while it clones inputs, so the calls get only their share of the wait.
-        let timed_share = Duration::from_nanos(times.iter().sum()).div_duration_f64(elapsed);
-        let cpu_wait_ns = (wait.as_nanos() as f64 * timed_share) as u64;
+        let cpu_wait_ns = cpu_wait.during(&times);
         let host_probes = vec![probe_host()];
         Ok(Samples { times, sets, host_probes, cpu_wait_ns, ..Samples::default() })
     }

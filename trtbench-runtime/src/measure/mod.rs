@@ -4,6 +4,7 @@ mod app;
 mod app_check;
 mod application;
 mod batch_runner;
+mod cpu_wait;
 mod feed;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod generate;

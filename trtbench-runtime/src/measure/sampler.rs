@@ -11,6 +11,7 @@ use trtbench_protocol::tensor::{Shape, TensorSet};
 use trtbench_protocol::units::Bytes;
 use trtbench_protocol::warning::{Warning, WarningCode};
 
+use super::cpu_wait::CpuWait;
 use super::host_probe::probe_host;
 use super::idle::refuse_idle;
 use super::instance::Instance;
@@ -303,6 +304,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
             enqueue: Vec::with_capacity(count),
             ..Samples::default()
         };
+        let cpu_wait = self.timer.is_none().then(CpuWait::start);
         let mut began = Instant::now();
         while samples.times.len() < count && (samples.times.is_empty() || began.elapsed() < limit) {
             let was_ungated = self.ungated;
@@ -327,7 +329,8 @@ impl<'a, 'c> Sampler<'a, 'c> {
                 samples.enqueue.push(timing.enqueue.as_nanos() as u64);
             }
         }
-        if self.timer.is_none() {
+        if let Some(cpu_wait) = cpu_wait {
+            samples.cpu_wait_ns = cpu_wait.during(&samples.times);
             samples.host_probes.push(probe_host());
         }
         Ok(Samples { ungated: self.ungated, ..samples })

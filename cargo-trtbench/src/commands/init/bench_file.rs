@@ -16,13 +16,16 @@ pub const OUTPUTS_LIMIT: &str = "outputs=1%";
 pub const OUTPUTS_NOTE: &str =
     "A comparison fails if the outputs move more than this. Widen it when you retrain.";
 
-const APP_BODY: &str = "    // The first closure runs once, untimed: load your model there. The second is timed: make one
-    // call as your application does. Each returns a `Result`, with any error type.
-    b.app(
-        || Ok::<_, Error>(vec![1.0_f32; 1024]),
-        |numbers| Ok::<_, Error>(numbers.iter().sum::<f32>()),
-    )
-";
+const APP_BODY: &str = r#"    // A comparison fails if the outputs of any input move more than this.
+    b.limit("outputs=1%");
+    // `setup` runs once, untimed: load your model there. `call` is timed on each input: do there what
+    // your application does. Both return a `Result`, with any error type.
+    b.setup(|| Ok::<_, Error>(vec![1.0_f32; 1024]))
+        .inputs([256, 512, 1024])
+        .call(|numbers, count| Ok::<_, Error>(numbers[..count].iter().sum::<f32>()))
+        .outputs(|sum| Ok([("sum", sum)]))
+        .run()
+"#;
 
 /// A bench file that times the application's own code, and also the bare engine of `model` if given.
 pub fn for_app(model: Option<(&Path, &Signature)>) -> String {

@@ -200,6 +200,7 @@ mod tests {
             pageable_bytes: 5,
             synchronizations: 6,
             allocations: 7,
+            mean_of_inputs: None,
         });
         row.generation = Some(Generation {
             prompt: 8,

@@ -7,9 +7,11 @@ use trtbench_protocol::error::Result;
 use super::names::name_with_unit;
 use crate::report::metrics::reported_value;
 use crate::report::summary;
-use crate::store::{Indexed, Row};
+use crate::store::{Indexed, Row, SubjectKind};
 use crate::verdict::Metric;
-use crate::verdict::metric::{Better, DefaultLimit, END_TO_END, ENGINE_SIZE, MEMORY, P50, Unit};
+use crate::verdict::metric::{
+    Better, DefaultLimit, END_TO_END, ENGINE_SIZE, MEAN, MEMORY, P50, Unit,
+};
 
 /// Lists the metrics of a benchmark with their values, except for the median latency, which each
 /// format has its own entry for.
@@ -73,7 +75,9 @@ pub fn github_benchmark(results: &Indexed) -> Result<String> {
         }
         entries.push(median);
         for (metric, value) in other_metrics(row) {
+            let is_mean_of_engine = metric.is(&MEAN) && row.subject == SubjectKind::Engine;
             if matches!(metric.default_limit, DefaultLimit::Change(_))
+                && !is_mean_of_engine
                 && let Some((name, time_ns)) = as_time(&metric, value)
             {
                 entries.push(github_entry(&format!("{label} ({name})"), time_ns, row));

@@ -29,7 +29,7 @@ fn application_work(row: &Row) -> Option<&GpuWork> {
 /// Splits the wall time of a call into kernels, copies and idle time on the GPU.
 fn times_line(row: &Row) -> Option<[Cell; 3]> {
     let work = application_work(row)?;
-    let wall_ns = reported_value(&P50, row)?;
+    let wall_ns = row.typical_call_ns()?;
     let busy_ns = reported_value(&GPU_BUSY, row)?;
     let parts = [busy_ns, work.copies_ns as f64, work.waiting_ns(wall_ns)];
     Some(parts.map(|time_ns| Cell {

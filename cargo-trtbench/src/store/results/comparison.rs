@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use trtbench_graph::accuracy::OutputChange;
 
+use super::app_results::MovedInputs;
 use super::set_times::SlowedSets;
 
 /// The result of a check or a comparison. From best to worst: `unchanged`, `improved`, `new` (only
@@ -50,6 +51,9 @@ pub struct Comparison {
     /// How far the outputs differ between the sides, whether or not a limit is on that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outputs: Option<OutputChange>,
+    /// For an application, the inputs whose outputs moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_inputs: Option<MovedInputs>,
     /// The reasons why parts of the comparison could not be made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unchecked: Vec<String>,
@@ -68,6 +72,7 @@ impl Comparison {
             layers: Vec::new(),
             slowed_sets: None,
             outputs: None,
+            moved_inputs: None,
             unchecked: Vec::new(),
             open: false,
         }

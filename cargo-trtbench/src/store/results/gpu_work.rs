@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use trtbench_protocol::record::Latency;
 
 /// The GPU work of one call of an application. Each count is the median over the recorded calls.
+/// With several inputs, it is the mean of their medians, rounded up.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GpuWork {
@@ -23,6 +24,27 @@ pub struct GpuWork {
     pub synchronizations: u64,
     /// The number of memory allocations through CUDA.
     pub allocations: u64,
+    /// With several inputs, the exact means, to which limits apply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mean_of_inputs: Option<CallFigures>,
+}
+
+/// The figures of a call that limits apply to.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct CallFigures {
+    /// The time in which at least one kernel ran, in nanoseconds.
+    pub busy_ns: f64,
+    /// The number of kernel launches.
+    pub launches: f64,
+    /// The bytes copied from the host to the GPU.
+    pub bytes_to_device: f64,
+    /// The bytes copied from the GPU to the host.
+    pub bytes_to_host: f64,
+    /// The number of times that the host waited for the GPU.
+    pub synchronizations: f64,
+    /// The number of memory allocations through CUDA.
+    pub allocations: f64,
 }
 
 /// The kernels and copies of an application's recorded call of median length.
@@ -57,8 +79,20 @@ pub const KERNEL: &str = "kernel";
 pub const COPY: &str = "copy";
 
 impl GpuWork {
+    /// The figures of the median call, or their means over several inputs.
+    pub fn figures(&self) -> CallFigures {
+        self.mean_of_inputs.unwrap_or(CallFigures {
+            busy_ns: self.busy_ns.p50,
+            launches: self.launches as f64,
+            bytes_to_device: self.bytes_to_device as f64,
+            bytes_to_host: self.bytes_to_host as f64,
+            synchronizations: self.synchronizations as f64,
+            allocations: self.allocations as f64,
+        })
+    }
+
     /// The part of a call's wall time in which the GPU is idle and waits for the host.
     pub fn waiting_ns(&self, wall_ns: f64) -> f64 {
-        (wall_ns - self.busy_ns.p50 - self.copies_ns as f64).max(0.0)
+        (wall_ns - self.figures().busy_ns - self.copies_ns as f64).max(0.0)
     }
 }

@@ -3,6 +3,7 @@
 //! A field that was not measured is absent, never zero. The doc comments of the serialized types
 //! and fields become the descriptions in `docs/results.schema.json`.
 
+mod app_results;
 mod build;
 mod capacity;
 mod comparison;
@@ -19,12 +20,13 @@ mod set_times;
 mod shards;
 mod studies;
 
+pub use app_results::{AppResults, InputOutputs, LaterMetric, Moment, MovedInputs};
 pub use build::{Build, Crate};
 pub use capacity::{Capacity, Deployment, describe_deployment};
 pub use comparison::{Check, Comparison, LayerChange, RequiredLimit, Verdict};
 pub use environment::{Environment, Git};
 pub use file::{Results, SuiteDigests};
-pub use gpu_work::{COPY, GpuWork, KERNEL, Timeline, TimelineSpan};
+pub use gpu_work::{COPY, CallFigures, GpuWork, KERNEL, Timeline, TimelineSpan};
 pub use indexed::Indexed;
 pub use kind::SubjectKind;
 pub use load::{Load, LoadProcess};

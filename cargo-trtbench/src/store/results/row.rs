@@ -17,6 +17,7 @@ use trtbench_protocol::serving::Served;
 use trtbench_protocol::spec::{BenchId, Conditions, Launch, Precision};
 use trtbench_protocol::warning::{Warning, two_lists};
 
+use super::app_results::AppResults;
 use super::capacity::Capacity;
 use super::comparison::{Comparison, RequiredLimit, Verdict};
 use super::environment::Environment;
@@ -92,6 +93,10 @@ pub struct Process {
     /// On the wall clock, the time of a fixed piece of work between the runs, in nanoseconds. It shows
     /// how fast the host was.
     pub host_probe_ns: Option<f64>,
+    /// On the wall clock, the mean time for which a run waited for a free CPU, in nanoseconds.
+    pub cpu_wait_ns: Option<f64>,
+    /// For an application that counts its items, their mean number in this process's timed calls.
+    pub items_per_call: Option<f64>,
 }
 
 impl Process {
@@ -105,6 +110,8 @@ impl Process {
             gpu_work: None,
             generation: None,
             host_probe_ns: None,
+            cpu_wait_ns: None,
+            items_per_call: None,
         }
     }
 }
@@ -200,8 +207,10 @@ pub struct Row {
     /// The inputs that the engine was fed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<TensorInfo>,
-    /// The number of input sets.
+    /// The number of input sets. An application with a single input leaves it out.
     pub input_sets: Option<usize>,
+    /// For an application that counts its items, their number in all inputs together.
+    pub items: Option<usize>,
     /// The number of input sets that were timed, if that is not all of them.
     pub timed_sets: Option<usize>,
     /// The options that chose the values of the inputs, by name. A hash stands for files.
@@ -232,7 +241,7 @@ pub struct Row {
     pub set_times: Option<SetTimes>,
     /// The standard deviation of the latency, as a share of its mean.
     pub spread: Option<f64>,
-    /// The throughput in items per second: the batch size divided by the mean latency.
+    /// The throughput in items per second: the items of a mean run, such as its batch size, divided by the mean latency.
     pub items_per_second: Option<f64>,
     /// The host's time to enqueue one run, in nanoseconds.
     pub enqueue_ns: Option<Latency>,
@@ -248,7 +257,7 @@ pub struct Row {
     pub clock_step_ns: Option<f64>,
     /// The time from the start of a process to its first outputs, in milliseconds.
     pub first_result_ms: Option<f64>,
-    /// For an application, the GPU work of its median call.
+    /// For an application, the GPU work of one call.
     pub gpu_work: Option<GpuWork>,
     /// Why an application that has a CUDA context has no `gpu_work`.
     pub gpu_work_missing: Option<String>,
@@ -288,6 +297,8 @@ pub struct Row {
     pub demands: Vec<RequiredLimit>,
     /// A summary of the outputs, for a later comparison.
     pub outputs: Option<OutputSummary>,
+    /// For an application, the outputs of each input, and how its results change with further calls.
+    pub app_results: Option<AppResults>,
     /// The verdict on the limits, and the comparison with the old side.
     pub comparison: Option<Comparison>,
     /// How the old side differs in its variables, libraries, features, profile, compiler and crates,
@@ -357,6 +368,22 @@ impl Row {
     /// The median latency, in nanoseconds.
     pub fn p50(&self) -> Option<f64> {
         self.latency_ns.as_ref().map(|latency| latency.p50)
+    }
+
+    /// The wall time that an application's `gpu_work` is a part of, in nanoseconds: the median, or with
+    /// several inputs the mean of their medians.
+    pub fn typical_call_ns(&self) -> Option<f64> {
+        let latency = self.latency_ns.as_ref()?;
+        Some(match self.input_sets {
+            Some(sets @ 2..) => self.pass_ns.map_or(latency.mean, |pass| pass / sets as f64),
+            _ => latency.p50,
+        })
+    }
+
+    /// Whether the benchmark has outputs to compare.
+    pub fn has_outputs(&self) -> bool {
+        let of_inputs = self.app_results.as_ref().is_some_and(|results| !results.inputs.is_empty());
+        self.model.is_some() || self.outputs.is_some() || of_inputs
     }
 
     /// Whether the benchmark ran on the GPU. An application whose GPU work could not be recorded

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cpp_demangle::{DemangleOptions, Symbol};
 use trtbench_protocol::record::{Call, Latency, Layer, Route, Span, Work};
 
-use crate::store::{COPY, GpuWork, KERNEL, Timeline, TimelineSpan};
+use crate::store::{COPY, CallFigures, GpuWork, KERNEL, Timeline, TimelineSpan};
 
 /// The most spans that a timeline keeps.
 const MAX_TIMELINE_SPANS: usize = 5000;
@@ -17,6 +17,7 @@ type Label = (&'static str, String);
 
 /// The sums over one call. The fields have the same meanings as in [`GpuWork`].
 struct CallTotals {
+    input: usize,
     busy_ns: u64,
     copies_ns: u64,
     launches: u64,
@@ -138,6 +139,7 @@ impl CallTotals {
         let kernels = || call.spans.iter().filter(|span| matches!(span.work, Work::Kernel(_)));
         let busy_ns = covered_ns(kernels());
         let mut totals = Self {
+            input: call.input,
             busy_ns,
             copies_ns: covered_ns(call.spans.iter()) - busy_ns,
             launches: kernels().count() as u64,
@@ -179,22 +181,41 @@ fn upper_median(mut values: Vec<u64>) -> u64 {
     values.get(values.len() / 2).copied().unwrap_or(0)
 }
 
-/// The median of each figure over the calls, or `None` if no call gave the GPU anything to do.
+/// Each figure's median over the calls of an input, and the mean of that over the inputs. Returns
+/// `None` if no call gave the GPU anything to do.
 fn summary(calls: &[CallTotals]) -> Option<GpuWork> {
     if calls.iter().all(|call| call.launches == 0 && call.copies_ns == 0) {
         return None;
     }
-    let median = |figure: fn(&CallTotals) -> u64| upper_median(calls.iter().map(figure).collect());
+    let mut by_input = BTreeMap::<usize, Vec<&CallTotals>>::new();
+    for call in calls {
+        by_input.entry(call.input).or_default().push(call);
+    }
+    let mean = |figure: fn(&CallTotals) -> u64| {
+        let median = |calls: &Vec<&CallTotals>| {
+            upper_median(calls.iter().map(|call| figure(call)).collect())
+        };
+        by_input.values().map(median).sum::<u64>() as f64 / by_input.len() as f64
+    };
+    let figures = CallFigures {
+        busy_ns: mean(|call| call.busy_ns),
+        launches: mean(|call| call.launches),
+        bytes_to_device: mean(|call| call.bytes_to_device),
+        bytes_to_host: mean(|call| call.bytes_to_host),
+        synchronizations: mean(|call| call.synchronizations),
+        allocations: mean(|call| call.allocations),
+    };
     let busy_times: Vec<u64> = calls.iter().map(|call| call.busy_ns).collect();
     Some(GpuWork {
         busy_ns: Latency::of(&busy_times)?,
-        copies_ns: median(|call| call.copies_ns),
-        launches: median(|call| call.launches),
-        bytes_to_device: median(|call| call.bytes_to_device),
-        bytes_to_host: median(|call| call.bytes_to_host),
-        pageable_bytes: median(|call| call.pageable_bytes),
-        synchronizations: median(|call| call.synchronizations),
-        allocations: median(|call| call.allocations),
+        copies_ns: mean(|call| call.copies_ns).ceil() as u64,
+        launches: figures.launches.ceil() as u64,
+        bytes_to_device: figures.bytes_to_device.ceil() as u64,
+        bytes_to_host: figures.bytes_to_host.ceil() as u64,
+        pageable_bytes: mean(|call| call.pageable_bytes).ceil() as u64,
+        synchronizations: figures.synchronizations.ceil() as u64,
+        allocations: figures.allocations.ceil() as u64,
+        mean_of_inputs: (by_input.len() > 1).then_some(figures),
     })
 }
 
@@ -281,6 +302,18 @@ mod tests {
             ["to the GPU, pageable 150 1", "ops::softmax<float> 450 2", "f 100 1"]
         );
         assert_eq!(timeline.length_ns, 1000);
+    }
+
+    #[test]
+    fn every_input_weighs_the_same_however_often_it_was_recorded() {
+        let call = |(input, busy_ns, allocations)| {
+            let kernel = Span { work: Work::Kernel(0), stream: 1, start_ns: 0, end_ns: busy_ns };
+            Call { input, allocations, spans: vec![kernel], ..Call::default() }
+        };
+        let calls = [(0, 100, 0), (1, 100, 0), (2, 100, 0), (3, 900, 1), (0, 100, 0)].map(call);
+        let work = GpuActivity::default().add(&["f".to_owned()], calls.into()).unwrap();
+        let figures = work.figures();
+        assert_eq!((figures.busy_ns, figures.allocations, work.allocations), (300.0, 0.25, 1));
     }
 
     #[test]

@@ -1,17 +1,18 @@
-//! An application's own code, from `b.app`. It brings its own libraries and streams, so it is timed
+//! An application's own code, from `b.setup`. It brings its own libraries and streams, so it is timed
 //! by the wall clock, and its work on the GPU is recorded afterwards.
 
 mod activity;
+mod checks;
 
 use std::time::Duration;
 
 use trtbench_protocol::error::Result;
-use trtbench_protocol::record::Layer;
-use trtbench_protocol::spec::Subject;
+use trtbench_protocol::record::{Layer, Recording};
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Benchmark, Client, Ready, Session};
 
 pub use self::activity::GpuActivity;
+pub use self::checks::{AppChecks, require_same_count};
 use super::kind::{Extras, HostRuns, Kind, Purpose};
 use super::load_options;
 use crate::side::Side;
@@ -49,12 +50,13 @@ impl Kind for App {
         true
     }
 
-    fn gives_outputs(&self, ready: &Ready) -> bool {
-        matches!(ready.job.spec.settings.subject, Subject::App { gives_outputs: true, .. })
+    /// An application's outputs depend on its state, so [`AppChecks`] takes them at several moments.
+    fn gives_outputs(&self, _: &Ready) -> bool {
+        false
     }
 
     fn read_extras(&self, session: &mut Session, timed_runs: usize, _: HostRuns) -> Result<Extras> {
-        let recording = session.record(timed_runs.min(RECORDED_CALLS), RECORDING_TIME)?;
+        let recording = record_whole_passes(session, timed_runs.min(RECORDED_CALLS))?;
         Ok(Extras { recording: Some(recording), ..Extras::default() })
     }
 
@@ -67,4 +69,22 @@ impl Kind for App {
     fn profile_layers(&self, _: &Client, _: &Ready) -> Result<Vec<Layer>> {
         Ok(Vec::new())
     }
+}
+
+/// Records about `count` calls, and then as many more as give every input the same number.
+fn record_whole_passes(session: &mut Session, count: usize) -> Result<Recording> {
+    let inputs = session.loaded.app_inputs.as_ref().map_or(1, |inputs| inputs.count);
+    let mut recording = session.record(count, RECORDING_TIME)?;
+    while let Recording::Calls { names, calls } = &mut recording
+        && !calls.len().is_multiple_of(inputs)
+    {
+        match session.record(inputs - calls.len() % inputs, RECORDING_TIME)? {
+            Recording::Calls { names: all_names, calls: further_calls } => {
+                *names = all_names;
+                calls.extend(further_calls);
+            }
+            other => return Ok(other),
+        }
+    }
+    Ok(recording)
 }

@@ -16,6 +16,8 @@ const LIVE: Allowance = Allowance { share: 0.005, nanos: 500.0 };
 const STORED: Allowance = Allowance { share: 0.02, nanos: 1000.0 };
 const GPU_BUSY: Allowance = Allowance { share: 0.01, nanos: 500.0 };
 const WALL_CLOCK: f64 = 0.10;
+/// One call in twenty that takes ten times as long adds 45% to the mean, which must be well over this.
+const SLOW_CALLS: f64 = 0.20;
 /// The host drives every step of a decoder, so its times differ far more between processes.
 const GENERATION: f64 = 0.25;
 /// Input sets whose times differ by this share plainly differ in cost.
@@ -53,13 +55,19 @@ pub fn pass(pair: Pair) -> Option<f64> {
     sides.any(|times| times.differ_by(least_difference)).then_some(share)
 }
 
+/// The user's code may keep a state, and so be slow in only some of its calls.
+pub fn mean(pair: Pair) -> Option<f64> {
+    let share = median(pair)?.max(SLOW_CALLS);
+    (pair.new.subject != SubjectKind::Engine).then_some(share)
+}
+
 /// The host work of a closure does not show on the GPU's clock, so the whole call has a limit too.
 pub fn end_to_end(pair: Pair) -> Option<f64> {
     pair.new.has_untimed_host_work().then_some(WALL_CLOCK)
 }
 
 pub fn gpu_busy(Pair { old, new, .. }: Pair) -> Option<f64> {
-    let busy_ns = |row: &Row| row.gpu_work.as_ref().map(|work| work.busy_ns.p50);
+    let busy_ns = |row: &Row| row.gpu_work.as_ref().map(|work| work.figures().busy_ns);
     let has_kernels = |row: &Row| row.uses_gpu() && busy_ns(row) != Some(0.0);
     let applies = new.subject == SubjectKind::App && has_kernels(old) && has_kernels(new);
     applies.then(|| GPU_BUSY.share_of(busy_ns(old), 0.0))

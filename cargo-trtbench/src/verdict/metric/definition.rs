@@ -76,8 +76,8 @@ impl Needs {
         match self {
             Self::Nothing => Some(true),
             Self::Application => Some(row.subject == SubjectKind::App),
-            Self::Outputs => Some(row.model.is_some() || row.outputs.is_some()),
-            Self::AccuracyCheck => Some(row.accuracy.is_some()),
+            Self::Outputs => Some(row.has_outputs()),
+            Self::AccuracyCheck => Some(row.accuracy.is_some() && row.subject != SubjectKind::App),
             _ => None,
         }
     }
@@ -87,11 +87,11 @@ impl Needs {
         match self {
             Self::Nothing | Self::Engine => "name a `model`",
             Self::Gpu => "measure on a GPU",
-            Self::Application => "time your own code with `b.app`",
-            Self::Outputs => "name a `model`, or use `b.app_with_outputs`",
+            Self::Application => "time your own code with `b.setup` or `b.app`",
+            Self::Outputs => "name a `model`, or give your own code `.outputs(..)`",
             Self::AccuracyCheck => "turn the accuracy check on",
             Self::Task => "give the task with --task, or its labels with --labels",
-            Self::OwnMetric => "compute it with `b.metric`",
+            Self::OwnMetric => "compute it with `b.metric`, or with `.metric(..)` after `b.setup`",
             Self::Capacity => "give its bound with --capacity",
             Self::Generation => "run a decoder with --task generation",
         }

@@ -16,7 +16,8 @@ use crate::store::schema;
 const DESCRIPTIONS: &[(&str, &str)] = &[
     (
         "They say what was measured and how.",
-        "batch input_sets timed_sets inputs[].shape[] conditions.idle_gap_ns samples warmup_runs
+        "batch input_sets items processes[].items_per_call app_results.replayed_calls
+        timed_sets inputs[].shape[] conditions.idle_gap_ns samples warmup_runs
         processes[].wave providers.* composition.{nodes,weights}.* generation.prompt
         capacity.{bound.latency_ns,bound.percentile,streams,max_batch}
         capacity.tried[].{streams,max_batch} saturated[].streams
@@ -26,7 +27,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     (
         "They describe the machine and its clock, and not the benchmark.",
         "environment.gpu.{compute_capability[],cuda[],memory_bytes} clock_floor_ns clock_step_ns
-        processes[].host_probe_ns
+        processes[].{host_probe_ns,cpu_wait_ns}
         {,saturated[].}gpu_state.{sm_clock_mhz,memory_clock_mhz,temperature_c}
         disturbance.{rounds,repeated,kept} served[].{started_late,start_delay_ns}",
     ),
@@ -51,12 +52,15 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         accuracy.outputs[].{non_finite,reference_non_finite,run_to_run}
         outputs.outputs[].{run_to_run,deviations.count,deviations.size,deviations.sums[]}
         outputs.outputs[].{shape[],count,items,non_finite}
-        outputs.outputs[].parts[].{count,size,sums[]}",
+        outputs.outputs[].parts[].{count,size,sums[]}
+        app_results.inputs[].{fresh,after_timing,after_replay}.outputs[].{shape[],count,items,non_finite,run_to_run}
+        app_results.inputs[].{fresh,after_timing,after_replay}.outputs[].{deviations,parts[]}.{count,size,sums[]}",
     ),
     (
         "They are conclusions that were drawn from metrics.",
         "comparison.checks[].{baseline,current,change,interval[]}
         comparison.slowed_sets.count comparison.slowed_sets.worst[].{set,baseline_ns,current_ns}
+        comparison.moved_inputs.inputs[]
         comparison.layers[].{baseline_ns,current_ns} diagnosis.{error,nodes,shown[][]}
         diagnosis.causes[].{error,measured_among,position} diagnosis.mended.{drift,sets}
         tuning.{speed_up,share,original_p50_ns} tuning.held_out.{drift,sets}

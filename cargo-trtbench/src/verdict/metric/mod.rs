@@ -12,7 +12,7 @@ mod readers;
 mod table;
 mod unit;
 
-pub use definition::{Better, DefaultLimit, Needs, Pair};
+pub use definition::{Better, DefaultLimit, Definition, Needs, Pair};
 pub use name::Metric;
 pub use table::*;
 pub use unit::Unit;

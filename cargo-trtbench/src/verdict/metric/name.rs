@@ -82,9 +82,9 @@ impl Metric {
         self.needs == Needs::Task && super::readers::is_agreement(self.name)
     }
 
-    /// The key of a task's metric in the results.
+    /// The key in the results of a task's metric, or of one of the user's own.
     pub fn key(&self) -> String {
-        self.name.replace('-', "_")
+        self.own_name.clone().unwrap_or_else(|| self.name.replace('-', "_"))
     }
 
     pub fn is_end_to_end(&self) -> bool {

@@ -3,7 +3,7 @@
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::record::Latency;
 
-use crate::store::{GenerationSpeed, GpuWork, Process, Row};
+use crate::store::{CallFigures, GenerationSpeed, Process, Row, SubjectKind};
 use crate::verdict::reading::{
     Coverage, Doubt, ProcessValue, Reading, Reference, Spread, Steps, Timer,
 };
@@ -38,7 +38,8 @@ fn timed_inputs(row: &Row) -> Coverage {
 fn input_values(row: &Row) -> Coverage {
     let summary = row.model.as_ref().and(row.outputs.as_ref());
     Coverage {
-        input_sets: row.input_sets,
+        input_sets: row.input_sets.or((row.subject == SubjectKind::App).then_some(1)),
+        items: row.items,
         input_options: row.input_options.clone(),
         input_hash: summary.map(|summary| summary.inputs.clone()),
         ..Coverage::default()
@@ -88,26 +89,37 @@ pub fn end_to_end(row: &Row, statistic: Statistic) -> Option<Reading> {
 }
 
 pub fn throughput(row: &Row) -> Option<Reading> {
-    let items_per_second = |times: &Latency| row.batch.unwrap_or(1) as f64 * 1e9 / times.mean;
-    let value = items_per_second(row.latency_ns.as_ref()?);
-    Some(noisy(row, value, timer(row, true), |process| Some(items_per_second(&process.latency_ns))))
+    let batch = row.batch.unwrap_or(1) as f64;
+    let value = match row.items {
+        Some(_) => row.items_per_second?,
+        None => batch * 1e9 / row.latency_ns.as_ref()?.mean,
+    };
+    let mut reading = noisy(row, value, timer(row, true), |process| {
+        Some(process.items_per_call.unwrap_or(batch) * 1e9 / process.latency_ns.mean)
+    });
+    if row.subject == SubjectKind::App {
+        // A side that does not count its items has one in each input.
+        reading.coverage.items = row.items.or(reading.coverage.input_sets);
+    }
+    Some(reading)
 }
 
 pub fn gpu_busy(row: &Row) -> Option<Reading> {
-    let time_ns = row.gpu_work.as_ref()?.busy_ns.p50;
+    let time_ns = row.gpu_work.as_ref()?.figures().busy_ns;
     let timer = Timer::Gpu { step_ns: None, time_ns, median_above_min_ns: 0.0 };
-    Some(noisy(row, time_ns, timer, |process| Some(process.gpu_work.as_ref()?.busy_ns.p50)))
+    Some(noisy(row, time_ns, timer, |process| Some(process.gpu_work.as_ref()?.figures().busy_ns)))
 }
 
 /// Reads a count for one call of an application. If the calls differ, the count may differ between
 /// processes.
-pub fn count(row: &Row, counted: fn(&GpuWork) -> u64) -> Option<Reading> {
-    let value = counted(row.gpu_work.as_ref()?) as f64;
+pub fn count(row: &Row, counted: fn(CallFigures) -> f64) -> Option<Reading> {
+    let value = counted(row.gpu_work.as_ref()?.figures());
     let of_processes = row.processes.iter().filter_map(|process| process.gpu_work.as_ref());
-    let counts = of_processes.map(|work| counted(work) as f64);
+    let counts = of_processes.map(|work| counted(work.figures()));
     let least = counts.clone().fold(value, f64::min);
     let most = counts.fold(value, f64::max);
-    Some(Reading { spread: Spread::Observed { least, most }, ..Reading::exact(value) })
+    let spread = Spread::Observed { least, most };
+    Some(Reading { spread, coverage: input_values(row), ..Reading::exact(value) })
 }
 
 /// A figure of a decoder's speed.

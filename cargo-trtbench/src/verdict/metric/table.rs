@@ -71,8 +71,10 @@ macro_rules! count {
             fields: &[
                 concat!("gpu_work.", stringify!($field)),
                 concat!("processes[].gpu_work.", stringify!($field)),
+                concat!("gpu_work.mean_of_inputs.", stringify!($field)),
+                concat!("processes[].gpu_work.mean_of_inputs.", stringify!($field)),
             ],
-            read: |row, _| readers::count(row, |work| work.$field),
+            read: |row, _| readers::count(row, |figures| figures.$field),
             ..COUNT
         }
     };
@@ -83,6 +85,12 @@ pub const P50: Definition = statistic!(
     central_latency("latency_ns".p50),
     1,
     DefaultLimit::Change(default_limits::median)
+);
+pub const MEAN: Definition = statistic!(
+    "mean",
+    central_latency("latency_ns".mean),
+    1,
+    DefaultLimit::Change(default_limits::mean)
 );
 pub const P99: Definition = statistic!("p99", latency("latency_ns".p99), 1000, TAIL);
 
@@ -117,7 +125,12 @@ pub const GPU_BUSY: Definition = Definition {
     name: "gpu-busy",
     default_limit: DefaultLimit::Change(default_limits::gpu_busy),
     needs: Needs::Application,
-    fields: &["gpu_work.busy_ns.p50", "processes[].gpu_work.busy_ns.p50"],
+    fields: &[
+        "gpu_work.busy_ns.p50",
+        "processes[].gpu_work.busy_ns.p50",
+        "gpu_work.mean_of_inputs.busy_ns",
+        "processes[].gpu_work.mean_of_inputs.busy_ns",
+    ],
     read: |row, _| readers::gpu_busy(row),
     ..TIME
 };
@@ -214,6 +227,11 @@ pub const OWN: Definition = Definition {
     better: Better::AsTheLimitSays,
     default_limit: DefaultLimit::None("only you know which way is better"),
     needs: Needs::OwnMetric,
+    fields: &[
+        "app_results.later_metrics.*.least",
+        "app_results.later_metrics.*.most",
+        "app_results.later_metrics.*.after_replay",
+    ],
     read: readers::score,
     ..SCORE
 };
@@ -226,7 +244,7 @@ pub const ALL: &[&Definition] = &[
     &statistic!("p95", latency("latency_ns".p95), 200, TAIL),
     &P99,
     &statistic!("p99.9", latency("latency_ns".p99_9), 10_000, TAIL),
-    &statistic!("mean", central_latency("latency_ns".mean), 1, FOLLOWS_MEDIAN),
+    &MEAN,
     &statistic!("min", latency("latency_ns".min), 1, FOLLOWS_MEDIAN),
     &PASS,
     &END_TO_END,

@@ -50,7 +50,8 @@ impl Unit {
         match self {
             Self::Nanoseconds => show_nanos(value),
             Self::Bytes => Bytes(value as u64).to_string(),
-            Self::Count => value.to_string(),
+            // A mean over several inputs has a fraction.
+            Self::Count => ((value * 1e6).round() / 1e6).to_string(),
             Self::PerSecond => format!("{}/s", significant(value)),
             Self::RelativeError | Self::Distance => format!("{:.3}%", value * 100.0),
             Self::Score | Self::Number => format!("{value:.4}"),
