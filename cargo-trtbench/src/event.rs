@@ -51,6 +51,10 @@ pub enum Event<'a> {
     CompilingSetUp {
         description: &'a str,
     },
+    /// Today's bench files are compiled against a commit that lacks some of their benchmarks.
+    CompilingBorrowed {
+        commit: &'a str,
+    },
     /// An engine that was not in the cache has been built.
     Built {
         id: &'a BenchId,

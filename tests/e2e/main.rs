@@ -4,6 +4,7 @@
 mod support;
 
 mod accuracy;
+mod adoption;
 mod app;
 mod arguments;
 mod attention;

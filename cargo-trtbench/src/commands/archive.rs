@@ -14,9 +14,9 @@ use crate::report::console;
 use crate::side::archive::{self, Contents};
 use crate::side::cargo::Project;
 use crate::side::cargo::variables::{self, Variables};
-use crate::side::{git, text_files};
+use crate::side::text_files;
 use crate::store::{self, Format, OutDir};
-use crate::suite::Target;
+use crate::suite::{self, Target};
 
 pub fn run(args: &ArchiveArgs) -> Result<()> {
     let project = Project::find(&args.cargo.options(), args.common.offline)?;
@@ -24,6 +24,7 @@ pub fn run(args: &ArchiveArgs) -> Result<()> {
     let out_dir = OutDir::new(args.common.out_dir.as_deref(), Some(project.target_dir()))?;
     let machine = context::start_machine(&args.common, Some(out_dir.prepare_logs()?))?;
     let binaries = project.compile()?;
+    suite::warn_of_left_out(&machine, &project, &project.left_out()?);
     let targets = Target::of_binaries(&machine.client, &binaries)?;
     let contents = digests_of_named_paths(&targets);
     let variables = workspace_variables(&project)?;
@@ -44,8 +45,7 @@ pub fn run(args: &ArchiveArgs) -> Result<()> {
         }
     }
 
-    let git = git::describe(project.root());
-    archive::write(&args.file, &binaries, &data_files, contents, variables, git)?;
+    archive::write(&args.file, &project, &binaries, &data_files, contents, variables)?;
     let size = Bytes(fs_err::metadata(&args.file)?.len());
     let packed = format!("{} bench targets and {} files", targets.len(), data_files.len());
     console::status("Packed", format_args!("{packed} into {} ({size})", args.file.display()));

@@ -9,25 +9,24 @@ use crate::report::{self, console};
 use crate::search::bisect::{Bisection, BrokenChecks, Conclusion, Finding, GitHistory, History};
 use crate::side::{Side, Slot};
 use crate::store::{OutDir, Results};
-use crate::suite::{Suite, Target};
+use crate::suite::{Borrow, Suite};
 use crate::verdict::{self, Outcome};
 
 /// A search that ends with a range of commits lists at most this many of them.
 const MOST_LISTED: usize = 10;
 
 pub fn run(args: &BisectArgs) -> Result<Outcome> {
-    let (current, out_dir) =
+    let (mut current, out_dir) =
         context::start_measuring(&args.selection, &args.reports.destinations())?;
     let (repository, good) = current.resolve(&args.good)?;
     let (_, bad) = current.resolve(&args.bad)?;
     let history = GitHistory::new(repository, &good, &bad)?;
     // The current tree is compiled first, because each commit borrows its compiled dependencies.
-    if let Some(project) = current.project() {
-        Target::of_binaries(current.client(), &project.compile()?)?;
-    }
+    let today = Suite::declared_today(&mut current, &args.selection.selection())?;
     let mut bisection = Bisection::new(&good, &bad);
-    let outcome = CommitComparer::new(args, &current, &out_dir, &good)
-        .and_then(|comparer| find_first_bad(comparer, &mut bisection, &history, &bad));
+    let outcome =
+        CommitComparer::new(args, &current, &out_dir, &good, &Borrow::where_lacking(&today))
+            .and_then(|comparer| find_first_bad(comparer, &mut bisection, &history, &bad));
     // Ctrl-C also ends git and cargo. Their errors would mislead, so the interrupt is reported instead.
     current.machine.check_interrupt().or_help(bisection.how_to_resume())?;
     outcome
@@ -113,11 +112,16 @@ impl<'a> CommitComparer<'a> {
         current: &'a Side,
         out_dir: &'a OutDir,
         good: &str,
+        borrow: &Borrow,
     ) -> Result<Self> {
         let mut good_side = current.revision(good, Slot::Old, out_dir)?;
-        let good_suite =
-            Suite::open_revision(&mut good_side, current, &args.selection.selection())?
-                .context(format_args!("`{}` cannot be measured", args.good))?;
+        let selection = args.selection.selection();
+        let good_suite = Suite::open_revision(&mut good_side, current, &selection, borrow)?
+            .and_then(|suite| match suite.borrowing_error() {
+                Some(error) if suite.entries.is_empty() => Err(error),
+                _ => Ok(suite),
+            })
+            .context(format_args!("`{}` cannot be measured", args.good))?;
         Ok(Self { args, current, out_dir, good_side, good_suite })
     }
 
@@ -136,7 +140,12 @@ impl<'a> CommitComparer<'a> {
 
     fn measure(&self, side: &mut Side, broken: Option<&BrokenChecks>) -> Result<Results> {
         let args = self.args;
-        let mut suite = Suite::open_revision(side, self.current, &args.selection.selection())??;
+        let borrow = self.good_suite.borrow_alike(&self.good_side);
+        let selection = args.selection.selection();
+        let mut suite = Suite::open_revision(side, self.current, &selection, &borrow)??;
+        if let Some(error) = suite.borrowing_error() {
+            return Err(error);
+        }
         match broken {
             Some(broken) => broken.narrow(&mut suite),
             None => suite.require_overlap(&self.good_suite.selected)?,

@@ -164,6 +164,7 @@ fn compare_stored(old: &Results, new: &Results, args: &CompareArgs) -> Results {
     Results {
         superseded: new.superseded,
         mismatches: new.mismatches.clone(),
+        left_out: new.left_out.clone(),
         compared_with: Some(args.old.clone()),
         baseline: Some(args.old.clone()),
         ..Results::new(new.environment.clone(), rows)

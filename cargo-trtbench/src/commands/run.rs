@@ -43,7 +43,7 @@ pub fn run(args: &RunArgs) -> Result<Outcome> {
     }
 
     let suite = Suite::open(&mut side, &selection, None)?;
-    let old_suite = live.as_mut().map(|old| Suite::open_old(old, &side, &selection)).transpose()?;
+    let old_suite = live.as_mut().map(|old| suite.open_old(old, &side)).transpose()?;
     let indexed = stored.as_ref().map(Indexed::new);
     let old_side = match (&indexed, live.as_ref().zip(old_suite.as_ref())) {
         (Some(stored), _) => OldSide::stored(stored, &suite)?,

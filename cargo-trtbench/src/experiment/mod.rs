@@ -1,6 +1,7 @@
 //! Measures benchmarks in waves of fresh processes, alone or against another side, until each
 //! verdict is clear or the time is up.
 
+mod borrowed;
 mod libraries;
 mod load;
 mod measurements;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use trtbench_protocol::error::quoted;
 use trtbench_protocol::files;
 
-use crate::side::Side;
+use crate::side::{Loan, Side};
 use crate::store::Results;
 
 /// How many shared files a report names. The results file has them all.
@@ -16,6 +16,7 @@ const MOST_NAMED: usize = 12;
 pub fn name_revision(results: &mut Results, name: &str, old: &Side, new: &Side) {
     let commit = old.git.as_ref().map_or("", |git| &git.commit);
     let mut text = format!("{name} ({commit:.8}){}, measured in turns", with_set_up(old));
+    text += &describe_loans(old.loans());
     if let Some(files) = record_shared(results, &(&old.shared_files() | &new.shared_files())) {
         text += &format!(
             "; git does not track {files}, so both sides use the copy from the current tree"
@@ -35,6 +36,28 @@ fn with_set_up(old: &Side) -> String {
     } else {
         format!(" with {}", old.variation.describe())
     }
+}
+
+/// A remark on what a revision took from today. It is empty unless a bench file compiled there.
+fn describe_loans(loans: BTreeSet<Loan>) -> String {
+    let (benches, others): (Vec<_>, Vec<_>) =
+        loans.into_iter().partition(|loan| matches!(loan, Loan::Bench(_)));
+    let list = |loans: &[Loan]| {
+        let named: Vec<String> = loans.iter().take(MOST_NAMED).map(ToString::to_string).collect();
+        let rest = loans.len() - named.len();
+        named.join(", ") + &if rest > 0 { format!(" and {rest} more") } else { String::new() }
+    };
+    if benches.is_empty() {
+        return String::new();
+    }
+    let mut text = format!(
+        "; for the benchmarks that this commit lacks, today's {} was compiled against its code",
+        list(&benches)
+    );
+    if !others.is_empty() {
+        text += &format!(", with today's {}", list(&others));
+    }
+    text
 }
 
 /// Records that the results were compared with a model, an engine or an archive, which the user

@@ -11,7 +11,7 @@ use trtbench_runtime::client::Ready;
 use crate::side::Side;
 use crate::store::{Build, Identity, Indexed, ModelInfo, Row, Verdict};
 use crate::subject::{Purpose, blank_row, build_all};
-use crate::suite::{Entry, Suite};
+use crate::suite::{Borrowed, Entry, Suite};
 use crate::verdict::{self, Old};
 
 /// What a suite is compared with.
@@ -50,9 +50,9 @@ impl<'a> OldSide<'a> {
     }
 
     /// Uses an old side that is measured in turns with `suite`. The two must share a benchmark,
-    /// unless a broken declaration may have changed the old ids.
+    /// unless a broken declaration may have changed the old ids, or the rows will say why they do not.
     pub fn live(side: &'a Side, old: &'a Suite, suite: &Suite) -> Result<Self> {
-        if old.broken.is_empty() {
+        if old.broken.is_empty() && old.borrowed.is_empty() && old.left_out.is_empty() {
             suite.require_overlap(&old.selected)?;
         }
         Ok(Self::Live(side, old))
@@ -84,8 +84,9 @@ impl<'a> OldSide<'a> {
                 let variables = side.variation.shown_variables().into_iter();
                 row.differences
                     .splice(..0, variables.map(|shown| format!("the old side has {shown}")));
-                let Some(old) = old.entries.iter().find(|old| old.identity.package == *package)
-                else {
+                // A borrowed benchmark is compiled apart from the others of its package.
+                let same_package = old.entries.iter().filter(|old| old.identity.package == *package);
+                let Some(old) = same_package.max_by_key(|old| old.identity == entry.identity) else {
                     return;
                 };
                 old.build.as_deref()
@@ -94,10 +95,17 @@ impl<'a> OldSide<'a> {
         verdict::add_build_differences(row, old_build, entry.build.as_deref());
     }
 
-    /// Detects a model that changed together with all its benchmark ids, so that its row only looks
-    /// new. Returns one of the ids that the model had on the old side.
+    /// What came of running a benchmark from today's bench file, if the old revision lacks it.
+    pub fn borrowed(&self, identity: &Identity) -> Option<&Borrowed> {
+        if let Self::Live(_, old) = self { old.borrowed.get(identity) } else { None }
+    }
+
+    /// Detects a model that changed together with all its benchmark ids, so that its old benchmarks
+    /// are not compared. Returns one of the ids that the model had on the old side.
     pub fn former_id(&self, suite: &Suite, entry: &Entry, row: &Row) -> Option<BenchId> {
-        if row.verdict() != Some(Verdict::New) {
+        let passes_borrowed = self.borrowed(&entry.identity).is_some()
+            && row.verdict().is_some_and(|verdict| verdict < Verdict::New);
+        if row.verdict() != Some(Verdict::New) && !passes_borrowed {
             return None;
         }
         let model = row.model.as_ref()?;
@@ -108,7 +116,9 @@ impl<'a> OldSide<'a> {
                 stored.results.iter().filter_map(|old| OldUse::in_row(old, name, model)).collect()
             }
             Self::Live(_, old) => {
-                old.entries.iter().filter_map(|old| OldUse::in_entry(old, &model.path)).collect()
+                let own =
+                    old.entries.iter().filter(|own| !old.borrowed.contains_key(&own.identity));
+                own.filter_map(|own| OldUse::in_entry(own, &model.path)).collect()
             }
         };
         if old_uses.iter().any(|old_use| suite.selected.contains(old_use.identity)) {
@@ -157,7 +167,7 @@ fn build_counterparts<'a>(side: &Side, old: &'a Suite, new: &Suite) -> Vec<OldBe
     let to_build: Vec<Entry> = counterparts.iter().flatten().copied().cloned().collect();
     let mut built = build_all(side, &to_build, Purpose::Measuring).into_iter();
     let mut benchmarks = Vec::new();
-    for counterpart in counterparts {
+    for (new_entry, counterpart) in new.entries.iter().zip(counterparts) {
         let benchmark = if let Some(entry) = counterpart
             && let Some(build) = built.next()
         {
@@ -166,11 +176,22 @@ fn build_counterparts<'a>(side: &Side, old: &'a Suite, new: &Suite) -> Vec<OldBe
                 Err(error) => OldBenchmark::Failed(error),
             }
         } else {
-            OldBenchmark::Stored(Old::Absent)
+            without_counterpart(old, &new_entry.identity)
         };
         benchmarks.push(benchmark);
     }
     benchmarks
+}
+
+/// The old side of a benchmark that `old` cannot run. It is new only if nothing kept it from running.
+fn without_counterpart<'a>(old: &Suite, identity: &Identity) -> OldBenchmark<'a> {
+    if let Some(target) = old.left_out.iter().find(|target| target.holds(identity)) {
+        return OldBenchmark::Failed(Error::new(target.to_string()));
+    }
+    match old.borrowed.get(identity) {
+        Some(Borrowed::Failed(error)) => OldBenchmark::Failed(error.clone()),
+        _ => OldBenchmark::Stored(Old::Absent),
+    }
 }
 
 /// A benchmark of the old side that used the same model file as a new benchmark.

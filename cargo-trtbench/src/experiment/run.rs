@@ -5,6 +5,7 @@ use std::time::Duration;
 use trtbench_protocol::error::Result;
 use trtbench_runtime::client::{Monitor, Ready};
 
+use super::borrowed;
 use super::load::{CapacitySearch, LoadPlan};
 use super::meter::{Failure, Measured};
 use super::old_side::{OldBenchmark, OldSide};
@@ -83,9 +84,12 @@ impl Experiment<'_> {
                 Ok(()) => blank_row(entry).ended(Status::Failed, &error),
                 Err(interrupted) => blank_row(entry).ended(Status::Skipped, &interrupted),
             });
+            if let Some(outcome) = self.old_side.borrowed(&entry.identity) {
+                row.comparison = row.comparison.map(|found| borrowed::annotate(found, outcome));
+            }
             if let Some(id) = self.old_side.former_id(suite, entry, &row) {
                 let cause = format!(
-                    "the model and all its benchmark ids changed together (one was `{id}`), so nothing can be compared; rename them in a separate commit, or pass --allow-inconclusive once"
+                    "the model and all its benchmark ids changed together (one was `{id}`), so none of its old benchmarks can be compared; rename them in a separate commit, or pass --allow-inconclusive once"
                 );
                 row.comparison = row.comparison.map(|comparison| comparison.without_check(cause));
             }
@@ -97,6 +101,7 @@ impl Experiment<'_> {
         Results {
             shard: suite.shard,
             suite: suite_digests,
+            left_out: suite.left_out.clone(),
             ..Results::new(environment.clone(), rows)
         }
     }

@@ -28,6 +28,9 @@ fn show(event: Event) {
         Event::CompilingSetUp { description } => {
             console::status("Compiling", format_args!("the benches with {description}"));
         }
+        Event::CompilingBorrowed { commit } => {
+            console::status("Compiling", format_args!("today's bench files against {commit:.8}"));
+        }
         Event::Built { id, took } => console::status("Built", format_args!("{id} in {took:.1?}")),
         Event::TryingCandidate { change, backend } => {
             console::status("Trying", format_args!("{change} on {backend}"));

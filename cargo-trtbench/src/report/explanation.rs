@@ -127,6 +127,10 @@ pub fn causes(row: &Row) -> Vec<String> {
     // The differences are listed before everything else.
     let others = comparison.changes.iter().filter(|change| !row.differences.contains(change));
     causes.extend(others.cloned());
+    if comparison.borrowed {
+        causes.push("the old side is today's bench file, compiled against the old code".to_owned());
+    }
+    causes.extend(comparison.not_borrowed.clone());
     causes
 }
 

@@ -87,6 +87,7 @@ fn notes(results: &Indexed) -> Vec<String> {
         [advice(results, row), explanation::warnings(row), explanation::notes(row)].concat()
     });
     notes.extend(summary::legend(results));
+    notes.extend(results.left_out.iter().map(ToString::to_string));
     notes
 }
 

@@ -25,6 +25,7 @@ pub fn render(results: &Indexed) -> String {
     let advice = grouped_notes(results, |row| advice(results, row));
     let mut notes = grouped_notes(results, explanation::notes);
     notes.extend(summary::legend(results));
+    notes.extend(results.left_out.iter().map(ToString::to_string));
     parts.push(labelled("warning:", DOUBTFUL, &warnings));
     parts.push(labelled("advice:", BOLD, &advice));
     parts.push(labelled("note:", BOLD, &notes));

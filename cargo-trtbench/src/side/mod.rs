@@ -24,7 +24,7 @@ pub use self::cargo::ManifestLimit;
 use self::cargo::Project;
 pub use self::machine::{Machine, MachineSettings};
 use self::python::Python;
-pub use self::revision::Revision;
+pub use self::revision::{Attempt, BenchName, Loan, Revision};
 use self::variation::Variation;
 use crate::store::{Git, OutDir, claim_revision_folder};
 
@@ -154,6 +154,37 @@ impl Side {
         let own = &self.client().own;
         let program = Program { overrides: self.variation.overrides(), ..own.program.clone() };
         Arc::new(Host { program, backends: own.backends.clone() })
+    }
+
+    /// Does `work` on this revision's side, with a second copy of the commit in place of the first.
+    /// The copy then lives as long as the side does.
+    pub fn in_twin<T>(
+        &mut self,
+        current: &Self,
+        work: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let Tree::Revision(revision) = &self.tree else { bail!("the side is no git revision") };
+        let mut twin = revision.export_twin()?;
+        let python = current.python.in_revision(twin.python_paths()?).varied(&self.variation);
+        let own_python = std::mem::replace(&mut self.python, python);
+        let own_tree = std::mem::replace(&mut self.tree, Tree::Revision(Box::new(twin)));
+        let result = work(self);
+        self.python = own_python;
+        let twin = std::mem::replace(&mut self.tree, own_tree);
+        if let (Tree::Revision(revision), Tree::Revision(twin)) = (&mut self.tree, twin) {
+            revision.shared.extend(twin.shared.iter().cloned());
+            revision.loans.clone_from(&twin.loans);
+            revision.twin = Some(twin);
+        }
+        result
+    }
+
+    /// What this side was lent, so that it can run today's bench files.
+    pub fn loans(&self) -> BTreeSet<Loan> {
+        match &self.tree {
+            Tree::Revision(revision) => revision.loans.clone(),
+            Tree::Working(_) | Tree::Archive(_) => BTreeSet::new(),
+        }
     }
 
     /// The top of this side's git repository, and the commit that `name` stands for there.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Error, Result};
-use trtbench_protocol::spec::Spec;
+use trtbench_protocol::spec::{Settings, Spec};
 use trtbench_protocol::warning::Warning;
 use trtbench_runtime::client::{Benchmark, Placement};
 
@@ -32,6 +32,15 @@ impl Entry {
     /// Why the benchmark cannot run, as far as that is known before it is built.
     pub fn error(&self) -> Option<&Error> {
         self.placement.as_ref().err()
+    }
+
+    /// Whether a benchmark could come from this one's declaration.
+    pub fn may_declare(&self, other: &Identity) -> bool {
+        let Settings { name, arguments, .. } = &self.spec.settings;
+        self.identity.package == other.package
+            && self.identity.target == other.target
+            && other.id.is_variant_of(name)
+ && arguments.iter().all(|argument| other.id.has_part(&argument.to_string()))
     }
 
     pub fn benchmark(&self) -> Result<Benchmark> {

@@ -1,5 +1,6 @@
 //! Finds the benchmarks that a command is about: in a cargo project, an archive, or `--model`.
 
+mod borrowed;
 mod demands;
 pub mod digests;
 pub mod effort;
@@ -19,15 +20,18 @@ use trtbench_protocol::cache;
 use trtbench_protocol::error::{Context, Error, Result, bail, quoted};
 use trtbench_runtime::client::Client;
 
+pub use self::borrowed::{Borrow, Borrowed};
 pub use self::demands::of_flags as flag_demands;
 pub use self::effort::EffortSettings;
 pub use self::entry::Entry;
+use self::revision::OwnTargets;
 pub use self::selection::{Overrides, Selection};
 pub use self::target::Target;
 use crate::event::Event;
 use crate::side::archive::Archive;
-use crate::side::{Side, Tree};
-use crate::store::{Build, Identity, SuiteDigests};
+use crate::side::cargo::{Project, Unit};
+use crate::side::{Machine, Side, Tree};
+use crate::store::{Build, Identity, LeftOut, SuiteDigests};
 
 /// The selected benchmarks of one side.
 pub struct Suite {
@@ -40,6 +44,10 @@ pub struct Suite {
     pub digests: SuiteDigests,
     /// For an old side, the benchmarks that cannot run, whether or not the filter matches their ids.
     pub broken: Vec<Entry>,
+    /// For a revision, what came of each benchmark that it was to take from today's bench files.
+    pub borrowed: BTreeMap<Identity, Borrowed>,
+    /// The bench targets whose `required-features` are off.
+    pub left_out: Vec<LeftOut>,
     selection: Selection,
 }
 
@@ -57,12 +65,14 @@ impl Suite {
             Tree::Archive(archive) => archived_targets(client, archive, selection, other)?,
             Tree::Revision(_) => bail!("a revision can only be opened beside the user's tree"),
         };
+        let left_out = left_out(side, selection)?;
         let entries = select(plan::entries(side, targets, &selection.overrides)?, selection)?;
         let has_model = |entry: &Entry| entry.spec.settings.source.is_some();
         if selection.overrides.sets_tolerance() && !entries.iter().any(has_model) {
             bail!("--tolerance applies to no benchmark, since none has a model"; "leave it out");
         }
-        let mut suite = Self { shard: selection.shard, ..Self::whole(entries, selection) };
+        let mut suite =
+            Self { shard: selection.shard, left_out, ..Self::whole(entries, selection) };
         if let Some((index, count)) = selection.shard {
             suite.digests = digests::of_entries(&suite.entries);
             let own: BTreeSet<&Identity> =
@@ -72,40 +82,100 @@ impl Suite {
         Ok(suite)
     }
 
+    /// Compiles the user's bench files, and returns the selected benchmarks, which may be none.
+    pub fn declared_today(side: &mut Side, selection: &Selection) -> Result<BTreeSet<Identity>> {
+        let Some(project) = side.project() else { return Ok(BTreeSet::new()) };
+        let targets = Target::of_binaries(side.client(), &project.compile()?)?;
+        left_out(side, selection)?;
+        let entries = plan::entries(side, targets, &selection.overrides)?;
+        let identities = entries.into_iter().map(|entry| entry.identity);
+        Ok(identities.filter(|identity| selection.matches(identity)).collect())
+    }
+
     /// Finds the selected benchmarks of a revision of `current`, whose benches have been compiled.
-    /// The outer error says that the revision has no benchmarks, and the inner one that they fail.
+    /// The outer error says that the revision is no cargo project, and the inner one that its own
+    /// benchmarks fail.
     pub fn open_revision(
         side: &mut Side,
         current: &Side,
         selection: &Selection,
+        borrow: &Borrow,
     ) -> Result<Result<Self, Error>> {
         let Tree::Revision(old) = &mut side.tree else { bail!("the side is no git revision") };
-        let targets = revision::targets(old, current, selection)?;
-        let entries =
-            targets.and_then(|targets| plan::entries(side, targets, &selection.overrides));
+        old.pinned.clone_from(&borrow.pinned);
+        let own = if borrow.skips_own {
+            Ok(OwnTargets::default())
+        } else {
+            revision::targets(old, current, selection)?
+        };
+        let has_own_benches = own.as_ref().is_ok_and(|own| !own.targets.is_empty());
+        let opened = own.and_then(|OwnTargets { targets, left_out }| {
+            let entries = plan::entries(side, targets, &selection.overrides)?;
+            Ok(Self { left_out, ..Self::whole(entries, selection) })
+        });
         side.machine.check_interrupt()?;
-        Ok(entries.map(|entries| {
-            let mut suite = Self::whole(entries, selection);
-            suite.keep(|identity| selection.matches(identity));
-            suite
-        }))
+        let Ok(mut suite) = opened else { return Ok(opened) };
+        let is_replaced =
+            |identity: &Identity| borrow.replaces_own && borrow.wanted.contains(identity);
+        suite.keep(|identity| selection.matches(identity) && !is_replaced(identity));
+
+        let mut wanted = &borrow.wanted - &suite.selected;
+        if !borrow.replaces_own {
+            // A benchmark that the revision has, and that fails there, must not pass on today's file.
+            wanted.retain(|identity| !suite.broken.iter().any(|entry| entry.may_declare(identity)));
+        }
+        if !wanted.is_empty() {
+            let borrowing = borrowed::borrow(side, current, selection, &wanted, has_own_benches)?;
+            for entry in borrowing.entries {
+                if entry.error().is_some() {
+                    suite.broken.push(entry.clone());
+                }
+                if wanted.contains(&entry.identity) {
+                    suite.selected.insert(entry.identity.clone());
+                    suite.entries.push(entry);
+                }
+            }
+            suite.borrowed = borrowing.outcomes;
+        }
+        Ok(Ok(suite))
     }
 
-    /// Finds the selected benchmarks of the old side of `current`, whose benches have been compiled.
+    /// Makes another revision run the same bench code as this suite of the revision `side` does.
+    /// Otherwise a commit that only adds or edits a bench file could look like a slowdown.
+    pub fn borrow_alike(&self, side: &Side) -> Borrow {
+        let mut wanted = self.selected.clone();
+        wanted.retain(|identity| self.borrowed.contains_key(identity));
+        let skips_own = !wanted.is_empty()
+            && wanted.len() == self.selected.len()
+            && wanted.len() == self.borrowed.len();
+        Borrow { wanted, replaces_own: true, skips_own, pinned: side.loans() }
+    }
+
+    /// The first reason why a benchmark of today's bench files cannot run on this revision.
+    pub fn borrowing_error(&self) -> Option<Error> {
+        self.borrowed.values().find_map(|outcome| match outcome {
+            Borrowed::Runs { .. } => None,
+            Borrowed::Unfit(reason) => Some(Error::new(reason)),
+            Borrowed::Failed(error) => Some(error.clone()),
+        })
+    }
+
+    /// Finds this suite's counterpart on the old side of `current`, whose suite this is.
     /// The inner error says that a revision fails. In the user's own tree, that is an outer error.
-    pub fn open_old(
-        side: &mut Side,
-        current: &Side,
-        selection: &Selection,
-    ) -> Result<Result<Self, Error>> {
+    pub fn open_old(&self, side: &mut Side, current: &Side) -> Result<Result<Self, Error>> {
+        let selection = &self.selection;
         if !matches!(side.tree, Tree::Working(_)) {
-            return Self::open_revision(side, current, selection);
+            return Self::open_revision(side, current, selection, &Borrow::where_lacking(&self.selected));
         }
         let set_up = side.variation.describe();
         if let (Some(old), Some(new)) = (side.project(), current.project()) {
             side.machine.events.send(Event::CompilingSetUp { description: &set_up });
             let is_in_workspace = |manifest: &PathBuf| manifest.starts_with(new.root());
-            old.reuse(new, |unit| unit.local_manifest.as_ref().is_some_and(is_in_workspace))?;
+            let is_own = |unit: &Unit| unit.local_manifest.as_ref().is_some_and(is_in_workspace);
+            old.reuse(new, is_own)?;
+            // The libraries must be in place before any bench binary is started.
+            old.compile().context(format_args!("the old side, with {set_up}"))?;
+            new.share_loose_libraries(old, |unit| !is_own(unit))?;
         }
         let whole = Selection { shard: None, ..selection.clone() };
         Self::open(side, &whole, None).context(format_args!("the old side, with {set_up}")).map(Ok)
@@ -129,6 +199,8 @@ impl Suite {
             entries,
             selected,
             broken,
+            borrowed: BTreeMap::new(),
+            left_out: Vec::new(),
             shard: None,
             digests: SuiteDigests::new(),
             selection: selection.clone(),
@@ -143,6 +215,7 @@ impl Suite {
     /// Leaves out every benchmark that is not `wanted`.
     pub fn keep(&mut self, wanted: impl Fn(&Identity) -> bool) {
         self.entries.retain(|entry| wanted(&entry.identity));
+        self.borrowed.retain(|identity, _| wanted(identity));
         self.selected.retain(wanted);
     }
 
@@ -171,7 +244,9 @@ impl Suite {
             && !self.selected.contains(identity)
             && in_target
             && self.selection.matches(identity)
-            && (cargo.workspace || self.selected.iter().any(|own| own.package == identity.package))
+            && (cargo.workspace
+                || self.selected.iter().any(|own| own.package == identity.package)
+                || self.left_out.iter().any(|target| target.holds(identity)))
     }
 
     /// Whether a benchmark is certainly gone from its bench file, and not only left out of this run.
@@ -187,6 +262,29 @@ impl Suite {
             && self.selection.filter.is_none()
             && !self.selection.overrides.changes_ids()
             && self.lacks(identity)
+    }
+}
+
+/// The bench targets of a side whose `required-features` are off. The user is warned of them.
+fn left_out(side: &Side, selection: &Selection) -> Result<Vec<LeftOut>> {
+    // Only a new archive could bring a target back, and the report names what this one lacks.
+    if let Tree::Archive(archive) = &side.tree {
+        return Ok(archive.left_out(&selection.cargo));
+    }
+    let Some(project) = side.project() else { return Ok(Vec::new()) };
+    let targets = project.left_out()?;
+    warn_of_left_out(&side.machine, project, &targets);
+    Ok(targets)
+}
+
+pub fn warn_of_left_out(machine: &Machine, project: &Project, targets: &[LeftOut]) {
+    if !targets.is_empty() {
+        let error = project.features_error(targets);
+        machine.events.warn(format_args!(
+            "{}; {}",
+            error.message(),
+            error.help().unwrap_or_default()
+        ));
     }
 }
 

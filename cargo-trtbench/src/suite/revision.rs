@@ -10,32 +10,55 @@ use super::models;
 use super::selection::Selection;
 use super::target::Target;
 use crate::event::Event;
-use crate::side::cargo::Project;
+use crate::side::cargo::{BenchBinary, Project};
 use crate::side::{Machine, Revision, Side, text_files};
+use crate::store::LeftOut;
+
+/// What a revision has of its own.
+#[derive(Default)]
+pub struct OwnTargets {
+    pub targets: Vec<Target>,
+    pub left_out: Vec<LeftOut>,
+}
 
 /// The targets that a revision has in place of those of the `current` side. The outer error says
-/// that the revision has no targets, and the inner one that they cannot be compiled or listed.
+/// that the revision is no cargo project, and the inner one that they cannot be compiled or listed.
 pub fn targets(
     revision: &mut Revision,
     current: &Side,
     selection: &Selection,
-) -> Result<Result<Vec<Target>, Error>> {
-    let Some(project) = current.project() else { return Ok(model_targets(selection, revision)) };
-    let old = project_with_benches(revision, project)
-        .context("the old revision has no benchmarks to compare with")?;
-    Ok(bench_targets(&current.machine, &old, revision))
+) -> Result<Result<OwnTargets, Error>> {
+    let Some(project) = current.project() else {
+        let targets = model_targets(selection, revision);
+        return Ok(targets.map(|targets| OwnTargets { targets, left_out: Vec::new() }));
+    };
+    let old =
+        revision.project(project).context("the old revision has no benchmarks to compare with")?;
+    Ok(bench_targets(&current.machine, old, project, revision))
 }
 
-fn project_with_benches(revision: &mut Revision, current: &Project) -> Result<Project> {
-    let old = revision.project(current)?;
-    old.check_benches()?;
-    Ok(old)
-}
-
-fn bench_targets(machine: &Machine, old: &Project, revision: &mut Revision) -> Result<Vec<Target>> {
+fn bench_targets(
+    machine: &Machine,
+    mut old: Project,
+    current: &Project,
+    revision: &mut Revision,
+) -> Result<OwnTargets> {
+    let (has_benches, left_out) = old.select_own_benches(current)?;
+    if !has_benches {
+        return Ok(OwnTargets { targets: Vec::new(), left_out });
+    }
     machine.events.send(Event::CompilingRevision { commit: &revision.commit });
-    let mut targets = Target::of_binaries(&machine.client, &old.compile()?)?;
-    revision.check_sources(old)?;
+    let binaries = revision.compile(&old, current)?;
+    Ok(OwnTargets { targets: list(machine, &binaries, revision)?, left_out })
+}
+
+/// Asks a revision's bench binaries what they declare, and shares the files that they may need.
+pub fn list(
+    machine: &Machine,
+    binaries: &[BenchBinary],
+    revision: &mut Revision,
+) -> Result<Vec<Target>> {
+    let mut targets = Target::of_binaries(&machine.client, binaries)?;
     if targets.iter().flat_map(|target| &target.declarations).any(may_open_files) {
         revision.provide_everything();
         // A bench body may declare something else once it can open the shared files.

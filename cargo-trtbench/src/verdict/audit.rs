@@ -27,6 +27,17 @@ impl Finding {
 /// Lists the faults that no single row shows.
 pub fn audit(results: &Results) -> Vec<Finding> {
     let mut findings = Vec::from_iter(incomplete_comparison(results));
+    for target in &results.left_out {
+        let is_dropped =
+            |row: &Row| row.verdict() == Some(Verdict::Missing) && target.holds(&row.identity);
+        if results.results.iter().any(is_dropped) {
+            findings.push(Finding::inconclusive(error!(
+                "only the old side ran `{}`, since here it needs `--features {}`",
+                target.target, target.features.join(",");
+                "add that flag, or pass --allow-inconclusive once"
+            )));
+        }
+    }
     if results.superseded {
         findings.push(Finding::failed(error!(
             "these results are out of date: a later run was to replace them, and did not finish";

@@ -45,6 +45,11 @@ impl BenchId {
         self.0.strip_prefix(name).is_some_and(|rest| rest.starts_with('/'))
     }
 
+    /// Whether this is one of the id's parts, as `docs=8` may be.
+    pub fn has_part(&self, part: &str) -> bool {
+        self.0.split('/').any(|own| own == part)
+    }
+
     /// The second part of the id, which names the backend if the benchmark has one.
     pub fn backend(&self) -> Option<&str> {
         self.0.split('/').nth(1).filter(|part| !part.contains('='))

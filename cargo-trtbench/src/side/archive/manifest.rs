@@ -1,5 +1,6 @@
 //! The format of an archive: its manifest, and the names of its members.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -8,11 +9,11 @@ use trtbench_protocol::files;
 
 use super::supplied::Contents;
 use crate::side::cargo::variables::Variables;
-use crate::store::{Build, Git};
+use crate::store::{Build, Git, LeftOut};
 
 pub const SCHEMA_VERSION: u32 = 1;
 
-/// The folder of an archive that holds the bench binaries.
+/// The folder of an archive that holds the bench binaries, and beside them their shared libraries.
 pub const BINARY_FOLDER: &str = "bin";
 
 #[derive(Serialize, Deserialize)]
@@ -26,6 +27,11 @@ pub struct Manifest {
     /// The `[env]` table of the workspace's own cargo configuration.
     #[serde(default)]
     pub variables: Variables,
+    /// For each further name of a packed library, such as its soname, the name that it is packed under.
+    #[serde(default)]
+    pub library_links: BTreeMap<String, String>,
+    #[serde(default)]
+    pub left_out: Vec<LeftOut>,
 }
 
 /// A bench target in an archive.

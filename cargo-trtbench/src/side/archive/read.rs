@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use trtbench_protocol::cache::Digest;
 use trtbench_protocol::error::{Context, Result, bail, quoted};
 
-use super::manifest::{Manifest, PackedTarget, binary_member, data_member};
+use super::manifest::{BINARY_FOLDER, Manifest, PackedTarget, binary_member, data_member};
 use super::supplied::{Copies, content_digest};
 use super::unpack::unpack_once;
 use crate::side::cargo::variables::Variables;
 use crate::side::cargo::{self, BenchBinary, CargoOptions, ManifestLimit};
-use crate::store::Git;
+use crate::store::{Git, LeftOut};
 
 /// An archive, unpacked into the cache.
 pub struct Archive {
@@ -37,6 +37,13 @@ impl Archive {
         self.manifest.git.clone()
     }
 
+    /// The selected bench targets that were not packed, because their features were off.
+    pub fn left_out(&self, options: &CargoOptions) -> Vec<LeftOut> {
+        let mut targets = self.manifest.left_out.clone();
+        targets.retain(|target| selects(options, &target.package, &target.target));
+        targets
+    }
+
     /// The bench binaries that cargo's `--package` and `--bench` select.
     pub fn binaries(&self, options: &CargoOptions) -> Result<Vec<BenchBinary>> {
         let targets = &self.manifest.targets;
@@ -51,11 +58,13 @@ impl Archive {
             }
             let folder = self.unpacked_path(&target.folder)?;
             fs_err::create_dir_all(&folder)?;
+            let path = self.root.join(binary_member(index));
+            let libraries = vec![self.root.join(BINARY_FOLDER)];
             binaries.push(BenchBinary {
                 package: target.package.clone(),
                 name: target.name.clone(),
                 build: target.build.clone().map(Into::into),
-                program: cargo::program(self.root.join(binary_member(index)), &folder, &variables),
+                program: cargo::program(path, &folder, &variables, libraries)?,
                 limits: limits(target, &incomplete_tables),
             });
         }
@@ -122,8 +131,13 @@ impl Archive {
 }
 
 fn is_selected(target: &PackedTarget, options: &CargoOptions) -> bool {
-    (options.benches.is_empty() || options.benches.contains(&target.name))
-        && (options.packages.is_empty() || options.packages.contains(&target.package))
+    selects(options, &target.package, &target.name)
+}
+
+fn selects(options: &CargoOptions, package: &str, target: &str) -> bool {
+    let allows =
+        |names: &[String], name: &str| names.is_empty() || names.iter().any(|given| given == name);
+    allows(&options.benches, target) && allows(&options.packages, package)
 }
 
 /// A target's limits. `incomplete_tables` are the manifest tables that also cover unselected targets.

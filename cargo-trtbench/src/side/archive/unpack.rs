@@ -29,7 +29,10 @@ pub fn unpack_once(path: &Path) -> Result<(Manifest, PathBuf)> {
         );
     }
     let key = Key::new("archives").field("content", &Digest::of_file(path)?);
-    let entry = key.get_or_create(&path.to_string_lossy(), |folder| unpack(&mut zip, folder))?;
+    let entry = key.get_or_create(&path.to_string_lossy(), |folder| {
+        unpack(&mut zip, folder)?;
+        link_libraries(&manifest, &folder.join(BINARY_FOLDER))
+    })?;
     Ok((manifest, entry.folder))
 }
 
@@ -40,6 +43,19 @@ fn read_manifest(zip: &mut Zip) -> Result<Manifest> {
     let mut bytes = Vec::new();
     member.take(MAX_MANIFEST_BYTES).read_to_end(&mut bytes)?;
     json::parse(&files::decode_text(&bytes)?, SCHEMA_VERSION)
+}
+
+/// Gives each library its further names. With hard links, the loader sees that they are one library.
+fn link_libraries(manifest: &Manifest, folder: &Path) -> Result<()> {
+    for (name, packed_as) in &manifest.library_links {
+        if name.contains('/') || packed_as.contains('/') {
+            bail!("the library `{name}` leads outside the archive");
+        }
+        if std::fs::hard_link(folder.join(packed_as), folder.join(name)).is_err() {
+            fs_err::copy(folder.join(packed_as), folder.join(name))?;
+        }
+    }
+    Ok(())
 }
 
 /// Writes the members into `folder`. Refuses links, and names that lead out of the folder.

@@ -1,6 +1,6 @@
 //! Writes an archive.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use trtbench_protocol::error::Result;
@@ -8,32 +8,49 @@ use trtbench_protocol::files;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use super::manifest::{Manifest, PackedTarget, SCHEMA_VERSION, binary_member, data_member};
+use super::manifest::{
+    BINARY_FOLDER, Manifest, PackedTarget, SCHEMA_VERSION, binary_member, data_member,
+};
 use super::supplied::Contents;
-use crate::side::cargo::BenchBinary;
 use crate::side::cargo::variables::Variables;
-use crate::store::{self, ARCHIVE_MANIFEST, Format, Git};
+use crate::side::cargo::{BenchBinary, Project};
+use crate::side::git;
+use crate::store::{self, ARCHIVE_MANIFEST, Format};
 
-/// Packs bench binaries and data files into an archive at `path`.
+/// Packs a project's bench binaries, their shared libraries and data files into an archive at `path`.
 pub fn write(
     path: &Path,
+    project: &Project,
     binaries: &[BenchBinary],
     data_files: &BTreeSet<PathBuf>,
     contents: Contents,
     variables: Variables,
-    git: Option<Git>,
 ) -> Result<()> {
+    let programs = Vec::from_iter(binaries.iter().map(|binary| &binary.program));
+    let mut libraries = BTreeMap::<PathBuf, String>::new();
+    let mut library_links = BTreeMap::new();
+    for (name, file) in project.needed_libraries(&programs)? {
+        let packed_as = libraries.entry(fs_err::canonicalize(file)?).or_insert(name.clone());
+        if *packed_as != name {
+            library_links.insert(name, packed_as.clone());
+        }
+    }
     let manifest = Manifest {
         schema_version: SCHEMA_VERSION,
         arch: std::env::consts::ARCH.to_owned(),
-        git,
+        git: git::describe(project.root()),
         targets: binaries.iter().map(packed_target).collect(),
         contents,
         variables,
+        library_links,
+        left_out: project.left_out()?,
     };
     let mut members = Vec::new();
     for (index, binary) in binaries.iter().enumerate() {
         members.push((binary_member(index), &binary.program.path, CompressionMethod::Deflated));
+    }
+    for (file, name) in &libraries {
+        members.push((Path::new(BINARY_FOLDER).join(name), file, CompressionMethod::Deflated));
     }
     for file in data_files {
         // Weights hardly compress.

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use cargo_metadata::{Artifact, BuildScript, Message};
+use cargo_metadata::diagnostic::DiagnosticLevel;
+use cargo_metadata::{Artifact, BuildScript, CompilerMessage, Message};
 use trtbench_protocol::error::{Context, Result, bail, error};
+use trtbench_protocol::files;
 use trtbench_protocol::request::WORKER_VARIABLE;
 use trtbench_runtime::client::Program;
 
@@ -18,6 +20,10 @@ use super::reuse::Unit;
 use super::targets::BenchTarget;
 use super::variables::{self, Variables};
 use crate::store;
+
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+/// How many of the compiler's errors a row repeats. Cargo has printed them all.
+const MOST_ERRORS: usize = 3;
 
 /// A bench binary that can be a worker.
 pub struct BenchBinary {
@@ -62,18 +68,17 @@ impl Project {
         for package in self.packages()? {
             limits.insert(&package.id, manifest_limits::read(&self.metadata, package, &selected)?);
         }
-        let build = self.run_build(self.build_command(&selected)?)?;
+        let build = self.run_build(self.build_command(&selected, "json-render-diagnostics")?)?;
         let variables = self.variables()?;
 
         let mut binaries = Vec::new();
         for bench in selected {
             let (artifact, path) = build.executable(&bench)?;
             if is_worker(&path)? {
-                let program = Program {
-                    library_folders: build.library_folders.clone(),
-                    overrides: self.variation.overrides(),
-                    ..program(path, package_folder(bench.package), &variables)
-                };
+                // As under cargo, libraries are also found beside the binary and one folder up.
+                let beside = path.ancestors().skip(1).take(2).map(Path::to_owned);
+                let libraries = build.library_folders.iter().cloned().chain(beside).collect();
+                let program = Program { overrides: self.variation.overrides(), ..program(path, package_folder(bench.package), &variables, libraries)? };
                 binaries.push(BenchBinary {
                     package: bench.package.name.to_string(),
                     name: bench.target.name.clone(),
@@ -91,11 +96,34 @@ impl Project {
         Ok(binaries)
     }
 
-    fn build_command(&self, selected: &[BenchTarget]) -> Result<Command> {
+    /// After a failed compile, the compiler's first errors if all of them are in bench targets.
+    pub fn bench_errors(&self) -> Option<String> {
+        let mut cargo = self.build_command(&self.selected_targets().ok()?, "json").ok()?;
+        let output = cargo.stdin(Stdio::null()).output().ok()?;
+        let mut errors = Vec::new();
+        for message in Message::parse_stream(output.stdout.as_slice()).flatten() {
+            if let Message::CompilerMessage(CompilerMessage { target, message, .. }) = message
+                && message.level == DiagnosticLevel::Error
+            {
+                if !target.is_bench() {
+                    return None;
+                }
+                let span = message.spans.iter().find(|span| span.is_primary);
+                let place = span.map(|span| {
+                    format!(" (`{}:{}`)", files::name(span.file_name.as_ref()), span.line_start)
+                });
+                errors.push(message.message + &place.unwrap_or_default());
+            }
+        }
+        errors.truncate(MOST_ERRORS);
+        (!errors.is_empty()).then(|| errors.join("; "))
+    }
+
+    fn build_command(&self, selected: &[BenchTarget], message_format: &str) -> Result<Command> {
         let options = &self.options;
         let mut cargo = self.cargo("bench");
         self.pass_variables(&mut cargo)?;
-        cargo.args(["--no-run", "--message-format=json-render-diagnostics"]);
+        cargo.args(["--no-run", "--message-format", message_format]);
         cargo.arg("--target-dir").arg(self.target_dir());
         cargo.env("CARGO_BUILD_BUILD_DIR", self.build_dir());
         if let Some(profile) = &options.profile {
@@ -162,8 +190,11 @@ impl Project {
             units.push(Unit { product: script.out_dir.into(), ..unit });
         }
         for path in &script.linked_paths {
-            let folder = PathBuf::from(path.as_str().trim_start_matches("native="));
-            if folder.starts_with(self.target_dir()) {
+            let folder = match path.as_str().split_once('=') {
+                Some((kind, folder)) if !kind.contains('/') => PathBuf::from(folder),
+                _ => PathBuf::from(path),
+            };
+            if folder.starts_with(self.target_dir()) || folder.starts_with(self.build_dir()) {
                 build.library_folders.push(folder);
             }
         }
@@ -176,9 +207,26 @@ fn is_worker(binary: &Path) -> Result<bool> {
     Ok(memchr::memmem::find(&fs_err::read(binary)?, WORKER_VARIABLE.as_bytes()).is_some())
 }
 
-/// Describes how to start a bench binary as cargo would: in its package's folder, with `variables`.
-pub fn program(path: PathBuf, folder: &Path, variables: &Variables) -> Program {
+/// Describes how to start a bench binary as cargo would: in its package's folder, with `variables`,
+/// and with the folders of its own libraries before the user's, which may name another side's.
+pub fn program(
+    path: PathBuf,
+    folder: &Path,
+    variables: &Variables,
+    library_folders: Vec<PathBuf>,
+) -> Result<Program> {
     let mut env = variables::for_worker(variables);
     env.push(("CARGO_MANIFEST_DIR".into(), folder.into()));
-    Program { path, env, folder: Some(folder.to_owned()), ..Program::default() }
+    let configured =
+        env.iter().find(|(name, _)| name == LIBRARY_PATH).map(|(_, value)| value.clone());
+    let users_path = configured.or_else(|| std::env::var_os(LIBRARY_PATH)).unwrap_or_default();
+    let search_path = library_folders.iter().cloned().chain(std::env::split_paths(&users_path));
+    env.push((LIBRARY_PATH.into(), std::env::join_paths(search_path)?));
+    Ok(Program {
+        path,
+        env,
+        folder: Some(folder.to_owned()),
+        library_folders,
+        ..Program::default()
+    })
 }

@@ -1,6 +1,8 @@
 //! Finds and compiles the bench targets of a cargo project that use trtbench, and no others.
 
 mod compile;
+mod features;
+mod libraries;
 mod lock_file;
 mod manifest_limits;
 mod options;
@@ -9,11 +11,13 @@ mod project;
 mod record;
 mod resolve;
 pub(super) mod reuse;
+mod sources;
 mod targets;
 pub mod variables;
 mod vary;
 
 pub use self::compile::{BenchBinary, program};
+pub use self::reuse::Unit;
 pub use self::manifest_limits::ManifestLimit;
 pub use self::options::CargoOptions;
-pub use self::project::{Project, RUNTIME, is_inside_project, package_folder};
+pub use self::project::{Project, RUNTIME, is_inside_project, is_part_of_runtime, package_folder};

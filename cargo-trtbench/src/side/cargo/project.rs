@@ -15,6 +15,11 @@ use crate::side::variation::Variation;
 /// The crate that a package depends on to declare benchmarks.
 pub const RUNTIME: &str = "trtbench-runtime";
 
+/// Whether a package is the runtime, or one of trtbench's crates that the runtime is made of.
+pub fn is_part_of_runtime(package: &str) -> bool {
+    [RUNTIME, "trtbench-graph", "trtbench-macros", "trtbench-protocol"].contains(&package)
+}
+
 /// A cargo workspace, with the flags that select its packages and bench targets.
 pub struct Project {
     pub metadata: Metadata,
@@ -27,6 +32,8 @@ pub struct Project {
     build_dir: PathBuf,
     /// The configuration files to use in place of those that cargo would find.
     configs: Option<Vec<PathBuf>>,
+    /// The `[env]` variables that an old revision takes from today's configuration.
+    pub(super) lent_variables: Variables,
     units: Mutex<Vec<Unit>>,
 }
 
@@ -67,6 +74,7 @@ impl Project {
             target_dir,
             build_dir,
             configs: None,
+            lent_variables: Variables::new(),
             units: Mutex::default(),
         })
     }
@@ -92,15 +100,33 @@ impl Project {
 
         // A package that only this tree has must not be requested from the other tree.
         let selected = self.packages()?;
-        let mut shared_names = Vec::new();
-        for member in other.metadata.workspace_packages() {
-            if selected.iter().any(|package| package.name == member.name) {
-                shared_names.push(member.name.to_string());
-            }
-        }
-        other.options.workspace = false;
-        other.options.packages = shared_names;
+        let members = other.metadata.workspace_packages();
+        let mut unselected: Vec<String> =
+            members.iter().map(|member| member.name.to_string()).collect();
+        unselected.retain(|name| selected.iter().all(|package| *package.name != *name));
+        other.options.workspace = true;
+        other.options.packages = Vec::new();
+        other.options.exclude = unselected;
         Ok(other)
+    }
+
+    /// Reads this copy of `today`'s workspace again, after its manifests were edited.
+    pub(super) fn read_again(&self, today: &Self) -> Result<Self> {
+        let manifest = self.root().join("Cargo.toml");
+        let mut edited =
+            today.in_other_tree(manifest, self.target_dir.clone(), self.configs.clone())?;
+        edited.options =
+            CargoOptions { exclude: edited.options.exclude, locked: false, ..self.options.clone() };
+        edited.variation = self.variation.clone();
+        Ok(edited)
+    }
+
+    pub fn member(&self, name: &str) -> Option<&Package> {
+        self.metadata.workspace_packages().into_iter().find(|member| *member.name == name)
+    }
+
+    pub fn profile_name(&self) -> &str {
+        self.options.profile.as_deref().unwrap_or("bench")
     }
 
     pub fn root(&self) -> &Path {
@@ -158,6 +184,7 @@ impl Project {
     pub(super) fn cargo(&self, subcommand: &str) -> Command {
         let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
         cargo.arg(subcommand).args(self.network_flags());
+        cargo.envs(variables::for_worker(&self.lent_variables));
         if let Some(configs) = &self.configs {
             // Cargo reads the configuration files above its working directory, and `/` has none.
             cargo.current_dir("/");
@@ -172,8 +199,10 @@ impl Project {
     }
 
     /// The `[env]` variables of the configuration that [`Self::cargo`] runs with.
-    pub(super) fn variables(&self) -> Result<Variables> {
-        variables::read(&self.config_files()?)
+    pub fn variables(&self) -> Result<Variables> {
+        let mut variables = variables::read(&self.config_files()?)?;
+ variables.extend(self.lent_variables.clone());
+ Ok(variables)
     }
 
     /// The configuration files that [`Self::cargo`] runs with. Each overrides those before it.

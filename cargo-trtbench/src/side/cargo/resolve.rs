@@ -2,7 +2,7 @@
 //! registry's index is downloaded.
 
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use cargo_metadata::Dependency;
 use trtbench_protocol::error::{Context, Error, Result, error};
@@ -36,14 +36,17 @@ impl Project {
         LockFile::read(&self.lock_file())
     }
 
+    /// Has cargo lock what the manifests need now, with as few changes as it can, even with `--locked`.
+    pub fn check_resolution(&self) -> Result<()> {
+        let mut cargo = self.read_again(self)?.cargo("tree");
+        cargo.arg("--depth=0");
+        run_quietly(cargo)
+    }
+
     fn update(&self, flags: &[&str]) -> Result<()> {
         let mut cargo = self.cargo("update");
-        cargo.args(["--workspace", "--quiet", "--color=never"]).args(flags).stdin(Stdio::null());
-        let output = cargo.output().context("cannot run cargo")?;
-        if !output.status.success() {
-            return Err(cargo_error(&String::from_utf8_lossy(&output.stderr)));
-        }
-        Ok(())
+        cargo.arg("--workspace").args(flags);
+        run_quietly(cargo)
     }
 
     /// An error with advice, if cargo fails because trtbench's runtime and the application need
@@ -63,6 +66,15 @@ impl Project {
             package.manifest_path
         ))
     }
+}
+
+fn run_quietly(mut cargo: Command) -> Result<()> {
+    cargo.args(["--quiet", "--color=never"]).stdin(Stdio::null());
+    let output = cargo.output().context("cannot run cargo")?;
+    if !output.status.success() {
+        return Err(cargo_error(&String::from_utf8_lossy(&output.stderr)));
+    }
+    Ok(())
 }
 
 /// Whether a dependency is trtbench's runtime, with a feature that pulls in `ort`.

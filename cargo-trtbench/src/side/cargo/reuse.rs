@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::files;
 
-const FINGERPRINTS: &str = ".fingerprint";
+pub(super) const FINGERPRINTS: &str = ".fingerprint";
 
 /// A crate that cargo compiled, or a build script that cargo ran.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub struct Unit {
 }
 
 /// The hash in a name such as `libserde-1a2b3c4d5e6f7a8b.rlib`. All files of a unit have one hash.
-fn hash_in_name(path: &Path) -> Option<&str> {
+pub(super) fn hash_in_name(path: &Path) -> Option<&str> {
     let (_, ending) = path.file_name()?.to_str()?.rsplit_once('-')?;
     let hash = ending.split('.').next()?;
     let is_hash = hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());

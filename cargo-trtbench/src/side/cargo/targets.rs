@@ -4,7 +4,9 @@ use cargo_metadata::{Package, Target};
 use memchr::memmem;
 use trtbench_protocol::error::{Result, bail};
 
-use super::project::{Project, RUNTIME, run_metadata};
+use super::project::{Project, RUNTIME};
+use super::variables::Variables;
+use crate::store::LeftOut;
 
 /// A bench target whose source file names the runtime crate.
 pub(super) struct BenchTarget<'a> {
@@ -42,29 +44,19 @@ pub(super) fn is_fully_selected(package: &Package, selected: &[BenchTarget]) -> 
     bench_targets(package).is_ok_and(|benches| benches.iter().all(is_selected))
 }
 
-impl Project {
-    /// Fails if cargo's flags select no bench target that uses trtbench.
-    pub fn check_benches(&self) -> Result<()> {
-        self.selected_targets()?;
-        Ok(())
-    }
+/// The feature that a word of `--features` names, without its package.
+fn bare_feature(flag: &str) -> &str {
+    flag.rsplit('/').next().unwrap_or(flag)
+}
 
-    /// The bench targets that use trtbench and that cargo's flags select.
+impl Project {
+    /// The bench targets that use trtbench and that cargo's flags select. Fails if there are none.
     pub(super) fn selected_targets(&self) -> Result<Vec<BenchTarget<'_>>> {
         let names = &self.options.benches;
-        let mut selected = Vec::new();
-        for package in self.packages()? {
-            for bench in bench_targets(package)? {
-                // Cargo skips a target whose required features are off, unless `--bench` names it.
-                let is_selected = if names.is_empty() {
-                    self.has_required_features(&bench)?
-                } else {
-                    names.contains(&bench.target.name)
-                };
-                if is_selected {
-                    selected.push(bench);
-                }
-            }
+        let (selected, left_out) = self.by_features()?;
+        // Cargo skips a target whose required features are off, unless `--bench` names it.
+        if !left_out.is_empty() && (selected.is_empty() || !names.is_empty()) {
+            return Err(self.features_error(&left_out));
         }
         for name in names {
             if selected.iter().all(|bench| bench.target.name != *name) {
@@ -83,23 +75,82 @@ impl Project {
         Ok(selected)
     }
 
-    fn has_required_features(&self, bench: &BenchTarget) -> Result<bool> {
-        let required = &bench.target.required_features;
-        if required.is_empty() {
-            return Ok(true);
-        }
-        let enabled = self.enabled_features(bench.package)?;
-        // A feature of a dependency, written `crate/feature`, is left for cargo to check.
-        Ok(required.iter().all(|feature| feature.contains('/') || enabled.contains(feature)))
+    /// The bench targets that would be selected if their `required-features` were on.
+    pub fn left_out(&self) -> Result<Vec<LeftOut>> {
+        Ok(self.by_features()?.1)
     }
 
-    fn enabled_features(&self, package: &Package) -> Result<Vec<String>> {
-        let mut command = self.options.metadata_command_with_features();
-        command.other_options(self.network_flags());
-        let metadata =
-            run_metadata(&mut command).map_err(|error| self.ort_conflict().unwrap_or(error))?;
-        let nodes = metadata.resolve.map(|resolve| resolve.nodes).unwrap_or_default();
-        let own_nodes = nodes.iter().filter(|node| node.id == package.id);
-        Ok(own_nodes.flat_map(|node| &node.features).map(ToString::to_string).collect())
+    /// The bench targets that use trtbench, in the selected packages and with the selected names.
+    fn named_targets(&self) -> Result<Vec<BenchTarget<'_>>> {
+        let names = &self.options.benches;
+        let mut targets = Vec::new();
+        for package in self.packages()? {
+            targets.extend(bench_targets(package)?);
+        }
+        targets.retain(|bench| names.is_empty() || names.contains(&bench.target.name));
+        Ok(targets)
+    }
+
+    /// Divides the targets into those that have their required features, and those that do not.
+    fn by_features(&self) -> Result<(Vec<BenchTarget<'_>>, Vec<LeftOut>)> {
+        let mut selected = Vec::new();
+        let mut left_out = Vec::new();
+        for bench in self.named_targets()? {
+            let features = self.lacking_features(bench.package, &bench.target.required_features)?;
+            if features.is_empty() {
+                selected.push(bench);
+            } else {
+                let package = bench.package.name.to_string();
+                left_out.push(LeftOut { package, target: bench.target.name.clone(), features });
+            }
+        }
+        Ok((selected, left_out))
+    }
+
+    /// Whether `--features` names this feature.
+    pub fn is_asked_for(&self, feature: &str) -> bool {
+        self.options.named_features().any(|flag| bare_feature(flag) == feature)
+    }
+
+    /// Drops the flags that are meant for bench targets which `today` has and this older copy lacks.
+    /// Returns whether any target can be compiled, and the targets that are left out.
+    pub fn select_own_benches(&mut self, today: &Self) -> Result<(bool, Vec<LeftOut>)> {
+        let own = self.named_targets()?;
+        let mut later = today.named_targets()?;
+        later.retain(|new| own.iter().all(|old| old.target.name != new.target.name));
+        let packages = self.packages()?;
+        let is_for_later_bench = |flag: &str| {
+            let feature = bare_feature(flag);
+            let mut required = later.iter().flat_map(|bench| &bench.target.required_features);
+            required.any(|name| name == feature)
+                && packages.iter().all(|package| !package.features.contains_key(feature))
+        };
+        let flags = self.options.named_features().filter(|flag| !is_for_later_bench(flag));
+        self.options.features = flags.map(str::to_owned).collect();
+
+        let (selected, left_out) = self.by_features()?;
+        self.options.benches = selected.iter().map(|bench| bench.target.name.clone()).collect();
+        Ok((!self.options.benches.is_empty(), left_out))
+    }
+
+    /// This older copy of `today`, whose manifests now have one of today's targets, with only that
+    /// target selected. Its required features are turned on, since they may not have been defaults.
+    pub fn for_bench(
+        &self,
+        today: &Self,
+        package: &Package,
+        target: &Target,
+        variables: Variables,
+    ) -> Result<Self> {
+        let mut edited = self.read_again(today)?;
+        if self.variation.features.is_none() {
+            for feature in &target.required_features {
+                let flag = edited.feature_flag(package, feature);
+                edited.options.features.push(flag);
+            }
+        }
+        edited.options.benches = vec![target.name.clone()];
+        edited.lent_variables = variables;
+        Ok(edited)
     }
 }

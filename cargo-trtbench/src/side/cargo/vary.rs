@@ -95,6 +95,7 @@ impl Project {
     /// Copies the compiled dependencies of `new` into this project's build directory. The units that
     /// `is_own` accepts are left for cargo to compile.
     pub fn reuse(&self, new: &Self, is_own: impl Fn(&Unit) -> bool) -> Result<()> {
+        new.clear_loose_libraries(self)?;
         let units = new.units();
         let mut shared: Vec<&Unit> = units.iter().filter(|unit| !is_own(unit)).collect();
         if !self.variation.variables.is_empty() {

@@ -40,6 +40,8 @@ struct Checkout {
 pub struct Checkouts {
     /// The repositories, each before its submodules.
     all: Vec<Checkout>,
+    /// Every path that the revision tracks.
+    pub files: HashSet<PathBuf>,
     /// The symbolic links that the revision tracks.
     pub links: HashSet<PathBuf>,
     /// The submodules whose commit this machine does not have.
@@ -153,6 +155,7 @@ impl Checkouts {
         let arguments = ["ls-tree", "-rz", "--full-tree", &checkout.commit];
         for entry in git::entries(checkout.query().args(arguments))? {
             let path = checkout.top.join(&entry.path);
+            self.files.insert(path.clone());
             if entry.fields.starts_with(LINK_MODE) {
                 self.links.insert(path);
             } else if entry.fields.starts_with(SUBMODULE_MODE) {

@@ -8,7 +8,7 @@ use trtbench_protocol::files;
 
 use super::tree::Revision;
 use crate::side::cargo::reuse::Unit;
-use crate::side::cargo::{Project, variables};
+use crate::side::cargo::{BenchBinary, Project, is_part_of_runtime, variables};
 
 impl Revision {
     /// This revision's version of a project that has just been compiled.
@@ -17,18 +17,51 @@ impl Revision {
         for manifest in local_manifests(new) {
             self.provide_crate(&manifest)?;
         }
+        let sources = self.untracked_sources(new);
+        let is_code = |file: &&PathBuf| files::extension(file) == "rs";
+        for included in sources.iter().filter(|file| !is_code(file)) {
+            self.follow(included)?;
+        }
         let manifest = self.mirrored(&new.root().join("Cargo.toml"));
         let configs = self.own_configs()?;
         let build_dir = self.variation.build_dir(&self.folder);
-        let old = new.in_other_tree(manifest, build_dir, configs)?.varied(&self.variation)?;
+        let find = || new.in_other_tree(manifest.clone(), build_dir.clone(), configs.clone());
+        let old = find().or_else(|_| {
+            // The manifest may have been committed without the bench file that it names.
+            for module in sources.iter().filter(is_code) {
+                self.follow(module)?;
+            }
+            find()
+        })?;
+
+        let old = old.varied(&self.variation)?;
         old.reuse(new, |unit| self.is_in_repository(unit))?;
         Ok(old)
     }
 
-    /// Refuses an old side that was compiled from a tracked crate of the user's current tree.
-    pub fn check_sources(&self, old: &Project) -> Result<()> {
+    /// Compiles the benches of `old`, which is this revision's version of the project `new`.
+    pub fn compile(&self, old: &Project, new: &Project) -> Result<Vec<BenchBinary>> {
+        let binaries = old.compile()?;
+        self.check_sources(old)?;
+        new.share_loose_libraries(old, |unit| !self.is_in_repository(unit))?;
+        Ok(binaries)
+    }
+
+    /// The files in the repository that a project was compiled from, and that git does not track.
+    fn untracked_sources(&self, project: &Project) -> Vec<PathBuf> {
+        let units = project.units();
+        let own_units = units.iter().filter(|unit| self.is_in_repository(unit));
+        let mut sources: Vec<PathBuf> = own_units.flat_map(|unit| project.sources(unit)).collect();
+        sources.retain(|file| file.starts_with(&self.repository) && !self.is_tracked_now(file));
+        sources
+    }
+
+    /// Refuses an old side that was compiled from a tracked crate of the user's current tree. A copy
+    /// of trtbench's runtime there is none of the user's code.
+    fn check_sources(&self, old: &Project) -> Result<()> {
         for manifest in local_manifests(old) {
-            if self.is_tracked_now(&manifest) {
+            let is_runtime = is_part_of_runtime(&files::name(files::folder_of(&manifest)));
+            if self.is_tracked_now(&manifest) && !is_runtime {
                 bail!(
                     "the old revision depends on `{}` of the current tree", files::folder_of(&manifest).display();
                     "name that crate by a relative `path`"

@@ -59,6 +59,9 @@ impl Revision {
             commit,
             shared: BTreeSet::new(),
             variation: Default::default(),
+            loans: BTreeSet::new(),
+            pinned: BTreeSet::new(),
+            twin: None,
             repository,
             folder,
             mirror,
@@ -70,6 +73,16 @@ impl Revision {
         };
         revision.redirect_links();
         Ok(revision)
+    }
+
+    /// Lays out the same commit again, in a folder beside this one.
+    pub fn export_twin(&self) -> Result<Self> {
+        let mut folder = self.folder.clone().into_os_string();
+        folder.push("-borrowed");
+        let [_, out_dir] = &self.own_folders;
+        let twin =
+            Self::export(self.repository.clone(), self.commit.clone(), folder.as_ref(), out_dir)?;
+        Ok(Self { pinned: self.pinned.clone(), variation: self.variation.clone(), ..twin })
     }
 
     /// Where the revision's Python code must run, to import and open the revision's own files.

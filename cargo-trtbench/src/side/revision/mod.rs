@@ -5,12 +5,16 @@
 //! user's repository and stay registered there if trtbench were killed.
 
 mod added;
+mod borrow;
 mod checkout;
 mod compile;
 mod export;
+mod loan;
 mod mirror;
 mod share;
 mod tree;
 
+pub use self::borrow::{Attempt, BenchName};
 pub use self::export::resolve;
+pub use self::loan::Loan;
 pub use self::tree::Revision;

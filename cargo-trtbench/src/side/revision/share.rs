@@ -21,7 +21,12 @@ const MAX_LINKS: usize = 40;
 
 /// Files that mark a folder of build products or packages. Such a folder is shared only when a
 /// benchmark names it.
-const GENERATED_FOLDER_MARKERS: [&str; 3] = [REVISION_MARKER, "CACHEDIR.TAG", "pyvenv.cfg"];
+const GENERATED_FOLDER_MARKERS: [&str; 4] =
+    [REVISION_MARKER, ".rustc_info.json", "pyvenv.cfg", "conda-meta"];
+
+/// The hidden folders of version control, of cargo and of trtbench. Cargo reads an untracked
+/// configuration where it is.
+const TOOL_FOLDERS: [&str; 6] = [".git", ".hg", ".jj", ".svn", ".cargo", ".trtbench"];
 
 impl Revision {
     /// Makes a file or folder available to the old side, with its contents and side files, and
@@ -47,7 +52,7 @@ impl Revision {
         Ok(self.mirrored(&named))
     }
 
-    /// Shares all untracked files that are not hidden, for code that opens files by itself.
+    /// Shares all untracked files, for code that opens files by itself.
     pub fn provide_everything(&mut self) {
         let repository = self.repository.clone();
         // A file that cannot be shared is reported later, by the benchmark that needs it.
@@ -216,12 +221,26 @@ impl Revision {
     fn should_skip(&self, entry: &Path) -> bool {
         let is_generated = entry.ends_with(OUT_FOLDER)
             || entry.ends_with(history::FOLDER)
+            || TOOL_FOLDERS.iter().any(|name| entry.ends_with(name))
+            || self.is_cache_without_models(entry)
             || self.own_folders.iter().any(|folder| folder == entry)
             || GENERATED_FOLDER_MARKERS.iter().any(|marker| entry.join(marker).exists());
         let is_in_revision = self.mirrored(entry).exists();
         let is_unused_submodule =
             self.checkouts.unavailable.contains_key(entry) && !entry.join(".git").exists();
         (is_generated && !is_in_revision) || is_unused_submodule
+    }
+
+    /// Whether a folder is tagged as a cache, and is neither in a `.cache` nor a cache of the Hugging
+    /// Face hub. Those two are where libraries keep their models.
+    fn is_cache_without_models(&self, folder: &Path) -> bool {
+        if !folder.join("CACHEDIR.TAG").exists() {
+            return false;
+        }
+        let inside = folder.strip_prefix(&self.repository).unwrap_or(folder);
+        let entries = files::sorted_entries(folder).unwrap_or_default();
+        !inside.iter().any(|name| name == ".cache")
+            && !entries.iter().any(|entry| files::name(entry).starts_with("models--"))
     }
 
     /// Adds the files that a model loads from beside itself.
@@ -265,12 +284,12 @@ impl Revision {
     }
 }
 
-/// The names of the entries of two folders, without the hidden ones.
+/// The names of the entries of two folders.
 fn names_in_either(first: &Path, second: &Path) -> BTreeSet<OsString> {
     let mut names = BTreeSet::new();
     for folder in [first, second] {
-        let entries = files::sorted_entries(folder).unwrap_or_default();
-        names.extend(entries.iter().filter_map(|entry| entry.file_name()).map(OsString::from));
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        names.extend(entries.map(|entry| entry.file_name()));
     }
     names
 }

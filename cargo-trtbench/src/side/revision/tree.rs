@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::added::AddedPaths;
 use super::checkout::Checkouts;
+use super::loan::Loan;
 use super::mirror::Mirror;
 use crate::side::variation::Variation;
 
@@ -15,6 +16,12 @@ pub struct Revision {
     pub shared: BTreeSet<PathBuf>,
     /// The features and variables that the revision is compiled with.
     pub variation: Variation,
+    /// What the revision was lent, so that it can run today's bench files.
+    pub loans: BTreeSet<Loan>,
+    /// What is to be lent even if the revision has a version of its own.
+    pub pinned: BTreeSet<Loan>,
+    /// The second copy of this commit, which runs today's bench files beside the commit's own.
+    pub twin: Option<Box<Revision>>,
     /// The top of the user's work tree.
     pub(super) repository: PathBuf,
     /// The folder that holds the mirror and the revision's build directory.

@@ -57,6 +57,12 @@ pub struct Comparison {
     /// The reasons why parts of the comparison could not be made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unchecked: Vec<String>,
+    /// Whether the old side ran today's bench file, because its commit lacks the benchmark.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub borrowed: bool,
+    /// For a new benchmark, why the old side could not run it from today's bench file either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_borrowed: Option<String>,
     /// Whether more processes could still change the verdict.
     #[serde(skip)]
     pub open: bool,
@@ -74,6 +80,8 @@ impl Comparison {
             outputs: None,
             moved_inputs: None,
             unchecked: Vec::new(),
+            borrowed: false,
+            not_borrowed: None,
             open: false,
         }
     }

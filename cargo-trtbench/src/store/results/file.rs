@@ -9,6 +9,7 @@ use trtbench_protocol::error::{Context, Result};
 use trtbench_protocol::files;
 
 use super::environment::Environment;
+use super::left_out::LeftOut;
 use super::row::{Identity, Row};
 use crate::store::json;
 
@@ -49,6 +50,9 @@ pub struct Results {
     /// The files that both sides took from the same place, so that a change in them is not seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shared_files: Vec<String>,
+    /// The bench targets that did not run, because their `required-features` were off.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
     /// One row for each benchmark.
     pub results: Vec<Row>,
 }
@@ -67,6 +71,7 @@ impl Results {
             compared_with: None,
             baseline: None,
             shared_files: Vec::new(),
+            left_out: Vec::new(),
             results,
         }
     }

@@ -12,6 +12,7 @@ mod file;
 mod gpu_work;
 mod indexed;
 mod kind;
+mod left_out;
 mod load;
 mod row;
 #[cfg(test)]
@@ -29,6 +30,7 @@ pub use file::{Results, SuiteDigests};
 pub use gpu_work::{COPY, CallFigures, GpuWork, KERNEL, Timeline, TimelineSpan};
 pub use indexed::Indexed;
 pub use kind::SubjectKind;
+pub use left_out::LeftOut;
 pub use load::{Load, LoadProcess};
 pub use row::{
     Disturbance, GenerationSpeed, Identity, ModelInfo, Point, Process, Row, ScoredAgainst, Status,

@@ -53,6 +53,8 @@ pub fn merge_shards(
     }
     merged.shared_files.sort();
     merged.shared_files.dedup();
+    merged.left_out.sort();
+    merged.left_out.dedup();
     check_complete(&shards.iter().map(|shard| (shard.index, shard.count)).collect())?;
     merged.mismatches.extend(mismatch(&shards));
     Ok(merged)
@@ -69,6 +71,7 @@ fn add_part(merged: &mut Results, mut part: Results) {
         merged.baseline = part.baseline.take();
     }
     merged.shared_files.append(&mut part.shared_files);
+    merged.left_out.append(&mut part.left_out);
     merged.adopt(part);
 }
 
