@@ -157,7 +157,9 @@ fn a_commit_runs_its_own_benchmarks_and_borrows_only_the_others() {
 #[test]
 fn todays_model_never_stands_in_for_an_old_one() {
     let engine = |name: &str, keys: &str| {
-        format!("#[trtbench_runtime::trt_bench(backend = ort-cpu, model = {keys})] fn {name}() {{}}\n")
+        format!(
+            "#[trtbench_runtime::trt_bench(backend = ort-cpu, model = {keys})] fn {name}() {{}}\n"
+        )
     };
     let sized = |sizes: &str| {
         let function = benchmark("sized", "n as f32").replace("Bench)", "Bench, n: usize)");

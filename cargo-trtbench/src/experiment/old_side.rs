@@ -85,8 +85,10 @@ impl<'a> OldSide<'a> {
                 row.differences
                     .splice(..0, variables.map(|shown| format!("the old side has {shown}")));
                 // A borrowed benchmark is compiled apart from the others of its package.
-                let same_package = old.entries.iter().filter(|old| old.identity.package == *package);
-                let Some(old) = same_package.max_by_key(|old| old.identity == entry.identity) else {
+                let same_package =
+                    old.entries.iter().filter(|old| old.identity.package == *package);
+                let Some(old) = same_package.max_by_key(|old| old.identity == entry.identity)
+                else {
                     return;
                 };
                 old.build.as_deref()

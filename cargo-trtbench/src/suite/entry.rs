@@ -40,7 +40,7 @@ impl Entry {
         self.identity.package == other.package
             && self.identity.target == other.target
             && other.id.is_variant_of(name)
- && arguments.iter().all(|argument| other.id.has_part(&argument.to_string()))
+            && arguments.iter().all(|argument| other.id.has_part(&argument.to_string()))
     }
 
     pub fn benchmark(&self) -> Result<Benchmark> {

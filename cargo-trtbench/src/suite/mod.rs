@@ -165,7 +165,12 @@ impl Suite {
     pub fn open_old(&self, side: &mut Side, current: &Side) -> Result<Result<Self, Error>> {
         let selection = &self.selection;
         if !matches!(side.tree, Tree::Working(_)) {
-            return Self::open_revision(side, current, selection, &Borrow::where_lacking(&self.selected));
+            return Self::open_revision(
+                side,
+                current,
+                selection,
+                &Borrow::where_lacking(&self.selected),
+            );
         }
         let set_up = side.variation.describe();
         if let (Some(old), Some(new)) = (side.project(), current.project()) {

@@ -78,7 +78,10 @@ impl Project {
                 // As under cargo, libraries are also found beside the binary and one folder up.
                 let beside = path.ancestors().skip(1).take(2).map(Path::to_owned);
                 let libraries = build.library_folders.iter().cloned().chain(beside).collect();
-                let program = Program { overrides: self.variation.overrides(), ..program(path, package_folder(bench.package), &variables, libraries)? };
+                let program = Program {
+                    overrides: self.variation.overrides(),
+                    ..program(path, package_folder(bench.package), &variables, libraries)?
+                };
                 binaries.push(BenchBinary {
                     package: bench.package.name.to_string(),
                     name: bench.target.name.clone(),

@@ -25,26 +25,27 @@ impl Project {
         Ok(lacking.map(|feature| self.feature_flag(package, feature)).collect())
     }
 
-/// Names the targets that are left out. The fix is this very command, with the features added.
-pub fn features_error(&self, left_out: &[LeftOut]) -> Error {
-    let causes: Vec<String> = left_out.iter().map(ToString::to_string).collect();
-    let mut features: Vec<&str> =
-        left_out.iter().flat_map(|target| &target.features).map(String::as_str).collect();
-    features.sort_unstable();
-    features.dedup();
+    /// Names the targets that are left out. The fix is this very command, with the features added.
+    pub fn features_error(&self, left_out: &[LeftOut]) -> Error {
+        let causes: Vec<String> = left_out.iter().map(ToString::to_string).collect();
+        let mut features: Vec<&str> =
+            left_out.iter().flat_map(|target| &target.features).map(String::as_str).collect();
+        features.sort_unstable();
+        features.dedup();
 
-    let arguments = std::env::args_os().skip(1);
-    let mut words: Vec<String> =
-        arguments.map(|word| files::shell_word(&word.to_string_lossy())).collect();
-    // Cargo passes the name of its subcommand on.
-    if words.first().is_some_and(|first| first == "trtbench") {
-        words.remove(0);
+        let arguments = std::env::args_os().skip(1);
+        let mut words: Vec<String> =
+            arguments.map(|word| files::shell_word(&word.to_string_lossy())).collect();
+        // Cargo passes the name of its subcommand on.
+        if words.first().is_some_and(|first| first == "trtbench") {
+            words.remove(0);
+        }
+        let end_of_flags = words.iter().position(|word| word == "--").unwrap_or(words.len());
+        let flag =
+            if self.variation.features.is_some() { "--against-features" } else { "--features" };
+        words.insert(end_of_flags, format!("{flag} {}", features.join(",")));
+        error!("{}", causes.join("; "); "run `cargo trtbench {}`", words.join(" "))
     }
-    let end_of_flags = words.iter().position(|word| word == "--").unwrap_or(words.len());
-    let flag = if self.variation.features.is_some() { "--against-features" } else { "--features" };
-    words.insert(end_of_flags, format!("{flag} {}", features.join(",")));
-    error!("{}", causes.join("; "); "run `cargo trtbench {}`", words.join(" "))
-}
 
     /// How `--features` names a feature of `package`.
     pub(super) fn feature_flag(&self, package: &Package, feature: &str) -> String {

@@ -17,7 +17,7 @@ pub mod variables;
 mod vary;
 
 pub use self::compile::{BenchBinary, program};
-pub use self::reuse::Unit;
 pub use self::manifest_limits::ManifestLimit;
 pub use self::options::CargoOptions;
 pub use self::project::{Project, RUNTIME, is_inside_project, is_part_of_runtime, package_folder};
+pub use self::reuse::Unit;

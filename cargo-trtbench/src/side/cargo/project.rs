@@ -201,8 +201,8 @@ impl Project {
     /// The `[env]` variables of the configuration that [`Self::cargo`] runs with.
     pub fn variables(&self) -> Result<Variables> {
         let mut variables = variables::read(&self.config_files()?)?;
- variables.extend(self.lent_variables.clone());
- Ok(variables)
+        variables.extend(self.lent_variables.clone());
+        Ok(variables)
     }
 
     /// The configuration files that [`Self::cargo`] runs with. Each overrides those before it.
