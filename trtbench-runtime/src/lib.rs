@@ -45,6 +45,7 @@ pub mod client;
 mod gpu;
 mod harness;
 mod measure;
+mod panics;
 #[doc(hidden)]
 pub mod worker;
 

@@ -141,6 +141,7 @@ impl Body {
 
     /// Runs the body to reach the closure that `mode` needs. The settings that it makes are dropped.
     pub(crate) fn run(&self, mode: Mode<'_>) -> Result<()> {
+        crate::panics::watch();
         self.call(&mut Bench { declaration: Declaration::default(), fault: None, mode })
     }
 

@@ -16,6 +16,10 @@ use crate::client::{Client, Effort, Notice, Options, Planned, Ready, Session, re
 use crate::gpu::DeviceLock;
 use crate::measure::CARD_WARM_UP;
 
+/// A test makes few calls. This pause before the last one lets the threads that the user's code has
+/// spawned get far enough to fail.
+const PAUSE_IN_TEST: Duration = Duration::from_millis(50);
+
 /// Runs every declared benchmark, and returns whether all of them succeeded. Relative paths start
 /// from `base`.
 pub fn run_all(base: &Path) -> Result<bool> {
@@ -122,6 +126,9 @@ impl<'a> RunningBenchmark<'a> {
             // Criterion's test makes a single call, which would leave most inputs and closures untried.
             let folder = tempfile::tempdir()?;
             session.check(AppCheck { folder: folder.path().to_owned(), ..AppCheck::default() })?;
+        }
+        if is_testing() && planned.spec.settings.subject.is_users_code() {
+            std::thread::sleep(PAUSE_IN_TEST);
         }
         for warning in ready.warnings().chain(&session.loaded.warnings) {
             eprintln!("warning: {warning}");

@@ -2,14 +2,16 @@
 
 use std::io::{BufRead, BufReader};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde::Serialize;
 use trtbench_protocol::error::{Context, Error, ErrorCode, Result, catching, error};
 use trtbench_protocol::progress;
 use trtbench_protocol::request::{Ask, Hello, PADS_BATCHES, PROTOCOL, Reply, Request, send};
 use trtbench_protocol::spec::options;
 use trtbench_protocol::system::{self, Socket};
 
-use crate::backend;
+use crate::{backend, panics};
 
 /// Ends the process at once, with any processes that the benchmark started. No destructors run,
 /// because libraries can hang in them.
@@ -18,9 +20,62 @@ pub fn exit_now() -> ! {
     std::process::exit(1)
 }
 
+/// The sending half of the connection. Each request gets one reply, whichever thread sends it.
+struct Replies {
+    socket: Socket,
+    state: Mutex<ReplyState>,
+}
+
+#[derive(Default)]
+struct ReplyState {
+    /// Whether the client is waiting for a reply.
+    is_awaited: bool,
+    /// The first panic of the user's code, which is the reply to every request from then on.
+    panic: Option<Error>,
+}
+
+impl Replies {
+    fn state(&self) -> MutexGuard<'_, ReplyState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Sends the reply to the current request, unless a panic has taken its place.
+    fn send(&self, reply: &Reply<impl Serialize>) -> Result<()> {
+        let mut state = self.state();
+        if state.panic.is_some() {
+            return Ok(());
+        }
+        state.is_awaited = false;
+        send(&self.socket, reply)
+    }
+
+    fn note_request(&self) {
+        let mut state = self.state();
+        state.is_awaited = true;
+        self.reply_with_panic(&mut state);
+    }
+
+    fn note_panic(&self, panic: Error) {
+        let mut state = self.state();
+        state.panic.get_or_insert(panic);
+        self.reply_with_panic(&mut state);
+    }
+
+    /// Does not wait for the main thread, which may be waiting for the thread that panicked.
+    fn reply_with_panic(&self, state: &mut ReplyState) {
+        if state.is_awaited
+            && let Some(panic) = state.panic.clone()
+        {
+            state.is_awaited = false;
+            // A failure means that the client is gone, which the reading thread handles.
+            let _ = send(&self.socket, &Reply::<()>::Failed(panic));
+        }
+    }
+}
+
 /// The connection to the client.
 pub struct Channel {
-    socket: Socket,
+    replies: Arc<Replies>,
     /// The lines that the reading thread has received.
     requests: Receiver<String>,
 }
@@ -41,16 +96,20 @@ impl Channel {
         let reader = socket.try_clone()?;
         let progress_writer = socket.try_clone()?;
         let (sender, requests) = mpsc::channel();
+        let replies = Arc::new(Replies { socket, state: Mutex::default() });
+        let readers_replies = Arc::clone(&replies);
         // A separate thread notices that the client was killed even in the middle of a long step.
         std::thread::spawn(move || {
-            forward_requests(reader, &sender);
+            forward_requests(reader, &sender, &readers_replies);
             exit_now();
         });
         progress::listen(move |text| {
             // A failure means that the client is gone, which the reading thread handles.
             let _ = send(&progress_writer, &Reply::<()>::Progress(text));
         });
-        Ok(Self { socket, requests })
+        let hooks_replies = Arc::clone(&replies);
+        panics::listen(move |panic| hooks_replies.note_panic(panic));
+        Ok(Self { replies, requests })
     }
 
     /// Waits for the next request. A request that cannot be parsed is refused and skipped.
@@ -71,7 +130,7 @@ impl Channel {
 
     /// Replies to the current request with an error.
     pub fn refuse(&self, error: Error) -> Result<()> {
-        send(&self.socket, &Reply::<()>::Failed(error))
+        self.replies.send(&Reply::<()>::Failed(error))
     }
 
     /// Replies that this worker cannot handle the current request.
@@ -91,14 +150,15 @@ impl Channel {
             Ok(answer) => Reply::Done(answer),
             Err(error) => Reply::Failed(error),
         };
-        send(&self.socket, &reply)
+        self.replies.send(&reply)
     }
 }
 
 /// Passes each line from the socket to the main thread, until either end closes.
-fn forward_requests(socket: Socket, sender: &Sender<String>) {
+fn forward_requests(socket: Socket, sender: &Sender<String>, replies: &Replies) {
     for line in BufReader::new(socket).lines() {
         let Ok(line) = line else { break };
+        replies.note_request();
         if sender.send(line).is_err() {
             break;
         }

@@ -80,6 +80,7 @@ impl<State, Input> Preparation<'_, State, Input> {
         let inputs = (self.inputs)()?;
         let began = Instant::now();
         let state = (self.setup)().context("the set-up failed")?;
+        crate::panics::watch();
         Ok(StartedCode { setup_time: began.elapsed(), staged: None, state, inputs, closures })
     }
 }
