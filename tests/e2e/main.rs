@@ -15,6 +15,7 @@ mod builder;
 mod cache;
 mod calibration;
 mod changes;
+mod clients;
 mod conversion;
 mod coverage;
 mod damage;

@@ -1,10 +1,13 @@
-//! Open-loop load: requests that arrive on a schedule, and what becomes of them.
+//! Load: requests that arrive on a schedule or from waiting clients, and what becomes of them.
 //!
 //! A latency counts from the scheduled arrival, so a stall delays every request behind it.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+/// The most threads that call a shared state at the same time, and so the most clients.
+pub const MAX_CALLERS: usize = 1024;
 
 /// One load run: when its requests arrive, and how they are served.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -13,6 +16,9 @@ pub struct LoadRun {
     pub arrivals: Arrivals,
     /// The number of streams that serve requests at the same time.
     pub streams: usize,
+    /// Whether all streams call one state. Requests then also wait for each other inside the calls.
+    #[serde(default)]
+    pub shared: bool,
     /// The most requests that one batch may hold.
     pub max_batch: usize,
     /// How long a request may wait for its batch to fill.
@@ -39,6 +45,15 @@ pub enum Arrivals {
     Times(Vec<u64>),
     /// A full batch arrives whenever a stream is free, for this long. It shows the peak throughput.
     Closed(Duration),
+    /// Each client sends its next request as soon as it has its answer.
+    Clients {
+        /// The number of clients.
+        count: usize,
+        /// Answers before this time add no latency, since the first requests find the server empty.
+        lead_in: Duration,
+        /// No request is sent after this time. Those under way are still answered, and counted.
+        length: Duration,
+    },
 }
 
 /// The latencies of a load run. A percentile above the median needs ten requests above it.
@@ -75,14 +90,21 @@ pub struct Distribution {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Served {
-    /// The offered load, in requests per second.
+    /// The offered load, in requests per second. Clients offer as much as is served.
     pub rate: f64,
+    /// In a closed loop, the number of clients, each of which waits for its answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clients: Option<usize>,
     /// The throughput that was achieved, in requests per second.
     pub achieved: f64,
     /// Whether the queue kept growing. The latencies then depend on the length of the run.
     pub overloaded: bool,
-    /// The number of streams that served requests at the same time.
+    /// The number of streams that served requests at the same time. For a shared state, the most
+    /// callers that were allowed.
     pub streams: usize,
+    /// Whether all streams called one state, from `call_shared`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
     /// The most requests that one batch could hold.
     pub max_batch: usize,
     /// The number of requests that were served.
@@ -121,13 +143,26 @@ pub struct ServedBatch {
     pub nanos: u64,
 }
 
+impl LoadRun {
+    /// The most streams that the run can keep busy at the same time.
+    pub fn usable_streams(&self) -> usize {
+        let requests = match &self.arrivals {
+            Arrivals::Poisson { count, .. } => *count as usize,
+            Arrivals::Times(times) => times.len(),
+            Arrivals::Closed(_) => self.streams,
+            Arrivals::Clients { count, .. } => *count,
+        };
+        self.streams.min(requests)
+    }
+}
+
 impl Arrivals {
     /// The arrival times, in nanoseconds from the start. A closed loop has none.
     pub fn times(&self) -> Box<dyn Iterator<Item = u64> + Send> {
         match self {
             Self::Poisson { rate, count, seed } => Box::new(poisson_times(*rate, *count, *seed)),
             Self::Times(times) => Box::new(times.clone().into_iter()),
-            Self::Closed(_) => Box::new(std::iter::empty()),
+            Self::Closed(_) | Self::Clients { .. } => Box::new(std::iter::empty()),
         }
     }
 
@@ -141,7 +176,15 @@ impl Arrivals {
                 let earlier = times.partition_point(|&time| time < last);
                 (last > 0).then(|| earlier as f64 * 1e9 / last as f64)
             }
-            Self::Closed(_) => None,
+            Self::Closed(_) | Self::Clients { .. } => None,
+        }
+    }
+
+    /// The number of clients, if the requests come from clients that wait for their answers.
+    pub fn clients(&self) -> Option<usize> {
+        match self {
+            Self::Clients { count, .. } => Some(*count),
+            _ => None,
         }
     }
 }

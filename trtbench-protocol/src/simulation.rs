@@ -118,6 +118,39 @@ impl SimulatedServer {
     }
 }
 
+/// A single queue that stands for whatever limits a shared service, such as a lock.
+pub struct Bottleneck {
+    /// The times from which that of each request is drawn, in nanoseconds.
+    times: Vec<f64>,
+}
+
+impl Bottleneck {
+    /// A queue that serves `peak_rate` requests a second, in times that vary as those of `calls` do.
+    pub fn new(calls: &[ServedBatch], peak_rate: f64) -> Option<Self> {
+        let total_ns: u64 = calls.iter().map(|call| call.nanos).sum();
+        let scale = 1e9 / peak_rate * calls.len() as f64 / total_ns as f64;
+        let times = calls.iter().map(|call| call.nanos as f64 * scale).collect();
+        (total_ns > 0).then_some(Self { times })
+    }
+
+    /// The share of requests that take longer than `bound_ns`, over so many `replays` of `arrivals`.
+    /// Each replay starts with an empty queue.
+    pub fn late_share(&self, arrivals: &Arrivals, bound_ns: f64, replays: usize) -> f64 {
+        let schedule: Vec<u64> = arrivals.times().collect();
+        let mut random = fastrand::Rng::with_seed(!(schedule.len() as u64));
+        let mut late = 0;
+        for _ in 0..replays {
+            let mut free_at: f64 = 0.0;
+            for &arrival in &schedule {
+                let time = self.times[random.usize(..self.times.len())];
+                free_at = free_at.max(arrival as f64) + time;
+                late += usize::from(free_at - arrival as f64 > bound_ns);
+            }
+        }
+        late as f64 / (replays * schedule.len()) as f64
+    }
+}
+
 /// The position of the earliest time.
 fn earliest(times: &[f64]) -> usize {
     let mut found = 0;

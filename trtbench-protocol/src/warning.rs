@@ -36,6 +36,7 @@ pub enum WarningCode {
     OtherTokens,
     ProcessLeftOut,
     ReplacedShape,
+    StateNotShared,
     Step,
     Ungated,
     Unrepeatable,

@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use trtbench_protocol::cache::Digest;
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::serving::{Arrivals, LoadRun, Served};
+use trtbench_protocol::serving::{Arrivals, LoadRun, MAX_CALLERS, Served};
 use trtbench_protocol::spec::{Bound, Settings};
 use trtbench_protocol::units::show_nanos;
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{CARD_WARM_UP, Ready, Server};
 
+use super::closed_loop;
 use crate::event::Event;
 use crate::side::Machine;
 use crate::store::{Capacity, Deployment, Load, LoadProcess, describe_deployment};
 use crate::subject::read_trace;
+use crate::verdict::metric::THROUGHPUT;
 use crate::verdict::{Limit, SETS_UNDER_LOAD};
 
 /// The shortest default length of a load run at a given rate, in seconds.
@@ -23,6 +25,8 @@ const MIN_SECONDS: f64 = 2.0;
 const MAX_SECONDS: f64 = 10.0;
 /// Between those two lengths, a load run lasts long enough for this many requests.
 const TARGET_REQUESTS: f64 = 1000.0;
+/// Clients run for this many times as long as the requests that they need would take in a trial.
+const CLIENTS_TIME_MARGIN: f64 = 1.2;
 /// The processes of each side that serve a load for a comparison, however long that takes.
 const MIN_PROCESSES: usize = 3;
 /// Batches of changing size get a warning if they take this many times as long as full ones, plus
@@ -82,7 +86,9 @@ impl LoadPlan {
         is_replicated: bool,
         max_time: Duration,
     ) -> Self {
-        let under_load = limits.iter().filter(|limit| limit.metric.under_load.is_some());
+        let under_load = limits
+            .iter()
+            .filter(|limit| limit.metric.under_load.is_some() || limit.metric.is(&THROUGHPUT));
         let needed = under_load
             .map(|limit| limit.metric.samples_needed.max(input_sets.min(SETS_UNDER_LOAD)))
             .max();
@@ -98,20 +104,29 @@ impl LoadPlan {
         }
     }
 
+    /// The requests of a load run at this rate.
+    fn requests_at(self, rate: f64, settings: &Settings) -> f64 {
+        if let Some(nanos) = settings.serving.duration_ns {
+            return rate * (nanos as f64 / 1e9);
+        }
+        let that_fit = rate * self.max_time.as_secs_f64();
+        let for_limits = that_fit.min(self.requests_for_limits as f64);
+        TARGET_REQUESTS.clamp(rate * MIN_SECONDS, rate * MAX_SECONDS).max(for_limits)
+    }
+
+    /// The length of a load run whose clients got this rate in a trial.
+    fn seconds_for_clients(self, trial_rate: f64, settings: &Settings) -> f64 {
+        let cautious_rate = trial_rate / CLIENTS_TIME_MARGIN;
+        self.requests_at(cautious_rate, settings) / cautious_rate
+    }
+
     /// The arrivals of each rate and each request trace that was asked for.
     fn schedules(self, settings: &Settings) -> Result<Vec<Arrivals>> {
         let serving = &settings.serving;
         let seed = settings.inputs.seed.unwrap_or(0);
         let mut schedules = Vec::new();
         for &rate in &serving.rates {
-            let count = match serving.duration_ns {
-                Some(nanos) => rate * (nanos as f64 / 1e9),
-                None => {
-                    let that_fit = rate * self.max_time.as_secs_f64();
-                    let for_limits = that_fit.min(self.requests_for_limits as f64);
-                    TARGET_REQUESTS.clamp(rate * MIN_SECONDS, rate * MAX_SECONDS).max(for_limits)
-                }
-            };
+            let count = self.requests_at(rate, settings);
             schedules.push(Arrivals::Poisson { rate, count: count.ceil().max(1.0) as u64, seed });
         }
         schedules.extend(read_trace(serving)?);
@@ -131,7 +146,8 @@ pub struct LoadResults {
 
 /// The runs of one deployment on one schedule, each in a process of its own.
 struct RequestedLoad {
-    schedule: Digest,
+    /// A hash of the arrival times. Clients have no schedule.
+    schedule: Option<Digest>,
     /// Each run, with the number of its wave.
     runs: Vec<(usize, Served)>,
 }
@@ -139,7 +155,9 @@ struct RequestedLoad {
 impl RequestedLoad {
     fn median_run(&self) -> &Served {
         let mut runs: Vec<&Served> = self.runs.iter().map(|(_, run)| run).collect();
-        runs.sort_by(|a, b| a.latency_ns.p50.total_cmp(&b.latency_ns.p50));
+        let figure =
+            |run: &Served| if run.clients.is_some() { run.achieved } else { run.latency_ns.p50 };
+        runs.sort_by(|a, b| figure(a).total_cmp(&figure(b)));
         runs[runs.len() / 2]
     }
 }
@@ -159,13 +177,13 @@ impl LoadResults {
         let seed = spec.settings.inputs.seed.unwrap_or(0);
         let mut tried = Vec::new();
         for template in deployments(&spec.settings) {
-            let LoadRun { streams, max_batch, .. } = template;
-            let name = describe_deployment(streams, max_batch);
+            let LoadRun { streams, shared, max_batch, .. } = template;
+            let name = describe_deployment(streams, max_batch, shared);
             let text = format!("capacity with {name}");
             machine.events.send(Event::Progress { label: &spec.id.0, text: &text });
 
             let mut server = Server::start(&machine.client, ready, streams, max_batch)?;
-            let full_batches = server.serve(&template)?;
+            let full_batches = warm_up(&mut server, &template)?;
             let peak_rate = peak_rate(&mut server, bound, &template, max_time)?;
             let mut serve = |run: &LoadRun| server.serve(run);
             let range = search(bound, peak_rate, (&template, seed), max_time, &mut serve)?;
@@ -181,6 +199,7 @@ impl LoadResults {
                 lower: Some(range.lower),
                 upper: range.upper,
                 streams,
+                shared,
                 max_batch,
                 launch: server.launch,
             });
@@ -200,7 +219,7 @@ impl LoadResults {
     ) -> Result<()> {
         let settings = &ready.job.spec.settings;
         let schedules = plan.schedules(settings)?;
-        if schedules.is_empty() {
+        if schedules.is_empty() && settings.serving.clients.is_empty() {
             return Ok(());
         }
         let is_first = self.requested.is_empty();
@@ -208,22 +227,22 @@ impl LoadResults {
         for template in deployments(settings) {
             let mut server =
                 Server::start(&machine.client, ready, template.streams, template.max_batch)?;
-            let full_batches = server.serve(&template)?;
+            let full_batches = warm_up(&mut server, &template)?;
             let mut runs = Vec::new();
             for arrivals in &schedules {
-                let mut run =
-                    server.serve(&LoadRun { arrivals: arrivals.clone(), ..template.clone() })?;
-                // The plugin has the last word on the rate, since the sides' workers may differ.
-                if let Some(rate) = arrivals.rate() {
-                    run.rate = rate;
-                    run.overloaded |= exceeds_throughput(&run, &full_batches);
-                }
+                runs.push(serve_schedule(&mut server, &template, arrivals, &full_batches)?);
                 if is_first {
-                    let schedule =
-                        Digest::of_bytes(serde_json::json!(arrivals).to_string().as_bytes());
+                    let times = serde_json::json!(arrivals).to_string();
+                    let schedule = Some(Digest::of_bytes(times.as_bytes()));
                     self.requested.push(RequestedLoad { schedule, runs: Vec::new() });
                 }
-                runs.push(run);
+            }
+            for &count in &settings.serving.clients {
+                let seconds_at = |rate| plan.seconds_for_clients(rate, settings);
+                runs.push(closed_loop::serve_clients(&mut server, &template, count, seconds_at)?);
+                if is_first {
+                    self.requested.push(RequestedLoad { schedule: None, runs: Vec::new() });
+                }
             }
             if is_first {
                 self.warnings.extend(slow_changes_of_size(&full_batches, &runs));
@@ -249,7 +268,7 @@ impl LoadResults {
 
     pub fn loads(&self) -> Vec<Load> {
         let stored = |load: &RequestedLoad| Load {
-            schedule: Some(load.schedule.clone()),
+            schedule: load.schedule.clone(),
             processes: load.runs.iter().map(|(wave, run)| LoadProcess::new(*wave, run)).collect(),
             ..Load::from(load.median_run())
         };
@@ -264,12 +283,15 @@ impl LoadResults {
 /// A closed loop for each combination of streams and batch size. It warms up the GPU, shows how long a
 /// full batch takes, and is the template of the deployment's other load runs.
 fn deployments(settings: &Settings) -> Vec<LoadRun> {
+    let shared = settings.subject.shares_state();
+    let default_streams = if shared { MAX_CALLERS } else { 1 };
     let mut templates = Vec::new();
-    for &max_batch in or_one(&settings.serving.max_batches) {
-        for &streams in or_one(&settings.streams) {
+    for max_batch in listed_or(&settings.serving.max_batches, 1) {
+        for streams in listed_or(&settings.streams, default_streams) {
             templates.push(LoadRun {
                 arrivals: Arrivals::Closed(CARD_WARM_UP),
                 streams,
+                shared,
                 max_batch,
                 max_wait: Duration::from_nanos(settings.serving.max_wait_ns.unwrap_or(0)),
                 bound: None,
@@ -279,9 +301,39 @@ fn deployments(settings: &Settings) -> Vec<LoadRun> {
     templates
 }
 
-/// The listed counts, or just 1 if none is listed.
-fn or_one(counts: &[usize]) -> &[usize] {
-    if counts.is_empty() { &[1] } else { counts }
+/// The listed counts, or just `default` if none is listed.
+fn listed_or(counts: &[usize], default: usize) -> Vec<usize> {
+    if counts.is_empty() { vec![default] } else { counts.to_vec() }
+}
+
+/// Runs a deployment's closed loop. A shared state gets one caller, since a thousand could take minutes.
+fn warm_up(server: &mut Server, template: &LoadRun) -> Result<Served> {
+    let streams = if template.shared { 1 } else { template.streams };
+    server.serve(&LoadRun { streams, ..template.clone() })
+}
+
+/// Serves requests on a schedule, and settles whether they are an overload.
+fn serve_schedule(
+    server: &mut Server,
+    template: &LoadRun,
+    arrivals: &Arrivals,
+    warm_up: &Served,
+) -> Result<Served> {
+    if template.shared {
+        closed_loop::warm_up_callers(server, template, arrivals.rate().unwrap_or(0.0), warm_up)?;
+    }
+    let mut run = server.serve(&LoadRun { arrivals: arrivals.clone(), ..template.clone() })?;
+    // The plugin has the last word on the rate, since the sides' workers may differ.
+    let Some(rate) = arrivals.rate() else { return Ok(run) };
+    run.rate = rate;
+    if !run.overloaded {
+        run.overloaded = if template.shared {
+            closed_loop::exceeds_shared_throughput(server, template, &run, warm_up)?
+        } else {
+            exceeds_throughput(&run, warm_up)
+        };
+    }
+    Ok(run)
 }
 
 /// Whether requests arrived faster than they can be served, which shows even where they are too few
@@ -308,8 +360,11 @@ fn peak_rate(
     require_reachable(bound, single_request_ns, template)?;
 
     let wanted_time = Duration::from_secs_f64(REQUESTS_FOR_PEAK_RATE * single_request_ns / 1e9);
-    let arrivals = Arrivals::Closed(wanted_time.min(max_time / 10).max(CARD_WARM_UP));
-    Ok(server.serve(&LoadRun { arrivals, ..template.clone() })?.achieved)
+    let length = wanted_time.min(max_time / 10).max(CARD_WARM_UP);
+    if template.shared {
+        return closed_loop::shared_peak_rate(server, template, length);
+    }
+    Ok(server.serve(&LoadRun { arrivals: Arrivals::Closed(length), ..template.clone() })?.achieved)
 }
 
 /// Refuses a bound that even a single request on an idle server breaks.
@@ -358,7 +413,7 @@ fn slow_changes_of_size(full: &Served, runs: &[Served]) -> Option<Warning> {
     (slowest_ns > SLOW_BATCH_FACTOR * full.compute_ns + SLOW_BATCH_MARGIN_NS).then(|| {
         WarningCode::VaryingShapes.says(format!(
             "with {}, batches of changing size took {} on average, and full ones only {}; the backend may prepare again for each size, so try another backend, or a fixed --batch",
-            describe_deployment(full.streams, full.max_batch),
+            describe_deployment(full.streams, full.max_batch, full.shared),
             show_nanos(slowest_ns),
             show_nanos(full.compute_ns)
         ))

@@ -3,6 +3,7 @@
 
 mod borrowed;
 mod libraries;
+mod closed_loop;
 mod load;
 mod measurements;
 mod meter;

@@ -82,7 +82,7 @@ fn deployment(results: &Indexed, row: &Row) -> Option<String> {
     }
     Some(format!(
         "deploy this with {}: it serves {} requests a second with {}",
-        describe_deployment(best.streams, best.max_batch),
+        describe_deployment(best.streams, best.max_batch, best.shared),
         rate(best.rate),
         capacity.bound
     ))

@@ -2,9 +2,9 @@
 
 use trtbench_graph::accuracy::OutputChange;
 
-use crate::store::Row;
+use crate::store::{Load, Row};
 use crate::verdict::Metric;
-use crate::verdict::metric::{OUTPUTS, PASS, THROUGHPUT};
+use crate::verdict::metric::{ALL, OUTPUTS, PASS, THROUGHPUT};
 
 /// The value that reports show for a metric. Apart from four cases, this is the value that limits
 /// apply to.
@@ -35,4 +35,31 @@ pub fn reported_value(metric: impl Into<Metric>, row: &Row) -> Option<f64> {
         return row.accuracy.as_ref()?.metrics.get(&metric.key()).copied();
     }
     metric.value(row)
+}
+
+/// The value of a metric at one number of clients.
+pub struct ClientFigure {
+    /// The load, such as `8 clients`.
+    pub load: String,
+    pub metric: Metric,
+    pub value: f64,
+}
+
+/// The throughput and the statistics of the latency at each number of clients.
+pub fn client_figures(row: &Row) -> Vec<ClientFigure> {
+    let mut figures = Vec::new();
+    for run in row.runs_with_clients() {
+        let load = Load::from(run).describe();
+        let value = run.achieved * row.items_per_request();
+        figures.push(ClientFigure { load: load.clone(), metric: Metric::from(&THROUGHPUT), value });
+        for &definition in ALL {
+            let metric = Metric::from(definition);
+            if let Some(value) = metric.under_load.and_then(|statistic| statistic(&run.latency_ns))
+                && !metric.is_end_to_end()
+            {
+                figures.push(ClientFigure { load: load.clone(), metric, value });
+            }
+        }
+    }
+    figures
 }

@@ -3,6 +3,7 @@
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::spec::{Spec, Task};
 use trtbench_protocol::units::show_nanos;
+use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::trace::read_trace;
 
@@ -13,7 +14,7 @@ pub fn check(spec: &Spec) -> Result<()> {
         || serving.max_wait_ns.is_some()
         || serving.duration_ns.is_some();
     if shapes_a_load && !serving.is_loaded() {
-        bail!("--max-batch, --max-wait and --duration need requests"; "add --rate, --arrivals or --capacity");
+        bail!("--max-batch, --max-wait and --duration need requests"; "add --rate, --arrivals, --clients or --capacity");
     }
     if serving.max_wait_ns.is_some() && serving.largest_batch() == 1 {
         bail!("--max-wait needs a batch to wait for"; "add --max-batch");
@@ -44,6 +45,27 @@ pub fn check_for_users_code(spec: &Spec) -> Result<()> {
         bail!("generation times the bare engine, and this is a closure"; "leave the closure or the task out");
     }
     Ok(())
+}
+
+/// Says what a load measures where an application's state is not shared, since a real server has one.
+pub fn unshared_state(spec: &Spec) -> Option<Warning> {
+    let settings = &spec.settings;
+    if !settings.subject.is_app()
+        || settings.subject.shares_state()
+        || !settings.serving.is_loaded()
+    {
+        return None;
+    }
+    let fact = if settings.streams.iter().any(|&count| count > 1) {
+        "each stream has its own copy of the state, so a lock or a pool in it holds up no other stream"
+    } else if settings.serving.clients.iter().any(|&count| count > 1) {
+        "the clients queue for one stream, so the code gets one call at a time"
+    } else {
+        return None;
+    };
+    let text =
+        format!("{fact}; to let all callers use one state, as in a server, use `call_shared`");
+    Some(WarningCode::StateNotShared.says(text))
 }
 
 /// The stream counts with which to saturate the GPU. The list is empty under a load of requests,

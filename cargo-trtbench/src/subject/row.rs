@@ -5,8 +5,8 @@ use trtbench_protocol::job::{Prepared, Runnable};
 use trtbench_protocol::record::Provenance;
 use trtbench_protocol::spec::Conditions;
 
-use super::given;
 use super::kinds::kind_of;
+use super::{given, load_options};
 use crate::side::python::Python;
 use crate::store::{ModelInfo, Row};
 use crate::suite::Entry;
@@ -20,6 +20,7 @@ pub fn blank_row(entry: &Entry) -> Row {
     if let Ok(benchmark) = entry.benchmark() {
         warnings.extend(kind_of(spec).unused_options(&benchmark));
     }
+    warnings.extend(load_options::unshared_state(spec));
     let conditions = spec.settings.conditions;
     let arguments = spec.settings.arguments.iter();
     Row {

@@ -85,11 +85,12 @@ pub fn conclude(old: &Old, mut row: Row, environment: &Environment, rules: Rules
     let environment = row.environment.as_ref().unwrap_or(environment);
     let rules = load::share_risk(rules, &row);
     let compared = Limit::parse_all(&row.limits).and_then(|given| {
+        let unloaded = load::limits_without_load(&given, &row);
         let comparison = match old.observed() {
             Some(before) => {
-                compare(old, before, Observed { row: &row, environment }, &given, rules)?
+                compare(old, before, Observed { row: &row, environment }, &unloaded, rules)?
             }
-            None => judge_alone(old, &row, &given, rules),
+            None => judge_alone(old, &row, &unloaded, rules),
         };
         let old_row = old.observed().map(|before| before.row);
         let comparison = load::add_checks(comparison, old_row, &row, &given, rules);

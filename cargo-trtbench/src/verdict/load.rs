@@ -1,18 +1,23 @@
-//! Holds the latencies under each load that the user asked for to the limits on time.
+//! Holds each load that the user asked for to the limits on time, and clients also to those on
+//! throughput.
 
+use trtbench_protocol::serving::Served;
 use trtbench_protocol::stats::median;
 
 use super::check::{self, Confidence};
 use super::host_speed;
 use super::judge::Rules;
 use super::limit::Limit;
-use super::metric::{Metric, P50, Pair};
+use super::metric::{Metric, P50, Pair, THROUGHPUT};
 use super::reading::{ProcessValue, Reading, Spread, Timer};
-use crate::store::{Check, Comparison, Load, Row, Verdict};
+use crate::store::{Check, Comparison, Load, LoadProcess, Row, Verdict};
 
 /// The default limit on the median under load. The host times the requests, and a queue multiplies
 /// the differences between processes.
 const DEFAULT_CHANGE: f64 = 0.25;
+/// The default limit on the throughput of clients, at which their mean latency is 25% longer. Their
+/// median would miss a lock that one client keeps taking while the others starve.
+const DEFAULT_THROUGHPUT_CHANGE: f64 = 0.2;
 const TOO_FEW: &str = "too few requests for this percentile; raise --duration or --max-time";
 /// A load must serve every input set, or this many of them as an even sample.
 pub const SETS_UNDER_LOAD: usize = 1024;
@@ -32,7 +37,17 @@ pub fn share_risk(rules: Rules, row: &Row) -> Rules {
     Rules { benchmarks: groups * rules.benchmarks, ..rules }
 }
 
-/// Adds a check to `comparison` for each limit on time at each load of the new row.
+/// The user's limits that hold without load. A least throughput is meant for the clients, if there
+/// are any, since a single caller need not reach it.
+pub fn limits_without_load(given: &[Limit], row: &Row) -> Vec<Limit> {
+    let mut limits = given.to_vec();
+    if row.loads.iter().any(|load| load.clients.is_some()) {
+        limits.retain(|limit| limit.relative || !limit.metric.is(&THROUGHPUT));
+    }
+    limits
+}
+
+/// Adds a check to `comparison` for each limit that holds at each load of the new row.
 pub fn add_checks(
     comparison: Option<Comparison>,
     old: Option<&Row>,
@@ -42,8 +57,8 @@ pub fn add_checks(
 ) -> Option<Comparison> {
     let loads = new.requested_loads();
     let old_loads = old.map(Row::requested_loads).unwrap_or_default();
-    let limits = limits_under_load(given, old.is_some());
-    if limits.is_empty() || (loads.is_empty() && old_loads.is_empty()) {
+    let limits_at = |load: &Load| limits_under_load(load, given, old.is_some());
+    if loads.iter().chain(&old_loads).all(|load| limits_at(load).is_empty()) {
         return comparison;
     }
     let mut comparison = comparison.unwrap_or(Comparison::bare(Verdict::Unchanged));
@@ -58,8 +73,9 @@ pub fn add_checks(
     let may_get_more = new.processes.iter().all(|process| process.wave < waves);
     let rules =
         Rules { benchmarks: rules.benchmarks * loads.len(), look: rules.look.min(waves), ..rules };
-    let confidence = rules.confidence(&limits);
     for load in &loads {
+        let limits = limits_at(load);
+        let confidence = rules.confidence(&limits);
         let now = Loaded { row: new, load };
         let before = old.zip(partner(load, &old_loads)).map(|(row, load)| Loaded { row, load });
         for limit in &limits {
@@ -80,22 +96,32 @@ pub fn add_checks(
     Some(comparison)
 }
 
-/// The user's limits on time, and in a comparison the default one unless they replace it.
-fn limits_under_load(given: &[Limit], is_compared: bool) -> Vec<Limit> {
+/// The user's limits that hold at a load, and in a comparison the default one unless they replace it.
+fn limits_under_load(load: &Load, given: &[Limit], is_compared: bool) -> Vec<Limit> {
+    let has_clients = load.clients.is_some();
     let mut limits = given.to_vec();
-    let default = Limit::on_change(Metric::from(&P50), DEFAULT_CHANGE);
+    let default = if has_clients {
+        Limit::on_change(Metric::from(&THROUGHPUT), DEFAULT_THROUGHPUT_CHANGE)
+    } else {
+        Limit::on_change(Metric::from(&P50), DEFAULT_CHANGE)
+    };
     if !limits.iter().any(|limit| limit.is_like(&default)) {
         limits.push(default);
     }
-    limits.retain(|limit| limit.metric.under_load.is_some() && (is_compared || !limit.relative));
+    limits.retain(|limit| {
+        let holds =
+            limit.metric.under_load.is_some() || (has_clients && limit.metric.is(&THROUGHPUT));
+        holds && (is_compared || !limit.relative)
+    });
     limits
 }
 
-/// The other side's load with the same deployment, and the same arrivals or else the same rate.
+/// The other side's load with the same deployment, and the same clients, arrivals or rate.
 fn partner<'a>(load: &Load, others: &'a [Load]) -> Option<&'a Load> {
-    let mut alike = others
-        .iter()
-        .filter(|other| other.streams == load.streams && other.max_batch == load.max_batch);
+    let mut alike = others.iter().filter(|other| other.is_served_like(load));
+    if load.clients.is_some() {
+        return alike.next();
+    }
     let same_schedule =
         alike.clone().find(|other| load.schedule.is_some() && other.schedule == load.schedule);
     // A rate may lose its last digit in the results file.
@@ -104,10 +130,14 @@ fn partner<'a>(load: &Load, others: &'a [Load]) -> Option<&'a Load> {
 
 /// The limit's metric in each process. Its value is that of the median process.
 fn reading(limit: &Limit, Loaded { row, load }: Loaded) -> Option<Reading> {
-    let statistic = limit.metric.under_load?;
-    let values = load.processes.iter().filter_map(|process| {
-        Some(ProcessValue { wave: process.wave, value: statistic(&process.latency_ns)?.max(1.0) })
-    });
+    let figure = |process: &LoadProcess| match limit.metric.under_load {
+        Some(statistic) => Some(statistic(&process.latency_ns)?.max(1.0)),
+        None => Some(process.achieved? * row.items_per_request()),
+    };
+    let values = load
+        .processes
+        .iter()
+        .filter_map(|process| Some(ProcessValue { wave: process.wave, value: figure(process)? }));
     let values: Vec<ProcessValue> = values.collect();
     let value = median(values.iter().map(|process| process.value))?;
     Some(Reading {
@@ -136,9 +166,8 @@ fn value(limit: &Limit, now: Loaded) -> Check {
 /// them, since the runs without load compare every set.
 fn unserved_sets(Loaded { row, load }: Loaded) -> Option<String> {
     let sets = row.input_sets?;
-    let run = row.served.iter().find(|run| {
-        run.rate == load.rate && run.streams == load.streams && run.max_batch == load.max_batch
-    })?;
+    let is_of_load = |run: &&Served| run.rate == load.rate && Load::from(*run).is_served_like(load);
+    let run = row.served.iter().find(is_of_load)?;
     let requests = run.requests as usize;
     (requests < sets.min(SETS_UNDER_LOAD)).then(|| {
         format!("only {requests} of the {sets} input sets were served; raise --duration or --max-time, or give a longer trace")

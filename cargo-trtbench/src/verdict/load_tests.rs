@@ -3,7 +3,7 @@
 use trtbench_protocol::cache::Digest;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::record::Latency;
-use trtbench_protocol::serving::{Distribution, Served};
+use trtbench_protocol::serving::{Distribution, MAX_CALLERS, Served};
 
 use super::conclude::{Old, conclude};
 use super::fairness::Observed;
@@ -21,10 +21,19 @@ fn served(mut median_ns: impl FnMut() -> f64) -> Row {
         let processes = (0..6).map(|_| LoadProcess {
             wave: 0,
             overloaded: false,
+            achieved: None,
             latency_ns: Distribution { p50: median_ns(), ..Distribution::default() },
         });
         let schedule = Some(Digest::of_bytes(&f64::to_le_bytes(rate)));
-        loads.push(Load { rate, streams, max_batch: 1, schedule, processes: processes.collect() });
+        loads.push(Load {
+            rate,
+            clients: None,
+            streams,
+            shared: false,
+            max_batch: 1,
+            schedule,
+            processes: processes.collect(),
+        });
     }
     Row {
         clock: Some(Clock::Wall),
@@ -124,4 +133,65 @@ fn a_baseline_with_a_single_load_run_is_compared() {
     let run = Served { rate: 100.0, streams: 1, max_batch: 1, latency_ns, ..Served::default() };
     let old = Row { loads: Vec::new(), served: vec![run], ..steady() };
     assert_eq!(judged(Some(&old), served(|| 9e6), &[], false).verdict, Verdict::Regressed);
+}
+
+/// A shared service whose median is 1 ms, with these numbers of clients and their throughputs.
+fn with_clients(throughputs: &[(usize, f64)]) -> Row {
+    let load = |&(clients, achieved): &(usize, f64)| {
+        let run = Served {
+            rate: achieved,
+            clients: Some(clients),
+            achieved,
+            streams: MAX_CALLERS,
+            shared: true,
+            max_batch: 1,
+            latency_ns: Distribution { p50: 1e6, ..Distribution::default() },
+            ..Served::default()
+        };
+        Load { processes: vec![LoadProcess::new(0, &run); 6], ..Load::from(&run) }
+    };
+    Row { loads: throughputs.iter().map(load).collect(), ..steady() }
+}
+
+fn concurrent() -> Row {
+    with_clients(&[(1, 1000.0), (8, 8000.0)])
+}
+
+#[test]
+fn lost_concurrency_regresses_by_default_although_every_median_stays() {
+    let locked = || with_clients(&[(1, 1000.0), (8, 1000.0)]);
+    for live in [true, false] {
+        let checks = judged(Some(&concurrent()), locked(), &[], live).checks;
+        let broken = checks.iter().filter(|check| check.verdict != Verdict::Unchanged);
+        let broken = Vec::from_iter(broken.map(|check| (check.label(), check.verdict)));
+        assert_eq!(broken, [("throughput at 8 clients".to_owned(), Verdict::Regressed)]);
+    }
+    assert_eq!(verdict(Some(&concurrent()), concurrent(), &[]), Verdict::Unchanged);
+    assert_eq!(verdict(Some(&concurrent()), locked(), &["throughput=-90%"]), Verdict::Unchanged);
+}
+
+#[test]
+fn limits_on_time_and_throughput_hold_at_each_number_of_clients() {
+    let eight = || with_clients(&[(8, 8000.0)]);
+    assert_eq!(verdict(None, eight(), &["throughput=7000/s"]), Verdict::Unchanged);
+    assert_eq!(verdict(None, eight(), &["throughput=9000/s"]), Verdict::Regressed);
+    assert_eq!(verdict(None, concurrent(), &["throughput=7000/s"]), Verdict::Regressed);
+    let batched = Row { batch: Some(2), ..eight() };
+    assert_eq!(verdict(None, batched, &["throughput=9000/s"]), Verdict::Unchanged);
+    let mut slow = eight();
+    slow.loads[0].processes.iter_mut().for_each(|process| process.latency_ns.p50 = 8e6);
+    assert_eq!(verdict(None, slow, &["p50=2ms"]), Verdict::Regressed);
+}
+
+#[test]
+fn sides_with_other_clients_or_another_kind_of_state_do_not_pass() {
+    let mut copies = concurrent();
+    copies.loads[1].shared = false;
+    let mut open_loop = concurrent();
+    open_loop.loads[1].clients = None;
+    let other_count = with_clients(&[(1, 1000.0), (9, 8000.0)]);
+    for other in [copies, open_loop, other_count, with_clients(&[(1, 1000.0)]), with_clients(&[])] {
+        assert_eq!(verdict(Some(&other), concurrent(), &[]), Verdict::Inconclusive);
+        assert_eq!(verdict(Some(&concurrent()), other, &[]), Verdict::Inconclusive);
+    }
 }

@@ -1,6 +1,6 @@
 //! Fits a request to a worker that may be of an earlier release.
 
-use crate::error::{ErrorCode, Result, error};
+use crate::error::{Error, ErrorCode, Result, error};
 use crate::job::{Job, PreparedJob, Runnable};
 use crate::request::{PADS_BATCHES, Request};
 use crate::spec::Settings;
@@ -16,6 +16,7 @@ pub fn fit_request(mut request: Request, known_options: &[String]) -> Result<Req
         #[cfg(feature = "graphs")]
         Request::Generate(generate) => without_file_names(&mut generate.0.job),
         Request::StartServing(start) => {
+            check_clients(&start.subject, known_options)?;
             check_batch_axes(&start.subject, known_options)?;
             check_padding(&start.subject, known_options)?;
             job_to_load(&mut start.subject)
@@ -35,13 +36,26 @@ pub fn fit_request(mut request: Request, known_options: &[String]) -> Result<Req
     let settings = &mut job.spec.settings;
     keep_what_loading_needs(settings);
     if let Some(name) = settings.option_not_among(known_options) {
-        let error = error!(
-            "the bench binary is too old to know the option `{name}`";
-            "leave it out, or run `cargo update trtbench-runtime` and build the benches again"
-        );
-        return Err(error.with_code(ErrorCode::UnknownOption));
+        return Err(unknown_option(name));
     }
     Ok(request)
+}
+
+fn unknown_option(name: &str) -> Error {
+    let error = error!(
+        "the bench binary is too old to know the option `{name}`";
+        "leave it out, or run `cargo update trtbench-runtime` and build the benches again"
+    );
+    error.with_code(ErrorCode::UnknownOption)
+}
+
+/// Refuses clients for a worker that knows only requests on a schedule.
+fn check_clients(runnable: &Runnable, known_options: &[String]) -> Result<()> {
+    let has_clients = !runnable.spec.settings.serving.clients.is_empty();
+    if has_clients && !known_options.iter().any(|name| name == "clients") {
+        return Err(unknown_option("clients"));
+    }
+    Ok(())
 }
 
 /// Refuses to let a worker join requests along the wrong axis. Workers that know only the first axis
@@ -105,8 +119,25 @@ fn keep_what_loading_needs(settings: &mut Settings) {
 mod tests {
     use super::*;
     use crate::device::Clock;
-    use crate::request::Inspect;
+    use crate::request::{Inspect, StartServing};
     use crate::spec::{Declaration, Judge};
+
+    #[test]
+    fn a_worker_that_knows_no_clients_does_not_start_to_serve_them() {
+        let mut declaration = Declaration::default();
+        declaration.settings.serving.clients = vec![8];
+        let spec = declaration.expand().unwrap().remove(0);
+        let job = Job { spec, clock: Clock::Wall, gpu: None };
+        let fitted = |known: &str| {
+            let subject = Runnable::WithoutModel(Box::new(job.clone()));
+            fit_request(
+                StartServing { subject, streams: 1, max_batch: 1 }.into(),
+                &[known.to_owned()],
+            )
+        };
+        assert!(fitted("rate").unwrap_err().message().contains("the option `clients`"));
+        assert!(fitted("clients").is_ok());
+    }
 
     #[test]
     fn a_worker_gets_no_option_that_it_would_drop() {

@@ -29,7 +29,16 @@ impl Bench<'_> {
         self.set(|settings| settings.serving.arrivals_unit = Some(unit))
     }
 
-    /// Sets how long each rate is served, and where a trace is cut.
+    /// Also serves this many clients, from 1 to 1024, each of which sends its next request as soon
+    /// as it has its answer. Call it again for more counts.
+    ///
+    /// With `call_shared`, every client calls the one state from a thread of its own. For any
+    /// other benchmark, the clients queue for the [`streams`](Self::streams).
+    pub fn clients(&mut self, count: usize) -> &mut Self {
+        self.set(|settings| settings.serving.clients.push(count))
+    }
+
+    /// Sets how long each rate or number of clients is served, and where a trace is cut.
     pub fn duration(&mut self, length: Duration) -> &mut Self {
         self.set(|settings| settings.serving.duration_ns = Some(length.as_nanos() as u64))
     }

@@ -20,6 +20,8 @@ use crate::measure::ActiveLoadRun;
 pub struct Server<'a> {
     worker: Worker<'a>,
     timeout: Duration,
+    /// The time of one request in the first load run, which is a closed loop.
+    request_time: Option<Duration>,
     /// Whether the queue of requests runs in this process. The Python worker has no queue of its
     /// own, so it is sent one request at a time.
     queues_locally: bool,
@@ -50,6 +52,7 @@ impl<'a> Server<'a> {
         Ok(Self {
             worker,
             timeout: client.options.run_timeout(),
+            request_time: None,
             queues_locally,
             input_sets,
             launch,
@@ -62,8 +65,11 @@ impl<'a> Server<'a> {
             self.serve_from_local_queue(load)?
         } else {
             let timeout = self.timeout + 2 * schedule_length(&load.arrivals) + load.max_wait;
-            self.worker.ask(Serve(load.clone()), timeout)?
+            self.worker.ask(Serve(load.clone()), timeout + self.time_to_drain(load))?
         };
+        if self.request_time.is_none() {
+            self.request_time = Duration::try_from_secs_f64(1.0 / served.achieved).ok();
+        }
         // A trace ends with a request and not with a gap, so its run is too short to count either
         // rate over. They are set here, so that they hold for the workers of every release.
         if let Arrivals::Times(_) = load.arrivals
@@ -74,6 +80,15 @@ impl<'a> Server<'a> {
         }
         fill_in_batches(&mut served);
         Ok(served)
+    }
+
+    /// Allows for the requests that may still wait when the last one has been sent.
+    fn time_to_drain(&self, load: &LoadRun) -> Duration {
+        /// An overload of a shared state shows only once several requests wait for each caller.
+        const MARGIN: u32 = 4;
+        let callers = if load.shared { load.usable_streams() } else { 0 };
+        let waiting = load.arrivals.clients().unwrap_or(callers) as u32;
+        self.request_time.unwrap_or_default() * waiting * MARGIN
     }
 
     fn serve_from_local_queue(&mut self, load: &LoadRun) -> Result<Served> {
@@ -95,6 +110,6 @@ fn schedule_length(arrivals: &Arrivals) -> Duration {
             Duration::from_secs_f64((*count as f64 + MARGIN) / rate)
         }
         Arrivals::Times(times) => Duration::from_nanos(times.last().copied().unwrap_or(0)),
-        Arrivals::Closed(length) => *length,
+        Arrivals::Closed(length) | Arrivals::Clients { length, .. } => *length,
     }
 }

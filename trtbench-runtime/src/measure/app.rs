@@ -81,9 +81,8 @@ impl<'a, 'c> AppSampler<'a, 'c> {
 
     /// Times one call of a load run. Other threads use the GPU too, so this does not wait for the
     /// GPU to become idle.
-    pub fn serve(&mut self) -> Result<Duration> {
-        let input = self.next_input();
-        self.app.time_call(input)
+    pub fn serve(&mut self, request: u64) -> Result<Duration> {
+        self.app.time_call(spread(request as usize, self.app.inputs.count))
     }
 
     /// The next input in turn.

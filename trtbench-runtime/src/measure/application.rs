@@ -81,7 +81,6 @@ impl<'a> Application<'a> {
     }
 
     /// The call for many threads that share the one state, if the user gave `call_shared`.
-    #[allow(dead_code)]
     pub fn shared(&self) -> Option<SharedCall<'_>> {
         self.code.shared()
     }

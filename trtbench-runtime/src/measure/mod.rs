@@ -34,7 +34,7 @@ pub use instance::Instance;
 pub use layers::profile;
 #[cfg(feature = "ort")]
 pub use layers::timed_layers;
-pub use load::{ActiveLoadRun, Batch, BatchTimes, LoadTotals, Queue};
+pub use load::{ActiveLoadRun, Batch, BatchTimes, LoadTotals, Queue, ServeBatch};
 pub use run::{Closure, Run};
 pub use sampler::Sampler;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]

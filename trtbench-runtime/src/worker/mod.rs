@@ -7,6 +7,7 @@ mod models;
 mod serving;
 mod start;
 mod versions;
+mod streams;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -1,123 +1,116 @@
-//! Serves load from several threads, each with its own engine or application.
+//! Serves load from several threads. Each has its own engine or application, unless they share a state.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
+use std::thread::Builder;
 
-use trtbench_protocol::error::{Result, bail, catching, error};
+use trtbench_protocol::error::{Context, Result, bail, catching};
 use trtbench_protocol::job::Runnable;
 use trtbench_protocol::request::{Request, Serve, StartServing};
 use trtbench_protocol::serving::{LoadRun, Served};
+use trtbench_protocol::sets::spread;
 use trtbench_protocol::spec::Launch;
 
 use super::channel::Channel;
 use super::start::{Started, start_benchmark};
-use crate::measure::{ActiveLoadRun, Batch, BatchRunner};
+use super::streams::{Stream, Streams};
+use crate::measure::{Application, BatchRunner};
 
 /// A serving thread gets as much stack as the main thread, on which the same code is measured.
 const STACK_SIZE: usize = 8 << 20;
 
-/// A thread's launch mode, or the reason why the thread failed.
-type Status = Result<Option<Launch>>;
-
-/// Starts one thread for each stream, and then serves load runs. Returns only with an error.
+/// Starts the benchmark, and then serves load runs. Returns only with an error.
 pub fn serve(channel: &Channel, request: &StartServing) -> Result<()> {
-    let mut threads = Vec::new();
-    let mut launch = None;
-    // The threads start one at a time, because loading an engine could break the CUDA graph capture
-    // of another thread.
-    for _ in 0..request.streams {
-        let thread = ServingThread::start(&request.subject, request.max_batch);
-        launch = thread.wait()?;
-        threads.push(thread);
+    if !request.subject.spec.settings.subject.shares_state() {
+        return serve_copies(channel, request);
     }
+    Err(start_benchmark(&request.subject, &mut |started| match started {
+        Started::App(sampler) => serve_shared(channel, request, &sampler.app),
+        Started::Instance(_) => bail!("only an application can share its state"),
+    }))
+}
+
+/// Says that the worker is ready, and answers each load run with `serve_load`.
+fn answer_load_runs(
+    channel: &Channel,
+    request: &StartServing,
+    launch: Option<Launch>,
+    mut serve_load: impl FnMut(&LoadRun) -> Result<Served>,
+) -> Result<()> {
     channel.answer(request, |_| Ok(launch))?;
     loop {
         let Request::Serve(request) = channel.next()? else {
             bail!("a worker that has started serving accepts only load runs")
         };
-        channel.answer(&*request, |Serve(load)| serve_load(load, &threads))?;
+        channel.answer(&*request, |Serve(load)| serve_load(load))?;
     }
 }
 
-/// Serves one load run, from as many threads as it has streams.
-fn serve_load(load: &LoadRun, threads: &[ServingThread]) -> Result<Served> {
-    let threads = &threads[..load.streams.min(threads.len())];
-    let run = Arc::new(ActiveLoadRun::new(load));
-    for thread in threads {
-        // If the thread has ended, `wait` reports that below.
-        let _ = thread.runs.send(Arc::clone(&run));
-    }
-    for thread in threads {
-        thread.wait()?;
-    }
-    Ok(run.result())
+/// Serves from threads that all call the one state of `app`. They are spawned as load runs need them.
+fn serve_shared(channel: &Channel, request: &StartServing, app: &Application) -> Result<()> {
+    let Some(call) = &app.shared() else {
+        bail!("the bench function did not use `call_shared` when it was run again"; "make it do the same on each run")
+    };
+    let input_count = app.inputs.count;
+    std::thread::scope(|scope| {
+        let mut streams = Streams::new();
+        answer_load_runs(channel, request, None, |load| {
+            while streams.count() < load.usable_streams() {
+                let stream = streams.add();
+                let number = streams.count();
+                let serve = move || {
+                    stream.serve_runs(&mut |batch| call(spread(batch.first as usize, input_count)))
+                };
+                let thread = Builder::new().name("caller".to_owned()).stack_size(STACK_SIZE);
+                thread
+                    .spawn_scoped(scope, serve)
+                    .context(format_args!("cannot start the thread of caller {number}"))
+                    .or_help("raise the limit on threads, or allow fewer callers with --streams")?;
+            }
+            streams.serve(load)
+        })
+    })
 }
 
-/// The main thread's handle to a thread that serves as one stream.
-struct ServingThread {
-    runs: Sender<Arc<ActiveLoadRun>>,
-    /// The thread sends one status when it has started, and one after each load run.
-    statuses: Receiver<Status>,
+/// Serves from threads that each load the benchmark for themselves.
+fn serve_copies(channel: &Channel, request: &StartServing) -> Result<()> {
+    let max_batch = request.max_batch;
+    let mut spec = request.subject.spec.clone();
+    if max_batch > 1 {
+        // A CUDA graph is captured for one shape, but the batches will differ in size.
+        spec.settings.launch = Some(Launch::Stream);
+    }
+    let job = Arc::new(request.subject.with_spec(spec));
+    let mut streams = Streams::new();
+    let mut launch = None;
+    // The threads start one at a time, because loading an engine could break the CUDA graph capture
+    // of another thread.
+    for _ in 0..request.streams {
+        let stream = streams.add();
+        let job = Arc::clone(&job);
+        let thread = Builder::new().name("stream".to_owned()).stack_size(STACK_SIZE);
+        thread
+            .spawn(move || stream.report(catching(|| serve_copy(&stream, &job, max_batch))))
+            .context("cannot start the thread of a stream")?;
+        launch = streams.wait_for_start()?;
+    }
+    answer_load_runs(channel, request, launch, |load| streams.serve(load))
 }
 
-impl ServingThread {
-    fn start(job: &Runnable, max_batch: usize) -> Self {
-        let mut spec = job.spec.clone();
-        if max_batch > 1 {
-            // A CUDA graph is captured for one shape, but the batches will differ in size.
-            spec.settings.launch = Some(Launch::Stream);
-        }
-        let job = job.with_spec(spec);
-        let (run_sender, run_receiver) = mpsc::channel();
-        let (status_sender, status_receiver) = mpsc::channel();
-        let stream = ServingLoop { runs: run_receiver, statuses: status_sender };
-        let builder = std::thread::Builder::new().stack_size(STACK_SIZE);
-        // If the thread cannot be spawned, its channels close, and `wait` reports that.
-        let _ = builder.spawn(move || stream.run(&job, max_batch));
-        Self { runs: run_sender, statuses: status_receiver }
-    }
-
-    /// Waits until the thread has started, or has finished its load run.
-    fn wait(&self) -> Status {
-        self.statuses.recv().unwrap_or_else(|_| Err(error!("a serving thread ended unexpectedly")))
-    }
-}
-
-/// The serving thread's own ends of the channels of a [`ServingThread`].
-struct ServingLoop {
-    runs: Receiver<Arc<ActiveLoadRun>>,
-    statuses: Sender<Status>,
-}
-
-impl ServingLoop {
-    /// Loads the benchmark and serves load runs. The last status is the error that ended this.
-    fn run(&self, job: &Runnable, max_batch: usize) {
-        let failure = catching(|| {
-            Err(start_benchmark(job, &mut |started| match started {
-                Started::App(mut app) => self.serve_runs(None, &mut |_| app.serve()),
-                Started::Instance(mut sampler) => {
-                    let launch = sampler.describe().launch;
-                    let mut runner = BatchRunner::new(&mut sampler, job, max_batch)?;
-                    self.serve_runs(launch, &mut |batch| runner.serve(batch))
-                }
-            }))
-        });
-        // The main thread may have stopped listening.
-        let _ = self.statuses.send(failure);
-    }
-
-    /// Reports that the thread is ready, and serves each load run that arrives.
-    fn serve_runs(
-        &self,
-        launch: Option<Launch>,
-        serve_batch: &mut dyn FnMut(&Batch) -> Result<Duration>,
-    ) -> Result<()> {
-        self.statuses.send(Ok(launch))?;
-        for run in &self.runs {
-            let served = run.serve_as_stream(serve_batch);
-            self.statuses.send(served.map(|()| launch))?;
+/// Loads the benchmark on this thread, and serves load runs until something fails.
+fn serve_copy(stream: &Stream, job: &Runnable, max_batch: usize) -> Result<()> {
+    Err(start_benchmark(job, &mut |started| {
+        match started {
+            Started::App(mut app) => {
+                stream.report_start(None);
+                stream.serve_runs(&mut |batch| app.serve(batch.first));
+            }
+            Started::Instance(mut sampler) => {
+                let launch = sampler.describe().launch;
+                let mut runner = BatchRunner::new(&mut sampler, job, max_batch)?;
+                stream.report_start(launch);
+                stream.serve_runs(&mut |batch| runner.serve(batch));
+            }
         }
         Ok(())
-    }
+    }))
 }

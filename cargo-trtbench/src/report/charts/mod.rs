@@ -46,6 +46,7 @@ const SECTIONS: &[SectionKind] = &[
     section("Baseline against current", "change", Draw::Once(across::changes)),
     section("Speed against accuracy", "accuracy", Draw::Several(across::speed_and_accuracy)),
     section("Latency under load", "load", Draw::Several(serving::latency_against_rate)),
+    section("Clients", "clients", Draw::Several(serving::against_clients)),
     section("Generation", "tokens", Draw::PerBenchmark(serving::time_of_each_token)),
     section("Batch size", "batch", Draw::Several(across::batch_sweeps)),
     section("Arguments", "args", Draw::Several(arguments::latency_against_arguments)),

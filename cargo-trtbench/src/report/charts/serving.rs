@@ -13,10 +13,8 @@ pub fn latency_against_rate(results: &Indexed) -> Result<Vec<NamedChart>> {
     let mut charts = Vec::new();
     for row in &results.results {
         // The queue of an overloaded run keeps growing, so the run has no steady latency to draw.
-        let steady = row.served.iter().filter(|run| !run.overloaded);
-        let deployments =
-            group_by_key(steady.map(|run| (describe_deployment(run.streams, run.max_batch), run)));
-        for (deployment, mut runs) in deployments {
+        let steady = row.served.iter().filter(|run| !run.overloaded && run.clients.is_none());
+        for (deployment, mut runs) in by_deployment(steady) {
             runs.sort_by(|a, b| a.rate.total_cmp(&b.rate));
             let name = format!("{}, {deployment}", results.label(row));
             let svg = load_chart(&name, row, &runs)?;
@@ -24,6 +22,52 @@ pub fn latency_against_rate(results: &Indexed) -> Result<Vec<NamedChart>> {
         }
     }
     Ok(charts)
+}
+
+fn by_deployment<'a>(runs: impl Iterator<Item = &'a Served>) -> Vec<(String, Vec<&'a Served>)> {
+    group_by_key(runs.map(|run| (describe_deployment(run.streams, run.max_batch, run.shared), run)))
+}
+
+/// Draws throughput and latency against the number of clients, for each deployment with several.
+pub fn against_clients(results: &Indexed) -> Result<Vec<NamedChart>> {
+    let mut charts = Vec::new();
+    for row in &results.results {
+        for (deployment, mut runs) in by_deployment(row.runs_with_clients()) {
+            if runs.len() > 1 {
+                runs.sort_by_key(|run| run.clients);
+                charts.extend(client_charts(
+                    &format!("{}, {deployment}", results.label(row)),
+                    &runs,
+                )?);
+            }
+        }
+    }
+    Ok(charts)
+}
+
+/// Draws the load runs of one deployment, which must be sorted by their number of clients.
+fn client_charts(name: &str, runs: &[&Served]) -> Result<[NamedChart; 2]> {
+    let series = |name: &str, figure: fn(&Served) -> Option<f64>| {
+        let points = runs.iter().filter_map(|run| Some((run.clients? as f64, figure(run)?)));
+        Series::new(name, Mark::LineAndPoints, points.collect())
+    };
+    let rates = [series("", |run| Some(run.achieved))];
+    let times = [
+        series("p50", |run| Some(run.latency_ns.p50)),
+        series("p90", |run| run.latency_ns.p90),
+        series("p99", |run| run.latency_ns.p99),
+    ];
+    let ticks = x_values(&rates).map(|count| (count, count.to_string()));
+    let x = Axis::logarithmic("clients", x_values(&rates), ticks);
+    let chart = |name: String, y: Axis, series: &[Series]| -> Result<NamedChart> {
+        Ok(NamedChart { svg: xy_chart(&name, &x, &y, series)?, name })
+    };
+    let rate_axis = Axis::linear("requests a second", 1.0, y_values(&rates).chain([0.0]));
+    let time_axis = Axis::time("latency", y_values(&times).chain([0.0]));
+    Ok([
+        chart(format!("Throughput of {name}"), rate_axis, &rates)?,
+        chart(format!("Latency of {name}"), time_axis, &times)?,
+    ])
 }
 
 /// Draws the load runs of one deployment, which must be sorted by rate.

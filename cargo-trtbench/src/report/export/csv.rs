@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use trtbench_protocol::error::Result;
 
-use super::names::name_with_unit;
-use crate::report::metrics::reported_value;
+use super::names::{name_at_load, name_with_unit};
+use crate::report::metrics::{client_figures, reported_value};
 use crate::report::verdicts::deciding_check;
 use crate::store::{Indexed, Row};
 use crate::verdict::Metric;
@@ -22,6 +22,8 @@ enum Source {
     /// A JSON pointer into a row of the results file.
     Field(&'static str),
     Metric(Metric),
+    /// The figure at a number of clients that the heading names.
+    WithClients,
     Computed(fn(&Row) -> Value),
 }
 
@@ -48,6 +50,11 @@ impl Column {
         match &self.source {
             Source::Field(pointer) => stored.pointer(pointer).cloned().unwrap_or_default(),
             Source::Metric(metric) => reported_value(metric.clone(), row).into(),
+            Source::WithClients => {
+                let mut figures = client_figures(row).into_iter();
+                let named = figures.find(|figure| name_at_load(figure) == self.heading);
+                named.map(|figure| figure.value).into()
+            }
             Source::Computed(compute) => compute(row),
         }
     }
@@ -102,13 +109,20 @@ fn verdict_change(row: &Row) -> Value {
     deciding_check(row).and_then(|check| check.change).into()
 }
 
-/// Lists the fixed columns, then one for each other declared metric, then the user's own metrics.
+/// Lists the fixed columns, then one for each other declared metric, then the user's own metrics, and
+/// last the figures at each number of clients.
 fn columns(rows: &[Row]) -> Result<Vec<Column>> {
     let mut columns = fixed_columns()?;
     for metric in declared_metrics().chain(own_metrics(rows)) {
         if !columns.iter().any(|column| column.shows(&metric)) {
             let heading = name_with_unit(&metric);
             columns.push(Column { heading, source: Source::Metric(metric) });
+        }
+    }
+    for figure in rows.iter().flat_map(client_figures) {
+        let heading = name_at_load(&figure);
+        if !columns.iter().any(|column| column.heading == heading) {
+            columns.push(Column { heading, source: Source::WithClients });
         }
     }
     Ok(columns)

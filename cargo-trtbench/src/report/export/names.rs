@@ -1,5 +1,6 @@
 //! Names a metric in the exports that have no field for its unit.
 
+use crate::report::metrics::ClientFigure;
 use crate::verdict::Metric;
 use crate::verdict::metric::{Needs, Unit};
 
@@ -16,4 +17,11 @@ pub fn name_with_unit(metric: &Metric) -> String {
         _ => "",
     };
     name.replace(['-', '.'], "_") + suffix
+}
+
+/// Names a metric with its load in snake case, such as `p50_ns_at_8_clients`.
+pub fn name_at_load(figure: &ClientFigure) -> String {
+    let words = figure.load.split(|letter: char| !letter.is_ascii_alphanumeric());
+    let words: Vec<&str> = words.filter(|word| !word.is_empty()).collect();
+    format!("{}_at_{}", name_with_unit(&figure.metric), words.join("_"))
 }

@@ -4,13 +4,13 @@
 use serde_json::{Map, Value, json};
 use trtbench_protocol::error::Result;
 
-use super::names::name_with_unit;
-use crate::report::metrics::reported_value;
+use super::names::{name_at_load, name_with_unit};
+use crate::report::metrics::{ClientFigure, client_figures, reported_value};
 use crate::report::summary;
 use crate::store::{Indexed, Row, SubjectKind};
 use crate::verdict::Metric;
 use crate::verdict::metric::{
-    Better, DefaultLimit, END_TO_END, ENGINE_SIZE, MEAN, MEMORY, P50, Unit,
+    Better, DefaultLimit, END_TO_END, ENGINE_SIZE, MEAN, MEMORY, P50, P99, THROUGHPUT, Unit,
 };
 
 /// Lists the metrics of a benchmark with their values, except for the median latency, which each
@@ -39,6 +39,13 @@ fn main_metrics(row: &Row) -> Vec<(Metric, f64)> {
     metrics
 }
 
+/// Lists the figures at each number of clients that are worth a plot of their own.
+fn main_client_figures(row: &Row) -> Vec<ClientFigure> {
+    let mut figures = client_figures(row);
+    figures.retain(|figure| [&THROUGHPUT, &P50, &P99].iter().any(|main| figure.metric.is(main)));
+    figures
+}
+
 fn is_percentile(metric: &Metric) -> bool {
     metric.name.strip_prefix('p').is_some_and(|rank| rank.parse::<f64>().is_ok())
 }
@@ -59,6 +66,11 @@ pub fn bencher(results: &Indexed) -> Result<String> {
             measures[name] = json!({"value": value});
         }
         benchmarks.insert(results.label(row), measures);
+        for ClientFigure { load, metric, value } in main_client_figures(row) {
+            let name = if metric.is(&P50) { "latency".to_owned() } else { metric.to_string() };
+            let measures = benchmarks.entry(format!("{} at {load}", results.label(row)));
+            measures.or_insert(json!({}))[name] = json!({"value": value});
+        }
     }
     Ok(serde_json::to_string_pretty(&benchmarks)?)
 }
@@ -81,6 +93,11 @@ pub fn github_benchmark(results: &Indexed) -> Result<String> {
                 && let Some((name, time_ns)) = as_time(&metric, value)
             {
                 entries.push(github_entry(&format!("{label} ({name})"), time_ns, row));
+            }
+        }
+        for ClientFigure { load, metric, value } in main_client_figures(row) {
+            if let Some((name, time_ns)) = as_time(&metric, value) {
+                entries.push(github_entry(&format!("{label} ({name} at {load})"), time_ns, row));
             }
         }
     }
@@ -135,5 +152,7 @@ fn torchbench_values(row: &Row) -> Vec<(String, f64)> {
             values.push((name_with_unit(&metric), value));
         }
     }
+    values
+        .extend(main_client_figures(row).iter().map(|figure| (name_at_load(figure), figure.value)));
     values
 }

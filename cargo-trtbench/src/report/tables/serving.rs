@@ -6,14 +6,16 @@ use crate::report::numbers::rate;
 use crate::store::{Indexed, Row, describe_deployment};
 use crate::verdict::metric::{FIRST_TOKEN, TOKENS_PER_SECOND};
 
-pub fn serving(results: &Indexed) -> [Table; 4] {
+pub fn serving(results: &Indexed) -> [Table; 5] {
     let load = ["served by", "offered/s", "served/s", "p50", "p99"];
     let parts = ["served by", "offered/s", "queue", "copies", "compute"];
+    let clients = ["served by", "clients", "req/s", "items/s", "mean", "p50", "p90", "p99", "max"];
     let capacity = ["served by", "bound", "req/s", "at least", "at most"];
     let generation = ["prompt", "first token", "second", "last", "all", "tokens/s", "same tokens"];
     [
         Table::of_benchmarks("under load", load, results, load_lines),
         Table::of_benchmarks("mean latency", parts, results, mean_latency_lines),
+        Table::of_benchmarks("with clients", clients, results, client_lines),
         Table::of_benchmarks("capacity", capacity, results, capacity_lines),
         Table::of_benchmarks("generation", generation, results, generation_line),
     ]
@@ -21,10 +23,10 @@ pub fn serving(results: &Indexed) -> [Table; 4] {
 
 fn load_lines(row: &Row) -> Vec<[Cell; 5]> {
     let mut lines = Vec::new();
-    for run in row.requested_runs() {
+    for run in row.requested_runs().filter(|run| run.clients.is_none()) {
         let suffix = if run.overloaded { ", overloaded" } else { "" };
         lines.push([
-            Cell::text(describe_deployment(run.streams, run.max_batch)),
+            Cell::text(describe_deployment(run.streams, run.max_batch, run.shared)),
             Cell::number(run.rate, rate),
             Cell { text: rate(run.achieved) + suffix, value: Some(run.achieved) },
             Cell::time(run.latency_ns.p50),
@@ -36,13 +38,33 @@ fn load_lines(row: &Row) -> Vec<[Cell; 5]> {
 
 fn mean_latency_lines(row: &Row) -> Vec<[Cell; 5]> {
     let mut lines = Vec::new();
-    for run in row.requested_runs() {
+    for run in row.requested_runs().filter(|run| run.clients.is_none()) {
         lines.push([
-            Cell::text(describe_deployment(run.streams, run.max_batch)),
+            Cell::text(describe_deployment(run.streams, run.max_batch, run.shared)),
             Cell::number(run.rate, rate),
             Cell::time(run.queue_ns),
             Cell::time(run.copies_ns),
             Cell::time(run.compute_ns),
+        ]);
+    }
+    lines
+}
+
+fn client_lines(row: &Row) -> Vec<[Cell; 9]> {
+    let items = row.items_per_request();
+    let mut lines = Vec::new();
+    for run in row.runs_with_clients() {
+        let latency = &run.latency_ns;
+        lines.push([
+            Cell::text(describe_deployment(run.streams, run.max_batch, run.shared)),
+            run.clients.map(Cell::count).unwrap_or_default(),
+            Cell::number(run.achieved, rate),
+            Cell::number((items != 1.0).then_some(run.achieved * items), rate),
+            Cell::time(latency.mean),
+            Cell::time(latency.p50),
+            Cell::time(latency.p90),
+            Cell::time(latency.p99),
+            Cell::time(latency.max),
         ]);
     }
     lines
@@ -53,7 +75,11 @@ fn capacity_lines(row: &Row) -> Vec<[Cell; 5]> {
     let mut lines = Vec::new();
     for deployment in &capacity.tried {
         lines.push([
-            Cell::text(describe_deployment(deployment.streams, deployment.max_batch)),
+            Cell::text(describe_deployment(
+                deployment.streams,
+                deployment.max_batch,
+                deployment.shared,
+            )),
             Cell::text(capacity.bound.to_string()),
             Cell::number(deployment.rate, rate),
             Cell::number(deployment.lower.unwrap_or(deployment.rate), rate),

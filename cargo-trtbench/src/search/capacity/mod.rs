@@ -4,30 +4,31 @@
 //! with all those times, and the capacity is the rate at which the allowed share of its requests is
 //! late. Each run's times are also simulated alone, on a schedule of their own, and the spread of
 //! those simulations gives the range. Last, the real runs must not have been later than simulated.
+//!
+//! Where calls wait for each other, as those of a shared state do, `contended` searches instead.
 
+mod contended;
 mod estimate;
+mod runs;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
 use trtbench_protocol::error::{Result, bail, error};
-use trtbench_protocol::serving::{Arrivals, LoadRun, Served, ServedBatch};
+use trtbench_protocol::serving::{LoadRun, Served, ServedBatch};
 use trtbench_protocol::simulation::SimulatedServer;
 use trtbench_protocol::spec::Bound;
 use trtbench_protocol::stats::median;
 
 use self::estimate::{Mean, crossing};
+use self::runs::{RUN_SECONDS, Run, Runs};
 use crate::experiment::CapacityRange;
 
 /// The first load runs are at these shares of the peak throughput. They show where to measure.
 const FIRST_LOADS: [f64; 3] = [0.2, 0.5, 0.8];
 /// The load runs of one round. Another round follows only where the range is still wide.
 const RUNS: usize = 10;
-/// The usual length of a load run, in seconds.
-const RUN_SECONDS: f64 = 1.0;
-/// The most requests of a load run, since the worker sends the time of each batch.
-const MAX_REQUESTS: f64 = 1e5;
 /// The simulation of one run is long enough for this many late requests. Those of a round together
 /// show the capacity to about 1%.
 const SIMULATED_LATE: f64 = 200.0;
@@ -47,14 +48,7 @@ struct Search<'a> {
     /// The share of the requests that may be late.
     allowed: f64,
     peak_rate: f64,
-    /// The load run whose streams and batching every run copies.
-    template: &'a LoadRun,
-    seed: u64,
-    /// The longest load run with which one round fits in the time, in seconds.
-    max_run_seconds: f64,
-    spent_seconds: f64,
-    serve: &'a mut dyn FnMut(&LoadRun) -> Result<Served>,
-    load_runs: Vec<Served>,
+    runs: Runs<'a>,
     /// The capacity that each load run suggests by itself.
     suggestions: Vec<f64>,
     /// How many real requests are late for each simulated one.
@@ -81,16 +75,22 @@ pub fn search(
             "pass --max-time {:.0}s, or bound a lower percentile", 4.0 * needed_seconds
         );
     }
+    if let Some(range) = contended::search(bound, peak_rate, (template, seed), time, serve)? {
+        return Ok(range);
+    }
     let mut search = Search {
         bound,
         allowed,
         peak_rate,
-        template,
-        seed,
-        max_run_seconds: seconds.max(RUN_SECONDS) / (RUNS + FIRST_LOADS.len()) as f64,
-        spent_seconds: 0.0,
-        serve,
-        load_runs: Vec::new(),
+        runs: Runs {
+            bound,
+            template,
+            seed,
+            max_run_seconds: seconds.max(RUN_SECONDS) / (RUNS + FIRST_LOADS.len()) as f64,
+            spent_seconds: 0.0,
+            serve,
+            served: Vec::new(),
+        },
         suggestions: Vec::new(),
         correction: 1.0,
     };
@@ -99,7 +99,7 @@ pub fn search(
     }
     let mut samples = Vec::new();
     loop {
-        let round_start = search.spent_seconds;
+        let round_start = search.runs.spent_seconds;
         for _ in 0..RUNS {
             samples.push(search.run(search.aim(), 1.0)?);
         }
@@ -111,14 +111,14 @@ pub fn search(
             });
         let requests: u64 = samples.iter().map(|sample| sample.requests).sum();
         let is_done = is_confirmed && range.is_narrow && requests as f64 >= needed_requests;
-        let round_seconds = search.spent_seconds - round_start;
-        if is_done || search.spent_seconds + round_seconds > seconds {
+        let round_seconds = search.runs.spent_seconds - round_start;
+        if is_done || search.runs.spent_seconds + round_seconds > seconds {
             return Ok(CapacityRange {
                 rate,
                 lower: range.lower.min(rate),
                 upper: range.upper.max(rate),
                 cut_short: !is_done,
-                load_runs: search.load_runs,
+                load_runs: search.runs.served,
             });
         }
     }
@@ -146,7 +146,7 @@ impl Search<'_> {
         // A queue needs as many requests to settle as p99 takes, and those of p99.9 fill enough memory.
         let wanted = runs * (SIMULATED_LATE / self.allowed.clamp(0.001, 0.01)) as usize;
         let length = wanted.max(batches.iter().map(|batch| batch.requests).sum());
-        SimulatedServer::new(self.template, batches, length as u64, seed)
+        SimulatedServer::new(self.runs.template, batches, length as u64, seed)
             .ok_or_else(|| error!("a load run served no request"))
     }
 
@@ -154,32 +154,17 @@ impl Search<'_> {
     /// chance would stay slow for ever, and lower the result.
     fn capacity(&self, samples: &[Sample]) -> Result<f64> {
         let batches = Vec::from_iter(samples.iter().flat_map(|sample| &sample.batches).copied());
-        let server = self.server(&batches, RUNS, !self.seed)?;
+        let server = self.server(&batches, RUNS, !self.runs.seed)?;
         let keeps_bound = |rate| self.simulate(&server, rate) <= self.allowed_in_simulation();
         Ok(crossing(self.aim(), self.peak_rate, keeps_bound).below)
     }
 
     /// Performs a load run of `length` times the usual length.
     fn run(&mut self, rate: f64, length: f64) -> Result<Sample> {
-        let seconds_for_one_late = 1.0 / (self.allowed * rate);
-        let seconds = length * seconds_for_one_late.max(RUN_SECONDS).min(self.max_run_seconds);
-        let count = (rate * seconds).ceil().clamp(1.0, MAX_REQUESTS) as u64;
-        // Each run and each simulation has its own schedule, which no neighbouring seed shares.
-        let seed = self.seed.rotate_left(32) ^ (2 * self.load_runs.len() as u64);
-        let run = LoadRun {
-            arrivals: Arrivals::Poisson { rate, count, seed },
-            bound: Some((self.bound.latency_ns, count)),
-            ..self.template.clone()
-        };
-        let mut served = (self.serve)(&run)?;
-        self.spent_seconds += seconds.max(served.requests as f64 / served.achieved);
-
-        let batches = std::mem::take(&mut served.batches);
-        let server = self.server(&batches, 1, seed ^ 1)?;
+        let Run { requests, late_share, batches, spare_seed, .. } =
+            self.runs.perform(rate, length)?;
+        let server = self.server(&batches, 1, spare_seed)?;
         self.suggest(&server, rate);
-        let requests = served.requests;
-        let late_share = served.over_bound.unwrap_or(0) as f64 / requests as f64;
-        self.load_runs.push(served);
         Ok(Sample { rate, requests, late_share, batches, server })
     }
 

@@ -1,6 +1,7 @@
 //! Tests the search for a capacity on scripted times, against a formula or a long run of the real queue.
 
 use trtbench_protocol::compatibility::fill_in_batches;
+use trtbench_protocol::serving::Arrivals;
 use trtbench_runtime::client::{Batch, BatchTimes, LoadTotals, Queue};
 
 use super::*;
@@ -9,6 +10,7 @@ const SERVICE_NS: u64 = 400_000;
 const ONE_STREAM: LoadRun = LoadRun {
     arrivals: Arrivals::Times(Vec::new()),
     streams: 1,
+    shared: false,
     max_batch: 1,
     max_wait: Duration::ZERO,
     bound: None,
@@ -201,4 +203,87 @@ fn a_search_with_time_for_too_few_requests_keeps_to_it_and_says_so() {
     let time = Duration::from_secs(5);
     let range = search(p99(7_500_000), 333.0, (&ONE_STREAM, 0), time, &mut serve).unwrap();
     assert!(range.cut_short && range.rate > 0.0 && seconds_of(&range) < 6.0);
+}
+
+/// Serves a run whose calls each hold one of `permits` locks for the time that `service` gives.
+fn contending(run: &LoadRun, permits: usize, service: Service) -> Served {
+    let mut locks = vec![0; permits];
+    scripted(run, &mut |batch| {
+        let free_at = locks.iter_mut().min().unwrap();
+        *free_at = batch.started.max(*free_at) + service(batch);
+        *free_at - batch.started
+    })
+}
+
+/// The search for a service whose peak throughput is 500 requests a second.
+fn found_contending(bound: Bound, seed: u64, permits: usize, service: Service) -> CapacityRange {
+    let mut serve = |run: &LoadRun| Ok(contending(run, permits, service));
+    let template = LoadRun { streams: 64, shared: true, ..ONE_STREAM };
+    search(bound, 500.0, (&template, seed), Duration::from_secs(60), &mut serve).unwrap()
+}
+
+#[test]
+fn calls_that_contend_for_a_lock_have_the_capacity_of_that_lock() {
+    for bound in [5_000_000, 12_000_000, 40_000_000].map(p99) {
+        let truth = md1_capacity(2_000_000, bound);
+        for seed in 0..3 {
+            let range = found_contending(bound, seed, 1, &mut |_| 2_000_000);
+            println!(
+                "{bound}: {:.0} in {:.0} to {:.0}, of {truth:.0}",
+                range.rate, range.lower, range.upper
+            );
+            assert!((0.95..1.05).contains(&(range.rate / truth)), "{} of {truth}", range.rate);
+            assert!(!range.cut_short && (range.lower..range.upper).contains(&truth));
+        }
+    }
+}
+
+#[test]
+fn a_lock_that_is_held_for_varying_times_gives_the_capacity_of_an_mm1_queue() {
+    let truth = 500.0 - 100_f64.ln() / 0.04;
+    let mut shares = Vec::new();
+    let mut missed_ranges = 0;
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(1000 + seed);
+        let mut service = |_: &Batch| (-2e6 * (1.0 - random.f64()).ln()) as u64;
+        let range = found_contending(p99(40_000_000), seed, 1, &mut service);
+        missed_ranges += usize::from(!(range.lower..range.upper).contains(&truth));
+        shares.push(range.rate / truth);
+    }
+    let mean = shares.iter().sum::<f64>() / 20.0;
+    println!("{shares:.2?}: {mean:.3} on average, and {missed_ranges} ranges miss the truth");
+    assert!((0.9..1.1).contains(&mean) && missed_ranges <= 2);
+}
+
+#[test]
+fn a_pool_of_four_has_the_capacity_of_four_streams() {
+    let bound = p99(20_000_000);
+    let streams = found(&LoadRun { streams: 4, ..ONE_STREAM }, bound, 0, &mut |_| 8_000_000).rate;
+    let shares =
+        (0..8).map(|seed| found_contending(bound, seed, 4, &mut |_| 8_000_000).rate / streams);
+    let mean = shares.sum::<f64>() / 8.0;
+    println!("{mean:.3} of {streams:.0}");
+    assert!((0.92..1.08).contains(&mean));
+}
+
+#[test]
+fn a_shared_state_has_at_most_its_peak_and_with_frequent_stalls_no_capacity() {
+    let loose = found_contending(p99(60_000_000_000), 0, 1, &mut |_| 2_000_000);
+    assert!((490.0..=500.0).contains(&loose.rate), "{}", loose.rate);
+    let mut stalls =
+        |batch: &Batch| if batch.first.is_multiple_of(10) { 11_000_000 } else { 1_000_000 };
+    assert_eq!(found_contending(p99(10_000_000), 0, 1, &mut stalls).rate, 0.0);
+}
+
+#[test]
+fn streams_whose_copies_contend_for_one_lock_have_the_capacity_of_that_lock() {
+    for streams in [2, 3, 8] {
+        for bound in [5_000_000, 12_000_000].map(p99) {
+            let template = LoadRun { streams, ..ONE_STREAM };
+            let mut serve = |run: &LoadRun| Ok(contending(run, 1, &mut |_| 2_000_000));
+            let range = search(bound, 500.0, (&template, 0), Duration::from_secs(60), &mut serve);
+            let share = range.unwrap().rate / md1_capacity(2_000_000, bound);
+            assert!((0.93..1.07).contains(&share), "{streams} streams, {bound}: {share}");
+        }
+    }
 }

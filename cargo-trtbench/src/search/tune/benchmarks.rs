@@ -56,6 +56,7 @@ pub fn remove_load(spec: &mut Spec) {
     spec.settings.streams.clear();
     let serving = &mut spec.settings.serving;
     serving.rates.clear();
+    serving.clients.clear();
     serving.arrivals = None;
     serving.arrivals_unit = None;
     serving.capacity = None;

@@ -278,7 +278,7 @@ pub struct Row {
     /// The result of each load run. Where several processes served a load, this is the median one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub served: Vec<Served>,
-    /// What each process measured at each rate or request trace that was asked for.
+    /// What each process measured at each rate, request trace or number of clients that was asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub loads: Vec<Load>,
     /// The highest request rate that keeps a bound on the latency.
@@ -354,6 +354,16 @@ impl Row {
     /// The load runs that the user asked for, without those of a capacity search.
     pub fn requested_runs(&self) -> impl Iterator<Item = &Served> {
         self.served.iter().filter(|run| run.over_bound.is_none())
+    }
+
+    /// The load runs whose requests came from clients that wait for their answers.
+    pub fn runs_with_clients(&self) -> impl Iterator<Item = &Served> {
+        self.served.iter().filter(|run| run.clients.is_some())
+    }
+
+    /// The items of one request, on average. They turn requests a second into `throughput`.
+    pub fn items_per_request(&self) -> f64 {
+        self.batch.unwrap_or(1) as f64
     }
 
     /// The loads that the user asked for. Stored results may have only one run of each.

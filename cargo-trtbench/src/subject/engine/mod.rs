@@ -32,7 +32,7 @@ impl Kind for Engine {
         let is_loaded = settings.serving.is_loaded();
         let generates = settings.accuracy.task == Some(Task::Generation);
         if generates && is_loaded {
-            bail!("generation times the bare engine, with no other load"; "leave --rate and --capacity out");
+            bail!("generation times the bare engine, with no other load"; "leave --rate, --clients and --capacity out");
         }
         let has_several_streams = is_loaded && settings.streams.iter().any(|&count| count > 1);
         if let Some(backend) = spec.backend

@@ -21,8 +21,8 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         processes[].wave providers.* composition.{nodes,weights}.* generation.prompt
         capacity.{bound.latency_ns,bound.percentile,streams,max_batch}
         capacity.tried[].{streams,max_batch} saturated[].streams
-        loads[].{rate,streams,max_batch,processes[].wave}
-        served[].{rate,streams,max_batch,requests} accuracy.outputs[].tolerance",
+        loads[].{rate,clients,streams,max_batch,processes[].wave}
+        served[].{rate,clients,streams,max_batch,requests} accuracy.outputs[].tolerance",
     ),
     (
         "They describe the machine and its clock, and not the benchmark.",

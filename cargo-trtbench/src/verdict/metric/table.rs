@@ -115,7 +115,7 @@ pub const THROUGHPUT: Definition = Definition {
     unit: Unit::PerSecond,
     better: Better::Higher,
     default_limit: FOLLOWS_MEDIAN,
-    fields: &["items_per_second"],
+    fields: &["items_per_second", "loads[].processes[].achieved"],
     read: |row, _| readers::throughput(row),
     ..TIME
 };

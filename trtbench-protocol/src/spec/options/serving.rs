@@ -10,6 +10,7 @@ impl ServingOptions {
             rates: _,
             arrivals: _,
             arrivals_unit,
+            clients: _,
             capacity: _,
             duration_ns,
             max_batches,
@@ -28,7 +29,10 @@ impl ServingOptions {
 
     /// Whether any requests are to be served.
     pub fn is_loaded(&self) -> bool {
-        !self.rates.is_empty() || self.arrivals.is_some() || self.capacity.is_some()
+        !self.rates.is_empty()
+            || !self.clients.is_empty()
+            || self.arrivals.is_some()
+            || self.capacity.is_some()
     }
 
     /// A copy without the options for batching and generation, which need a model.
@@ -36,6 +40,7 @@ impl ServingOptions {
     pub fn for_single_calls(&self) -> Self {
         Self {
             rates: self.rates.clone(),
+            clients: self.clients.clone(),
             arrivals: self.arrivals.clone(),
             arrivals_unit: self.arrivals_unit,
             duration_ns: self.duration_ns,

@@ -14,6 +14,7 @@ use super::{
     read::{self, each, list, one, switch, variant},
 };
 use crate::backend::Backend::{self, *};
+use crate::serving::MAX_CALLERS;
 use crate::spec::{
     Argument, Bound, Calibrator, Conditions, DataFile, ImageOptions, Judge, Launch, Precision,
     Profile, Size, Source, Subject, Task, TimeUnit,
@@ -376,7 +377,7 @@ impl AccuracyOptions {
 const CONDITIONS: &[Row] = rows! {
     About::under("Serving conditions", Scope::All);
 
-    /// Also measure throughput and energy with the GPU kept full from this many streams; with --rate or --capacity, serve from them
+    /// Also measure throughput and energy with the GPU kept full from this many streams; under load, serve from them
     "streams" settings.streams = list, ReplaceList, 1..=64;
     { value: "LIST", example: "4", rust: "b.streams(4)" }
 
@@ -413,7 +414,11 @@ group! {
     "arrivals-unit" arrivals_unit: Option<TimeUnit> = variant, Replace;
     { value: "UNIT", example: "ms", rust: "b.arrivals_unit(TimeUnit::Milliseconds)" }
 
-    /// Serve each rate for this long, and cut a trace there [default: 2s, or up to 10s for 1000 requests; all of a trace]
+    /// Serve this many callers, each of which waits for its answer before it calls again
+    "clients" clients: Vec<usize> = list, ReplaceList, 1..=MAX_CALLERS;
+    { value: "LIST", example: "8", rust: "b.clients(8)" }
+
+    /// Serve each rate or number of clients for this long, and cut a trace there [default: 2s, or up to 10s for 1000 requests; all of a trace]
     "duration" duration_ns: Option<u64> = read::nanoseconds, Replace;
     { value: "DURATION", example: "5s", rust: "b.duration(Duration::from_secs(5))" }
 

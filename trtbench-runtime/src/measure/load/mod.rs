@@ -5,6 +5,6 @@ mod histogram;
 mod queue;
 mod totals;
 
-pub use active::ActiveLoadRun;
+pub use active::{ActiveLoadRun, ServeBatch};
 pub use queue::{Batch, Queue};
 pub use totals::{BatchTimes, LoadTotals};

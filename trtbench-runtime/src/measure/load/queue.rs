@@ -28,7 +28,7 @@ pub struct Queue {
     load: LoadRun,
     schedule: Box<dyn Iterator<Item = u64> + Send>,
     /// The next arrival times. There is one more than a batch holds, to show whether any request
-    /// is left waiting.
+    /// is left waiting. With clients, these are all the requests that wait.
     upcoming: VecDeque<u64>,
     /// The number of requests that have been handed out.
     taken: u64,
@@ -41,13 +41,14 @@ impl Queue {
         Self {
             schedule: load.arrivals.times(),
             load: load.clone(),
-            upcoming: VecDeque::new(),
+            upcoming: vec![0; load.arrivals.clients().unwrap_or(0)].into(),
             taken: 0,
             free_since: 0,
         }
     }
 
-    /// When a stream that is free at `now` should start the next batch, or `None` if the run is over.
+    /// When a stream that is free at `now` should start the next batch, or `None` if no request is
+    /// left. Clients may still send more, once another stream has answered them.
     pub fn due(&mut self, now: u64) -> Option<u64> {
         self.free_since = now;
         let max_batch = self.load.max_batch;
@@ -56,7 +57,7 @@ impl Queue {
             let goes_on = self.taken == 0 || now < length.as_nanos() as u64;
             return goes_on.then_some(now);
         }
-        let missing = max_batch + 1 - self.upcoming.len();
+        let missing = (max_batch + 1).saturating_sub(self.upcoming.len());
         self.upcoming.extend(self.schedule.by_ref().take(missing));
 
         let deadline = self.upcoming.front()? + self.load.max_wait.as_nanos() as u64;
@@ -80,6 +81,15 @@ impl Queue {
             delay: now - due,
             after_idle: due > self.free_since,
             drains: size == waiting,
+        }
+    }
+
+    /// Lets the clients of a batch that was answered at `now` send their next requests.
+    pub fn answer(&mut self, batch: &Batch, now: u64) {
+        if let Arrivals::Clients { length, .. } = self.load.arrivals
+            && now < length.as_nanos() as u64
+        {
+            self.upcoming.extend(batch.arrivals.iter().map(|_| now));
         }
     }
 }

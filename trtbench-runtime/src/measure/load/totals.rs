@@ -1,6 +1,6 @@
 //! Sums up the batches of a load run into its result, and detects an overload.
 
-use trtbench_protocol::serving::{LoadRun, Served, ServedBatch};
+use trtbench_protocol::serving::{Arrivals, LoadRun, Served, ServedBatch};
 
 use super::histogram::Histogram;
 use super::queue::Batch;
@@ -45,6 +45,10 @@ pub struct LoadTotals {
     busy_ns: u64,
     /// When the last batch ended, from the start of the run.
     end_ns: u64,
+    /// All answers, including those of a lead-in.
+    answers: u64,
+    /// The answers that came while clients were still sending.
+    answers_while_sending: u64,
     started_late: u64,
     over_bound: u64,
     /// The number of requests that had been served when the queue was last empty.
@@ -65,6 +69,8 @@ impl LoadTotals {
             recorded: Vec::new(),
             busy_ns: 0,
             end_ns: 0,
+            answers: 0,
+            answers_while_sending: 0,
             started_late: 0,
             over_bound: 0,
             served_when_drained: 0,
@@ -75,6 +81,17 @@ impl LoadTotals {
 
     /// Counts a finished batch, and returns whether the load run should go on.
     pub fn add(&mut self, batch: &Batch, times: BatchTimes) -> bool {
+        let answered_at = batch.started + times.whole;
+        self.end_ns = self.end_ns.max(answered_at);
+        self.answers += batch.arrivals.len() as u64;
+        if let Arrivals::Clients { lead_in, length, .. } = self.load.arrivals {
+            if answered_at <= length.as_nanos() as u64 {
+                self.answers_while_sending += batch.arrivals.len() as u64;
+            }
+            if answered_at < lead_in.as_nanos() as u64 {
+                return true;
+            }
+        }
         for &arrival in &batch.arrivals {
             self.add_request(arrival, batch, times);
         }
@@ -87,9 +104,11 @@ impl LoadTotals {
             });
         }
         self.busy_ns += times.whole;
-        self.end_ns = self.end_ns.max(batch.started + times.whole);
-        self.track_backlog(batch);
-        self.waited_too_long |= self.has_waited_too_long(batch);
+        // Clients wait for their answers, so their queue cannot keep growing.
+        if self.load.arrivals.clients().is_none() {
+            self.track_backlog(batch);
+            self.waited_too_long |= self.has_waited_too_long(batch);
+        }
 
         let broke_bound = self.load.bound.is_some_and(|(_, allowed)| self.over_bound > allowed);
         !self.waited_too_long && !broke_bound
@@ -128,7 +147,10 @@ impl LoadTotals {
         let Some(oldest) = batch.arrivals.first() else { return false };
         let max_wait = self.load.max_wait.as_nanos() as u64;
         let waited = (batch.started - oldest).saturating_sub(max_wait);
-        waited > OVERLOAD_WAIT_NS && waited > OVERLOAD_WAIT_BATCHES * self.busy_ns / self.batches
+        // A call of a shared state may itself wait for the calls of all other streams.
+        let overlapping = if self.load.shared { self.load.streams as u64 } else { 1 };
+        let batches = OVERLOAD_WAIT_BATCHES.div_ceil(overlapping);
+        waited > OVERLOAD_WAIT_NS && waited > batches * self.busy_ns / self.batches
     }
 
     /// Whether the queue was never empty while more than half of all requests were served.
@@ -137,17 +159,34 @@ impl LoadTotals {
         requests >= MIN_REQUESTS_FOR_BACKLOG && 2 * self.longest_backlog > requests
     }
 
+    /// The requests that were served in a second.
+    ///
+    /// Work may be done long before its answer, so only a time span that starts with the run cannot
+    /// read too high. For clients there are two, and the one that loses less counts. The whole run
+    /// is idle in part while the last answers come. The time of sending lacks the work under way.
+    fn throughput(&self) -> f64 {
+        let of_whole_run = self.answers as f64 * 1e9 / self.end_ns.max(1) as f64;
+        match self.load.arrivals {
+            Arrivals::Clients { length, .. } if !length.is_zero() => {
+                of_whole_run.max(self.answers_while_sending as f64 / length.as_secs_f64())
+            }
+            _ => of_whole_run,
+        }
+    }
+
     /// The result of the load run so far.
     pub fn finish(&self) -> Served {
         let requests = self.latencies.count();
         let divisor = requests.max(1) as f64;
         let mean = |sum: f64| (sum / divisor).round();
-        let achieved = requests as f64 * 1e9 / self.end_ns.max(1) as f64;
+        let achieved = self.throughput();
         Served {
             rate: self.load.arrivals.rate().unwrap_or(achieved),
+            clients: self.load.arrivals.clients(),
             achieved,
             overloaded: self.waited_too_long || self.has_lasting_backlog(),
             streams: self.load.streams,
+            shared: self.load.shared,
             max_batch: self.load.max_batch,
             requests,
             mean_batch: divisor / self.batches.max(1) as f64,
@@ -167,8 +206,6 @@ impl LoadTotals {
 mod tests {
     use std::time::Duration;
 
-    use trtbench_protocol::serving::Arrivals;
-
     use super::*;
     use crate::measure::load::Queue;
 
@@ -178,6 +215,7 @@ mod tests {
         LoadRun {
             arrivals: Arrivals::Poisson { rate, count, seed: 1 },
             streams: 1,
+            shared: false,
             max_batch: 1,
             max_wait: Duration::ZERO,
             bound: None,
@@ -193,11 +231,44 @@ mod tests {
             let batch = queue.take(due, due);
             let time = service(&batch);
             now = due + time;
+            queue.answer(&batch, now);
             if !totals.add(&batch, BatchTimes { whole: time, compute: time }) {
                 break;
             }
         }
         totals.finish()
+    }
+
+    fn clients(count: usize) -> LoadRun {
+        let lead_in = Duration::from_nanos(count as u64 * SERVICE);
+        let length = (3 * lead_in).max(Duration::from_millis(100));
+        LoadRun { arrivals: Arrivals::Clients { count, lead_in, length }, ..poisson(1.0, 1) }
+    }
+
+    #[test]
+    fn clients_of_one_stream_share_its_throughput_and_each_waits_for_all_others() {
+        for count in [1, 8, 1024] {
+            let served = serve(&clients(count), |_| SERVICE);
+            assert_eq!(served.achieved, 1000.0);
+            assert_eq!(served.latency_ns.mean, (count as u64 * SERVICE) as f64);
+            assert!(served.clients == Some(count) && !served.overloaded, "{served:?}");
+        }
+    }
+
+    #[test]
+    fn waiting_clients_share_a_batch() {
+        let served = serve(&LoadRun { max_batch: 4, ..clients(8) }, |_| SERVICE);
+        assert_eq!(
+            [served.achieved, served.mean_batch, served.latency_ns.mean],
+            [4000.0, 4.0, 2e6]
+        );
+    }
+
+    #[test]
+    fn a_slow_last_answer_counts_as_a_latency_and_hardly_lowers_the_throughput() {
+        let slow_last = |batch: &Batch| if batch.first == 99 { 100 * SERVICE } else { SERVICE };
+        let served = serve(&clients(1), slow_last);
+        assert_eq!([served.achieved.round(), served.latency_ns.max], [990.0, 100e6]);
     }
 
     #[test]
