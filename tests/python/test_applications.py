@@ -118,9 +118,14 @@ def test_the_example_service(plugin, own_cache, monkeypatch):
     manifest = ROOT / "examples/service/Cargo.toml"
     line = "--backend ort-cpu --profile dev --out-dir trtbench-out --manifest-path"
     rows = plugin.brief(line, manifest)
-    ids = ["read/app", "read/ort-cpu/native/b6", "through_the_queue/app"]
+    ids = ["read/app", "read/ort-cpu/native/b6", "through_the_queue/app", "over_http/app"]
     assert [row["id"] for row in rows] == ids
     digits = rows[0]["outputs"]["outputs"][0]
     assert digits["name"] == "digits" and digits["count"] == 6
+    [over_http] = plugin.brief(f"over_http --clients 1,64 --duration 200ms {line}", manifest)
+    assert [(run["clients"], run["shared"]) for run in over_http["served"]] == [
+        (1, True),
+        (64, True),
+    ]
     # With no backend compiled in, cargo alone runs the application and leaves the engine out.
     subprocess.run(["cargo", "test", "-q", "--benches", "--manifest-path", manifest], check=True)

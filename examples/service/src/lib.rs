@@ -1,5 +1,6 @@
 //! Reads a row of digits from a picture, such as a photograph of a meter.
 
+pub mod http;
 pub mod queue;
 
 use std::path::Path;
