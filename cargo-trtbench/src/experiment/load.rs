@@ -71,8 +71,8 @@ pub struct CapacityRange {
 /// How much to measure under load. Both sides of a comparison share it.
 #[derive(Clone, Copy)]
 pub struct LoadPlan {
-    /// The requests that the limits need: for the highest percentile, and to reach the input sets.
-    requests_for_limits: usize,
+    /// The requests that any limits need: for the highest percentile, and to reach the input sets.
+    requests_for_limits: Option<usize>,
     /// Whether a confidence interval needs the latencies of several processes.
     is_replicated: bool,
     /// The time for each capacity search, and for all load runs at the rates that were asked for.
@@ -80,19 +80,23 @@ pub struct LoadPlan {
 }
 
 impl LoadPlan {
-    pub fn new(
-        limits: &[Limit],
-        input_sets: usize,
-        is_replicated: bool,
-        max_time: Duration,
-    ) -> Self {
+    pub fn new(limits: &[Limit], is_replicated: bool, max_time: Duration) -> Self {
         let under_load = limits
             .iter()
             .filter(|limit| limit.metric.under_load.is_some() || limit.metric.is(&THROUGHPUT));
-        let needed = under_load
-            .map(|limit| limit.metric.samples_needed.max(input_sets.min(SETS_UNDER_LOAD)))
-            .max();
-        Self { requests_for_limits: needed.unwrap_or(1), is_replicated, max_time }
+        let requests_for_limits = under_load.map(|limit| limit.metric.samples_needed).max();
+        Self { requests_for_limits, is_replicated, max_time }
+    }
+
+    /// The plan with enough requests for limits to reach so many input sets. An application tells
+    /// their number only once it has run.
+    #[must_use]
+    pub fn reaching(self, input_sets: usize) -> Self {
+        let to_reach = input_sets.min(SETS_UNDER_LOAD);
+        Self {
+            requests_for_limits: self.requests_for_limits.map(|needed| needed.max(to_reach)),
+            ..self
+        }
     }
 
     /// Whether to serve the loads again, once `finished` processes a side have taken `spent`.
@@ -110,7 +114,7 @@ impl LoadPlan {
             return rate * (nanos as f64 / 1e9);
         }
         let that_fit = rate * self.max_time.as_secs_f64();
-        let for_limits = that_fit.min(self.requests_for_limits as f64);
+        let for_limits = that_fit.min(self.requests_for_limits.unwrap_or(1) as f64);
         TARGET_REQUESTS.clamp(rate * MIN_SECONDS, rate * MAX_SECONDS).max(for_limits)
     }
 

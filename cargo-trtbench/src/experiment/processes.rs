@@ -244,23 +244,19 @@ impl<'a> ProcessMeter<'a> {
     /// Serves the loads that were asked for, in fresh processes in the order of a wave. They have a
     /// time limit of their own, and do not count towards [`Meter::elapsed`].
     fn serve_loads(&mut self, order: &[SideId]) -> Result<(), Failure> {
+        let plan = self.load_plan.reaching(self.sides.new.timed.total);
         for one_of_each_side in order.chunks(self.sides.ids().len()) {
             let counts =
                 one_of_each_side.iter().map(|&side| self.sides[side].under_load.processes());
             let finished = counts.max().unwrap_or(0);
-            if !self.load_plan.wants_another_process(finished, self.time_under_load) {
+            if !plan.wants_another_process(finished, self.time_under_load) {
                 break;
             }
             let began = Instant::now();
             for &side in one_of_each_side {
                 let Measurements { under_load, timed, .. } = &mut self.sides[side];
                 under_load
-                    .serve_requested(
-                        self.machine,
-                        &timed.ready,
-                        self.load_plan,
-                        self.finished_waves,
-                    )
+                    .serve_requested(self.machine, &timed.ready, plan, self.finished_waves)
                     .map_err(blame(side))?;
             }
             let took = began.elapsed();

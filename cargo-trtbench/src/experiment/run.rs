@@ -187,8 +187,7 @@ impl Experiment<'_> {
             may_extend_baseline,
         };
         let is_replicated = purpose.compared || saving || effort.processes.is_some();
-        let input_sets = ready.prepared().map_or(1, |prepared| prepared.inputs.total);
-        let load_plan = LoadPlan::new(limits, input_sets, is_replicated, max_time);
+        let load_plan = LoadPlan::new(limits, is_replicated, max_time);
         let mut meter = ProcessMeter::new(
             &self.side.machine,
             old.live(),

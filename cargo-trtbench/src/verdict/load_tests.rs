@@ -178,6 +178,9 @@ fn limits_on_time_and_throughput_hold_at_each_number_of_clients() {
     assert_eq!(verdict(None, concurrent(), &["throughput=7000/s"]), Verdict::Regressed);
     let batched = Row { batch: Some(2), ..eight() };
     assert_eq!(verdict(None, batched, &["throughput=9000/s"]), Verdict::Unchanged);
+    let counted = Row { items: Some(12), input_sets: Some(4), ..eight() };
+    let checks = judged(None, counted, &["throughput=1/s"], true).checks;
+    assert_eq!(Vec::from_iter(checks.iter().map(|check| check.current)), [Some(24_000.0)]);
     let mut slow = eight();
     slow.loads[0].processes.iter_mut().for_each(|process| process.latency_ns.p50 = 8e6);
     assert_eq!(verdict(None, slow, &["p50=2ms"]), Verdict::Regressed);

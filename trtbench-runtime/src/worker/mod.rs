@@ -6,8 +6,8 @@ mod measuring;
 mod models;
 mod serving;
 mod start;
-mod versions;
 mod streams;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

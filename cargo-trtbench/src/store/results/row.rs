@@ -363,7 +363,10 @@ impl Row {
 
     /// The items of one request, on average. They turn requests a second into `throughput`.
     pub fn items_per_request(&self) -> f64 {
-        self.batch.unwrap_or(1) as f64
+        match self.items {
+            Some(items) => items as f64 / self.input_sets.unwrap_or(1) as f64,
+            None => self.batch.unwrap_or(1) as f64,
+        }
     }
 
     /// The loads that the user asked for. Stored results may have only one run of each.
