@@ -38,7 +38,7 @@ fn a_baseline_is_saved_updated_in_part_and_catches_a_slowdown() {
     run("--batch 8,16 --processes 8 --save-baseline team/main").exits(0);
     let before = stored(&sandbox, "team%2Fmain");
     assert_eq!(before["results"][0]["processes"].as_array().unwrap().len(), 8);
-    assert!(before.to_string().len() < 8000 && !before.to_string().contains("tëst"));
+    assert!(before.to_string().len() < 9000 && !before.to_string().contains("tëst"));
     run("b8 --batch 8,16 --processes 8 --save-baseline team/main").exits(0);
     let after = stored(&sandbox, "team%2Fmain");
     assert!(

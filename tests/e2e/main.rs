@@ -35,6 +35,7 @@ mod judging;
 mod layout;
 mod lengths;
 mod load_limits;
+mod memory;
 mod odd_inputs;
 mod old_side;
 mod operators;

@@ -33,7 +33,7 @@ fn archive_members(sandbox: &Sandbox) -> Vec<(String, Vec<u8>)> {
 }
 
 /// Writes a copy of the kit's archive whose benches run with these environment variables.
-fn write_archive(sandbox: &Sandbox, archive: &str, variables: &[(&str, Value)]) {
+pub fn write_archive(sandbox: &Sandbox, archive: &str, variables: &[(&str, Value)]) {
     let mut members = archive_members(sandbox);
     let (_, manifest_bytes) = &mut members[0];
     let mut manifest: Value = serde_json::from_slice(manifest_bytes).unwrap();

@@ -14,6 +14,7 @@ mod engines;
 mod frameworks;
 mod harness;
 mod load;
+mod memory;
 mod peers;
 mod precision;
 mod serving;

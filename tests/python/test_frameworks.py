@@ -59,6 +59,7 @@ def test_a_factory_runs_beside_its_export_and_is_never_stale(run):
     assert [drift(row) < 1e-6 for row in rows] == [True, False, True, False]
     assert rows[0]["source"]["check"] == "same" and "PyTorch" in rows[0]["accuracy"]["reference"]
     assert rows[0]["inputs"] == rows[2]["inputs"] and rows[2]["libraries"]["torch"]
+    assert rows[2]["rss_bytes"] > rows[0]["rss_bytes"] > 1 << 20
     assert run.brief(line, "--precision", "fp32")[0]["engine"]["cached"]
     Path("sizes.py").write_text("WIDTH = 16")
     assert run.brief(line)[0]["engine"]["bytes"] > rows[0]["engine"]["bytes"]

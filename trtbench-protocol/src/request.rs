@@ -134,7 +134,7 @@ requests! {
     /// Serves one load run.
     Serve(crate::serving::LoadRun) -> crate::serving::Served;
     /// Loads a benchmark to measure it. Afterwards the worker accepts only [`Memory`], [`Sample`],
-    /// [`Overheads`], [`Record`], [`Outputs`] and [`CheckLoaded`].
+    /// [`Overheads`], [`Record`], [`Outputs`], [`CheckLoaded`] and the watches of its memory.
     Load(Runnable) -> Loaded;
     /// Times up to `count` runs, and stops early once `limit` has passed.
     ///
@@ -147,6 +147,11 @@ requests! {
     /// times that are taken afterwards in the same process are not valid. The inputs are taken in turn,
     /// and a further request goes on where the last one stopped.
     Record { count: usize, limit: Duration } -> record::Recording;
+    /// Repeats the loaded call for up to this long, to see what it keeps of the memory.
+    WatchGrowth(Duration) -> record::WatchedGrowth;
+    /// Repeats the loaded call for up to this long, and sums up its allocations on the GPU. The answer is
+    /// `None` without CUPTI. As after [`Record`], later times are not valid.
+    WatchAllocations(Duration) -> Option<record::Kept>;
     /// Writes the outputs for every input set into a folder.
     Outputs(PathBuf) -> ();
     /// Sets an application up and checks its results, with no other call before.

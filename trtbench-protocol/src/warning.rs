@@ -24,6 +24,7 @@ pub enum WarningCode {
     Inaccurate,
     KeptInFp32,
     LateStarts,
+    Leak,
     MostlyUnconverted,
     NoGpuWork,
     NoGraph,

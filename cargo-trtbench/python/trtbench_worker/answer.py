@@ -142,6 +142,8 @@ class Samples(TypedDict):
     ungated: bool
     # On the CPU, the time of a fixed piece of work after the runs.
     host_probes: list[int]
+    # The most bytes of host memory that have been resident in the process so far.
+    peak_resident: int | None
 
 
 class Overheads(TypedDict):

@@ -4,6 +4,7 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol
 
 from . import warning
@@ -77,6 +78,16 @@ def probe_host() -> int:
         return time.perf_counter_ns() - start
 
     return statistics.median_low(time_work() for _ in range(21))
+
+
+def peak_resident() -> int | None:
+    """The peak of the resident memory in bytes, or its present size if the kernel keeps no peak."""
+    try:
+        status = Path("/proc/self/status").read_bytes().splitlines()
+    except OSError:
+        return None
+    lines = (line for line in status if line.startswith((b"VmHWM:", b"VmRSS:")))
+    return max((int(line.split()[1]) * 1024 for line in lines), default=None)
 
 
 class Sampler:
@@ -179,6 +190,7 @@ class Sampler:
             delayed=sum(run.delay_ns > DELAYED_NS for run in runs),
             ungated=self.ungated,
             host_probes=[] if self.timer else [probe_host()],
+            peak_resident=peak_resident(),
         )
 
     def time_end_to_end(self, index: int) -> int:

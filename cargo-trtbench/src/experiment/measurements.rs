@@ -11,10 +11,11 @@ use trtbench_protocol::record::{
     Accuracy, EngineInfo, Generation, Latency, Loaded, Memory, Overheads, Recording, Samples,
 };
 use trtbench_protocol::stats::{clock_step, median};
-use trtbench_protocol::units::show_nanos;
+use trtbench_protocol::units::{Bytes, show_nanos};
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Client, Ready, Session};
 
+use super::growth::GrowthSoFar;
 use super::load::LoadResults;
 use super::set_times::SetTimesSoFar;
 use super::stats::{event_latency, level_shift, spread};
@@ -51,7 +52,6 @@ fn items_per_call(loaded: &Loaded, samples: &Samples) -> Option<f64> {
 /// other process of ours is loading.
 struct FirstLoad {
     loaded: Loaded,
-    first_result: Duration,
     memory: Option<Memory>,
     memory_disturbed: bool,
 }
@@ -91,6 +91,7 @@ pub struct Measurements<'a> {
     pub disturbance: Disturbance,
     /// Whether another process was on the GPU while this side was timed by CUDA events.
     pub shared_gpu: bool,
+    pub growth: GrowthSoFar,
     pub under_load: LoadResults,
     /// For a decoder, the generation figures of each process.
     generations: Vec<Generation>,
@@ -139,6 +140,7 @@ impl<'a> Measurements<'a> {
             gpu_state: None,
             disturbance: Disturbance::default(),
             shared_gpu: false,
+            growth: GrowthSoFar::default(),
             under_load: LoadResults::default(),
             generations: Vec::new(),
             libraries: None,
@@ -176,8 +178,7 @@ impl<'a> Measurements<'a> {
             }
         }
         self.warnings.extend_from_slice(&loaded.warnings);
-        let first_result = session.first_result;
-        self.first_load = Some(FirstLoad { loaded, first_result, memory, memory_disturbed: false });
+        self.first_load = Some(FirstLoad { loaded, memory, memory_disturbed: false });
         Ok(())
     }
 
@@ -193,6 +194,13 @@ impl<'a> Measurements<'a> {
     pub fn warn(&mut self, warning: Warning) {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
+        }
+    }
+
+    /// Keeps the GPU memory of an application's first process.
+    pub fn record_app_memory(&mut self, memory: Memory) {
+        if let Some(first_load) = &mut self.first_load {
+            first_load.memory = Some(memory);
         }
     }
 
@@ -228,6 +236,7 @@ impl<'a> Measurements<'a> {
         client: &Client,
         session: &mut Session,
         wave: usize,
+        first_result: Option<Duration>,
         samples: Samples,
         host_runs: HostRuns,
     ) -> Result<()> {
@@ -265,6 +274,8 @@ impl<'a> Measurements<'a> {
                 pass_ns,
                 end_to_end_ns,
                 gpu_work,
+                first_result_ms: first_result.map(|time| time.as_micros() as f64 / 1e3),
+                rss_bytes: samples.peak_resident,
                 host_probe_ns,
                 cpu_wait_ns: (samples.cpu_wait_ns > 0)
                     .then(|| (samples.cpu_wait_ns as f64 / samples.times.len() as f64).round()),
@@ -361,8 +372,7 @@ impl<'a> Measurements<'a> {
     /// Makes the row from what has been measured so far, with the samples of all processes pooled.
     pub fn row(&self) -> Row {
         let built = built_row(self.entry, &self.ready.job);
-        let Some(FirstLoad { loaded, first_result, memory, memory_disturbed }) = &self.first_load
-        else {
+        let Some(FirstLoad { loaded, memory, memory_disturbed }) = &self.first_load else {
             return built;
         };
         let samples = &self.samples;
@@ -404,7 +414,13 @@ impl<'a> Measurements<'a> {
             end_to_end_ns: Latency::of(&overheads.end_to_end),
             clock_floor_ns: Latency::of(&overheads.clock_floor).map(|floor| floor.p50),
             clock_step_ns: if on_gpu { clock_step(&samples.times) } else { None },
-            first_result_ms: Some((first_result.as_secs_f64() * 1e4).round() / 10.0),
+            first_result_ms: self
+                .median_of(|process| process.first_result_ms)
+                .map(|ms| (ms * 1e3).round() / 1e3),
+            rss_bytes: self
+                .median_of(|process| Some(process.rss_bytes?.0 as f64))
+                .map(|bytes| Bytes(bytes as u64)),
+            growth: self.growth.summary(),
             gpu_work_missing: if gpu_work.is_none() { self.recording_error.clone() } else { None },
             gpu_work,
             layers: self.activity.layers(),
@@ -426,6 +442,11 @@ impl<'a> Measurements<'a> {
         }
     }
 
+    /// The median of a figure over the processes that have it.
+    fn median_of(&self, figure: fn(&Process) -> Option<f64>) -> Option<f64> {
+        median(self.processes.iter().filter_map(figure))
+    }
+
     /// The number of input sets that were timed. A worker that does not say which ones it timed can
     /// only have reached those that it holds.
     fn timed_sets(&self) -> Option<usize> {
@@ -438,6 +459,7 @@ impl<'a> Measurements<'a> {
     /// The warnings that were raised on the way, and those that follow from the pooled samples.
     fn all_warnings(&self, latency: Option<&Latency>) -> Vec<Warning> {
         let mut warnings = self.warnings.clone();
+        warnings.extend(self.growth.warnings());
         warnings.extend(self.under_load.warnings());
         if let Some((before, after)) = self.level_shift {
             warnings.push(WarningCode::Step.says(format!(

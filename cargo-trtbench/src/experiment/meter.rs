@@ -64,6 +64,10 @@ pub struct Workload {
     /// Where times are checked or stored, each process must time every input set. It gets this much
     /// more time for the sets that its ordinary runs did not reach.
     pub pass_time: Option<Duration>,
+    /// How long a process may repeat its call to tell a leak from a cache that is still filling.
+    pub growth_time: Duration,
+    /// Whether each process must load while no other does, since a limit is on its first result.
+    pub loads_alone: bool,
 }
 
 impl Workload {

@@ -1,9 +1,11 @@
 //! Measures benchmarks in waves of fresh processes, alone or against another side, until each
 //! verdict is clear or the time is up.
 
+mod app_memory;
 mod borrowed;
-mod libraries;
 mod closed_loop;
+mod growth;
+mod libraries;
 mod load;
 mod measurements;
 mod meter;

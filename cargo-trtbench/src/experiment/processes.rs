@@ -13,8 +13,9 @@ use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, error};
 use trtbench_protocol::record::Samples;
 use trtbench_protocol::warning::WarningCode;
-use trtbench_runtime::client::{CARD_WARM_UP, DeviceLock, Ready, Session, Warmup};
+use trtbench_runtime::client::{CARD_WARM_UP, DeviceLock, Monitor, Ready, Session, Warmup};
 
+use super::app_memory::AppMemory;
 use super::libraries;
 use super::load::{CapacitySearch, LoadPlan};
 use super::measurements::Measurements;
@@ -74,11 +75,23 @@ struct RunningProcess<'a> {
     planned_runs: usize,
     /// The position of the process's first run in the order of the input sets.
     first_position: usize,
+    /// The time to the first result, if no other process was loading meanwhile.
+    first_result: Option<Duration>,
+    /// The GPU memory of a side's first process, if that is an application on a GPU.
+    app_memory: Option<AppMemory>,
 }
 
 impl<'a> RunningProcess<'a> {
     fn new(side: SideId, session: Session<'a>) -> Self {
-        Self { side, session, samples: Samples::default(), planned_runs: 0, first_position: 0 }
+        Self {
+            side,
+            session,
+            samples: Samples::default(),
+            planned_runs: 0,
+            first_position: 0,
+            first_result: None,
+            app_memory: None,
+        }
     }
 }
 
@@ -88,7 +101,7 @@ impl Meter for ProcessMeter<'_> {
         if self.finished_waves == 0 {
             self.check_fresh_apps()?;
         }
-        if let Some(group) = self.try_start_together(&order) {
+        if let Some(group) = self.try_start_together(&order, workload) {
             self.measure_group(group, workload)?;
         } else {
             for &side in &order {
@@ -271,7 +284,15 @@ impl<'a> ProcessMeter<'a> {
         let measurements = &mut self.sides[side];
         let is_first = !measurements.has_loaded();
         let shared_before = is_first && self.watch.sees_others(already_running);
+        let monitor = if is_first { self.watch.monitor() } else { None };
+        let card_before = monitor.and_then(Monitor::card_memory);
         let mut session = Session::start(&self.machine.client, &measurements.timed.ready)?;
+        let app_memory = match monitor {
+            Some(monitor) if session.loaded.own_context => {
+                AppMemory::new(monitor, session.process_id(), card_before)
+            }
+            _ => None,
+        };
         if is_first {
             measurements.record_first_load(&mut session)?;
             let loaded = &session.loaded;
@@ -281,7 +302,7 @@ impl<'a> ProcessMeter<'a> {
                     "NVML does not show this GPU, so other processes and throttling would go unnoticed",
                 ));
             }
-            if loaded.whole_card_memory
+            if (loaded.whole_card_memory || app_memory.is_some_and(|app| app.reads_whole_card()))
                 && (shared_before || self.watch.sees_others(already_running + 1))
             {
                 measurements.mark_memory_disturbed();
@@ -289,24 +310,39 @@ impl<'a> ProcessMeter<'a> {
         } else {
             measurements.check_later_load(&session.loaded)?;
         }
-        Ok(RunningProcess::new(side, session))
+        let first_result = Some(session.first_result);
+        Ok(RunningProcess { first_result, app_memory, ..RunningProcess::new(side, session) })
     }
 
     /// Starts all processes of a wave, or returns `None` if they must run one after the other.
-    fn try_start_together(&mut self, order: &[SideId]) -> Option<Vec<RunningProcess<'a>>> {
+    fn try_start_together(
+        &mut self,
+        order: &[SideId],
+        workload: &Workload,
+    ) -> Option<Vec<RunningProcess<'a>>> {
         if !self.load_together || order.len() <= 1 {
             return None;
         }
         // The processes may not all fit in memory, or the GPU may admit only one process. An error
         // with any other cause shows again when they are started one by one.
-        let group = self.start_together(order).ok();
+        let group = self.start_together(order, workload).ok();
         self.load_together = group.is_some();
         group
     }
 
-    fn start_together(&mut self, order: &[SideId]) -> Result<Vec<RunningProcess<'a>>> {
+    fn start_together(
+        &mut self,
+        order: &[SideId],
+        workload: &Workload,
+    ) -> Result<Vec<RunningProcess<'a>>> {
         // The first process of each side loads alone, since its memory and load time are recorded.
-        let alone_count = if self.finished_waves == 0 { self.sides.ids().len() } else { 0 };
+        let alone_count = if workload.loads_alone {
+            order.len()
+        } else if self.finished_waves == 0 {
+            self.sides.ids().len()
+        } else {
+            0
+        };
         let (alone, in_parallel) = order.split_at(alone_count);
         let mut group = Vec::new();
         for &side in alone {
@@ -347,7 +383,7 @@ impl<'a> ProcessMeter<'a> {
         }
         for process in &mut group {
             self.finish_pass(process, workload, group_size).map_err(blame(process.side))?;
-            self.collect(process, workload).map_err(blame(process.side))?;
+            self.collect_with_memory(process, workload, group_size).map_err(blame(process.side))?;
         }
         // A process takes a while to release its CUDA context, so they are ended in parallel.
         std::thread::scope(|scope| {
@@ -372,10 +408,13 @@ impl<'a> ProcessMeter<'a> {
             let is_last = index + 1 == group_size;
             let min_time =
                 if is_last { CARD_WARM_UP.saturating_sub(began.elapsed()) } else { Duration::ZERO };
-            let warmed = process
-                .session
-                .warm_up(workload.effort.warmup, min_time)
-                .map_err(blame(process.side))?;
+            let mut warm_up = || process.session.warm_up(workload.effort.warmup, min_time);
+            // NVML's readings may delay the calls, so they go on only while no call is timed.
+            let warmed = match (&mut process.app_memory, self.watch.monitor()) {
+                (Some(memory), Some(monitor)) => memory.follow(monitor, warm_up),
+                _ => warm_up(),
+            };
+            let warmed = warmed.map_err(blame(process.side))?;
             let measurements = &mut self.sides[process.side];
             process.planned_runs = workload.in_whole_passes(
                 workload.runs(warmed.typical),
@@ -504,6 +543,33 @@ impl<'a> ProcessMeter<'a> {
         Ok(())
     }
 
+    /// Collects a process's figures, between the two watches of the memory that its calls keep. The
+    /// watches do not count towards [`Meter::elapsed`].
+    fn collect_with_memory(
+        &mut self,
+        process: &mut RunningProcess,
+        workload: &Workload,
+        group_size: usize,
+    ) -> Result<()> {
+        let measurements = &mut self.sides[process.side];
+        if let (Some(app), Some(monitor)) = (&mut process.app_memory, self.watch.monitor()) {
+            app.read(monitor);
+            measurements.record_app_memory(app.memory);
+        }
+        let began = Instant::now();
+        let watched = measurements.growth.watch(&mut process.session, workload.growth_time)?;
+        self.began += began.elapsed();
+        self.collect(process, workload)?;
+        let Some(watched) = watched else { return Ok(()) };
+        let began = Instant::now();
+        let has_own_card =
+            watched.card.is_some() && !self.watch.saw_others && self.watch.sees_only(group_size);
+        let growth = &mut self.sides[process.side].growth;
+        growth.add(&mut process.session, watched, has_own_card, workload.growth_time)?;
+        self.began += began.elapsed();
+        Ok(())
+    }
+
     /// Hands a process's samples to its side, which also has the process time end-to-end calls.
     fn collect(&mut self, process: &mut RunningProcess, workload: &Workload) -> Result<()> {
         let measurements = &mut self.sides[process.side];
@@ -525,7 +591,14 @@ impl<'a> ProcessMeter<'a> {
         let samples = std::mem::take(&mut process.samples);
         let client = &self.machine.client;
         let wave = self.finished_waves;
-        measurements.add_process(client, &mut process.session, wave, samples, host_runs)
+        measurements.add_process(
+            client,
+            &mut process.session,
+            wave,
+            process.first_result,
+            samples,
+            host_runs,
+        )
     }
 }
 

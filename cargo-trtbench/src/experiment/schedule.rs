@@ -10,6 +10,7 @@ use super::meter::Workload;
 use crate::subject::kind_of;
 use crate::suite::EffortSettings;
 use crate::verdict::Limit;
+use crate::verdict::metric::FIRST_RESULT;
 
 /// The processes of each side in one wave. Where the medians of processes spread by 0.2%, one wave
 /// usually decides the verdict.
@@ -22,6 +23,10 @@ const PROCESSES_FOR_A_PLAIN_RUN: usize = 3;
 const RUNS_PER_PROCESS: usize = 200;
 /// The time that a process gets to reach every input set, however short `--max-time` is.
 const MIN_PASS_TIME: Duration = Duration::from_secs(2);
+/// The time that a process gets to watch memory that keeps rising: this fraction of `--max-time`, and
+/// at least the minimum.
+const GROWTH_FRACTION: u32 = 20;
+const MIN_GROWTH_TIME: Duration = Duration::from_secs(2);
 
 /// What the measurements of a benchmark are for.
 #[derive(Clone, Copy)]
@@ -87,8 +92,15 @@ impl Schedule {
         let checks_times =
             purpose.compared || purpose.saving || limits.iter().any(|limit| limit.metric.is_noisy);
         let pass_time = checks_times.then(|| max_time.max(MIN_PASS_TIME));
-        let workload =
-            Workload { effort, runs_for_limits, fewer_runs_if_slow, host_runs, pass_time };
+        let workload = Workload {
+            effort,
+            runs_for_limits,
+            fewer_runs_if_slow,
+            host_runs,
+            pass_time,
+            growth_time: (max_time / GROWTH_FRACTION).max(MIN_GROWTH_TIME),
+            loads_alone: limits.iter().any(|limit| limit.metric.is(&FIRST_RESULT)),
+        };
         Self { processes, workload }
     }
 

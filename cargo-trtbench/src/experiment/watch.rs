@@ -36,6 +36,15 @@ impl GpuWatch {
         self.monitor.is_some()
     }
 
+    pub fn monitor(&self) -> Option<&Monitor> {
+        self.monitor.as_ref()
+    }
+
+    /// Whether NVML lists our own processes on the GPU, and no others.
+    pub fn sees_only(&self, own_processes: usize) -> bool {
+        self.monitor.as_ref().and_then(Monitor::processes) == Some(own_processes)
+    }
+
     /// Whether NVML lists more processes on the GPU than our own.
     pub fn sees_others(&self, own_processes: usize) -> bool {
         let listed = self.monitor.as_ref().and_then(Monitor::processes);

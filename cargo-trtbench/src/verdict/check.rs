@@ -10,6 +10,7 @@ const USUAL_STEP_NS: f64 = 32.0;
 /// The spread between processes to assume for a side that has only one process, for each clock.
 const ASSUMED_SPREAD_ON_GPU: f64 = 0.004;
 const ASSUMED_SPREAD_ON_HOST: f64 = 0.15;
+const ASSUMED_SPREAD_OF_SIZE: f64 = 0.02;
 
 pub const TOO_FEW: &str =
     "too few samples for this percentile; raise --max-time, or --iterations if you set it";
@@ -115,6 +116,7 @@ fn method(old: Timer, new: Timer, confidence: Confidence) -> Method {
     let assumed_spread = match new {
         Timer::Gpu { .. } => ASSUMED_SPREAD_ON_GPU,
         Timer::Host => ASSUMED_SPREAD_ON_HOST,
+        Timer::None => ASSUMED_SPREAD_OF_SIZE,
     };
     let Confidence { live, risk } = confidence;
     Method { risk, paired: live, assumed_spread, resolution: resolution(old, new) }
@@ -180,7 +182,7 @@ fn exact_change(check: &mut Check, old: &Reading, new: &Reading) -> Interval {
 }
 
 /// A change as a share of the old value. A change from zero is very large, and not infinite.
-fn share(before: f64, after: f64) -> f64 {
+pub fn share(before: f64, after: f64) -> f64 {
     if after == before { 0.0 } else { ((after - before) / before.abs()).clamp(-1e9, 1e9) }
 }
 

@@ -117,7 +117,8 @@ pub fn conclude(old: &Old, mut row: Row, environment: &Environment, rules: Rules
         }
         let applied_before = old.observed().is_some_and(|before| metric.applies_to(before.row));
         // The bare engine beside an application has that application's limits too.
-        if !applies && !applied_before && metric.needs != Needs::Application {
+        let is_on_code = matches!(metric.needs, Needs::Application | Needs::UsersCode);
+        if !applies && !applied_before && !is_on_code {
             row.warnings.push(WarningCode::IdleLimit.says(format!(
                 "the limit `{}` does not apply, since `{metric}` was not measured",
                 limit.text

@@ -35,6 +35,10 @@ pub fn with_defaults(given: &[Limit], pair: Pair) -> Vec<Limit> {
             implied.push(Limit::on_change(definition.into(), share));
         }
     }
+    // No share of nothing allows a leak, so only a size can, and it must not leave the default in force.
+    if given.iter().any(|limit| limit.metric.is(&metric::GROWTH)) {
+        implied.retain(|limit| !limit.metric.is(&metric::GROWTH));
+    }
     let mut limits = given.to_vec();
     for limit in implied {
         if !limits.iter().any(|earlier| earlier.is_like(&limit)) {

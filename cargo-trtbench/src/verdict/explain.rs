@@ -2,7 +2,7 @@
 
 use trtbench_protocol::record::Layer;
 
-use super::metric::OUTPUTS;
+use super::metric::{GROWTH, OUTPUTS, RSS};
 use crate::store::{LayerChange, Row, Verdict};
 
 /// The most layer changes that a comparison keeps.
@@ -16,11 +16,14 @@ const LAYER_NOISE: f64 = 0.05;
 const MIN_SHARE_OF_TOTAL: f64 = 0.002;
 
 /// Whether a row regressed in a way that a layer profile may explain. A change in the outputs, as
-/// from other weights, does not show in a profile.
+/// from other weights, or in the memory that is kept does not show in a profile.
 pub fn wants_layers(row: &Row) -> bool {
     let Some(comparison) = &row.comparison else { return false };
     let mut checks = comparison.checks.iter();
-    checks.any(|check| check.verdict == Verdict::Regressed && check.metric != OUTPUTS.name)
+    let unseen = [OUTPUTS.name, GROWTH.name, RSS.name];
+    checks.any(|check| {
+        check.verdict == Verdict::Regressed && !unseen.contains(&check.metric.as_str())
+    })
 }
 
 /// If the new row regressed, adds the layers that differ from the old side's to its comparison.

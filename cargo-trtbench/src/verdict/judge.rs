@@ -6,15 +6,16 @@ use super::check::{self, Confidence, TOO_FEW, TOO_FEW_IN_BASELINE};
 use super::defaults::with_defaults;
 use super::input_sets::{self, BothSides};
 use super::limit::Limit;
-use super::metric::{MEAN, Needs, OUTPUTS, PASS, Pair};
+use super::metric::{FIRST_RESULT, GROWTH, MEAN, Needs, OUTPUTS, PASS, Pair, RSS};
 use super::reading::Mismatch;
-use super::{app_results, host_speed, slow_calls};
+use super::{app_results, growth, host_speed, slow_calls};
 use crate::store::{Check, Comparison, Row, Verdict};
 
 /// The chance of a false `regressed` anywhere in a suite, even with every change right at its limit.
 const RISK: f64 = 0.01;
 /// The share of its limit that a baseline's own uncertainty may take. A later run needs the rest.
 const STEADY: f64 = 0.7;
+const NOT_IN_BASELINE: &str = "the baseline lacks this metric; save it again";
 
 /// How a comparison is judged.
 #[derive(Clone, Copy)]
@@ -111,6 +112,12 @@ fn check_limit(
     {
         return Some(undecided.noting(&cause));
     }
+    if let Some(cause) = of_earlier_release(limit, old, new, confidence.live) {
+        return Some(Check { current: metric.value(new), ..undecided }.noting(cause));
+    }
+    if metric.is(&GROWTH) {
+        return Some(growth::check(limit, is_default(limit, new), old, new));
+    }
     let Some(old) = old else {
         return Some(match metric.read(new) {
             Some(reading) => check::absolute(limit, &reading),
@@ -130,9 +137,37 @@ fn check_limit(
         (true, false) if now.is_some() => TOO_FEW_IN_BASELINE,
         (true, _) => TOO_FEW,
         (false, true) => "a side has no figure for this metric",
-        (false, false) => "the baseline lacks this metric; save it again",
+        (false, false) => NOT_IN_BASELINE,
     };
     Some(Check { baseline: before, current: now, ..undecided }.noting(cause))
+}
+
+/// Why a limit cannot be checked where a side is from before its metric was measured.
+fn of_earlier_release(
+    limit: &Limit,
+    old: Option<&Row>,
+    new: &Row,
+    live: bool,
+) -> Option<&'static str> {
+    let metric = &limit.metric;
+    let lacks = |row: &Row| {
+        if metric.is(&FIRST_RESULT) {
+            // Earlier results have the first process's time alone, which gives no interval.
+            limit.relative && row.processes.iter().all(|process| process.first_result_ms.is_none())
+        } else {
+            (metric.is(&RSS) || metric.is(&GROWTH)) && metric.read(row).is_none()
+        }
+    };
+    match (lacks(new), old.is_some_and(lacks)) {
+        (true, _) => Some(
+            "the bench binary or the results are too old to have this metric; run `cargo update trtbench-runtime`, and measure again",
+        ),
+        (false, true) if live => {
+            Some("the old side's trtbench-runtime is too old to measure this metric")
+        }
+        (false, true) => Some(NOT_IN_BASELINE),
+        (false, false) => None,
+    }
 }
 
 /// Why a limit on an application's GPU work cannot be checked.

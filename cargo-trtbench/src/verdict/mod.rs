@@ -12,6 +12,7 @@ mod differences;
 mod explain;
 mod fairness;
 mod gpu_use;
+mod growth;
 mod host_speed;
 mod input_sets;
 mod interval;
@@ -20,6 +21,8 @@ mod limit;
 mod load;
 #[cfg(test)]
 mod load_tests;
+#[cfg(test)]
+mod memory_tests;
 pub mod metric;
 mod outcome;
 mod outputs;

@@ -48,6 +48,8 @@ pub struct ProcessValue {
 /// The clock behind a noisy figure.
 #[derive(Clone, Copy, Debug)]
 pub enum Timer {
+    /// The figure is a size, which no clock has measured.
+    None,
     Host,
     Gpu {
         /// The step in which the clock reads, if the samples show it.

@@ -5,6 +5,7 @@
 mod accuracy;
 mod activity;
 mod app;
+mod growth;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 pub use accuracy::*;
 pub use activity::*;
 pub use app::*;
+pub use growth::*;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Digest;
@@ -73,6 +75,9 @@ pub struct Loaded {
     /// The inputs of an application. A worker of an earlier release has one, and does not say so.
     #[serde(default)]
     pub app_inputs: Option<AppInputs>,
+    /// Whether the worker can watch the memory that the calls keep, as it can for the user's code.
+    #[serde(default)]
+    pub watches_growth: bool,
     /// The inputs that the engine is fed.
     pub inputs: Vec<TensorInfo>,
     /// For ONNX Runtime, the number of nodes that each execution provider took.
@@ -98,6 +103,9 @@ pub struct Samples {
     pub ungated: bool,
     /// The number of inferences that had to wait for the GPU.
     pub delayed: usize,
+    /// The most host memory that has been resident in the process so far.
+    #[serde(default)]
+    pub peak_resident: Option<Bytes>,
     /// On the wall clock, the time of a fixed piece of work after each request, in nanoseconds.
     #[serde(default)]
     pub host_probes: Vec<u64>,
@@ -106,7 +114,7 @@ pub struct Samples {
     pub cpu_wait_ns: u64,
 }
 
-/// The GPU memory of a loaded benchmark, without the memory of the CUDA context.
+/// The GPU memory of a loaded benchmark. Only an application's includes the CUDA context.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Memory {
@@ -267,6 +275,7 @@ impl Samples {
             *self = later;
             return;
         }
+        self.peak_resident = self.peak_resident.max(later.peak_resident);
         self.times.extend(later.times);
         self.sets.extend(later.sets);
         self.enqueue.extend(later.enqueue);

@@ -4,8 +4,14 @@
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "other.rs")]
 mod calls;
+#[cfg_attr(target_os = "linux", path = "linux_memory.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "other_memory.rs")]
+mod memory;
+mod memory_sizes;
 
 pub use calls::*;
+pub use memory::*;
+pub use memory_sizes::{Heap, Pages};
 
 use crate::error::{Error, error};
 

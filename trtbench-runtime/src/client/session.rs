@@ -6,7 +6,9 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use trtbench_protocol::compatibility::fill_in_sets;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
-use trtbench_protocol::record::{AppCheck, Checked, Loaded, Memory, Overheads, Recording, Samples};
+use trtbench_protocol::record::{
+    AppCheck, Checked, Kept, Loaded, Memory, Overheads, Recording, Samples, WatchedGrowth,
+};
 use trtbench_protocol::{request, system};
 
 use super::process::Worker;
@@ -175,6 +177,21 @@ impl<'a> Session<'a> {
     pub fn record(&mut self, count: usize, limit: Duration) -> Result<Recording> {
         // The worker first makes two uncounted calls, and each call may take a whole timeout.
         self.worker.ask(request::Record { count, limit }, self.timeout.saturating_mul(3) + limit)
+    }
+
+    /// Repeats the call for about `limit` at most, to see what it keeps of the memory.
+    pub fn watch_growth(&mut self, limit: Duration) -> Result<WatchedGrowth> {
+        self.worker.ask(request::WatchGrowth(limit), self.timeout.saturating_mul(2) + limit)
+    }
+
+    /// Like [`watch_growth`](Self::watch_growth), for the allocations on the GPU. Returns `None` if
+    /// they cannot be recorded. Times that are taken afterwards in this session are not valid.
+    pub fn watch_allocations(&mut self, limit: Duration) -> Result<Option<Kept>> {
+        self.worker.ask(request::WatchAllocations(limit), self.timeout.saturating_mul(3) + limit)
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.worker.process_id()
     }
 
     /// Writes the outputs for every input set into `folder`.

@@ -90,6 +90,8 @@ impl Client {
         let mut job = Job { spec: spec.clone(), clock: *clock, gpu, variables };
         if spec.settings.subject.is_app() && machine_has_gpu() {
             job.gpu = self.gpu().ok().cloned();
+        }
+        if spec.settings.subject.is_users_code() && job.gpu.is_some() {
             program.library_folders.extend(wheels::cupti(job.gpu.as_ref()).installed());
             program.library_folders.push(TOOLKIT_CUPTI.into());
         }

@@ -46,6 +46,22 @@ impl Contexts {
         self.0.is_empty()
     }
 
+    /// The bytes that all processes together hold on the GPU of the first context.
+    pub fn card_memory(&self) -> Option<u64> {
+        let context = *self.0.first()?;
+        let mut free = 0;
+        let mut total = 0;
+        // SAFETY: The driver only returns an error for a context that has been destroyed. The pop
+        // matches the push, and both pointers are to live locals.
+        let status = unsafe {
+            check(sys::cuCtxPushCurrent_v2(context), SEARCHING).ok()?;
+            let status = sys::cuMemGetInfo_v2(&mut free, &mut total);
+            sys::cuCtxPopCurrent_v2(&mut null_mut());
+            status
+        };
+        (status == CUresult::CUDA_SUCCESS).then(|| (total - free) as u64)
+    }
+
     /// Waits for the work on every stream of every context.
     pub fn wait(&self) -> Result<()> {
         for &context in &self.0 {

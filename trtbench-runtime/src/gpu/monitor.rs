@@ -5,7 +5,7 @@ use std::ffi::{CStr, CString};
 use trtbench_protocol::device::{GpuInfo, GpuState};
 
 use super::c_library::SUCCESS;
-use super::nvml::{self, Device, Nvml, Process};
+use super::nvml::{self, CardMemory, Device, Nvml, Process};
 
 /// NVML's bit for each reason to lower the clocks, and the name that reports give it.
 const THROTTLE_REASONS: [(u64, &str); 5] = [
@@ -120,11 +120,25 @@ impl Monitor {
         Some(compute.len() + graphics.len())
     }
 
-    /// The bytes of GPU memory that this process holds. In a container, NVML often lists other
-    /// process ids, so this process is not found.
+    /// The bytes of GPU memory that this process holds.
     pub fn own_memory(&self) -> Option<u64> {
+        self.memory_of(std::process::id())
+    }
+
+    /// The bytes of GPU memory that all processes together hold.
+    pub fn card_memory(&self) -> Option<u64> {
+        // SAFETY: The device handle is valid, and the output pointer is to a live local.
+        let memory = query(CardMemory::default(), |memory| unsafe {
+            self.nvml.nvmlDeviceGetMemoryInfo(self.device, memory)
+        })?;
+        Some(memory.used)
+    }
+
+    /// The bytes of GPU memory that a process holds. In a container, NVML often lists other process
+    /// ids, so the process is not found.
+    pub fn memory_of(&self, process_id: u32) -> Option<u64> {
         let processes = self.list_processes(Nvml::nvmlDeviceGetComputeRunningProcesses_v3)?;
-        let own = processes.iter().find(|process| process.pid == std::process::id())?;
+        let own = processes.iter().find(|process| process.pid == process_id)?;
         (own.bytes != u64::MAX).then_some(own.bytes)
     }
 

@@ -34,6 +34,14 @@ pub struct Process {
     instances: [u32; 2],
 }
 
+/// The bytes of a GPU's memory, laid out as `nvmlMemory_t`.
+#[derive(Default)]
+#[repr(C)]
+pub struct CardMemory {
+    total_and_free: [u64; 2],
+    pub used: u64,
+}
+
 c_library! {
     /// The open NVML library.
     Nvml {
@@ -45,6 +53,7 @@ c_library! {
         nvmlDeviceGetCurrentClocksThrottleReasons(device: Device, bits: *mut u64);
         nvmlDeviceGetComputeRunningProcesses_v3(device: Device, count: *mut u32, list: *mut Process);
         nvmlDeviceGetGraphicsRunningProcesses_v3(device: Device, count: *mut u32, list: *mut Process);
+        nvmlDeviceGetMemoryInfo(device: Device, memory: *mut CardMemory);
         nvmlDeviceGetTotalEnergyConsumption(device: Device, millijoules: *mut u64);
         nvmlDeviceGetUtilizationRates(device: Device, kernels_and_memory: *mut [u32; 2]);
     }
@@ -90,6 +99,8 @@ mod tests {
         assert_eq!(size_of::<Process>(), size_of::<nvmlProcessInfo_t>());
         assert_eq!(offset_of!(Process, pid), offset_of!(nvmlProcessInfo_t, pid));
         assert_eq!(offset_of!(Process, bytes), offset_of!(nvmlProcessInfo_t, usedGpuMemory));
+        assert_eq!(size_of::<CardMemory>(), size_of::<nvmlMemory_t>());
+        assert_eq!(offset_of!(CardMemory, used), offset_of!(nvmlMemory_t, used));
         assert_eq!(size_of::<[u32; 2]>(), size_of::<nvmlUtilization_t>());
         assert_eq!(offset_of!(nvmlUtilization_t, gpu), 0);
     }

@@ -13,6 +13,7 @@ use trtbench_protocol::sets::spread;
 
 use super::application::Application;
 use super::cpu_wait::CpuWait;
+use super::growth::{CallLog, Repeatable};
 use super::host_probe::probe_host;
 use crate::gpu::{Contexts, Recorder};
 
@@ -65,6 +66,7 @@ impl<'a, 'c> AppSampler<'a, 'c> {
             whole_card_memory: false,
             own_context: !self.contexts.is_empty(),
             app_inputs: Some(self.app.inputs.clone()),
+            watches_growth: true,
             inputs: Vec::new(),
             providers: Default::default(),
             libraries: Default::default(),
@@ -202,6 +204,21 @@ impl<'a, 'c> AppSampler<'a, 'c> {
         self.wait_idle_gap();
         let call = &mut || self.app.time_staged_call().map(drop);
         Ok(Call { input, ..recorder.record(call, &|| self.contexts.wait())? })
+    }
+}
+
+impl Repeatable for AppSampler<'_, '_> {
+    fn log(&self) -> &CallLog {
+        &self.app.log
+    }
+
+    fn repeat(&mut self, input: usize) -> Result<()> {
+        self.app.time_call(input)?;
+        self.contexts.wait()
+    }
+
+    fn card_memory(&self) -> Option<u64> {
+        self.contexts.card_memory()
     }
 }
 

@@ -6,6 +6,8 @@ use trtbench_protocol::error::{Context, Result};
 use trtbench_protocol::record::AppInputs;
 use trtbench_protocol::tensor::TensorSet;
 
+use super::growth::CallLog;
+
 /// Makes one call on the input with this index, from any thread, and returns the call's time. The
 /// input is cloned before the clock starts.
 pub type SharedCall<'a> = Box<dyn Fn(usize) -> Result<Duration> + Sync + 'a>;
@@ -39,17 +41,17 @@ pub struct Application<'a> {
     /// The input that was staged last.
     staged: usize,
     /// The calls that have been staged so far.
-    calls: usize,
+    pub(super) log: CallLog,
 }
 
 impl<'a> Application<'a> {
     pub fn new(code: &'a mut dyn AppCode, inputs: AppInputs, setup_time: Duration) -> Self {
-        Self { code, inputs, setup_time, staged: 0, calls: 0 }
+        Self { code, inputs, setup_time, staged: 0, log: CallLog::default() }
     }
 
     /// The number of calls so far, without those of [`inspect`](Self::inspect) and of other threads.
     pub fn calls(&self) -> usize {
-        self.calls
+        self.log.count as usize
     }
 
     /// Makes one call on an input, and returns its time on the host. The input is cloned before the
@@ -62,7 +64,8 @@ impl<'a> Application<'a> {
     /// Clones an input for the next call.
     pub fn stage(&mut self, input: usize) {
         self.staged = input;
-        self.calls += 1;
+        self.log.count += 1;
+        self.log.note_input(input);
         self.code.stage(input);
     }
 

@@ -8,6 +8,7 @@ mod cpu_wait;
 mod feed;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod generate;
+mod growth;
 mod host_probe;
 mod idle;
 mod instance;
@@ -28,6 +29,7 @@ pub use application::{AppCode, Application, Inspection, SharedCall, naming_input
 pub use batch_runner::BatchRunner;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 pub use generate::generate;
+pub use growth::{GrowthWatch, watch_allocations};
 pub(crate) use idle::refuse_idle;
 pub use instance::Instance;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]

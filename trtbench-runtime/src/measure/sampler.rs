@@ -12,11 +12,12 @@ use trtbench_protocol::units::Bytes;
 use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::cpu_wait::CpuWait;
+use super::growth::{CallLog, Repeatable};
 use super::host_probe::probe_host;
 use super::idle::refuse_idle;
 use super::instance::Instance;
 use super::run::Closure;
-use crate::gpu::{Buffer, CacheFlusher, Graph, PinnedMemory, Stream, Timer, Timing};
+use crate::gpu::{Buffer, CacheFlusher, Graph, PinnedMemory, Stream, Timer, Timing, memory_in_use};
 
 /// A run counts as delayed if the host waited this much longer than the GPU worked. About 10 µs is
 /// normal, and another process's time slice on the GPU is far longer.
@@ -27,10 +28,12 @@ struct Work<'a, 'c> {
     instance: &'a mut Instance,
     closure: Option<Closure<'c>>,
     graph: Option<Graph>,
+    log: CallLog,
 }
 
 impl Work<'_, '_> {
     fn launch(&mut self) -> Result<()> {
+        self.log.count += 1;
         if let (Some(graph), Some(stream)) = (&self.graph, &self.instance.stream) {
             return graph.launch(stream);
         }
@@ -134,7 +137,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
         let idle_gap = settings.conditions.idle_gap_ns.map(Duration::from_nanos);
         let timer = stream.clone().map(Timer::new).transpose()?;
         let mut sampler = Self {
-            work: Work { instance, closure, graph: None },
+            work: Work { instance, closure, graph: None, log: CallLog::default() },
             timer,
             ungated: false,
             turns: 0,
@@ -142,6 +145,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
             warnings: Vec::new(),
         };
         if sampler.work.closure.is_some() {
+            sampler.work.log.note_input(0);
             // Kernels are loaded on first use, which would block behind the gate.
             sampler.launch()?;
             sampler.wait()?;
@@ -205,6 +209,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
                 .is_some_and(|gauge| gauge.reads_whole_card()),
             own_context: false,
             app_inputs: None,
+            watches_growth: self.work.closure.is_some(),
             inputs: instance.inputs().iter().map(describe_buffer).collect(),
             providers: notes.providers,
             libraries: notes.versions,
@@ -271,6 +276,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
         let set_count = self.work.instance.feed.set_count();
         let set = wanted.unwrap_or_else(|| spread(self.turns, set_count));
         self.turns += 1;
+        self.work.log.note_input(set);
         // A closure may have written to the inputs, so even a single set is copied again for it.
         if wanted.is_some() || set_count > 1 || (set_count == 1 && self.work.closure.is_some()) {
             self.work.stage(set)?;
@@ -385,6 +391,22 @@ impl<'a, 'c> Sampler<'a, 'c> {
     pub fn outputs_for(&mut self, set: usize) -> Result<TensorSet> {
         let graph = if self.work.closure.is_none() { self.work.graph.as_ref() } else { None };
         self.work.instance.outputs_for(set, graph)
+    }
+}
+
+impl Repeatable for Sampler<'_, '_> {
+    fn log(&self) -> &CallLog {
+        &self.work.log
+    }
+
+    fn repeat(&mut self, set: usize) -> Result<()> {
+        self.stage_set(Some(set))?;
+        self.launch()?;
+        self.wait()
+    }
+
+    fn card_memory(&self) -> Option<u64> {
+        memory_in_use(self.work.instance.stream.as_deref()?).ok()
     }
 }
 

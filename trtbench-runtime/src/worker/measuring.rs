@@ -3,15 +3,18 @@
 use std::path::Path;
 
 use trtbench_protocol::error::{Error, Result, bail};
-use trtbench_protocol::record::AppCheck;
+use trtbench_protocol::record::{AppCheck, Samples};
 use trtbench_protocol::request::{
-    CheckLoaded, Load, Memory, Outputs, Overheads, Record, Request, Sample,
+    CheckLoaded, Load, Memory, Outputs, Overheads, Record, Request, Sample, WatchAllocations,
+    WatchGrowth,
 };
 use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
+use trtbench_protocol::system;
+use trtbench_protocol::units::Bytes;
 
 use super::channel::Channel;
 use super::start::{Started, start_benchmark};
-use crate::measure::{AppSampler, Sampler, check_app};
+use crate::measure::{AppSampler, GrowthWatch, Sampler, check_app, watch_allocations};
 
 /// Loads the benchmark and answers requests until something fails. Returns that failure.
 pub fn serve(channel: &Channel, load: &Load) -> Error {
@@ -24,14 +27,24 @@ pub fn serve(channel: &Channel, load: &Load) -> Error {
 /// Answers the requests for an application.
 fn serve_app(channel: &Channel, load: &Load, mut sampler: AppSampler) -> Result<()> {
     channel.answer(load, |_| Ok(sampler.describe()))?;
+    let mut watch = GrowthWatch::start();
     loop {
+        watch.read(&sampler);
         match channel.next()? {
-            Request::Sample(request) => channel
-                .answer(&*request, |Sample { count, limit, sets }| {
-                    sampler.sample(*count, sets.as_deref(), *limit)
-                })?,
+            Request::Sample(request) => {
+                channel.answer(&*request, |Sample { count, limit, sets }| {
+                    sampler.sample(*count, sets.as_deref(), *limit).map(with_peak_resident)
+                })?
+            }
             Request::Record(request) => channel
                 .answer(&*request, |&Record { count, limit }| sampler.record(count, limit))?,
+            Request::WatchGrowth(request) => channel
+                .answer(&*request, |&WatchGrowth(limit)| watch.finish(&mut sampler, limit))?,
+            Request::WatchAllocations(request) => {
+                channel.answer(&*request, |&WatchAllocations(limit)| {
+                    watch_allocations(&mut sampler, load.0.gpu.as_ref(), limit)
+                })?
+            }
             Request::Outputs(request) => channel.answer(&*request, |Outputs(folder)| {
                 let check = AppCheck { folder: folder.clone(), ..AppCheck::default() };
                 check_app(&mut sampler.app, &check).map(drop)
@@ -49,21 +62,40 @@ fn serve_app(channel: &Channel, load: &Load, mut sampler: AppSampler) -> Result<
 fn serve_instance(channel: &Channel, load: &Load, mut sampler: Sampler) -> Result<()> {
     let set_count = load.0.engine().map_or(0, |job| job.prepared.inputs.count);
     channel.answer(load, |_| Ok(sampler.describe()))?;
+    let is_closure = load.0.spec.settings.subject.is_users_code();
+    let mut watch = GrowthWatch::start();
     loop {
+        if is_closure {
+            watch.read(&sampler);
+        }
         match channel.next()? {
-            Request::Sample(request) => channel
-                .answer(&*request, |Sample { count, limit, sets }| {
-                    sampler.sample(*count, sets.as_deref(), *limit)
-                })?,
+            Request::Sample(request) => {
+                channel.answer(&*request, |Sample { count, limit, sets }| {
+                    sampler.sample(*count, sets.as_deref(), *limit).map(with_peak_resident)
+                })?
+            }
             Request::Overheads(request) => channel
                 .answer(&*request, |&Overheads { count, limit }| sampler.overheads(count, limit))?,
             Request::Memory => channel.answer(&Memory, |_| sampler.memory())?,
+            Request::WatchGrowth(request) => channel
+                .answer(&*request, |&WatchGrowth(limit)| watch.finish(&mut sampler, limit))?,
+            Request::WatchAllocations(request) => {
+                channel.answer(&*request, |&WatchAllocations(limit)| {
+                    watch_allocations(&mut sampler, load.0.gpu.as_ref(), limit)
+                })?
+            }
             Request::Outputs(request) => channel.answer(&*request, |Outputs(folder)| {
                 write_outputs(&mut sampler, set_count, folder)
             })?,
             _ => bail!("a worker that has loaded a benchmark accepts only requests to measure it"),
         }
     }
+}
+
+/// Adds the peak of the resident memory. Outputs and recordings are asked for only after the last
+/// samples, so their buffers are not part of it.
+fn with_peak_resident(samples: Samples) -> Samples {
+    Samples { peak_resident: system::pages().map(|pages| Bytes(pages.peak_resident)), ..samples }
 }
 
 /// Runs every input set, and writes its outputs into a subfolder of `folder`.

@@ -8,6 +8,7 @@ use trtbench_protocol::units::significant;
 
 use super::accuracy::task_metrics;
 use super::cell::Cell;
+use super::memory::memory;
 use super::models::models;
 use super::table::Table;
 use super::variants::variants;
@@ -17,12 +18,13 @@ use crate::store::{Indexed, Row};
 use crate::verdict::metric::{END_TO_END, ENGINE_SIZE, MEMORY};
 
 /// Builds the tables that follow the main one. A table has no lines if it applies to no benchmark.
-pub fn details(results: &Indexed) -> [Table; 6] {
+pub fn details(results: &Indexed) -> [Table; 7] {
     let host = ["enqueue", "copy in", "copy out", "end to end", "GPU memory"];
     let saturated = ["streams", "items/s", "energy/run", "busy", "clock", "heat"];
     let converted = ["nodes", "weights", "kept in fp32"];
     [
         Table::of_benchmarks("host's view", host, results, host_line),
+        memory(results),
         Table::of_benchmarks("GPU kept full", saturated, results, saturated_lines),
         Table::of_benchmarks("converted", converted, results, conversion_line),
         task_metrics(results),

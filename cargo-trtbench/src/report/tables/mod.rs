@@ -6,6 +6,7 @@ mod cell;
 mod comparison;
 mod details;
 mod layers;
+mod memory;
 mod models;
 mod serving;
 mod studies;

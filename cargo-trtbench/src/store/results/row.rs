@@ -15,6 +15,7 @@ use trtbench_protocol::record::{
 };
 use trtbench_protocol::serving::Served;
 use trtbench_protocol::spec::{BenchId, Conditions, Launch, Precision};
+use trtbench_protocol::units::Bytes;
 use trtbench_protocol::warning::{Warning, two_lists};
 
 use super::app_results::AppResults;
@@ -22,6 +23,7 @@ use super::capacity::Capacity;
 use super::comparison::{Comparison, RequiredLimit, Verdict};
 use super::environment::Environment;
 use super::gpu_work::{GpuWork, Timeline};
+use super::growth::Growth;
 use super::kind::SubjectKind;
 use super::load::Load;
 use super::set_times::SetTimes;
@@ -88,6 +90,11 @@ pub struct Process {
     pub end_to_end_ns: Option<Latency>,
     /// For an application, the GPU work of one call in this process.
     pub gpu_work: Option<GpuWork>,
+    /// The time from the start of this process to its first outputs, in milliseconds. Absent if other
+    /// processes were loading at the same time.
+    pub first_result_ms: Option<f64>,
+    /// The most host memory that was resident in this process until its last timed run, in bytes.
+    pub rss_bytes: Option<Bytes>,
     /// For a decoder, the speed of generation.
     pub generation: Option<GenerationSpeed>,
     /// On the wall clock, the time of a fixed piece of work between the runs, in nanoseconds. It shows
@@ -108,6 +115,8 @@ impl Process {
             pass_ns: None,
             end_to_end_ns: None,
             gpu_work: None,
+            first_result_ms: None,
+            rss_bytes: None,
             generation: None,
             host_probe_ns: None,
             cpu_wait_ns: None,
@@ -255,15 +264,20 @@ pub struct Row {
     pub clock_floor_ns: Option<f64>,
     /// The resolution of CUDA's event clock as the samples show it, in nanoseconds.
     pub clock_step_ns: Option<f64>,
-    /// The time from the start of a process to its first outputs, in milliseconds.
+    /// The time from the start of a process to its first outputs, in milliseconds. It is the median over
+    /// the processes that loaded alone.
     pub first_result_ms: Option<f64>,
+    /// The peak of the resident host memory, in bytes. It is the median over the processes.
+    pub rss_bytes: Option<Bytes>,
+    /// For an application or a closure, the memory that each call keeps.
+    pub growth: Option<Growth>,
     /// For an application, the GPU work of one call.
     pub gpu_work: Option<GpuWork>,
     /// Why an application that has a CUDA context has no `gpu_work`.
     pub gpu_work_missing: Option<String>,
     /// For an application, the recorded call of median length. Baselines leave it out.
     pub timeline: Option<Timeline>,
-    /// The GPU memory in use, without the CUDA context, in bytes.
+    /// The GPU memory in use, in bytes. Only an application's includes the CUDA context.
     pub memory: Option<Memory>,
     /// Whether `memory` is the change on the whole GPU, while other processes were using it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

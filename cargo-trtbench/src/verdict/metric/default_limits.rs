@@ -22,6 +22,7 @@ const SLOW_CALLS: f64 = 0.20;
 const GENERATION: f64 = 0.25;
 /// Input sets whose times differ by this share plainly differ in cost.
 const UNEQUAL_COST: f64 = 0.5;
+const GROWTH: f64 = 0.10;
 const TASK_SCORE: f64 = 0.01;
 /// Two equal times may read a whole step of the clock apart, so the limit must be a little more.
 const CLOCK_STEPS: f64 = 1.1;
@@ -71,6 +72,11 @@ pub fn gpu_busy(Pair { old, new, .. }: Pair) -> Option<f64> {
     let has_kernels = |row: &Row| row.uses_gpu() && busy_ns(row) != Some(0.0);
     let applies = new.subject == SubjectKind::App && has_kernels(old) && has_kernels(new);
     applies.then(|| GPU_BUSY.share_of(busy_ns(old), 0.0))
+}
+
+/// An old side from before the metric may have had any leak, so nothing is held against it.
+pub fn growth(pair: Pair) -> Option<f64> {
+    pair.old.growth.is_some().then_some(GROWTH)
 }
 
 pub fn generation(pair: Pair) -> Option<f64> {

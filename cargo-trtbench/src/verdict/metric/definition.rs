@@ -62,6 +62,8 @@ pub enum Needs {
     Engine,
     Gpu,
     Application,
+    /// An application or a closure.
+    UsersCode,
     Outputs,
     AccuracyCheck,
     Task,
@@ -78,6 +80,7 @@ impl Needs {
             Self::Application => Some(row.subject == SubjectKind::App),
             Self::Outputs => Some(row.has_outputs()),
             Self::AccuracyCheck => Some(row.accuracy.is_some() && row.subject != SubjectKind::App),
+            Self::UsersCode => Some(row.subject != SubjectKind::Engine),
             _ => None,
         }
     }
@@ -89,6 +92,7 @@ impl Needs {
             Self::Gpu => "measure on a GPU",
             Self::Application => "time your own code with `b.setup` or `b.app`",
             Self::Outputs => "name a `model`, or give your own code `.outputs(..)`",
+            Self::UsersCode => "time your own code with `b.setup`, `b.app` or `b.iter`",
             Self::AccuracyCheck => "turn the accuracy check on",
             Self::Task => "give the task with --task, or its labels with --labels",
             Self::OwnMetric => "compute it with `b.metric`, or with `.metric(..)` after `b.setup`",

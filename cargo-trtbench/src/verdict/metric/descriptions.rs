@@ -68,8 +68,12 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     ),
     (
         "They are taken once, so a change in them has no interval. docs/metrics.md says that no limit covers them.",
-        "first_result_ms engine.{build_ms,load_ms}
+        "engine.{build_ms,load_ms}
         saturated[].{items_per_second,joules_per_inference,utilization}",
+    ),
+    (
+        "They say how exact the growth is, and its check takes them into account.",
+        "growth.{host,gpu}.{least,most,resolution}",
     ),
     (
         "A near tie can change every later token, so other tokens only give a warning.",

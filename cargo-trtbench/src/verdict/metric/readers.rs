@@ -158,6 +158,21 @@ pub fn memory(row: &Row) -> Option<Reading> {
     Some(Reading { doubt, ..Reading::exact(row.memory?.peak_bytes.0 as f64) })
 }
 
+pub fn rss(row: &Row) -> Option<Reading> {
+    let of_process = |process: &Process| Some(process.rss_bytes?.0 as f64);
+    Some(Reading { doubt: None, ..noisy(row, row.rss_bytes?.0 as f64, Timer::None, of_process) })
+}
+
+pub fn first_result(row: &Row) -> Option<Reading> {
+    let nanos = |milliseconds: f64| (milliseconds * 1e6).round();
+    let of_process = |process: &Process| process.first_result_ms.map(nanos);
+    Some(noisy(row, nanos(row.first_result_ms?), Timer::Host, of_process))
+}
+
+pub fn growth(row: &Row) -> Option<Reading> {
+    Some(Reading::exact(row.growth?.bytes()))
+}
+
 pub fn engine_size(row: &Row) -> Option<Reading> {
     Some(Reading::exact(row.engine.as_ref()?.bytes.0 as f64))
 }

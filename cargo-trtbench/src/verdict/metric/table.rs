@@ -176,7 +176,7 @@ pub const CAPACITY: Definition = Definition {
     ..EXACT
 };
 
-/// The most GPU memory that an engine uses.
+/// The most GPU memory that a benchmark uses.
 pub const MEMORY: Definition = Definition {
     name: "memory",
     unit: Unit::Bytes,
@@ -185,6 +185,41 @@ pub const MEMORY: Definition = Definition {
     fields: &["memory.peak_bytes"],
     read: |row, _| readers::memory(row),
     ..EXACT
+};
+
+/// The peak of the host memory that is resident in a process.
+pub const RSS: Definition = Definition {
+    name: "rss",
+    unit: Unit::Bytes,
+    default_limit: DefaultLimit::None(
+        "a cache may rightly trade memory for time, and a leak has its own limit",
+    ),
+    fields: &["rss_bytes", "processes[].rss_bytes"],
+    read: |row, _| readers::rss(row),
+    ..TIME
+};
+
+/// The bytes that each call keeps. Its reading is the larger of the host's and the GPU's, and its
+/// limits hold for each of them.
+pub const GROWTH: Definition = Definition {
+    name: "growth",
+    unit: Unit::Bytes,
+    default_limit: DefaultLimit::Change(default_limits::growth),
+    needs: Needs::UsersCode,
+    fields: &["growth.host.bytes", "growth.gpu.bytes"],
+    read: |row, _| readers::growth(row),
+    ..EXACT
+};
+
+/// The time from the start of a process to its first outputs.
+pub const FIRST_RESULT: Definition = Definition {
+    name: "first-result",
+    default_limit: DefaultLimit::None(
+        "it depends on which files the system has cached, and work may rightly move into the set-up",
+    ),
+    fields: &["first_result_ms", "processes[].first_result_ms"],
+    read: |row, _| readers::first_result(row),
+    ..TIME
 };
 
 pub const ENGINE_SIZE: Definition = Definition {
@@ -287,5 +322,8 @@ pub const ALL: &[&Definition] = &[
     &Definition { name: "map50-agreement", ..SCORE },
     &Definition { name: "cosine", ..SCORE },
     &Definition { name: "neighbours-agreement", ..SCORE },
+    &RSS,
+    &GROWTH,
+    &FIRST_RESULT,
     &OWN,
 ];

@@ -5,17 +5,19 @@
 
 #![allow(non_snake_case)]
 
+mod allocations;
 mod records;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, null_mut};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use trtbench_protocol::backend::wheels::cuda_major;
 use trtbench_protocol::device::GpuInfo;
 use trtbench_protocol::error::{Error, Result, bail, error};
 use trtbench_protocol::record::Call;
 
+use self::allocations::Allocations;
 use self::records::{CallBuilder, CallTimes};
 use super::c_library::{SUCCESS, c_library};
 
@@ -104,11 +106,18 @@ pub struct Recorder {
     cupti: &'static Cupti,
     /// The names of all kernels recorded so far. A recorded kernel holds an index into this list.
     pub names: Vec<String>,
+    allocations: Allocations,
 }
 
 impl Recorder {
-    /// Loads CUPTI, and turns recording on.
+    /// Loads CUPTI and turns recording on, unless an earlier recorder has done so.
     pub fn start(gpu: Option<&GpuInfo>) -> Result<Self> {
+        static STARTED: OnceLock<Result<&'static Cupti>> = OnceLock::new();
+        let cupti = STARTED.get_or_init(|| Self::start_cupti(gpu)).clone()?;
+        Ok(Self { cupti, names: Vec::new(), allocations: Allocations::default() })
+    }
+
+    fn start_cupti(gpu: Option<&GpuInfo>) -> Result<&'static Cupti> {
         let (cupti, major) = Cupti::open(gpu)?;
         let check = |status| match status {
             SUCCESS => Ok(()),
@@ -123,7 +132,21 @@ impl Recorder {
             // SAFETY: The kind is one of CUPTI's constants, and the buffer callbacks are registered.
             check(unsafe { cupti.cuptiActivityEnable(kind) })?;
         }
-        Ok(Self { cupti, names: Vec::new() })
+        Ok(cupti)
+    }
+
+    /// The bytes that have been allocated through CUDA and not released, counted from an arbitrary
+    /// level. This uses up all records so far, so the GPU must have finished its work.
+    pub fn allocated_bytes(&mut self) -> Result<i64> {
+        self.cupti.flush()?;
+        for buffer in take_filled_buffers() {
+            self.cupti.read_records(buffer, &mut |record| {
+                // SAFETY: `read_records` passes only whole records.
+                unsafe { self.allocations.add(record) };
+                Ok(())
+            })?;
+        }
+        Ok(self.allocations.bytes)
     }
 
     /// Runs `call`, and returns the GPU work that it did. `wait` must wait for the work that `call`
@@ -143,7 +166,8 @@ impl Recorder {
         let mut builder = CallBuilder::new(&mut self.names, CallTimes { began, returned, ended });
         cupti.flush()?;
         for buffer in take_filled_buffers() {
-            cupti.read_records(buffer, &mut builder)?;
+            // SAFETY: `read_records` passes only whole records.
+            cupti.read_records(buffer, &mut |record| unsafe { builder.add(record) })?;
         }
         Ok(builder.finish())
     }
@@ -189,8 +213,12 @@ impl Cupti {
         Ok(())
     }
 
-    /// Adds every record in `buffer` to `builder`.
-    fn read_records(&self, mut buffer: FilledBuffer, builder: &mut CallBuilder) -> Result<()> {
+    /// Passes each record in `buffer` to `add`, as a pointer to the whole record.
+    fn read_records(
+        &self,
+        mut buffer: FilledBuffer,
+        add: &mut dyn FnMut(*const u8) -> Result<()>,
+    ) -> Result<()> {
         let start = buffer.words.as_mut_ptr().cast();
         let mut record = null();
         loop {
@@ -202,8 +230,7 @@ impl Cupti {
                 return Ok(());
             }
             self.check(status)?;
-            // SAFETY: The call succeeded, so `record` points to a whole record in the live buffer.
-            unsafe { builder.add(record) }?;
+            add(record)?;
         }
     }
 

@@ -8,6 +8,8 @@ use std::ffi::{CStr, c_char};
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::record::{Call, Route, Span, Work};
 
+use super::allocations::{ALLOCATION, MEMORY, MemoryRecord};
+
 // The first field of every record is one of these kinds.
 const COPY: u32 = 1;
 const FILL: u32 = 2;
@@ -15,7 +17,6 @@ const FILL: u32 = 2;
 const KERNEL: u32 = 10;
 const PEER_COPY: u32 = 22;
 const SYNCHRONIZATION: u32 = 38;
-const MEMORY: u32 = 49;
 /// The kinds of record that CUPTI is asked for.
 pub const KINDS: [u32; 6] = [COPY, FILL, KERNEL, PEER_COPY, SYNCHRONIZATION, MEMORY];
 
@@ -27,8 +28,6 @@ const TO_HOST: [u8; 2] = [2, 4];
 const PAGEABLE: u8 = 1;
 /// The type of synchronisation in which one stream waits for another and the host does not wait.
 const STREAM_WAITS_FOR_EVENT: u32 = 2;
-/// The memory operation that allocates, as opposed to the one that frees.
-const ALLOCATION: u32 = 1;
 
 #[repr(C)]
 struct KernelRecord {
@@ -60,12 +59,6 @@ struct SynchronizationRecord {
     _kind: u32,
     sync_type: u32,
     start: u64,
-}
-
-#[repr(C)]
-struct MemoryRecord {
-    _kind: u32,
-    operation: u32,
 }
 
 /// The times of one call of the application, in nanoseconds on CUPTI's clock.
