@@ -19,7 +19,7 @@ use crate::measure::{AppSampler, GrowthWatch, Sampler, check_app, watch_allocati
 /// Loads the benchmark and answers requests until something fails. Returns that failure.
 pub fn serve(channel: &Channel, load: &Load) -> Error {
     start_benchmark(&load.0, &mut |started| match started {
-        Started::App(sampler) => serve_app(channel, load, sampler),
+        Started::App(sampler) => serve_app(channel, load, *sampler),
         Started::Instance(sampler) => serve_instance(channel, load, *sampler),
     })
 }

@@ -11,7 +11,7 @@ use crate::measure::{AppSampler, Closure, Instance, Sampler, check_app};
 
 /// A benchmark that has been loaded, with the sampler that times it.
 pub enum Started<'a, 'c> {
-    App(AppSampler<'a, 'c>),
+    App(Box<AppSampler<'a, 'c>>),
     /// A bare engine or a closure.
     Instance(Box<Sampler<'a, 'c>>),
 }
@@ -55,7 +55,7 @@ fn start_app(job: &Runnable, serve: Serve, failure: &mut Option<Error>) -> Resul
     let body = registry::body_of(&job.spec.settings)?;
     body.run(Mode::MeasuringApp(&mut |app| {
         let sampler = app.and_then(|app| AppSampler::new(app, job));
-        let served = sampler.and_then(|sampler| serve(Started::App(sampler)));
+        let served = sampler.and_then(|sampler| serve(Started::App(Box::new(sampler))));
         served.inspect_err(|error| *failure = Some(error.clone()))
     }))
 }
