@@ -127,7 +127,7 @@ mod tests {
         let mut declaration = Declaration::default();
         declaration.settings.serving.clients = vec![8];
         let spec = declaration.expand().unwrap().remove(0);
-        let job = Job { spec, clock: Clock::Wall, gpu: None };
+        let job = Job { spec, clock: Clock::Wall, gpu: None, variables: None };
         let fitted = |known: &str| {
             let subject = Runnable::WithoutModel(Box::new(job.clone()));
             fit_request(
