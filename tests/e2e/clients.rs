@@ -24,6 +24,16 @@ fn one_lock_of_2_ms_serves_at_most_500_requests_a_second_to_any_number_of_client
     assert!(!run.text().contains("own copy"));
     assert!(sandbox.read("out.csv").contains(",throughput_at_8_clients,p50_ns_at_8_clients,"));
     assert!(sandbox.read("trtbench-out/report.html").contains("Throughput of one_lock"));
+
+    // The second report must recognise the files of the first as its own.
+    sandbox.write("stored.json", run.results.to_string());
+    let exports = "--bencher b.json --github-benchmark g.json --torchbench t.json";
+    for _ in 0..2 {
+        sandbox.run(&format!("report stored.json {exports}")).exits(0);
+    }
+    assert!(sandbox.read("b.json").contains("one_lock/app at 8 clients"));
+    assert!(sandbox.read("g.json").contains("one_lock/app (1/throughput at 8 clients)"));
+    assert!(sandbox.read("t.json").contains("one_lock/app-p50_ns_at_8_clients"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use trtbench_protocol::error::Result;
 use super::names::{name_at_load, name_with_unit};
 use crate::report::metrics::{ClientFigure, client_figures, reported_value};
 use crate::report::summary;
-use crate::store::{Indexed, Row, SubjectKind};
+use crate::store::{Indexed, Load, Row, SubjectKind};
 use crate::verdict::Metric;
 use crate::verdict::metric::{
     Better, DefaultLimit, END_TO_END, ENGINE_SIZE, MEAN, MEMORY, P50, P99, THROUGHPUT, Unit,
@@ -66,10 +66,17 @@ pub fn bencher(results: &Indexed) -> Result<String> {
             measures[name] = json!({"value": value});
         }
         benchmarks.insert(results.label(row), measures);
-        for ClientFigure { load, metric, value } in main_client_figures(row) {
-            let name = if metric.is(&P50) { "latency".to_owned() } else { metric.to_string() };
-            let measures = benchmarks.entry(format!("{} at {load}", results.label(row)));
-            measures.or_insert(json!({}))[name] = json!({"value": value});
+        for run in row.runs_with_clients() {
+            let times = &run.latency_ns;
+            let mut measures = json!({
+                "latency": {"value": times.p50, "lower_value": times.min, "upper_value": times.max},
+                "throughput": {"value": run.achieved * row.items_per_request()},
+            });
+            if let Some(p99) = times.p99 {
+                measures["p99"] = json!({"value": p99});
+            }
+            let name = format!("{} at {}", results.label(row), Load::from(run).describe());
+            benchmarks.insert(name, measures);
         }
     }
     Ok(serde_json::to_string_pretty(&benchmarks)?)
