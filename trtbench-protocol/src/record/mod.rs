@@ -109,7 +109,7 @@ pub struct Samples {
     /// On the wall clock, the time of a fixed piece of work after each request, in nanoseconds.
     #[serde(default)]
     pub host_probes: Vec<u64>,
-    /// On the wall clock, the nanoseconds of the runs in which the calling thread waited for a CPU.
+    /// For the user's code on the wall clock, the nanoseconds in which the runs waited for a CPU.
     #[serde(default)]
     pub cpu_wait_ns: u64,
 }

@@ -310,7 +310,8 @@ impl<'a, 'c> Sampler<'a, 'c> {
             enqueue: Vec::with_capacity(count),
             ..Samples::default()
         };
-        let cpu_wait = self.timer.is_none().then(CpuWait::start);
+        let is_closure_on_host = self.timer.is_none() && self.work.closure.is_some();
+        let cpu_wait = is_closure_on_host.then(CpuWait::start);
         let mut began = Instant::now();
         while samples.times.len() < count && (samples.times.is_empty() || began.elapsed() < limit) {
             let was_ungated = self.ungated;
@@ -337,6 +338,8 @@ impl<'a, 'c> Sampler<'a, 'c> {
         }
         if let Some(cpu_wait) = cpu_wait {
             samples.cpu_wait_ns = cpu_wait.during(&samples.times);
+        }
+        if self.timer.is_none() {
             samples.host_probes.push(probe_host());
         }
         Ok(Samples { ungated: self.ungated, ..samples })
