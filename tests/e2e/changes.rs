@@ -108,6 +108,7 @@ fn another_set_up_reaches_only_the_old_side_and_every_report_starts_with_what_ch
     // A library that the old side ignores was not tried, so nothing may pass.
     sandbox.write("trtbench-own-path", onnx_runtime("libraries", "ort-cpu").to_str().unwrap());
     let ignored = run(&set_up).says("it runs ONNX Runtime 1.30.0, and not `engine.bin`");
+    assert!(!ignored.text().contains("Compiling serde"), "{}", ignored.text());
     assert_eq!(ignored.row("call")["comparison"]["verdict"], "inconclusive");
 
     let of_feature = json!([
@@ -127,6 +128,18 @@ fn another_set_up_reaches_only_the_old_side_and_every_report_starts_with_what_ch
     let archived =
         sandbox.run(&format!("compare old.zip new.zip --out-dir trtbench-out {UNTIMED}"));
     assert_eq!(differences(&archived.exits(3)), &of_feature);
+
+    sandbox.write(".cargo/config.toml", "env.SCORE_GAIN = { value = '3', force = true }");
+    sandbox.write("benches/models.rs", BENCH.replace("outputs=1%", "outputs=500%"));
+    let loosened = run("--features more --baseline trtbench.json").exits(0);
+    loosened
+        .says("the old side has the limit `outputs=1%`, and this side does not")
+        .says("the variable `SCORE_GAIN` in cargo's `[env]` has changed");
+    run("--features more --save-baseline trtbench-2.json").exits(0);
+    sandbox.write("trtbench-own-path", format!("/{}", sandbox.read("trtbench-own-path")));
+    run("--features more --baseline trtbench-2.json")
+        .says("the file `trtbench-own-path`, which a bench file names, has changed");
+    sandbox.git("checkout .");
 
     run("--against-features mor").refuses(&["`mor`", "its features are: `more`"]);
     run("--against-features more --all-features").refuses(&["does not differ"]);

@@ -47,6 +47,25 @@ fn a_new_lock_regresses_by_default_although_one_caller_is_as_fast() {
 }
 
 #[test]
+fn wrong_answers_and_leaks_that_only_many_callers_get_are_regressions() {
+    let mut sandbox = Sandbox::new();
+    let untimed = "--limit p50=+1e9% --limit throughput=-99.9% --processes 3 --max-time 1ms";
+    let limits = "--limit outputs=1% --limit metric:answered>=0.99 --limit rss=+20%";
+    let line = format!("{SERVICES} busy_pool --clients 16 --duration 300ms {untimed}");
+    sandbox.in_workspace(&format!("{line} --json old.json")).exits(0);
+    let compare = format!("{line} --baseline old.json {limits}");
+    sandbox.in_workspace(&compare).exits(0);
+    sandbox.env.push(("SERVICE_SHEDS", "1".into()));
+    let run = sandbox.in_workspace(&compare).exits(3);
+    let checks = run.row("busy_pool")["comparison"]["checks"].as_array().unwrap();
+    for metric in ["outputs", "metric:answered", "growth", "rss"] {
+        let check = checks.iter().find(|check| check["metric"] == metric).unwrap();
+        assert_eq!(check["verdict"], "regressed", "{check}");
+    }
+    run.says("the outputs moved only when many threads called at once");
+}
+
+#[test]
 fn a_rate_gets_as_many_callers_as_it_needs_and_overloads_a_lock() {
     let line = format!("{SERVICES} _lock --rate 1500 --duration 100ms");
     let run = Sandbox::new().in_workspace(&line).exits(0);

@@ -117,7 +117,7 @@ def test_truncation_another_runtime_and_an_old_slowdown_are_found(plugin, monkey
     Path(".gitignore").write_text("/target\n/.fastembed_cache\n/trtbench*\n")
     Path("Cargo.toml").write_text(MANIFEST)
     shell("touch src/lib.rs; cargo generate-lockfile")
-    release, _, slowed, _ = [commit(512, repeats) for repeats in (1, 1, 5, 5)]
+    release, _, slowed = [commit(512, repeats) for repeats in (1, 1, 5)]
     Path("Cargo.toml").write_text(MANIFEST + ADOPTION)
     Path("benches/embed.rs").write_text(BENCH)
     Path("sentences.txt").write_text("\n".join(map(sentence, range(50))))
@@ -127,15 +127,15 @@ def test_truncation_another_runtime_and_an_old_slowdown_are_found(plugin, monkey
         return plugin(line + " --warmup 1 --out-dir trtbench-out", *more, code=code)
 
     wide = "--limit p50=+100% --limit pass=+100% --limit mean=+100%"
-    run(f"bisect {release} HEAD docs=32 --iterations 2 {wide}", code=3)
+    run(f"bisect {release} HEAD docs=1 --iterations 50 --processes 4 {wide}", code=3)
     assert f"the first commit that breaks a limit is {slowed}" in plugin.text
 
     commit(512, 1)
     # The link hides the version, so the comment must have it from the loaded library.
     Path("trtbench-other.so").symlink_to(other)
     variable = f"ORT_DYLIB_PATH={Path('trtbench-other.so').absolute()}"
-    line = f"docs=32 {UNTIMED} --iterations 2 --markdown trtbench.md --against-env"
-    run(line, variable, code=(0, 4))
+    line = f"docs=1 {UNTIMED} --iterations 50 --markdown trtbench.md"
+    run(line, "--against-env", variable, code=(0, 4))
     for library in (usual, other):
         assert library.name.split(".so.")[1] in Path("trtbench.md").read_text()
 

@@ -134,7 +134,7 @@ requests! {
     /// Serves one load run.
     Serve(crate::serving::LoadRun) -> crate::serving::Served;
     /// Loads a benchmark to measure it. Afterwards the worker accepts only [`Memory`], [`Sample`],
-    /// [`Overheads`], [`Record`], [`Outputs`], [`CheckLoaded`] and the watches of its memory.
+    /// [`Overheads`], [`Record`], [`Outputs`], the checks of its results and the watches of its memory.
     Load(Runnable) -> Loaded;
     /// Times up to `count` runs, and stops early once `limit` has passed.
     ///
@@ -158,6 +158,10 @@ requests! {
     CheckFresh(Runnable, record::AppCheck) -> record::Checked;
     /// Checks the results of the application that is loaded.
     CheckLoaded(record::AppCheck) -> record::Checked;
+    /// Checks the results of a shared state while this many threads call it.
+    CheckAtOnce(record::AppCheck, usize) -> record::CheckedAtOnce;
+    /// Like [`WatchGrowth`], while this many threads call a shared state.
+    WatchGrowthAtOnce(Duration, usize) -> record::Kept;
 }
 
 /// Lists the declarations as the `#[trt_bench]` attributes give them, without running any body.

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::units::Bytes;
+
 /// The most threads that call a shared state at the same time, and so the most clients.
 pub const MAX_CALLERS: usize = 1024;
 
@@ -126,6 +128,9 @@ pub struct Served {
     /// The number of requests that exceeded the latency bound. Only a capacity search sets a bound.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_bound: Option<u64>,
+    /// The most host memory that was resident in the process until the end of the run, in bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rss_bytes: Option<Bytes>,
     /// Each batch of a run with a bound, in order. The results file leaves them out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[cfg_attr(feature = "schema", schemars(skip))]

@@ -161,6 +161,7 @@ fn compare_stored(old: &Results, new: &Results, args: &CompareArgs) -> Results {
             rows.push(verdict::missing(row));
         }
     }
+    verdict::refuse_changed_arguments(&mut rows);
     Results {
         superseded: new.superseded,
         mismatches: new.mismatches.clone(),

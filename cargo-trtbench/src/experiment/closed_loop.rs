@@ -47,6 +47,15 @@ fn ample_callers(rate: f64, run: &Served, template: &LoadRun) -> usize {
     (2.0 * busy + 2.0).min(template.streams as f64) as usize
 }
 
+/// The most threads that were inside a shared state's call at once in these runs, with a margin.
+pub fn most_callers(runs: &[Served]) -> usize {
+    let callers = |run: &Served| {
+        let busy = run.achieved * (run.copies_ns + run.compute_ns) / 1e9;
+        run.clients.unwrap_or((2.0 * busy + 2.0) as usize).min(run.streams)
+    };
+    runs.iter().filter(|run| run.shared).map(callers).max().unwrap_or(0)
+}
+
 /// Warms up the callers of a shared state that `rate` will need. `alone` is a run of one caller.
 pub fn warm_up_callers(
     server: &mut Server,

@@ -18,6 +18,8 @@ const MAX_WATCHES: usize = 2;
 pub struct GrowthSoFar {
     host: Vec<Kept>,
     gpu: Vec<Kept>,
+    /// The host's memory while many threads called a shared state.
+    under_load: Vec<Kept>,
 }
 
 impl GrowthSoFar {
@@ -48,8 +50,25 @@ impl GrowthSoFar {
         Ok(())
     }
 
+    /// Whether a further process should watch the host's memory under many callers.
+    pub fn wants_load(&self) -> bool {
+        let watches = &self.under_load;
+        watches.is_empty() || (watches.len() < MAX_WATCHES && watches.iter().any(Kept::is_leak))
+    }
+
+    pub fn add_load(&mut self, kept: Kept) {
+        self.under_load.push(kept);
+    }
+
+    /// The leak under many callers, if it is larger than that of a single caller.
+    fn leak_under_load(&self) -> Option<Kept> {
+        let alone = joined(&self.host)?;
+        joined(&self.under_load).filter(|loaded| loaded.least > alone.most.max(Kept::FINE))
+    }
+
     pub fn summary(&self) -> Option<Growth> {
-        Some(Growth { host: joined(&self.host)?, gpu: joined(&self.gpu) })
+        let host = self.leak_under_load().or(joined(&self.host))?;
+        Some(Growth { host, gpu: joined(&self.gpu) })
     }
 
     /// Names each leak, so that it shows even where no check fails.
@@ -62,6 +81,12 @@ impl GrowthSoFar {
                     "each call keeps {size} of {place} memory; if that is a cache that is still filling, raise --max-time or --warmup"
                 )));
             }
+        }
+        if let Some(leak) = self.leak_under_load() {
+            let size = Bytes(leak.bytes as u64);
+            let text =
+                format!("when many threads call at once, each call keeps {size} of host memory");
+            warnings.push(WarningCode::Leak.says(text));
         }
         warnings
     }

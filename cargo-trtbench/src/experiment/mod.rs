@@ -7,6 +7,7 @@ mod closed_loop;
 mod growth;
 mod libraries;
 mod load;
+mod load_plan;
 mod measurements;
 mod meter;
 mod naming;

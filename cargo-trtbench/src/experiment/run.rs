@@ -6,7 +6,8 @@ use trtbench_protocol::error::Result;
 use trtbench_runtime::client::{Monitor, Ready};
 
 use super::borrowed;
-use super::load::{CapacitySearch, LoadPlan};
+use super::load::CapacitySearch;
+use super::load_plan::LoadPlan;
 use super::meter::{Failure, Measured};
 use super::old_side::{OldBenchmark, OldSide};
 use super::passes::{self, Wanted};
@@ -20,7 +21,7 @@ use crate::side::Side;
 use crate::store::{Environment, Results, Row, Status, SuiteDigests};
 use crate::subject::{self, blank_row, build_all};
 use crate::suite::{EffortSettings, Entry, Suite, digests};
-use crate::verdict::Limit;
+use crate::verdict::{self, Limit};
 
 #[derive(Clone)]
 pub struct ExperimentSettings {
@@ -98,6 +99,7 @@ impl Experiment<'_> {
             rows.push(row);
         }
         rows.extend(self.old_side.missing(suite));
+        verdict::refuse_changed_arguments(&mut rows);
         Results {
             shard: suite.shard,
             suite: suite_digests,

@@ -40,16 +40,27 @@ pub fn explain(row: &Row) -> Vec<String> {
 
 /// Gives one sentence for each reason why a benchmark does not pass.
 pub fn problems(row: &Row) -> Vec<String> {
-    let mut problems = Vec::new();
+    graded_problems(row).into_iter().map(|(_, problem)| problem).collect()
+}
+
+/// Like [`problems`], with the outcome that each problem leads to.
+pub fn graded_problems(row: &Row) -> Vec<(Outcome, String)> {
+    let mut faults = Vec::new();
     if row.outcome() == Outcome::Failed {
-        problems.extend(row.error.clone());
+        faults.extend(row.error.clone());
     }
-    problems.extend(accuracy_failures(row));
-    if let Some(comparison) = &row.comparison {
-        problems.extend_from_slice(&comparison.unchecked);
+    faults.extend(accuracy_failures(row));
+    let mut problems = Vec::from_iter(faults.into_iter().map(|fault| (row.outcome(), fault)));
+    for cause in row.comparison.iter().flat_map(|comparison| &comparison.unchecked) {
+        problems.push((Outcome::Inconclusive, cause.clone()));
     }
-    let not_passed = checks(row).iter().filter(|check| check.verdict >= Verdict::Inconclusive);
-    problems.extend(not_passed.map(describe_check));
+    for check in checks(row) {
+        match check.verdict {
+            Verdict::Regressed => problems.push((Outcome::Regressed, describe_check(check))),
+            Verdict::Inconclusive => problems.push((Outcome::Inconclusive, describe_check(check))),
+            _ => {}
+        }
+    }
     problems
 }
 
@@ -147,7 +158,11 @@ fn describe_moved_inputs(moved: &MovedInputs, total: usize) -> Vec<String> {
             named.join(", ")
         ));
     }
-    if moved.only_later {
+    if moved.only_under_load {
+        let sentence = "the outputs moved only when many threads called at once; \
+            look for a race, or for a fallback that a busy service takes";
+        sentences.push(sentence.to_owned());
+    } else if moved.only_later {
         let sentence = "the outputs moved only after many calls, and not in a fresh process; \
             look for a stale cache, or for state that one call leaves to the next";
         sentences.push(sentence.to_owned());

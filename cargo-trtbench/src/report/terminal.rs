@@ -88,8 +88,8 @@ fn failures(results: &Indexed) -> String {
         if row.outcome() == Outcome::Fine || row.status == Status::Skipped {
             continue;
         }
-        for problem in explanation::problems(row) {
-            lines.push(problem_line(row.outcome(), &format!("{}: {problem}", results.label(row))));
+        for (outcome, problem) in explanation::graded_problems(row) {
+            lines.push(problem_line(outcome, &format!("{}: {problem}", results.label(row))));
         }
         for cause in explanation::causes(row) {
             lines.push(wrapped("  why:", BOLD, cause));

@@ -15,6 +15,8 @@ use crate::store::{Check, InputOutputs, LaterMetric, Moment, MovedInputs, Row, V
 
 /// With no limit on the outputs, an input is named if they moved by more than this share.
 const NOTABLE_CHANGE: f64 = 0.01;
+const MOVES_UNDER_LOAD: &str =
+    "on both sides they change when many threads call at once; fix that, or raise the limit";
 
 /// How the later results of two sides are compared.
 #[derive(Clone, Copy)]
@@ -63,6 +65,15 @@ struct InputChange {
     fresh: OutputChange,
     /// `None` if the later outputs of each side are its fresh ones.
     later: Option<OutputChange>,
+    under_load: Option<LoadChange>,
+}
+
+/// How far the new side's outputs under load are from the old side's fresh ones.
+#[derive(Clone)]
+struct LoadChange {
+    new: OutputChange,
+    /// How far the old side's own outputs moved under load, if they did.
+    old: Option<OutputChange>,
 }
 
 /// How the outputs of an application's two sides differ.
@@ -77,8 +88,7 @@ fn inputs_of(row: &Row) -> Cow<'_, [InputOutputs]> {
     if let Some(results) = &row.app_results {
         return Cow::Borrowed(&results.inputs);
     }
-    let only = |fresh| InputOutputs { fresh, after_timing: None, after_replay: None };
-    row.outputs.clone().map(only).into_iter().collect()
+    row.outputs.clone().map(InputOutputs::new).into_iter().collect()
 }
 
 impl AppChange {
@@ -97,8 +107,12 @@ impl AppChange {
         let later = Later::of(old, new);
         if before.len() != now.len() {
             let cause = format!("the number of inputs went from {} to {}", before.len(), now.len());
-            let unknown =
-                InputChange { input: 0, fresh: OutputChange::Unknown(cause), later: None };
+            let unknown = InputChange {
+                input: 0,
+                fresh: OutputChange::Unknown(cause),
+                later: None,
+                under_load: None,
+            };
             return Some(Self { inputs: vec![unknown], later });
         }
         let moments = later.moments();
@@ -107,10 +121,14 @@ impl AppChange {
             let changes_later =
                 before.if_changed(moments[0]).is_some() || now.if_changed(moments[1]).is_some();
             let has_outputs = !before.fresh.outputs.is_empty() || !now.fresh.outputs.is_empty();
-            if has_outputs || changes_later {
+            if has_outputs || changes_later || now.under_load.is_some() {
                 let fresh = distance(input, [Moment::Fresh; 2]);
                 let later = changes_later.then(|| distance(input, moments));
-                inputs.push(InputChange { input, fresh, later });
+                let under_load = now.under_load.is_some().then(|| LoadChange {
+                    new: distance(input, [Moment::Fresh, Moment::UnderLoad]),
+                    old: before.under_load.as_ref().map(|loaded| before.fresh.distance(loaded)),
+                });
+                inputs.push(InputChange { input, fresh, later, under_load });
             }
         }
         Some(Self { inputs, later })
@@ -130,19 +148,29 @@ impl AppChange {
         let bound = limit.map_or(NOTABLE_CHANGE, |limit| limit.bound);
         let has_moved = |change: &OutputChange| outputs::exceeds(change, bound);
         let mut changes = Vec::new();
-        let mut moved = MovedInputs { inputs: Vec::new(), only_later: true };
-        for InputChange { input, fresh, mut later } in self.inputs {
+        let mut moved = MovedInputs { inputs: Vec::new(), only_later: true, only_under_load: true };
+        for InputChange { input, fresh, mut later, under_load } in self.inputs {
             if let Later::Unproven(cause) = self.later
                 && later.as_ref().is_some_and(has_moved)
             {
                 later = Some(OutputChange::Unknown(cause.to_owned()));
             }
-            if has_moved(&fresh) || later.as_ref().is_some_and(has_moved) {
+            let under_load = under_load.map(|LoadChange { new, old }| {
+                if has_moved(&new) && old.as_ref().is_some_and(has_moved) {
+                    OutputChange::Unknown(MOVES_UNDER_LOAD.to_owned())
+                } else {
+                    new
+                }
+            });
+            let has_moved_alone = has_moved(&fresh) || later.as_ref().is_some_and(has_moved);
+            if has_moved_alone || under_load.as_ref().is_some_and(has_moved) {
+                moved.only_under_load &= !has_moved_alone;
                 moved.inputs.push(input);
                 moved.only_later &= !has_moved(&fresh);
             }
             changes.push(fresh);
             changes.extend(later);
+            changes.extend(under_load);
         }
         (OutputChange::worst(changes), (!moved.inputs.is_empty()).then_some(moved))
     }
@@ -177,12 +205,15 @@ fn later_check(
     new: &Row,
     confidence: Confidence,
 ) -> Option<Check> {
-    const NOTE: &str = "that is after many calls, and a fresh process keeps the limit";
+    const NOTE: &str =
+        "that is after many calls or under load, and a fresh process keeps the limit";
     let later_of = |row: &Row| -> Option<LaterMetric> {
         row.app_results.as_ref()?.later_metrics.get(&limit.metric.key()).copied()
     };
     let now = later_of(new)?;
-    let worst = Reading::exact(if limit.higher_is_better { now.least } else { now.most });
+    let worst_of =
+        |later: LaterMetric| if limit.higher_is_better { later.least } else { later.most };
+    let worst = Reading::exact(worst_of(now));
     if !limit.relative {
         return Some(check::absolute(limit, &worst).noting(NOTE));
     }
@@ -192,7 +223,8 @@ fn later_check(
         let before = Reading::exact(later_of(old)?.after_replay?);
         check::relative(limit, &before, &Reading::exact(now.after_replay?), confidence)
     } else {
-        check::relative(limit, &Reading::exact(limit.metric.value(old)?), &worst, confidence)
+        let before = later_of(old).map(worst_of).or(limit.metric.value(old))?;
+        check::relative(limit, &Reading::exact(before), &worst, confidence)
     };
     Some(match later {
         Later::Unproven(cause) if check.verdict == Verdict::Regressed => {

@@ -1,5 +1,7 @@
 //! Gives a measured benchmark its whole comparison with the old side.
 
+use std::collections::{BTreeSet, HashMap};
+
 use trtbench_graph::accuracy::OutputChange;
 use trtbench_protocol::error::{Error, Result, bail};
 use trtbench_protocol::warning::WarningCode;
@@ -75,6 +77,7 @@ pub fn conclude(old: &Old, mut row: Row, environment: &Environment, rules: Rules
     }
     if let Some(before) = old.observed() {
         row.differences = differences::of_libraries(before.row, &row);
+        row.differences.extend(differences::of_limits(before.row, &row));
     }
     if let Some(accuracy) = &mut row.accuracy {
         agreement::forget(accuracy);
@@ -177,6 +180,7 @@ fn compare(
             comparison = comparison.without_check(cause);
         }
     }
+    comparison.changes.extend(fairness::costs(before.row, now.row, &comparison.checks));
     comparison.changes.extend(unfair);
     comparison.changes.extend(fairness::notable(before, now));
     comparison.changes.extend(fairness::built_apart(before.row, now.row, rules.live));
@@ -245,5 +249,27 @@ pub fn missing(old: &Row) -> Row {
         args: old.args.clone(),
         comparison: Some(Comparison::bare(Verdict::Missing)),
         ..Row::default()
+    }
+}
+
+/// Keeps a function from passing if all values of its `args` have changed, so that each of its
+/// benchmarks is either new or missing.
+pub fn refuse_changed_arguments(rows: &mut [Row]) {
+    let function = |row: &Row| {
+        let Identity { id, package, target } = row.identity.clone();
+        (package, target, id.name().to_owned())
+    };
+    let mut verdicts = HashMap::<_, BTreeSet<_>>::new();
+    for row in rows.iter() {
+        verdicts.entry(function(row)).or_default().insert(row.verdict());
+    }
+    let nothing_compared = BTreeSet::from([Some(Verdict::New), Some(Verdict::Missing)]);
+    for row in rows {
+        let is_new = !row.args.is_empty() && row.verdict() == Some(Verdict::New);
+        if is_new && verdicts[&function(row)] == nothing_compared {
+            let cause = "none of the function's `args` is on both sides, so nothing of it was compared; keep one of the old values, or pass --allow-inconclusive once";
+            row.comparison =
+                row.comparison.take().map(|found| found.without_check(cause.to_owned()));
+        }
     }
 }

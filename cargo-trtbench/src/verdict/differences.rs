@@ -23,6 +23,13 @@ pub fn of_libraries(old: &Row, new: &Row) -> Vec<String> {
     differences
 }
 
+/// The old side's limits that are gone, since the change under test may have loosened its own check.
+pub fn of_limits(old: &Row, new: &Row) -> Vec<String> {
+    let gone = old.limits.iter().filter(|limit| !new.limits.contains(limit));
+    gone.map(|limit| format!("the old side has the limit `{limit}`, and this side does not"))
+        .collect()
+}
+
 /// Adds to a row how its build differs from the old side's. A side may have no record of its build.
 pub fn add_build_differences(row: &mut Row, old: Option<&Build>, new: Option<&Build>) {
     let unrecorded = match (old, new) {
@@ -51,6 +58,16 @@ fn of_builds(old: &Build, new: &Build) -> Vec<String> {
         let value = |build: &Build| build.settings.get(name).map(|value| format!("`{value}`"));
         let setting = format!("setting `{name}`");
         differences.extend(changed(&setting, value(old).as_ref(), value(new).as_ref()));
+    }
+    for name in keys(&old.variables, &new.variables) {
+        if old.variables.get(name) != new.variables.get(name) {
+            differences.push(format!("the variable `{name}` in cargo's `[env]` has changed"));
+        }
+    }
+    for (name, before) in &old.files {
+        if new.files.get(name).is_some_and(|now| now != before) {
+            differences.push(format!("the file `{name}`, which a bench file names, has changed"));
+        }
     }
     if old.compiler.is_some() && new.compiler.is_some() {
         differences.extend(changed("compiler", old.compiler.as_ref(), new.compiler.as_ref()));

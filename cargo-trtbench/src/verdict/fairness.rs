@@ -8,7 +8,8 @@ use trtbench_protocol::device::{Clock, GpuInfo};
 use trtbench_protocol::units::show_nanos;
 
 use super::differences::{changed, of_libraries};
-use crate::store::{Environment, Row, SubjectKind};
+use super::metric::{FIRST_RESULT, Metric, RSS};
+use crate::store::{Check, Environment, Row, SubjectKind};
 
 /// A row with the machine that it was measured on.
 #[derive(Clone, Copy)]
@@ -52,6 +53,26 @@ pub fn notable(old: Observed, new: Observed) -> Vec<String> {
         found.push(format!("the GPU's clock changed from {before} to {now} MHz"));
     }
     found
+}
+
+/// Describes a large rise in the resident memory or the time to the first result, which have no
+/// default limit, unless one of `checks` shows it already.
+pub fn costs(old: &Row, new: &Row, checks: &[Check]) -> Vec<String> {
+    const FACTOR: f64 = 1.5;
+    const LEAST_BYTES: f64 = (32 << 20) as f64;
+    const LEAST_NANOS: f64 = 2e8;
+    let mut rises = Vec::new();
+    for (definition, least) in [(&RSS, LEAST_BYTES), (&FIRST_RESULT, LEAST_NANOS)] {
+        let metric = Metric::from(definition);
+        if let (Some(before), Some(now)) = (metric.value(old), metric.value(new))
+            && now > (FACTOR * before).max(before + least)
+            && checks.iter().all(|check| check.metric != definition.name)
+        {
+            let [before, now] = [before, now].map(|value| definition.unit.show(value));
+            rises.push(format!("`{metric}` went from {before} to {now}, and has no limit"));
+        }
+    }
+    rises
 }
 
 /// Lists the options of the backend that differ, such as its threads. Older results lack them.

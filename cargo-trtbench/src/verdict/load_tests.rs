@@ -19,6 +19,7 @@ fn served(mut median_ns: impl FnMut() -> f64) -> Row {
     let mut loads = Vec::new();
     for (rate, streams) in [(100.0, 1), (500.0, 1), (100.0, 2), (500.0, 2)] {
         let processes = (0..6).map(|_| LoadProcess {
+            rss_bytes: None,
             wave: 0,
             overloaded: false,
             achieved: None,

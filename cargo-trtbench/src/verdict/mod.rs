@@ -33,7 +33,7 @@ mod tests;
 
 pub use app_results::AppChange;
 pub use audit::{Finding, audit, outcome};
-pub use conclude::{Old, SideDifference, conclude, missing};
+pub use conclude::{Old, SideDifference, conclude, missing, refuse_changed_arguments};
 pub use differences::add_build_differences;
 pub use explain::{explain, wants_layers};
 pub use fairness::Observed;

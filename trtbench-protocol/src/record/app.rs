@@ -35,3 +35,12 @@ pub struct Checked {
     /// The mean of each metric over the inputs.
     pub metrics: BTreeMap<String, f64>,
 }
+
+/// What the callers of a shared state got when they all called at once.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CheckedAtOnce {
+    /// The input of each set that was written. A set holds outputs that were not known before.
+    pub inputs: Vec<usize>,
+    /// The mean of each metric over all calls.
+    pub metrics: BTreeMap<String, f64>,
+}

@@ -7,7 +7,8 @@ use trtbench_protocol::compatibility::fill_in_sets;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::{
-    AppCheck, Checked, Kept, Loaded, Memory, Overheads, Recording, Samples, WatchedGrowth,
+    AppCheck, Checked, CheckedAtOnce, Kept, Loaded, Memory, Overheads, Recording, Samples,
+    WatchedGrowth,
 };
 use trtbench_protocol::{request, system};
 
@@ -99,6 +100,17 @@ impl<'a> Session<'a> {
     /// Checks the results of the application after the calls that it has made so far.
     pub fn check(&mut self, check: AppCheck) -> Result<Checked> {
         self.worker.ask(request::CheckLoaded(check), self.timeout)
+    }
+
+    /// Checks the results of a shared state while so many threads call it.
+    pub fn check_at_once(&mut self, check: AppCheck, callers: usize) -> Result<CheckedAtOnce> {
+        self.worker.ask(request::CheckAtOnce(check, callers), self.timeout)
+    }
+
+    /// Like [`watch_growth`](Self::watch_growth), for the host's memory while so many threads call.
+    pub fn watch_growth_at_once(&mut self, limit: Duration, callers: usize) -> Result<Kept> {
+        let request = request::WatchGrowthAtOnce(limit, callers);
+        self.worker.ask(request, self.timeout.saturating_mul(callers as u32) + limit)
     }
 
     /// Reads the GPU memory in use during an inference. Returns `None` on the CPU.

@@ -33,7 +33,7 @@ pub struct AppSampler<'a, 'c> {
     pub app: Application<'c>,
     job: &'a Job,
     /// The CUDA contexts that the application has created.
-    contexts: Contexts,
+    pub contexts: Contexts,
     /// The time of the last call, once one has been timed.
     latest: Option<Duration>,
     /// How many inputs have been taken in turn.

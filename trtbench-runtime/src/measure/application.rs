@@ -12,6 +12,9 @@ use super::growth::CallLog;
 /// input is cloned before the clock starts.
 pub type SharedCall<'a> = Box<dyn Fn(usize) -> Result<Duration> + Sync + 'a>;
 
+/// Takes the index of an input, and what was made of its call's value.
+pub type Inspect<'a> = &'a mut dyn FnMut(usize, Inspection) -> Result<()>;
+
 /// The user's closures with their state and inputs, whatever their types. An input is an index.
 pub trait AppCode {
     /// Clones an input for the next call.
@@ -20,6 +23,8 @@ pub trait AppCode {
     fn call_staged(&mut self) -> Result<()>;
     /// Calls with an input, and turns the value into outputs and scores.
     fn inspect(&mut self, input: usize) -> Result<Inspection>;
+    /// Makes so many `calls` from so many threads, on the inputs in turn, and inspects each value.
+    fn inspect_at_once(&mut self, callers: usize, calls: usize, each: Inspect) -> Result<()>;
     /// The call for many threads, if the user gave `call_shared`.
     fn shared(&self) -> Option<SharedCall<'_>>;
 }
@@ -81,6 +86,11 @@ impl<'a> Application<'a> {
     /// Makes one untimed call on an input, and returns its outputs and scores.
     pub fn inspect(&mut self, input: usize) -> Result<Inspection> {
         naming_input(self.code.inspect(input), input, self.inputs.count)
+    }
+
+    /// Like [`inspect`](Self::inspect), for so many `calls` from threads that share the one state.
+    pub fn inspect_at_once(&mut self, callers: usize, calls: usize, each: Inspect) -> Result<()> {
+        self.code.inspect_at_once(callers, calls, each)
     }
 
     /// The call for many threads that share the one state, if the user gave `call_shared`.

@@ -3,6 +3,7 @@
 mod app;
 mod app_check;
 mod application;
+mod at_once;
 mod batch_runner;
 mod cpu_wait;
 mod feed;
@@ -25,7 +26,8 @@ mod warmup;
 
 pub use app::AppSampler;
 pub use app_check::check_app;
-pub use application::{AppCode, Application, Inspection, SharedCall, naming_input};
+pub use application::{AppCode, Application, Inspect, Inspection, SharedCall, naming_input};
+pub use at_once::{STACK_SIZE, check_at_once, spawn_caller, watch_growth_at_once};
 pub use batch_runner::BatchRunner;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 pub use generate::generate;

@@ -5,8 +5,8 @@ use std::path::Path;
 use trtbench_protocol::error::{Error, Result, bail};
 use trtbench_protocol::record::{AppCheck, Samples};
 use trtbench_protocol::request::{
-    CheckLoaded, Load, Memory, Outputs, Overheads, Record, Request, Sample, WatchAllocations,
-    WatchGrowth,
+    CheckAtOnce, CheckLoaded, Load, Memory, Outputs, Overheads, Record, Request, Sample,
+    WatchAllocations, WatchGrowth, WatchGrowthAtOnce,
 };
 use trtbench_protocol::sets::{TensorRole, set_folder, write_set};
 use trtbench_protocol::system;
@@ -14,7 +14,10 @@ use trtbench_protocol::units::Bytes;
 
 use super::channel::Channel;
 use super::start::{Started, start_benchmark};
-use crate::measure::{AppSampler, GrowthWatch, Sampler, check_app, watch_allocations};
+use crate::measure::{
+    AppSampler, GrowthWatch, Sampler, check_app, check_at_once, watch_allocations,
+    watch_growth_at_once,
+};
 
 /// Loads the benchmark and answers requests until something fails. Returns that failure.
 pub fn serve(channel: &Channel, load: &Load) -> Error {
@@ -51,6 +54,15 @@ fn serve_app(channel: &Channel, load: &Load, mut sampler: AppSampler) -> Result<
             })?,
             Request::CheckLoaded(request) => channel
                 .answer(&*request, |CheckLoaded(check)| check_app(&mut sampler.app, check))?,
+            Request::CheckAtOnce(request) => channel
+                .answer(&*request, |CheckAtOnce(check, callers)| {
+                    check_at_once(&mut sampler.app, check, *callers)
+                })?,
+            Request::WatchGrowthAtOnce(request) => {
+                channel.answer(&*request, |&WatchGrowthAtOnce(limit, callers)| {
+                    watch_growth_at_once(&sampler.app, &sampler.contexts, callers, limit)
+                })?
+            }
             _ => {
                 bail!("a worker that has loaded an application accepts only requests to measure it")
             }

@@ -9,14 +9,13 @@ use trtbench_protocol::request::{Request, Serve, StartServing};
 use trtbench_protocol::serving::{LoadRun, Served};
 use trtbench_protocol::sets::spread;
 use trtbench_protocol::spec::Launch;
+use trtbench_protocol::system;
+use trtbench_protocol::units::Bytes;
 
 use super::channel::Channel;
 use super::start::{Started, start_benchmark};
 use super::streams::{Stream, Streams};
-use crate::measure::{Application, BatchRunner};
-
-/// A serving thread gets as much stack as the main thread, on which the same code is measured.
-const STACK_SIZE: usize = 8 << 20;
+use crate::measure::{Application, BatchRunner, STACK_SIZE, spawn_caller};
 
 /// Starts the benchmark, and then serves load runs. Returns only with an error.
 pub fn serve(channel: &Channel, request: &StartServing) -> Result<()> {
@@ -41,7 +40,11 @@ fn answer_load_runs(
         let Request::Serve(request) = channel.next()? else {
             bail!("a worker that has started serving accepts only load runs")
         };
-        channel.answer(&*request, |Serve(load)| serve_load(load))?;
+        channel.answer(&*request, |Serve(load)| {
+            let served = serve_load(load)?;
+            let rss_bytes = system::pages().map(|pages| Bytes(pages.peak_resident));
+            Ok(Served { rss_bytes, ..served })
+        })?;
     }
 }
 
@@ -56,15 +59,9 @@ fn serve_shared(channel: &Channel, request: &StartServing, app: &Application) ->
         answer_load_runs(channel, request, None, |load| {
             while streams.count() < load.usable_streams() {
                 let stream = streams.add();
-                let number = streams.count();
-                let serve = move || {
+                spawn_caller(scope, move || {
                     stream.serve_runs(&mut |batch| call(spread(batch.first as usize, input_count)))
-                };
-                let thread = Builder::new().name("caller".to_owned()).stack_size(STACK_SIZE);
-                thread
-                    .spawn_scoped(scope, serve)
-                    .context(format_args!("cannot start the thread of caller {number}"))
-                    .or_help("raise the limit on threads, or allow fewer callers with --streams")?;
+                })?;
             }
             streams.serve(load)
         })

@@ -6,11 +6,12 @@ use std::path::Path;
 use cargo_metadata::{Artifact, DependencyKind, Package, PackageId};
 use object::{Object, ObjectSection, ReadCache};
 use serde::Deserialize;
+use trtbench_protocol::cache::Digest;
 use trtbench_protocol::files;
 
 use super::lock_file::{LockFile, LockedPackage};
 use super::profile;
-use super::project::Project;
+use super::project::{Project, package_folder};
 use crate::store::{Build, Crate, redact};
 
 /// The features that were on in each package that cargo has compiled.
@@ -31,6 +32,12 @@ impl Project {
             ("overflow-checks".to_owned(), bench.profile.overflow_checks.to_string()),
         ]);
         settings.extend(rustflags(package, binary).map(|flags| ("rustflags".to_owned(), flags)));
+        let mut variables = BTreeMap::new();
+        for (name, variable) in self.variables().unwrap_or_default() {
+            // Baselines are committed, so not even a hash of a secret may go into them.
+            let shown = redact::variable(&name, &variable.value.to_string_lossy());
+            variables.insert(name, Digest::of_bytes(shown.as_bytes()));
+        }
 
         let crates = self.crates(package, compiled).unwrap_or_default();
         let mut features = bench.features.clone();
@@ -40,7 +47,8 @@ impl Project {
             }
         }
         let features = features.into_iter().collect();
-        Build { compiler: compiler(binary), profile, settings, features, crates }
+        let files = named_files(package);
+        Build { compiler: compiler(binary), profile, settings, features, crates, variables, files }
     }
 
     /// The crates that `package` depends on, without those of other platforms and unused features.
@@ -83,6 +91,24 @@ impl Project {
                 uses.all(|used| used.kind == DependencyKind::Development)
             })
     }
+}
+
+/// Hashes the files that string literals in a package's bench files name. Code that reads its inputs
+/// from such a file does other work once that file changes.
+fn named_files(package: &Package) -> BTreeMap<String, Digest> {
+    let mut digests = BTreeMap::new();
+    for bench in package.targets.iter().filter(|target| target.is_bench()) {
+        let source = bench.src_path.as_std_path();
+        let code = std::fs::read_to_string(source).unwrap_or_default();
+        for text in code.split('"').filter(|text| Path::new(text).is_relative()) {
+            // `include_str!` starts from the source file, and running code from the package.
+            let places = [package_folder(package).join(text), files::folder_of(source).join(text)];
+            if let Some(file) = places.iter().find(|place| place.is_file()) {
+                digests.extend(Digest::of_file(file).map(|digest| (text.to_owned(), digest)));
+            }
+        }
+    }
+    digests
 }
 
 /// Splits a package id, which is `URL#NAME@VERSION`, or `URL#VERSION` if the URL ends in the name.

@@ -99,7 +99,10 @@ impl Project {
         let units = new.units();
         let mut shared: Vec<&Unit> = units.iter().filter(|unit| !is_own(unit)).collect();
         if !self.variation.variables.is_empty() {
-            self.clear_if_compiled_otherwise(&shared)?;
+            // A further copy would replace the crates that have been compiled here with the variables.
+            if self.keep_if_compiled_alike(&shared)? {
+                return Ok(());
+            }
             let readers = shared.iter().filter(|unit| self.is_script_that_names_a_variable(unit));
             let readers: BTreeSet<_> = readers.map(|unit| unit.package.clone()).collect();
             shared.retain(|unit| !readers.contains(&unit.package));
@@ -117,18 +120,21 @@ impl Project {
     }
 
     /// Empties the build directory, unless it was filled with these variables and these dependencies.
-    fn clear_if_compiled_otherwise(&self, dependencies: &[&Unit]) -> Result<()> {
+    /// Returns whether it was kept.
+    fn keep_if_compiled_alike(&self, dependencies: &[&Unit]) -> Result<bool> {
         let modified = |unit: &Unit| unit.product.metadata().ok()?.modified().ok();
         let products: BTreeSet<_> =
             dependencies.iter().map(|unit| (files::name(&unit.product), modified(unit))).collect();
         let key = Key::new("build").field("variables", &self.variation.variables);
         let stamp = key.field("dependencies", &products).digest().to_string();
         let file = self.build_dir().join(VARIABLES_STAMP);
-        if self.build_dir().exists() && std::fs::read_to_string(&file).ok().as_ref() != Some(&stamp)
-        {
+        if std::fs::read_to_string(&file).is_ok_and(|found| found == stamp) {
+            return Ok(true);
+        }
+        if self.build_dir().exists() {
             fs_err::remove_dir_all(self.build_dir())?;
         }
-        files::write(&file, stamp)
+        files::write(&file, stamp).map(|()| false)
     }
 }
 

@@ -39,6 +39,8 @@ pub struct InputOutputs {
     pub after_timing: Option<OutputSummary>,
     /// The outputs after the replay, if they differed from those in a fresh process.
     pub after_replay: Option<OutputSummary>,
+    /// The outputs that differed most while many threads called a shared state, if any differed.
+    pub under_load: Option<OutputSummary>,
 }
 
 /// A point in the life of a process at which an application's results are taken.
@@ -47,15 +49,22 @@ pub enum Moment {
     Fresh,
     AfterTiming,
     AfterReplay,
+    UnderLoad,
 }
 
 impl InputOutputs {
+    /// Outputs that are known only from a fresh process.
+    pub fn new(fresh: OutputSummary) -> Self {
+        Self { fresh, after_timing: None, after_replay: None, under_load: None }
+    }
+
     /// The summary at a moment, or `None` if the outputs were exactly those of a fresh process.
     pub fn if_changed(&self, moment: Moment) -> Option<&OutputSummary> {
         match moment {
             Moment::Fresh => None,
             Moment::AfterTiming => self.after_timing.as_ref(),
             Moment::AfterReplay => self.after_replay.as_ref(),
+            Moment::UnderLoad => self.under_load.as_ref(),
         }
     }
 
@@ -64,7 +73,7 @@ impl InputOutputs {
     }
 }
 
-/// The means over the inputs that one metric had after other calls.
+/// The means over the inputs that one metric had after other calls, or under load.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -86,4 +95,7 @@ pub struct MovedInputs {
     pub inputs: Vec<usize>,
     /// Whether none of them has moved in a fresh process, so that the code goes wrong only later.
     pub only_later: bool,
+    /// Whether they have moved only while many threads called at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_under_load: bool,
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use trtbench_protocol::cache::Digest;
 
 /// How a package's benches were compiled. It holds no URL and no absolute path.
 #[skip_serializing_none]
@@ -21,6 +22,12 @@ pub struct Build {
     pub features: BTreeSet<String>,
     /// The crates of `Cargo.lock` that the package depends on and that were compiled, by name.
     pub crates: BTreeMap<String, Crate>,
+    /// A hash of each value in the `[env]` of cargo's configuration, by the variable's name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, Digest>,
+    /// A hash of each file that a string in the package's bench files names, such as a list of inputs.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, Digest>,
 }
 
 /// A crate that a package depends on.

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use trtbench_protocol::cache::Digest;
 use trtbench_protocol::serving::{Distribution, MAX_CALLERS, Served};
-use trtbench_protocol::units::significant;
+use trtbench_protocol::stats::median;
+use trtbench_protocol::units::{Bytes, significant};
 
 use super::capacity::describe_deployment;
 
@@ -43,6 +44,9 @@ pub struct LoadProcess {
     pub achieved: Option<f64>,
     /// The latencies from each request's scheduled arrival to its answer, in nanoseconds.
     pub latency_ns: Distribution,
+    /// The most host memory that was resident in the process until the end of this load, in bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rss_bytes: Option<Bytes>,
 }
 
 impl LoadProcess {
@@ -53,6 +57,7 @@ impl LoadProcess {
             overloaded: served.overloaded,
             achieved,
             latency_ns: served.latency_ns.clone(),
+            rss_bytes: served.rss_bytes,
         }
     }
 }
@@ -71,6 +76,12 @@ impl Load {
     pub fn is_overloaded(&self) -> bool {
         let overloaded = self.processes.iter().filter(|process| process.overloaded);
         2 * overloaded.count() > self.processes.len()
+    }
+
+    /// The median over the processes of their peak resident memory.
+    pub fn rss_bytes(&self) -> Option<Bytes> {
+        let sizes = self.processes.iter().filter_map(|process| Some(process.rss_bytes?.0 as f64));
+        median(sizes).map(|bytes| Bytes(bytes as u64))
     }
 
     /// Whether both have the same deployment, and the same number of clients or no clients.

@@ -267,7 +267,8 @@ pub struct Row {
     /// The time from the start of a process to its first outputs, in milliseconds. It is the median over
     /// the processes that loaded alone.
     pub first_result_ms: Option<f64>,
-    /// The peak of the resident host memory, in bytes. It is the median over the processes.
+    /// The peak of the resident host memory, in bytes. It is the median over the processes, under the
+    /// load that took most, if a load was asked for.
     pub rss_bytes: Option<Bytes>,
     /// For an application or a closure, the memory that each call keeps.
     pub growth: Option<Growth>,

@@ -1,5 +1,5 @@
 //! Collects an application's outputs and metrics for every input: in a fresh process, after the timed
-//! calls, and after a replay.
+//! calls, after a replay, and under load.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -34,6 +34,8 @@ pub struct AppChecks<'a> {
     /// For each input whose outputs differed after the timed calls, the check where they differed most.
     worst_after_timing: BTreeMap<usize, WorstCheck>,
     replay_check: usize,
+    /// For each input whose outputs differed under load, the folder of those that differed most.
+    worst_under_load: BTreeMap<usize, PathBuf>,
     /// The calls that a process had made when its results first differed from those of a fresh one.
     calls_until_change: Option<usize>,
 }
@@ -63,11 +65,12 @@ impl<'a> AppChecks<'a> {
             results: AppResults::default(),
             worst_after_timing: BTreeMap::new(),
             replay_check: 0,
+            worst_under_load: BTreeMap::new(),
             calls_until_change: None,
         };
         if let Some(fresh) = Session::check_fresh(client, ready, checks.next_check(0))? {
             checks.summarise_fresh(fresh.digests.len())?;
-            checks.widen_metrics(&fresh);
+            checks.widen_metrics(&fresh.metrics);
             checks.fresh = Some(fresh);
         }
         Ok(Some(checks))
@@ -88,10 +91,7 @@ impl<'a> AppChecks<'a> {
         let checked = session.check(self.next_check(check - 1))?;
         for input in self.note_changes(&checked)? {
             let outputs = self.read(check, input)?;
-            let distance = match self.change(&self.read(0, input)?, &outputs) {
-                OutputChange::By { share, unchecked: None, .. } => share,
-                _ => f64::INFINITY,
-            };
+            let distance = self.distance_from_fresh(input, &outputs)?;
             let worst = self.worst_after_timing.get(&input);
             if worst.is_none_or(|worst| distance > worst.distance) {
                 self.results.inputs[input].after_timing = Some(self.summarise(&outputs));
@@ -105,6 +105,33 @@ impl<'a> AppChecks<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Takes the results of a shared state while so many threads call it.
+    pub fn add_callers(&mut self, session: &mut Session, callers: usize) -> Result<()> {
+        let check = self.next_check(0);
+        let folder = check.folder.clone();
+        let checked = session.check_at_once(check, callers)?;
+        self.widen_metrics(&checked.metrics);
+        let mut distances = BTreeMap::new();
+        for (set, &input) in checked.inputs.iter().enumerate() {
+            let set_folder = set_folder(&folder, set);
+            let outputs = read_set(&set_folder, TensorRole::Output)?;
+            let distance = self.distance_from_fresh(input, &outputs)?;
+            if distances.get(&input).is_none_or(|&worst| distance > worst) {
+                distances.insert(input, distance);
+                self.results.inputs[input].under_load = Some(self.summarise(&outputs));
+                self.worst_under_load.insert(input, set_folder);
+            }
+        }
+        Ok(())
+    }
+
+    fn distance_from_fresh(&self, input: usize, outputs: &TensorSet) -> Result<f64> {
+        Ok(match self.change(&self.read(0, input)?, outputs) {
+            OutputChange::By { share, unchecked: None, .. } => share,
+            _ => f64::INFINITY,
+        })
     }
 
     /// The length of a replay that would show how this side's results change, if they do.
@@ -160,6 +187,9 @@ impl<'a> AppChecks<'a> {
         let check = match moment {
             _ if self.results.inputs[input].if_changed(moment).is_none() => 0,
             Moment::AfterReplay => self.replay_check,
+            Moment::UnderLoad => {
+                return read_set(&self.worst_under_load[&input], TensorRole::Output);
+            }
             _ => self.worst_after_timing[&input].check,
         };
         self.read(check, input)
@@ -182,12 +212,12 @@ impl<'a> AppChecks<'a> {
             self.results.depends_on_calls = true;
             self.calls_until_change.get_or_insert(checked.earlier_calls);
         }
-        self.widen_metrics(checked);
+        self.widen_metrics(&checked.metrics);
         Ok(changed)
     }
 
-    fn widen_metrics(&mut self, checked: &Checked) {
-        for (name, &mean) in &checked.metrics {
+    fn widen_metrics(&mut self, means: &BTreeMap<String, f64>) {
+        for (name, &mean) in means {
             let first = LaterMetric { least: mean, most: mean, after_replay: None };
             let metric = self.results.later_metrics.entry(name.clone()).or_insert(first);
             metric.least = metric.least.min(mean);
@@ -201,11 +231,7 @@ impl<'a> AppChecks<'a> {
         }
         for input in 0..input_count {
             let fresh = self.summarise(&self.read(0, input)?);
-            self.results.inputs.push(InputOutputs {
-                fresh,
-                after_timing: None,
-                after_replay: None,
-            });
+            self.results.inputs.push(InputOutputs::new(fresh));
         }
         Ok(())
     }

@@ -53,8 +53,8 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         outputs.outputs[].{run_to_run,deviations.count,deviations.size,deviations.sums[]}
         outputs.outputs[].{shape[],count,items,non_finite}
         outputs.outputs[].parts[].{count,size,sums[]}
-        app_results.inputs[].{fresh,after_timing,after_replay}.outputs[].{shape[],count,items,non_finite,run_to_run}
-        app_results.inputs[].{fresh,after_timing,after_replay}.outputs[].{deviations,parts[]}.{count,size,sums[]}",
+        app_results.inputs[].{fresh,after_timing,after_replay,under_load}.outputs[].{shape[],count,items,non_finite,run_to_run}
+        app_results.inputs[].{fresh,after_timing,after_replay,under_load}.outputs[].{deviations,parts[]}.{count,size,sums[]}",
     ),
     (
         "They are conclusions that were drawn from metrics.",

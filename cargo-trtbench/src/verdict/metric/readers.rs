@@ -160,7 +160,14 @@ pub fn memory(row: &Row) -> Option<Reading> {
 
 pub fn rss(row: &Row) -> Option<Reading> {
     let of_process = |process: &Process| Some(process.rss_bytes?.0 as f64);
-    Some(Reading { doubt: None, ..noisy(row, row.rss_bytes?.0 as f64, Timer::None, of_process) })
+    let mut reading = noisy(row, row.rss_bytes?.0 as f64, Timer::None, of_process);
+    if let Some(load) = row.loads.iter().find(|load| load.rss_bytes() == row.rss_bytes) {
+        let values = load.processes.iter().filter_map(|process| {
+            Some(ProcessValue { wave: process.wave, value: process.rss_bytes?.0 as f64 })
+        });
+        reading.spread = Spread::Processes { values: values.collect(), timer: Timer::None };
+    }
+    Some(Reading { doubt: None, ..reading })
 }
 
 pub fn first_result(row: &Row) -> Option<Reading> {

@@ -194,7 +194,12 @@ pub const RSS: Definition = Definition {
     default_limit: DefaultLimit::None(
         "a cache may rightly trade memory for time, and a leak has its own limit",
     ),
-    fields: &["rss_bytes", "processes[].rss_bytes"],
+    fields: &[
+        "rss_bytes",
+        "processes[].rss_bytes",
+        "served[].rss_bytes",
+        "loads[].processes[].rss_bytes",
+    ],
     read: |row, _| readers::rss(row),
     ..TIME
 };

@@ -63,7 +63,8 @@ impl<'b, 'a, State, Input: Clone> AppSetup<'b, 'a, State, Input> {
     /// Like [`call`](Self::call), for code whose callers all use one state, as those of a server do.
     ///
     /// Under load, `setup` runs once, and every thread calls with a reference to that state. So a lock
-    /// or a queue inside the state limits the throughput as it would in production.
+    /// or a queue inside the state limits the throughput as it would in production. Outputs, metrics
+    /// and leaks are then also checked while many threads call.
     ///
     /// ```no_run
     /// # use std::sync::Mutex;
@@ -86,6 +87,7 @@ impl<'b, 'a, State, Input: Clone> AppSetup<'b, 'a, State, Input> {
     where
         State: Sync,
         Input: Sync,
+        Value: Send,
     {
         let call = move |state: &State, input: Input| call(state, input).map_err(E::into_error);
         AppCall { setup: self, closures: Closures::new(Call::Shared(Box::new(call))) }

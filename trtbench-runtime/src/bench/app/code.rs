@@ -1,13 +1,17 @@
 //! Holds an application's closures, state and inputs, and hides their types from the code that measures.
 
 use std::hint::black_box;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{RwLock, mpsc};
 use std::time::{Duration, Instant};
 
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::record::AppInputs;
 use trtbench_protocol::tensor::TensorSet;
 
-use crate::measure::{AppCode, Application, Inspection, SharedCall, naming_input};
+use crate::measure::{
+    AppCode, Application, Inspect, Inspection, SharedCall, naming_input, spawn_caller,
+};
 
 type Make<'b, T> = Box<dyn FnOnce() -> Result<T> + 'b>;
 type ExclusiveCall<'b, State, Input, Value> =
@@ -42,17 +46,27 @@ pub enum Call<'b, State, Input, Value> {
     Shared(Box<dyn Shareable<State, Input, Value> + 'b>),
 }
 
-/// A closure that many threads may call. The trait remembers that the state and the inputs are `Sync`,
-/// which only `call_shared` demands.
+/// A closure that many threads may call. The trait remembers that the state and the inputs are `Sync`
+/// and the value is `Send`, which only `call_shared` demands.
 pub trait Shareable<State, Input, Value> {
     fn call_once_with(&self, state: &State, input: Input) -> Result<Value>;
     fn share<'s>(&'s self, state: &'s State, inputs: &'s [Input]) -> SharedCall<'s>;
+    /// Makes so many `calls` from so many threads, and hands each value to `take` on this thread.
+    fn call_at_once(
+        &self,
+        state: &State,
+        inputs: &[Input],
+        callers: usize,
+        calls: usize,
+        take: &mut dyn FnMut(usize, Value) -> Result<()>,
+    ) -> Result<()>;
 }
 
 impl<State, Input, Value, F> Shareable<State, Input, Value> for F
 where
     State: Sync,
     Input: Clone + Sync,
+    Value: Send,
     F: Fn(&State, Input) -> Result<Value> + Sync,
 {
     fn call_once_with(&self, state: &State, input: Input) -> Result<Value> {
@@ -66,6 +80,43 @@ where
             let value = self(black_box(state), black_box(input));
             drop(black_box(naming_input(value, index, inputs.len())?));
             Ok(began.elapsed())
+        })
+    }
+
+    fn call_at_once(
+        &self,
+        state: &State,
+        inputs: &[Input],
+        callers: usize,
+        calls: usize,
+        take: &mut dyn FnMut(usize, Value) -> Result<()>,
+    ) -> Result<()> {
+        let next_call = &AtomicUsize::new(0);
+        // The callers wait for this lock until all of them have started.
+        let start = &RwLock::new(());
+        std::thread::scope(|scope| {
+            let starting = start.write();
+            let (sender, values) = mpsc::channel();
+            for _ in 0..callers {
+                let sender = sender.clone();
+                spawn_caller(scope, move || {
+                    drop(start.read());
+                    loop {
+                        let call = next_call.fetch_add(1, Ordering::Relaxed);
+                        let input = call % inputs.len();
+                        if call >= calls
+                            || sender.send((input, self(state, inputs[input].clone()))).is_err()
+                        {
+                            return;
+                        }
+                    }
+                })?;
+            }
+            drop((sender, starting));
+            for (input, value) in values {
+                naming_input(value.and_then(|value| take(input, value)), input, inputs.len())?;
+            }
+            Ok(())
         })
     }
 }
@@ -128,20 +179,17 @@ impl<State, Input: Clone, Value> AppCode for StartedCode<'_, State, Input, Value
 
     fn inspect(&mut self, input: usize) -> Result<Inspection> {
         let value = self.call_with(self.inputs[input].clone())?;
-        let mut inspection = Inspection::default();
-        for (name, score) in &mut self.closures.metrics {
-            let score = score(&self.inputs[input], &value)
-                .context(format_args!("the metric `{name}` failed"))?;
-            if !score.is_finite() {
-                bail!("the metric `{name}` is {score}"; "return a finite number for every input");
-            }
-            inspection.scores.push((name.clone(), score));
-        }
-        if let Some(convert) = &mut self.closures.outputs {
-            inspection.outputs =
-                convert(value).context("cannot convert the application's result into tensors")?;
-        }
-        Ok(inspection)
+        let Closures { metrics, outputs, .. } = &mut self.closures;
+        inspect_value(metrics, outputs, &self.inputs[input], value)
+    }
+
+    fn inspect_at_once(&mut self, callers: usize, calls: usize, each: Inspect) -> Result<()> {
+        let Closures { call: Call::Shared(call), metrics, outputs, .. } = &mut self.closures else {
+            bail!("the application does not share its state")
+        };
+        call.call_at_once(&self.state, &self.inputs, callers, calls, &mut |input, value| {
+            each(input, inspect_value(metrics, outputs, &self.inputs[input], value)?)
+        })
     }
 
     fn shared(&self) -> Option<SharedCall<'_>> {
@@ -150,4 +198,26 @@ impl<State, Input: Clone, Value> AppCode for StartedCode<'_, State, Input, Value
             Call::Shared(call) => Some(call.share(&self.state, &self.inputs)),
         }
     }
+}
+
+/// Scores the value of a call on `input`, and turns it into outputs.
+fn inspect_value<Input, Value>(
+    metrics: &mut [(String, Score<Input, Value>)],
+    outputs: &mut Option<Convert<Value>>,
+    input: &Input,
+    value: Value,
+) -> Result<Inspection> {
+    let mut inspection = Inspection::default();
+    for (name, score) in metrics {
+        let score = score(input, &value).context(format_args!("the metric `{name}` failed"))?;
+        if !score.is_finite() {
+            bail!("the metric `{name}` is {score}"; "return a finite number for every input");
+        }
+        inspection.scores.push((name.clone(), score));
+    }
+    if let Some(convert) = outputs {
+        inspection.outputs =
+            convert(value).context("cannot convert the application's result into tensors")?;
+    }
+    Ok(inspection)
 }

@@ -181,6 +181,7 @@ impl LoadTotals {
         let mean = |sum: f64| (sum / divisor).round();
         let achieved = self.throughput();
         Served {
+            rss_bytes: None,
             rate: self.load.arrivals.rate().unwrap_or(achieved),
             clients: self.load.arrivals.clients(),
             achieved,

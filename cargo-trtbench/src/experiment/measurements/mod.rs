@@ -1,4 +1,6 @@
-//! Accumulates what the processes of one side of a benchmark measure, and makes its row from that.
+//! Accumulates what the processes of one side of a benchmark measure.
+
+mod row;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,22 +10,20 @@ use trtbench_graph::accuracy::{OutputSummary, WrittenOutputs};
 use trtbench_protocol::device::{Clock, GpuState};
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::{
-    Accuracy, EngineInfo, Generation, Latency, Loaded, Memory, Overheads, Recording, Samples,
+    Accuracy, Generation, Latency, Loaded, Memory, Overheads, Recording, Samples,
 };
-use trtbench_protocol::stats::{clock_step, median};
-use trtbench_protocol::units::{Bytes, show_nanos};
+use trtbench_protocol::stats::median;
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Client, Ready, Session};
 
 use super::growth::GrowthSoFar;
 use super::load::LoadResults;
 use super::set_times::SetTimesSoFar;
-use super::stats::{event_latency, level_shift, spread};
-use super::watch;
-use crate::store::{Disturbance, GpuWork, Process, Row, ScoredAgainst, SetTimes};
+use super::stats::{event_latency, level_shift};
+use crate::store::{Disturbance, GpuWork, Process, ScoredAgainst};
 use crate::subject::{
     AppChecks, Extras, GpuActivity, HostRuns, Joined, TimedInputs, Validated, accuracy, blank_row,
-    built_row, generation, given, kind_of, require_same_count,
+    generation, given, kind_of, require_same_count,
 };
 use crate::suite::Entry;
 
@@ -319,16 +319,6 @@ impl<'a> Measurements<'a> {
         Ok(())
     }
 
-    /// The generation times of the process of median speed, with the tokens of the first process,
-    /// which are the ones that were checked.
-    fn typical_generation(&self) -> Option<Generation> {
-        let Generation { tokens, same_tokens, .. } = self.generations.first()?.clone();
-        let mut by_speed: Vec<&Generation> = self.generations.iter().collect();
-        by_speed.sort_by(|a, b| a.tokens_per_second.total_cmp(&b.tokens_per_second));
-        let median = by_speed[by_speed.len() / 2].clone();
-        Some(Generation { tokens, same_tokens, ..median })
-    }
-
     /// Adds the recorded calls of one process of an application, and returns their summary.
     fn add_recording(&mut self, recording: Recording) -> Option<GpuWork> {
         match recording {
@@ -367,121 +357,5 @@ impl<'a> Measurements<'a> {
     pub fn outputs(&self) -> Option<WrittenOutputs<'_>> {
         let folder = self.outputs.as_ref()?;
         Some(WrittenOutputs { model: self.ready.prepared()?, folder: folder.path() })
-    }
-
-    /// Makes the row from what has been measured so far, with the samples of all processes pooled.
-    pub fn row(&self) -> Row {
-        let built = built_row(self.entry, &self.ready.job);
-        let Some(FirstLoad { loaded, memory, memory_disturbed }) = &self.first_load else {
-            return built;
-        };
-        let samples = &self.samples;
-        let overheads = &self.overheads;
-        let on_gpu = loaded.clock == Clock::CudaEvents;
-        let latency_ns = latency(&samples.times, loaded.clock);
-        let mean = latency_ns.as_ref().map(|latency| latency.mean).filter(|&mean| mean > 0.0);
-        let gpu_work = self.activity.work();
-        let load_ms = Some(loaded.load_ms);
-        let set_times = self.set_times.summary(&self.set_files);
-        let items = items_per_call(loaded, samples).unwrap_or(built.batch.unwrap_or(1) as f64);
-        let accuracy = self.accuracy.clone().map(|alone| self.joined.apply_to(alone));
-        let app_checks = self.app_checks.as_ref();
-        Row {
-            input_sets: built.input_sets.or((self.timed.total > 1).then_some(self.timed.total)),
-            items: items_of_inputs(loaded).map(|items| items.iter().sum()),
-            timed_sets: self.timed_sets().filter(|&count| count < self.timed.total),
-            input_options: self.input_options.clone(),
-            scored_against: self.scored_against.clone(),
-            pass_ns: set_times.as_ref().map(SetTimes::pass_ns),
-            set_times,
-            clock: Some(loaded.clock),
-            launch: loaded.launch,
-            gated: on_gpu.then_some(!samples.ungated),
-            inputs: loaded.inputs.clone(),
-            engine: built.engine.map(|engine| EngineInfo { load_ms, ..engine }),
-            providers: loaded.providers.clone(),
-            libraries: self.libraries.as_ref().unwrap_or(&loaded.libraries).clone(),
-            all_libraries: self.libraries.is_some(),
-            warmup_runs: self.warmup_runs,
-            samples: Some(samples.times.len()),
-            spread: latency_ns.as_ref().and_then(spread),
-            warnings: self.all_warnings(latency_ns.as_ref()),
-            latency_ns,
-            items_per_second: mean.map(|mean| items * 1e9 / mean),
-            enqueue_ns: Latency::of(&samples.enqueue),
-            host_to_device_ns: Latency::of(&overheads.host_to_device),
-            device_to_host_ns: Latency::of(&overheads.device_to_host),
-            end_to_end_ns: Latency::of(&overheads.end_to_end),
-            clock_floor_ns: Latency::of(&overheads.clock_floor).map(|floor| floor.p50),
-            clock_step_ns: if on_gpu { clock_step(&samples.times) } else { None },
-            first_result_ms: self
-                .median_of(|process| process.first_result_ms)
-                .map(|ms| (ms * 1e3).round() / 1e3),
-            rss_bytes: self
-                .median_of(|process| Some(process.rss_bytes?.0 as f64))
-                .map(|bytes| Bytes(bytes as u64)),
-            growth: self.growth.summary(),
-            gpu_work_missing: if gpu_work.is_none() { self.recording_error.clone() } else { None },
-            gpu_work,
-            layers: self.activity.layers(),
-            timeline: self.activity.timeline(),
-            memory: *memory,
-            memory_disturbed: *memory_disturbed,
-            gpu_state: self.gpu_state.clone(),
-            disturbance: (self.disturbance.repeated > 0).then_some(self.disturbance),
-            accuracy: accuracy.or_else(|| app_checks?.accuracy()),
-            outputs: self.summary.clone().or_else(|| app_checks?.only_summary()),
-            app_results: app_checks.and_then(AppChecks::results),
-            processes: self.processes.clone(),
-            served: self.under_load.served(),
-            loads: self.under_load.loads(),
-            capacity: self.under_load.capacity.clone(),
-            generation: self.typical_generation(),
-            times_ns: samples.times.clone(),
-            ..built
-        }
-    }
-
-    /// The median of a figure over the processes that have it.
-    fn median_of(&self, figure: fn(&Process) -> Option<f64>) -> Option<f64> {
-        median(self.processes.iter().filter_map(figure))
-    }
-
-    /// The number of input sets that were timed. A worker that does not say which ones it timed can
-    /// only have reached those that it holds.
-    fn timed_sets(&self) -> Option<usize> {
-        if self.samples.sets.is_empty() {
-            return Some(self.timed.ready.prepared()?.inputs.count);
-        }
-        Some(self.set_times.timed())
-    }
-
-    /// The warnings that were raised on the way, and those that follow from the pooled samples.
-    fn all_warnings(&self, latency: Option<&Latency>) -> Vec<Warning> {
-        let mut warnings = self.warnings.clone();
-        warnings.extend(self.growth.warnings());
-        warnings.extend(self.under_load.warnings());
-        if let Some((before, after)) = self.level_shift {
-            warnings.push(WarningCode::Step.says(format!(
-                "the times shifted from {} to {} during the timed runs; warm up for longer with --warmup, or free the machine",
-                show_nanos(before),
-                show_nanos(after)
-            )));
-        }
-        if self.samples.ungated {
-            warnings.push(Warning::ungated());
-        }
-        let Disturbance { rounds, repeated, kept } = self.disturbance;
-        if repeated > 0 {
-            warnings.push(WarningCode::Disturbed.says(format!(
-                "another process or a slower clock disturbed {repeated} of {rounds} rounds; they were measured again, and {kept} stayed disturbed"
-            )));
-        }
-        // Inputs that vary give the times a long tail by themselves.
-        let inputs_vary = self.ready.prepared().is_some_and(|prepared| prepared.inputs.varies);
-        if self.shared_gpu && !inputs_vary {
-            warnings.extend(latency.and_then(watch::long_tail));
-        }
-        warnings
     }
 }
