@@ -77,7 +77,7 @@ fn a_baseline_with_other_values_is_compared_where_the_ids_meet() {
     assert!(checks.iter().any(|check| check["baseline"].is_number()));
 
     sandbox.write("old.json", sandbox.read("old.json").replace("%3Cq8%3E", "q4"));
-    let line = format!("-p arguments {UNTIMED} --json new.json");
+    let line = format!("-p arguments {UNTIMED} --save-baseline new.json");
     sandbox.in_workspace(&format!("naps/app/millis=1/ {line}")).exits(0);
     let run = sandbox.run("compare old.json new.json").exits(4);
     run.says("none of the function's `args` is on both sides");

@@ -129,12 +129,12 @@ fn another_set_up_reaches_only_the_old_side_and_every_report_starts_with_what_ch
         sandbox.run(&format!("compare old.zip new.zip --out-dir trtbench-out {UNTIMED}"));
     assert_eq!(differences(&archived.exits(3)), &of_feature);
 
-    sandbox.write(".cargo/config.toml", "env.SCORE_GAIN = { value = '3', force = true }");
+    sandbox.write(".cargo/config.toml", sandbox.read(".cargo/config.toml") + "\nenv.THREADS = '1'");
     sandbox.write("benches/models.rs", BENCH.replace("outputs=1%", "outputs=500%"));
     let loosened = run("--features more --baseline trtbench.json").exits(0);
     loosened
         .says("the old side has the limit `outputs=1%`, and this side does not")
-        .says("the variable `SCORE_GAIN` in cargo's `[env]` has changed");
+        .says("the variable `THREADS` in cargo's `[env]` has changed");
     run("--features more --save-baseline trtbench-2.json").exits(0);
     sandbox.write("trtbench-own-path", format!("/{}", sandbox.read("trtbench-own-path")));
     run("--features more --baseline trtbench-2.json")

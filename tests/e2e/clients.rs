@@ -52,7 +52,7 @@ fn wrong_answers_and_leaks_that_only_many_callers_get_are_regressions() {
     let untimed = "--limit p50=+1e9% --limit throughput=-99.9% --processes 3 --max-time 1ms";
     let limits = "--limit outputs=1% --limit metric:answered>=0.99 --limit rss=+20%";
     let line = format!("{SERVICES} busy_pool --clients 16 --duration 300ms {untimed}");
-    sandbox.in_workspace(&format!("{line} --json old.json")).exits(0);
+    sandbox.in_workspace(&format!("{line} --save-baseline old.json")).exits(0);
     let compare = format!("{line} --baseline old.json {limits}");
     sandbox.in_workspace(&compare).exits(0);
     sandbox.env.push(("SERVICE_SHEDS", "1".into()));

@@ -87,7 +87,10 @@ fn a_baseline_keeps_enough_of_the_outputs_to_tell_how_far_they_moved() {
         sandbox.run(&format!("--model m.onnx --batch 1,5000 --backend ort-cpu {UNTIMED} {rest}"))
     };
     run(1.0, "--save-baseline main").exits(0);
-    assert!(sandbox.read(".trtbench/baselines/main.json").len() < 6000);
+    let baseline: serde_json::Value =
+        serde_json::from_str(&sandbox.read(".trtbench/baselines/main.json")).unwrap();
+    let of_5000_items = baseline["results"][1]["outputs"].to_string();
+    assert!((100..3000).contains(&of_5000_items.len()), "{of_5000_items}");
     let limited = "--baseline main --limit outputs=1%";
     assert_eq!(moved(run(1.0, limited).exits(0).row("b5000")), 0.0);
     run(1.005, limited).exits(0);
