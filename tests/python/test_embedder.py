@@ -142,5 +142,5 @@ def test_truncation_another_runtime_and_an_old_slowdown_are_found(plugin, monkey
     commit(32, 1)
     rows = run(f"--against HEAD^ {UNTIMED} --iterations 3", code=3)
     assert [row["id"] for row in rows] == [f"embed/app/docs={docs}" for docs in (1, 8, 32)]
-    named = re.findall(r"inputs moved: inputs ([\d, ]*\d)", plugin.text)
+    named = re.findall(r"inputs moved: inputs (\d+(?:, \d+)*)", plugin.text)
     assert named == ["7, 23, 41", "0, 2, 5", "0, 1"]
