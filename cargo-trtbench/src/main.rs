@@ -19,6 +19,7 @@ use std::process::ExitCode;
 use crate::verdict::Outcome;
 
 fn main() -> ExitCode {
+    side::program::launcher::serve_if_asked();
     trtbench_runtime::worker::serve_if_asked();
     let command = match cli::parse() {
         Ok(command) => command,

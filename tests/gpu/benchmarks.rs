@@ -113,3 +113,9 @@ fn the_capacity_of_resnet50_beside_loadgen() {
         (median(&our_rates) / loadgen_rate - 1.0) * 100.0
     );
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_cost_of_tracing_a_program() {
+    crate::programs::print_cost_of_tracing();
+}

@@ -17,6 +17,7 @@ mod load;
 mod memory;
 mod peers;
 mod precision;
+mod programs;
 mod serving;
 mod sweep;
 mod tuning;

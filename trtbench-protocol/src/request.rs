@@ -134,7 +134,7 @@ requests! {
     /// Serves one load run.
     Serve(crate::serving::LoadRun) -> crate::serving::Served;
     /// Loads a benchmark to measure it. Afterwards the worker accepts only [`Memory`], [`Sample`],
-    /// [`Overheads`], [`Record`], [`Outputs`], the checks of its results and the watches of its memory.
+    /// [`Overheads`], [`Record`], [`Stages`], [`Outputs`], the checks of its results and the watches of its memory.
     Load(Runnable) -> Loaded;
     /// Times up to `count` runs, and stops early once `limit` has passed.
     ///
@@ -147,6 +147,9 @@ requests! {
     /// times that are taken afterwards in the same process are not valid. The inputs are taken in turn,
     /// and a further request goes on where the last one stopped.
     Record { count: usize, limit: Duration } -> record::Recording;
+    /// Splits an application's calls into its `tracing` spans, in whole passes over the inputs, for about
+    /// this long.
+    Stages(Duration) -> Vec<record::Stage>;
     /// Repeats the loaded call for up to this long, to see what it keeps of the memory.
     WatchGrowth(Duration) -> record::WatchedGrowth;
     /// Repeats the loaded call for up to this long, and sums up its allocations on the GPU. The answer is

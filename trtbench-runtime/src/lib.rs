@@ -25,6 +25,7 @@
 //! | `load-dynamic` (default) | the ONNX Runtime backends, on a library found at run time |
 //! | `ort` | the same, on the ONNX Runtime that your application links |
 //! | `images` | PNG and JPEG inputs under plain `cargo bench`; the plugin always reads them |
+//! | `tracing` | the time of each of an application's `tracing` spans in a call |
 //! | `tensorrt-rtx` | the `tensorrt` backend on TensorRT-RTX; needs libclang to compile |
 //! | `tensorrt` | the `tensorrt` backend on TensorRT 11; wins when both are on |
 //!
@@ -64,7 +65,7 @@ pub use trtbench_protocol::tensor::{DType, Element, Tensor};
 ///
 /// The generated `main` runs every `#[trt_bench]` function. Hand-written criterion groups can be
 /// listed too, as names from `criterion_group!` or as functions that take `&mut
-/// Criterion<CudaEvents>`. They run under `cargo bench`, not under `cargo trtbench`.
+/// Criterion<CudaEvents>`. They run under `cargo bench`, and under `cargo trtbench --criterion`.
 #[macro_export]
 macro_rules! main {
     ($($group:path),* $(,)?) => {

@@ -28,7 +28,7 @@ pub struct EffortArgs {
     /// Measure in at least this many fresh processes [default: 1, or 3 for a full run on a GPU; 6 to compare; 8 for a baseline]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     pub processes: Option<u8>,
-    /// Also time each layer, in a separate pass
+    /// Also time each layer or call site, in a separate pass
     #[arg(long)]
     pub profile_layers: bool,
 }
@@ -188,6 +188,7 @@ impl CompareArgs {
             all_models: false,
             archive: None,
             data_dir: self.data_dir.clone(),
+            command: None,
             shard: self.shard,
             overrides: self.overrides.clone(),
             cargo: CargoArgs::default(),

@@ -29,7 +29,8 @@ pub struct SplitArguments {
 
 pub fn split(arguments: &[OsString]) -> SplitArguments {
     let mut split = SplitArguments::default();
-    let mut rest = arguments.iter();
+    // What follows `--` belongs to a program.
+    let mut rest = arguments.iter().take_while(|argument| *argument != "--");
     while let Some(argument) = rest.next() {
         let text = argument.to_string_lossy();
         let (name, value) = match text.split_once('=') {

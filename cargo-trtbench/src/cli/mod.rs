@@ -3,6 +3,7 @@
 mod measuring;
 mod misuse;
 mod overrides;
+mod program;
 mod selection;
 mod values;
 
@@ -10,11 +11,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::ErrorKind;
 use clap::{Arg, Args, CommandFactory, Parser, Subcommand};
 pub use measuring::*;
 pub use selection::{CargoArgs, Common, SelectionArgs};
 use trtbench_protocol::units::{Bytes, parse_duration};
 
+use self::program::{ProgramArgs, adapt_to_exec};
 use self::values::explained;
 
 const EXAMPLES: &str = "\
@@ -23,6 +26,7 @@ Examples:
   cargo trtbench resnet50/tensorrt --quick         only some, and briefly
   cargo trtbench --model m.onnx --batch 1,32       no bench file needed
   cargo trtbench --against main --limit p50=+1%    fail on a slowdown since main
+  cargo trtbench exec -- python infer.py           any program, with its work on the GPU
   cargo trtbench archive benches.zip               compile here...
   cargo-trtbench --archive benches.zip             ...and measure on a machine with no cargo
 
@@ -43,6 +47,8 @@ struct Cli {
 pub enum Command {
     /// Build what is out of date, measure, and report (the default)
     Run(Box<RunArgs>),
+    /// Measure any program as it is, such as `exec -- cargo run --release`
+    Exec(Box<ExecArgs>),
     /// Build the engines without measuring them
     Build(Box<BuildArgs>),
     /// List the benchmarks, without loading a model
@@ -117,11 +123,30 @@ pub fn parse() -> Result<Command, Box<Misuse>> {
     if arguments.get(1).is_some_and(|first| first == "trtbench") {
         arguments.remove(1);
     }
-    match Cli::try_parse_from(&arguments) {
-        Ok(cli) => Ok(cli.command.unwrap_or(Command::Run(Box::new(cli.run)))),
+    let parsed = Cli::try_parse_from(&arguments);
+    match parsed
+        .and_then(|cli| with_program(cli.command.unwrap_or(Command::Run(Box::new(cli.run)))))
+    {
+        Ok(command) => Ok(command),
         Err(error) if error.use_stderr() => Err(Box::new(Misuse::new(&error, &arguments[1..]))),
         Err(help) => help.exit(),
     }
+}
+
+/// Makes the program that a command line names a part of its selection.
+fn with_program(mut command: Command) -> Result<Command, clap::Error> {
+    match &mut command {
+        Command::Exec(args) => {
+            // Clap does not insist on an argument where one that conflicts with it is given.
+            let missing =
+                "the command must follow `--`, as in `cargo trtbench exec -- python infer.py`\n";
+            let missing = || clap::Error::raw(ErrorKind::MissingRequiredArgument, missing);
+            args.run.selection.command = Some(args.program.command_line().ok_or_else(missing)?);
+        }
+        Command::Bisect(args) => args.selection.command = args.program.command_line(),
+        _ => {}
+    }
+    Ok(command)
 }
 
 #[derive(Args, Clone)]
@@ -136,6 +161,15 @@ pub struct RunArgs {
     pub verdicts: VerdictArgs,
     #[command(flatten)]
     pub reports: ReportArgs,
+}
+
+#[derive(Args)]
+#[command(mut_args(adapt_to_exec))]
+pub struct ExecArgs {
+    #[command(flatten)]
+    pub run: RunArgs,
+    #[command(flatten)]
+    program: ProgramArgs,
 }
 
 /// Hides and refuses the flags that make no sense for `bisect`. They are refused through a conflict
@@ -155,6 +189,8 @@ pub struct BisectArgs {
     pub bad: String,
     #[command(flatten)]
     pub selection: SelectionArgs,
+    #[command(flatten)]
+    program: ProgramArgs,
     #[command(flatten)]
     pub effort: EffortArgs,
     #[command(flatten)]

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use clap::Args;
 use trtbench_protocol::units::parse_duration;
+use trtbench_runtime::client::machine_has_gpu;
 
 use super::values::{self, explained};
 use crate::side::MachineSettings;
 use crate::side::cargo::CargoOptions;
 use crate::side::python::zoo;
-use crate::suite::{Overrides, Selection};
+use crate::suite::{CommandLine, Overrides, Selection};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "General")]
@@ -53,10 +54,13 @@ pub struct CargoArgs {
     /// Require that Cargo.lock stays as it is
     #[arg(long)]
     pub locked: bool,
+    /// Also the benchmarks of plain criterion [default: where there are no others]
+    #[arg(long)]
+    pub criterion: bool,
 }
 
 /// The ids of the flags that select a cargo package. `PATH` is the id of `--manifest-path`.
-const NOT_WITH_CARGO: [&str; 4] = ["package", "workspace", "bench", "PATH"];
+const NOT_WITH_CARGO: [&str; 5] = ["criterion", "package", "workspace", "bench", "PATH"];
 
 /// Which benchmarks a command is about.
 #[derive(Args, Clone)]
@@ -84,6 +88,9 @@ pub struct SelectionArgs {
     /// Only this part of the benchmarks, such as 2/4; `report` merges the parts
     #[arg(long, value_name = "I/N", value_parser = explained(values::shard))]
     pub shard: Option<(usize, usize)>,
+    /// The program, which only some subcommands have flags for.
+    #[arg(skip)]
+    pub command: Option<CommandLine>,
     #[command(flatten)]
     pub overrides: Overrides,
     #[command(flatten)]
@@ -113,6 +120,8 @@ impl CargoArgs {
             benches: self.bench.clone(),
             profile: self.profile.clone(),
             locked: self.locked,
+            criterion: self.criterion,
+            line_tables: machine_has_gpu(),
         }
     }
 }
@@ -128,6 +137,7 @@ impl SelectionArgs {
             exact: self.exact,
             models,
             engines: self.engine.clone(),
+            command: self.command.clone(),
             shard: self.shard,
             overrides: self.overrides.clone(),
             cargo: self.cargo.options(),
@@ -137,6 +147,7 @@ impl SelectionArgs {
     /// Whether the benchmarks come from the bench files of a cargo project.
     pub fn needs_project(&self) -> bool {
         !self.all_models
+            && self.command.is_none()
             && self.archive.is_none()
             && self.model.is_empty()
             && self.engine.is_empty()

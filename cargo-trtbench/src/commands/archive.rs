@@ -12,20 +12,27 @@ use super::context;
 use crate::cli::ArchiveArgs;
 use crate::report::console;
 use crate::side::archive::{self, Contents};
-use crate::side::cargo::Project;
 use crate::side::cargo::variables::{self, Variables};
+use crate::side::cargo::{BenchBinary, CargoOptions, Project};
 use crate::side::text_files;
 use crate::store::{self, Format, OutDir};
 use crate::suite::{self, Target};
 
 pub fn run(args: &ArchiveArgs) -> Result<()> {
-    let project = Project::find(&args.cargo.options(), args.common.offline)?;
+    // The machine that runs the archive may have a GPU, and cannot compile.
+    let options = CargoOptions { line_tables: true, ..args.cargo.options() };
+    let project = Project::find(&options, args.common.offline)?;
     store::check_destination(&args.file, Format::Archive)?;
     let out_dir = OutDir::new(args.common.out_dir.as_deref(), Some(project.target_dir()))?;
     let machine = context::start_machine(&args.common, Some(out_dir.prepare_logs()?))?;
     let binaries = project.compile()?;
     suite::warn_of_left_out(&machine, &project, &project.left_out()?);
-    let targets = Target::of_binaries(&machine.client, &binaries)?;
+    // Listing criterion's benchmarks runs their set-up, which may need the GPU that this machine lacks.
+    let workers = binaries.iter().filter(|binary| binary.is_worker);
+    let without_criterion =
+        |binary: &BenchBinary| BenchBinary { runs_criterion: false, ..binary.clone() };
+    let targets =
+        Target::of_binaries(&machine.client, &Vec::from_iter(workers.map(without_criterion)))?;
     let contents = digests_of_named_paths(&targets);
     let variables = workspace_variables(&project)?;
 
@@ -33,9 +40,10 @@ pub fn run(args: &ArchiveArgs) -> Result<()> {
     if !args.no_data {
         paths.extend(existing_named_paths(&targets));
     }
-    if args.include.is_empty() && targets.iter().any(has_app) {
+    let has_criterion = binaries.iter().any(|binary| binary.runs_criterion);
+    if args.include.is_empty() && (has_criterion || targets.iter().any(has_app)) {
         console::warning(
-            "the files that `b.app` opens by itself are not packed; name them with --include",
+            "the files that your own code opens by itself are not packed; name them with --include",
         );
     }
     let mut data_files = BTreeSet::new();
@@ -47,7 +55,7 @@ pub fn run(args: &ArchiveArgs) -> Result<()> {
 
     archive::write(&args.file, &project, &binaries, &data_files, contents, variables)?;
     let size = Bytes(fs_err::metadata(&args.file)?.len());
-    let packed = format!("{} bench targets and {} files", targets.len(), data_files.len());
+    let packed = format!("{} bench targets and {} files", binaries.len(), data_files.len());
     console::status("Packed", format_args!("{packed} into {} ({size})", args.file.display()));
     Ok(())
 }

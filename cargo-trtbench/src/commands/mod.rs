@@ -40,6 +40,7 @@ pub fn refuse(misuse: &Misuse) {
 pub fn dispatch(command: Command) -> Result<Outcome> {
     match command {
         Command::Run(args) => return run::run(&args),
+        Command::Exec(args) => return run::run(&args.run),
         Command::Build(args) => return build::run(&args),
         Command::Compare(args) => return compare::run(&args),
         Command::Bisect(args) => return bisect::run(&args),

@@ -1,4 +1,4 @@
-//! `run`: build what is stale, measure, compare and report.
+//! `run` and `exec`: build what is stale, measure, compare and report.
 
 use std::path::Path;
 

@@ -4,6 +4,7 @@
 mod app_memory;
 mod borrowed;
 mod closed_loop;
+mod commands;
 mod growth;
 mod libraries;
 mod load;

@@ -1,10 +1,11 @@
-//! The passes that follow the timing: keeping the GPU full, and profiling the layers.
+//! The passes that follow the timing: keeping the GPU full, profiling the layers, and finding call sites.
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::warning::WarningCode;
 use trtbench_runtime::client::{Access, Client, Ready};
 
 use super::meter::Measured;
+use crate::store::Row;
 use crate::subject::kind_of;
 use crate::verdict;
 
@@ -28,7 +29,14 @@ pub fn run(
     new.saturated = kind.saturate(client, ready)?;
     if kind.records_layers() {
         new.layers_asked_for = wanted.by_user && !new.layers.is_empty();
+        let explains = old.is_some() && verdict::wants_layers(new);
+        if wanted.by_user || wanted.for_baseline || old.is_none() || explains {
+            add_call_sites(client, ready, new)?;
+        }
         if let Some(old) = old {
+            if let Some(old_ready) = old_ready.filter(|_| explains && new.gpu_work.is_some()) {
+                add_call_sites(client, old_ready, old)?;
+            }
             verdict::explain(old, new);
         }
         return Ok(());
@@ -60,6 +68,24 @@ pub fn run(
                 .extend(kind_of(&ready.job.spec).profile_layers(client, ready).unwrap_or_default());
         }
         verdict::explain(old, new);
+    }
+    Ok(())
+}
+
+/// Adds the call sites and the NVTX ranges of code that uses the GPU, or a warning if they cannot be had.
+fn add_call_sites(client: &Client, ready: &Ready, row: &mut Row) -> Result<()> {
+    if row.gpu_work.is_none() {
+        return Ok(());
+    }
+    let _locks = client.lock_to_measure(&ready.job)?;
+    let traced = kind_of(&ready.job.spec).trace_details(client, ready);
+    match traced.and_then(|trace| trace.map(|trace| trace.sites_and_ranges()).transpose()) {
+        Ok(found) => (row.call_sites, row.ranges) = found.unwrap_or_default(),
+        Err(error) => {
+            client.options.check_interrupt()?;
+            let text = format!("there are no call sites: {}", error.message());
+            row.warnings.push(WarningCode::NoLayers.says(text));
+        }
     }
     Ok(())
 }

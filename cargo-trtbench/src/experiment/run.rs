@@ -6,6 +6,7 @@ use trtbench_protocol::error::Result;
 use trtbench_runtime::client::{Monitor, Ready};
 
 use super::borrowed;
+use super::commands::CommandMeter;
 use super::load::CapacitySearch;
 use super::load_plan::LoadPlan;
 use super::meter::{Failure, Measured};
@@ -188,6 +189,11 @@ impl Experiment<'_> {
             saving,
             may_extend_baseline,
         };
+        if entry.spec.settings.subject.is_command() {
+            let mut meter =
+                CommandMeter::new(&self.side.machine, old.live(), (entry, ready), effort)?;
+            return waves::measure(&mut meter, &schedule, &stopping, &context);
+        }
         let is_replicated = purpose.compared || saving || effort.processes.is_some();
         let load_plan = LoadPlan::new(limits, is_replicated, max_time);
         let mut meter = ProcessMeter::new(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::device::Clock;
-use trtbench_protocol::spec::Spec;
+use trtbench_protocol::spec::{Spec, Subject};
 
 use super::meter::Workload;
 use crate::subject::kind_of;
@@ -140,7 +140,9 @@ fn plain_run_processes(spec: &Spec, on_gpu: bool, asked_for: &EffortSettings) ->
     let is_full_run = !asked_for.quick && asked_for.iterations.is_none();
     // A framework takes many seconds to start in each process.
     let is_framework = spec.backend.is_some_and(Backend::is_framework);
-    if is_full_run && on_gpu && !is_framework { PROCESSES_FOR_A_PLAIN_RUN } else { 1 }
+    // One run of a program has no spread, and one process of it may be a single run.
+    let differs_by_process = (on_gpu && !is_framework) || spec.settings.subject == Subject::Program;
+    if is_full_run && differs_by_process { PROCESSES_FOR_A_PLAIN_RUN } else { 1 }
 }
 
 /// The runs that each process must time, so that every limit has enough samples.

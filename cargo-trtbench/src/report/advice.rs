@@ -21,8 +21,15 @@ const SLOWER_THAN_FP16: f64 = 1.02;
 pub fn advice(results: &Indexed, row: &Row) -> Vec<String> {
     let Some(time_ns) = row.p50() else { return Vec::new() };
     let mut lines = Vec::new();
-    if let Some(work) = &row.gpu_work {
-        lines.extend(application_advice(work, row.typical_call_ns().unwrap_or(time_ns)));
+    // The totals of a program include its set-up, which this advice is not for.
+    if let Some(work) = &row.gpu_work
+        && row.whole_run.is_none_or(|run| run.calls.is_some())
+    {
+        let traced_ns = row.timeline.as_ref().map(|timeline| timeline.length_ns as f64);
+        lines.extend(application_advice(
+            work,
+            row.typical_call_ns().or(traced_ns).unwrap_or(time_ns),
+        ));
     }
     lines.extend(deployment(results, row));
     lines.extend(launch_bound(row, time_ns));

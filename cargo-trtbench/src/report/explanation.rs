@@ -6,12 +6,12 @@ use trtbench_protocol::error::quoted;
 use trtbench_protocol::files;
 use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy};
 use trtbench_protocol::spec::Precision;
-use trtbench_protocol::units::show_nanos;
+use trtbench_protocol::units::{Bytes, show_nanos};
 
 use super::numbers::{percent, signed_percent};
-use super::summary::agreement;
+use super::summary::{agreement, stage_name};
 use super::verdicts::checks;
-use crate::store::{Check, Indexed, LayerChange, MovedInputs, Row, SlowedSet, Verdict};
+use crate::store::{Check, Indexed, LayerChange, MovedInputs, Row, SiteChange, SlowedSet, Verdict};
 use crate::verdict::metric::Needs;
 use crate::verdict::{self, GPU_USE, Metric, Outcome};
 
@@ -114,11 +114,11 @@ fn describe_measurement(check: &Check) -> String {
     }
 }
 
-/// Lists what may explain a benchmark's change: its input sets and layers with the largest change first,
+/// Lists what may explain a benchmark's change: its call sites, input sets and layers with the largest change first,
 /// then its outputs, then its environment.
 pub fn causes(row: &Row) -> Vec<String> {
     let Some(comparison) = &row.comparison else { return Vec::new() };
-    let mut causes = Vec::new();
+    let mut causes = Vec::from_iter(comparison.call_sites.iter().map(describe_site_change));
     if let Some(slowed) = &comparison.slowed_sets {
         causes.push(format!(
             "{} of the {} input sets slowed",
@@ -127,7 +127,7 @@ pub fn causes(row: &Row) -> Vec<String> {
         ));
         causes.extend(slowed.worst.iter().map(describe_slowed_set));
     }
-    causes.extend(comparison.layers.iter().map(describe_layer_change));
+    causes.extend(comparison.stages.iter().chain(&comparison.layers).map(describe_layer_change));
     let outputs_have_limit = comparison.checks.iter().any(Check::is_on_outputs);
     if !outputs_have_limit && let Some(change) = &comparison.outputs {
         causes.extend(describe_output_change(change));
@@ -177,11 +177,44 @@ fn describe_slowed_set(slowed: &SlowedSet) -> String {
     format!("input set {}{files} went from {before} to {now}", slowed.set)
 }
 
+pub fn describe_site_change(change: &SiteChange) -> String {
+    let site = &change.site;
+    let what = match &change.before {
+        None => format!("a new {}", site.kind),
+        Some(before) if change.does_more() => {
+            format!(
+                "a {} that runs {} times, not {}",
+                site.kind,
+                site.count.round(),
+                before.count.round()
+            )
+        }
+        Some(_) => format!("a slower {}", site.kind),
+    };
+    let mut costs = Vec::new();
+    if site.bytes > 0.0 {
+        costs.push(Bytes(site.bytes as u64).to_string());
+    }
+    if site.gpu_ns > 0.0 {
+        let before = change
+            .before
+            .as_ref()
+            .map(|before| format!(" in place of {}", show_nanos(before.gpu_ns)));
+        costs.push(format!("{} on the GPU{}", show_nanos(site.gpu_ns), before.unwrap_or_default()));
+    }
+    costs.push(format!("{} on the host", show_nanos(site.host_ns)));
+    if change.before.is_none() && site.idle_ns > 0.0 {
+        costs.push(format!("then the GPU stands idle for {}", show_nanos(site.idle_ns)));
+    }
+    format!("`{}`: {what}: {}", site.place, costs.join(", "))
+}
+
 fn describe_layer_change(layer: &LayerChange) -> String {
     let kind = layer.kind.as_deref().unwrap_or("layer");
     let sign = if layer.difference() < 0.0 { "" } else { "+" };
     let difference = show_nanos(layer.difference());
-    let mut text = format!("{kind} `{}` {}: {sign}{difference}", layer.name, layer.change);
+    let mut text =
+        format!("{kind} `{}` {}: {sign}{difference}", stage_name(&layer.name), layer.change);
     if let (Some(baseline), Some(current)) = (layer.baseline_ns, layer.current_ns) {
         text += &format!(", from {} to {}", show_nanos(baseline), show_nanos(current));
     }
@@ -203,9 +236,25 @@ fn describe_output_change(change: &OutputChange) -> Option<String> {
     }
 }
 
-/// Lists what changed in a benchmark that passes. For one that does not, `explain` covers this.
+/// Lists what changed in a benchmark that passes, and how a program's calls were found. For one that does
+/// not pass, `explain` has the changes.
 pub fn notes(row: &Row) -> Vec<String> {
-    if row.outcome() == Outcome::Fine { causes(row) } else { Vec::new() }
+    let mut notes = if row.outcome() == Outcome::Fine { causes(row) } else { Vec::new() };
+    notes.extend(how_calls_were_found(row));
+    notes
+}
+
+fn how_calls_were_found(row: &Row) -> Option<String> {
+    let run = row.whole_run?;
+    let work = row.gpu_work.as_ref()?;
+    Some(match run.calls {
+        Some(calls) => format!(
+            "a call is the sequence of {} kernels that repeats {calls} times, with {} of the run's GPU time",
+            work.launches,
+            percent((calls as f64 * work.busy_ns.p50 / run.busy_ns as f64).min(1.0))
+        ),
+        None => "no sequence of kernels repeats, so the figures of a call are the totals of the whole run".to_owned(),
+    })
 }
 
 /// Lists what a reader should know about a benchmark even though it causes no failure.

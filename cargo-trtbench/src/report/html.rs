@@ -20,7 +20,7 @@ const MIN_LAYER_LINES: usize = 10;
 const MAX_NODES: usize = 50;
 
 pub fn render(results: &Indexed, sections: &[Section]) -> Result<String> {
-    let mut workloads = Vec::from(tables::applications(results));
+    let mut workloads = tables::applications(results);
     workloads.extend(tables::serving(results));
     let mut details = vec![tables::outputs(results, true)];
     details.extend(tables::details(results));

@@ -4,7 +4,7 @@ use trtbench_protocol::device::Clock;
 use trtbench_protocol::record::Agreement;
 use trtbench_protocol::spec::{Launch, Precision};
 
-use crate::store::{Environment, Identity, Indexed, Row};
+use crate::store::{Environment, Identity, Indexed, Row, SubjectKind};
 
 /// Explains `outputs` and `drift` if the results show both, because they are easy to confuse.
 pub fn legend(results: &Indexed) -> Option<String> {
@@ -32,6 +32,7 @@ pub fn in_precision<'a>(results: &'a Indexed, row: &Row, other: Precision) -> Op
 pub fn timing_method(row: &Row) -> String {
     let method = match (row.clock, row.launch) {
         (None, _) => return String::new(),
+        _ if row.subject == SubjectKind::Criterion => "criterion",
         (Some(Clock::Wall), _) => "wall",
         (_, Some(Launch::Graph)) => "graph",
         _ => "stream",
@@ -83,4 +84,9 @@ pub fn agreement(outcome: Agreement) -> &'static str {
         Agreement::ShapeDiffers => "shape differs",
         Agreement::TypeDiffers => "type differs",
     }
+}
+
+/// The name under which a stage or an NVTX range is shown.
+pub fn stage_name(name: &str) -> &str {
+    if name.is_empty() { "(outside all)" } else { name }
 }

@@ -7,6 +7,7 @@ pub mod git;
 pub mod install;
 pub mod libraries;
 mod machine;
+pub mod program;
 pub mod python;
 mod revision;
 pub mod text_files;
@@ -24,7 +25,7 @@ pub use self::cargo::ManifestLimit;
 use self::cargo::Project;
 pub use self::machine::{Machine, MachineSettings};
 use self::python::Python;
-pub use self::revision::{Attempt, BenchName, Loan, Revision};
+pub use self::revision::{Attempt, BenchName, Loan, Revision, outside_mirror};
 use self::variation::Variation;
 use crate::store::{Git, OutDir, claim_revision_folder};
 
@@ -37,6 +38,8 @@ pub struct Side {
     pub git: Option<Git>,
     /// For an old side, how its set-up differs from the user's own.
     pub variation: Variation,
+    /// For a second set-up of a program, where a cargo that it runs must compile to.
+    pub target_dir: Option<PathBuf>,
     /// For a second build of the user's tree, the lock that keeps other runs out of its folder.
     _lock: Option<std::fs::File>,
 }
@@ -61,7 +64,15 @@ pub enum Slot {
 
 impl Side {
     fn new(machine: Arc<Machine>, tree: Tree, python: Python, git: Option<Git>) -> Self {
-        Self { machine, tree, python, git, variation: Variation::default(), _lock: None }
+        Self {
+            machine,
+            tree,
+            python,
+            git,
+            variation: Variation::default(),
+            target_dir: None,
+            _lock: None,
+        }
     }
 
     /// The user's tree. `project` is the cargo project whose benches are wanted, if any are.
@@ -99,14 +110,14 @@ impl Side {
     ) -> Result<Option<Self>> {
         if variation.features.is_some() && self.project().is_none() {
             bail!(
-                "--against-features needs bench targets to compile, and the flags name models";
+                "--against-features needs bench targets to compile, and the flags name models or a program";
                 "leave it out; to try another library, use --against-env"
             );
         }
         let mut old = match revision {
             Some(name) => self.revision(name, Slot::Old, out_dir)?,
             None if variation.is_empty() => return Ok(None),
-            None => self.same_tree(variation)?,
+            None => self.same_tree(variation, out_dir)?,
         };
         if let Tree::Revision(revision) = &mut old.tree {
             revision.variation = variation.clone();
@@ -117,7 +128,7 @@ impl Side {
     }
 
     /// This side's own files, to be compiled with another set-up into a folder of their own.
-    fn same_tree(&self, variation: &Variation) -> Result<Self> {
+    fn same_tree(&self, variation: &Variation, out_dir: &OutDir) -> Result<Self> {
         let machine = Arc::clone(&self.machine);
         let mut old =
             Self::new(machine, Tree::Working(None), self.python.clone(), self.git.clone());
@@ -137,6 +148,8 @@ impl Side {
             let project = project.varied(variation)?;
             differs |= project.resolved_features()? != new.resolved_features()?;
             old.tree = Tree::Working(Some(Box::new(project)));
+        } else {
+            old.target_dir = Some(std::path::absolute(out_dir.path().join("trtbench-set-up"))?);
         }
         if !differs {
             let help = if variation.features.is_some() {

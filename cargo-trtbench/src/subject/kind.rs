@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use trtbench_protocol::error::Result;
-use trtbench_protocol::record::{Layer, Overheads, Recording, Saturated};
+use trtbench_protocol::record::{Layer, Overheads, Recording, Saturated, Stage};
 use trtbench_protocol::warning::Warning;
 use trtbench_runtime::client::{Benchmark, Client, Ready, Session};
 
+use super::gpu_trace::Trace;
 use crate::side::Side;
 
 pub trait Kind: Sync {
@@ -44,6 +45,12 @@ pub trait Kind: Sync {
         false
     }
 
+    /// Traces the calls with their stacks and NVTX ranges, in a fresh process. Returns `None` for a kind
+    /// that runs on our own stream. The caller holds the device's lock.
+    fn trace_details(&self, _client: &Client, _ready: &Ready) -> Result<Option<Trace>> {
+        Ok(None)
+    }
+
     /// Times each layer, in a fresh worker. The caller holds the device's lock.
     fn profile_layers(&self, client: &Client, ready: &Ready) -> Result<Vec<Layer>>;
 
@@ -76,4 +83,6 @@ pub struct Extras {
     pub overheads: Overheads,
     /// The GPU work of an application's calls.
     pub recording: Option<Recording>,
+    /// The stages of an application's call.
+    pub stages: Vec<Stage>,
 }

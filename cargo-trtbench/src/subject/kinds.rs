@@ -4,6 +4,7 @@ use trtbench_protocol::spec::{Spec, Subject};
 
 use super::app::App;
 use super::closure::Closure;
+use super::command::Command;
 use super::engine::Engine;
 use super::kind::Kind;
 
@@ -12,5 +13,6 @@ pub fn kind_of(spec: &Spec) -> &'static dyn Kind {
         Subject::Engine => &Engine,
         Subject::Closure => &Closure,
         Subject::App { .. } => &App,
+        Subject::Program | Subject::Criterion => &Command,
     }
 }

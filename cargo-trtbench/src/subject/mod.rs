@@ -1,13 +1,17 @@
-//! What is measured: a bare engine, a closure or an application. Each kind refuses the options that
+//! What is measured: a bare engine, a closure, an application or a command. Each kind refuses the options that
 //! it cannot use, builds, and reads its own figures in one module.
 
 pub mod accuracy;
+mod activity;
 mod app;
 pub mod budget;
 mod build;
+mod call_sum;
 mod closure;
+pub mod command;
 mod engine;
 pub mod given;
+pub mod gpu_trace;
 mod joined;
 mod kind;
 mod kinds;
@@ -18,7 +22,8 @@ mod timed_inputs;
 mod trace;
 mod validate;
 
-pub use app::{AppChecks, GpuActivity, require_same_count};
+pub use activity::GpuActivity;
+pub use app::{AppChecks, require_same_count};
 pub use build::{build_all, build_one, fetch_cpu_library};
 pub use engine::generation;
 pub use joined::Joined;

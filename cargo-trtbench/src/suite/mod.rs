@@ -1,4 +1,4 @@
-//! Finds the benchmarks that a command is about: in a cargo project, an archive, or `--model`.
+//! Finds the benchmarks that a command is about: in a cargo project, an archive, `--model` or `exec`.
 
 mod borrowed;
 mod demands;
@@ -25,10 +25,11 @@ pub use self::demands::of_flags as flag_demands;
 pub use self::effort::EffortSettings;
 pub use self::entry::Entry;
 use self::revision::OwnTargets;
-pub use self::selection::{Overrides, Selection};
+pub use self::selection::{CommandLine, Overrides, Selection};
 pub use self::target::Target;
 use crate::event::Event;
 use crate::side::archive::Archive;
+use crate::side::cargo::variables::target_dir_variables;
 use crate::side::cargo::{Project, Unit};
 use crate::side::{Machine, Side, Tree};
 use crate::store::{Build, Identity, LeftOut, SuiteDigests};
@@ -58,6 +59,14 @@ impl Suite {
         let client = &side.machine.client;
         let targets = match &mut side.tree {
             Tree::Working(Some(project)) => Target::of_binaries(client, &project.compile()?)?,
+            Tree::Working(None) if let Some(command) = &selection.command => {
+                let mut program = command.program.clone();
+                program
+                    .overrides
+                    .extend(side.target_dir.as_deref().into_iter().flat_map(target_dir_variables));
+                program.overrides.extend(side.variation.overrides());
+                vec![Target::of_program(&command.name, program)]
+            }
             Tree::Working(None) => {
                 let here = std::env::current_dir()?;
                 models::targets(&selection.models, &selection.engines, &here, false)?

@@ -7,7 +7,7 @@ use trtbench_protocol::files;
 use trtbench_protocol::spec::{Declaration, Declared, Source};
 
 use super::models;
-use super::selection::Selection;
+use super::selection::{CommandLine, Selection};
 use super::target::Target;
 use crate::event::Event;
 use crate::side::cargo::{BenchBinary, Project};
@@ -29,12 +29,21 @@ pub fn targets(
     selection: &Selection,
 ) -> Result<Result<OwnTargets, Error>> {
     let Some(project) = current.project() else {
-        let targets = model_targets(selection, revision);
+        let targets = match &selection.command {
+            Some(command) => program_target(command, revision).map(|target| vec![target]),
+            None => model_targets(selection, revision),
+        };
         return Ok(targets.map(|targets| OwnTargets { targets, left_out: Vec::new() }));
     };
     let old =
         revision.project(project).context("the old revision has no benchmarks to compare with")?;
     Ok(bench_targets(&current.machine, old, project, revision))
+}
+
+fn program_target(command: &CommandLine, revision: &mut Revision) -> Result<Target> {
+    let mut program = revision.command(&command.program)?;
+    program.overrides.extend(revision.variation.overrides());
+    Ok(Target::of_program(&command.name, program))
 }
 
 fn bench_targets(
@@ -58,19 +67,15 @@ pub fn list(
     binaries: &[BenchBinary],
     revision: &mut Revision,
 ) -> Result<Vec<Target>> {
-    let mut targets = Target::of_binaries(&machine.client, binaries)?;
-    if targets.iter().flat_map(|target| &target.declarations).any(may_open_files) {
-        revision.provide_everything();
-        // A bench body may declare something else once it can open the shared files.
-        for target in &mut targets {
-            if let Some(host) = &target.host
-                && target.declarations.iter().any(may_open_files)
-            {
-                target.declarations = machine.client.declarations(&host.program)?;
-            }
+    if !binaries.iter().any(|binary| binary.runs_criterion) {
+        let targets = Target::of_binaries(&machine.client, binaries)?;
+        if !targets.iter().flat_map(|target| &target.declarations).any(may_open_files) {
+            return Ok(targets);
         }
     }
-    Ok(targets)
+    // A bench body may declare something else once it can open the shared files.
+    revision.provide_everything();
+    Target::of_binaries(&machine.client, binaries)
 }
 
 /// Whether a benchmark may need files that it does not name. The user's code may open any file, and

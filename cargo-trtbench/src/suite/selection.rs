@@ -6,6 +6,7 @@ use trtbench_protocol::error::Result;
 use trtbench_protocol::spec::Declaration;
 use trtbench_protocol::spec::options::Row;
 use trtbench_protocol::warning::Warning;
+use trtbench_runtime::client::Program;
 
 use crate::side::cargo::CargoOptions;
 use crate::store::Identity;
@@ -20,10 +21,20 @@ pub struct Selection {
     /// The models and the prebuilt engines to measure in place of bench files.
     pub models: Vec<PathBuf>,
     pub engines: Vec<PathBuf>,
+    /// The program to measure in place of bench files.
+    pub command: Option<CommandLine>,
     /// The shard to measure, counting from 1, and the number of shards.
     pub shard: Option<(usize, usize)>,
     pub overrides: Overrides,
     pub cargo: CargoOptions,
+}
+
+/// A program with its arguments, as the user typed them.
+#[derive(Clone)]
+pub struct CommandLine {
+    /// The first part of the benchmark's id.
+    pub name: String,
+    pub program: Program,
 }
 
 impl Selection {

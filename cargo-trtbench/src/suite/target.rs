@@ -1,16 +1,17 @@
-//! Declarations that were found in one place: a bench binary, a model file, or a folder's model.
+//! Declarations that were found in one place: a bench binary, a program, a model file, or a folder's model.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use trtbench_protocol::error::{Context, Result};
 use trtbench_protocol::files;
-use trtbench_protocol::spec::{Declaration, Declared, Settings, Source};
-use trtbench_runtime::client::{Client, Host};
+use trtbench_protocol::spec::{BenchId, Declaration, Declared, Settings, Source, Subject};
+use trtbench_runtime::client::{Client, Host, Program};
 
 use super::effort::EffortSettings;
 use crate::side::ManifestLimit;
 use crate::side::cargo::BenchBinary;
+use crate::side::program::criterion;
 use crate::store::Build;
 
 #[derive(Default)]
@@ -41,15 +42,47 @@ impl Target {
         Self { base: base.to_owned(), declarations: vec![declaration.into()], ..Self::default() }
     }
 
+    /// A target with one declaration: a program, which stands where a bench binary would.
+    pub(super) fn of_program(name: &str, program: Program) -> Self {
+        Self {
+            host: Some(Arc::new(Host { program, backends: Vec::new() })),
+            declarations: vec![declaration(name, Subject::Program, None)],
+            ..Self::default()
+        }
+    }
+
     /// Starts a bench binary, and asks what it declares.
     pub fn of_binary(client: &Client, binary: &BenchBinary) -> Result<Self> {
         let failure = format!("cannot list the benchmarks of `{}`", binary.name);
+        let program = binary.program.clone();
+        let mut declarations = Vec::new();
+        let host = if binary.is_worker {
+            declarations = client.declarations(&program).context(&failure)?;
+            client.host(program).context(&failure)?
+        } else {
+            Arc::new(Host { program, backends: Vec::new() })
+        };
+        if binary.runs_criterion {
+            let as_declared = |id| declaration(&binary.name, Subject::Criterion, id);
+            match criterion::list(client, &binary.program).context(&failure) {
+                Ok(mut ids) => {
+                    // Under criterion, a bench binary lists its `#[trt_bench]` functions too.
+                    ids.retain(|id| !declarations.iter().any(|declared| declares(declared, id)));
+                    declarations.extend(ids.into_iter().map(Some).map(as_declared));
+                }
+                // Listing runs the groups' set-up. If that fails, one row stands for all their benchmarks.
+                Err(error) => {
+                    client.options.check_interrupt()?;
+                    declarations.push(Declared { fault: Some(error), ..as_declared(None) });
+                }
+            }
+        }
         Ok(Self {
             package: Some(binary.package.clone()),
             name: Some(binary.name.clone()),
             base: binary.program.folder.clone().unwrap_or_default(),
-            declarations: client.declarations(&binary.program).context(&failure)?,
-            host: Some(client.host(binary.program.clone()).context(&failure)?),
+            declarations,
+            host: Some(host),
             limits: binary.limits.clone(),
             build: binary.build.clone(),
             ..Self::default()
@@ -68,4 +101,15 @@ impl Target {
             (None, None) => String::new(),
         }
     }
+}
+
+/// The declaration of a program, or of the criterion benchmark whose own id is `function`.
+fn declaration(name: &str, subject: Subject, function: Option<String>) -> Declared {
+    let settings = Settings { name: name.to_owned(), subject, function, ..Settings::default() };
+    Declaration { settings, ..Declaration::default() }.into()
+}
+
+fn declares(declared: &Declared, id: &str) -> bool {
+    let name = &declared.declaration.settings.name;
+    id == name || BenchId(id.to_owned()).is_variant_of(name)
 }

@@ -13,7 +13,7 @@ use super::fairness::{self, Observed};
 use super::judge::{Rules, judge};
 use super::limit::Limit;
 use super::metric::{Metric, Needs, OUTPUTS, Pair};
-use super::{differences, gpu_use, load, outputs};
+use super::{differences, gpu_use, load, outputs, programs};
 use crate::store::{Comparison, Environment, Identity, Indexed, Row, Status, SubjectKind, Verdict};
 
 /// What a row is compared with.
@@ -120,7 +120,8 @@ pub fn conclude(old: &Old, mut row: Row, environment: &Environment, rules: Rules
         }
         let applied_before = old.observed().is_some_and(|before| metric.applies_to(before.row));
         // The bare engine beside an application has that application's limits too.
-        let is_on_code = matches!(metric.needs, Needs::Application | Needs::UsersCode);
+        let is_on_code =
+            matches!(metric.needs, Needs::Application | Needs::Program | Needs::UsersCode);
         if !applies && !applied_before && !is_on_code {
             row.warnings.push(WarningCode::IdleLimit.says(format!(
                 "the limit `{}` does not apply, since `{metric}` was not measured",
@@ -162,8 +163,9 @@ fn compare(
     let Some(mut comparison) = judge(Some(before.row), now.row, &limits, rules) else {
         return Ok(None);
     };
-    if now.row.subject == SubjectKind::App {
+    if now.row.subject.has_own_streams() {
         comparison.changes = gpu_use::changes(before.row, now.row, &comparison.checks);
+        comparison.changes.extend(programs::change_in_calls(before.row, now.row));
         if let Some(check) = gpu_use::cpu_fallback(before.row, now.row) {
             comparison.checks.insert(0, check);
             comparison = comparison.at_best(Verdict::Regressed);

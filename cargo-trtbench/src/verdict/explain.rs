@@ -1,8 +1,9 @@
-//! Explains a regression by the layers that differ between the two sides' profiles.
+//! Explains a regression by the layers, call sites and stages that differ between the two sides' profiles.
 
-use trtbench_protocol::record::Layer;
+use trtbench_protocol::record::{Layer, Stage};
 
 use super::metric::{GROWTH, OUTPUTS, RSS};
+use super::{call_sites, programs};
 use crate::store::{LayerChange, Row, Verdict};
 
 /// The most layer changes that a comparison keeps.
@@ -12,6 +13,8 @@ const KERNEL_NOISE: f64 = 0.01;
 /// The share by which a layer's time may grow as noise. A layer's time is the difference of two
 /// measured times.
 const LAYER_NOISE: f64 = 0.05;
+/// The share of a call by which a stage may grow as noise. A stage is timed by the wall clock.
+const STAGE_NOISE: f64 = 0.05;
 /// A slowdown is listed only if it is more than this share of the time of all layers.
 const MIN_SHARE_OF_TOTAL: f64 = 0.002;
 
@@ -28,11 +31,38 @@ pub fn wants_layers(row: &Row) -> bool {
 
 /// If the new row regressed, adds the layers that differ from the old side's to its comparison.
 pub fn explain(old: &Row, new: &mut Row) {
+    let has_other_calls = programs::other_calls(old, new).is_some();
     if wants_layers(new)
         && let Some(comparison) = &mut new.comparison
     {
-        comparison.layers = layer_changes(&old.layers, &new.layers);
+        if !has_other_calls {
+            comparison.layers = layer_changes(&old.layers, &new.layers);
+            comparison.call_sites = call_sites::changes(&old.call_sites, &new.call_sites);
+        }
+        comparison.stages = stage_changes("stage", &old.stages, &new.stages, STAGE_NOISE);
+        comparison.stages.extend(stage_changes("range", &old.ranges, &new.ranges, KERNEL_NOISE));
     }
+}
+
+/// The stages that were added or slowed by over this share of all stages' time, the worst first.
+fn stage_changes(kind: &str, old: &[Stage], new: &[Stage], noise: f64) -> Vec<LayerChange> {
+    let least_ns = noise * old.iter().map(|stage| stage.time_ns).sum::<f64>();
+    let change_of = |stage: &Stage| {
+        let baseline_ns =
+            old.iter().find(|before| before.name == stage.name).map(|before| before.time_ns);
+        LayerChange {
+            name: stage.name.clone(),
+            kind: Some(kind.to_owned()),
+            change: if baseline_ns.is_some() { "slowed" } else { "added" }.to_owned(),
+            baseline_ns,
+            current_ns: Some(stage.time_ns),
+        }
+    };
+    let mut changes = Vec::from_iter(new.iter().map(change_of));
+    changes.retain(|change| !old.is_empty() && change.difference() > least_ns);
+    changes.sort_by(|a, b| b.difference().total_cmp(&a.difference()));
+    changes.truncate(MAX_CHANGES);
+    changes
 }
 
 /// The layers that were added, removed or changed, the largest difference in time first.

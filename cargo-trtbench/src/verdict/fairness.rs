@@ -9,7 +9,7 @@ use trtbench_protocol::units::show_nanos;
 
 use super::differences::{changed, of_libraries};
 use super::metric::{FIRST_RESULT, Metric, RSS};
-use crate::store::{Check, Environment, Row, SubjectKind};
+use crate::store::{Check, Environment, Row};
 
 /// A row with the machine that it was measured on.
 #[derive(Clone, Copy)]
@@ -104,7 +104,7 @@ pub fn built_apart(old: &Row, new: &Row, live: bool) -> Option<String> {
 /// Whether an application has started or stopped using the GPU. That is a change in its code, so it
 /// does not count as a change of the GPU or the driver.
 fn app_changed_device(old: Observed, new: Observed) -> bool {
-    new.row.subject == SubjectKind::App && old.row.uses_gpu() != new.row.uses_gpu()
+    new.row.subject.has_own_streams() && old.row.uses_gpu() != new.row.uses_gpu()
 }
 
 fn differences(aspects: &[Aspect], old: Observed, new: Observed) -> Vec<String> {

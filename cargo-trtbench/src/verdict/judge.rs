@@ -8,7 +8,7 @@ use super::input_sets::{self, BothSides};
 use super::limit::Limit;
 use super::metric::{FIRST_RESULT, GROWTH, MEAN, Needs, OUTPUTS, PASS, Pair, RSS};
 use super::reading::Mismatch;
-use super::{app_results, growth, host_speed, slow_calls};
+use super::{app_results, growth, host_speed, programs, slow_calls};
 use crate::store::{Check, Comparison, Row, Verdict};
 
 /// The chance of a false `regressed` anywhere in a suite, even with every change right at its limit.
@@ -172,12 +172,12 @@ fn of_earlier_release(
 
 /// Why a limit on an application's GPU work cannot be checked.
 fn unrecorded(limit: &Limit, old: Option<&Row>, new: &Row) -> Option<String> {
-    if limit.metric.needs != Needs::Application {
+    if !matches!(limit.metric.needs, Needs::Application | Needs::Program) {
         return None;
     }
     let cause = |side: &str, row: &Row| match &row.gpu_work_missing {
-        _ if row.gpu_work.is_some() => None,
         Some(why) => Some(format!("the GPU work of {side} was not recorded: {why}")),
+        None if row.gpu_work.is_some() => None,
         None => Some(format!("{side} used no GPU")),
     };
     cause("the code", new).or_else(|| cause("the old side", old?))
@@ -187,6 +187,12 @@ fn unrecorded(limit: &Limit, old: Option<&Row>, new: &Row) -> Option<String> {
 fn mismatch(limit: &Limit, old: &Row, new: &Row, force: bool) -> Option<Mismatch> {
     if !limit.relative {
         return None;
+    }
+    if limit.metric.needs == Needs::Application
+        && !force
+        && let Some(how) = programs::other_calls(old, new)
+    {
+        return Some(Mismatch::Steps(how));
     }
     let mismatch = limit.metric.read(old)?.coverage.mismatch(&limit.metric.read(new)?.coverage)?;
     (!force || mismatch == Mismatch::Bounds).then_some(mismatch)

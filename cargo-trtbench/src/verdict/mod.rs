@@ -5,6 +5,7 @@ mod app_results;
 #[cfg(test)]
 mod app_tests;
 mod audit;
+mod call_sites;
 mod check;
 mod conclude;
 mod defaults;
@@ -26,6 +27,7 @@ mod memory_tests;
 pub mod metric;
 mod outcome;
 mod outputs;
+mod programs;
 mod reading;
 mod slow_calls;
 #[cfg(test)]

@@ -83,6 +83,8 @@ pub struct Coverage {
     pub input_options: Option<BTreeMap<String, String>>,
     /// A hash of the values of the inputs, which stands in where a side lacks the options.
     pub input_hash: Option<String>,
+    /// A hash of a program's arguments.
+    pub arguments: Option<Digest>,
     /// A hash of the labels that a score is against.
     pub labels: Option<Digest>,
     pub reference: Option<Reference>,
@@ -111,7 +113,7 @@ pub enum Mismatch {
     /// The inputs differ in shape, number or values, or in their labels or reference. Easier ones may
     /// hide a regression, so a pass proves nothing, but a regression still stands.
     Inputs(String),
-    /// A decoder's steps differ, which moves its figures either way.
+    /// A decoder's steps or a program's calls differ, which moves the figures either way.
     Steps(String),
     /// Rates under two bounds are different quantities, which not even `--force` compares.
     Bounds,
@@ -152,6 +154,11 @@ impl Coverage {
         }
         if let Some(how) = other_shapes(&self.inputs, &new.inputs) {
             return Some(Mismatch::Inputs(how));
+        }
+        if self.arguments != new.arguments {
+            return Some(Mismatch::Inputs(
+                "the program has other arguments than on the old side".to_owned(),
+            ));
         }
         let other_number = |what: &str, before: Option<usize>, now: Option<usize>| {
             let (before, now) = before.zip(now)?;

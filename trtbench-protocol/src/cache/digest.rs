@@ -21,7 +21,7 @@ const SCHEMA: u32 = 1;
 const SAVE_DIGEST_FROM: u64 = 4 << 20;
 
 /// A 128-bit hash, as 32 hexadecimal digits. It detects accidental changes, not deliberate ones.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Digest(String);
 

@@ -49,7 +49,7 @@ pub struct Span {
 }
 
 /// A kind of work on the GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
     /// A kernel, given by its index in the recording's list of names.
@@ -68,7 +68,7 @@ pub enum Work {
 }
 
 /// The direction of a memory copy.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Route {
     /// A copy from the host to the GPU.

@@ -44,3 +44,13 @@ pub struct CheckedAtOnce {
     /// The mean of each metric over all calls.
     pub metrics: BTreeMap<String, f64>,
 }
+
+/// A part of a call: a `tracing` span of an application, or an NVTX range.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub struct Stage {
+    /// The names of the enclosing stages and of this one, joined by ` > `. Empty for the time outside all.
+    pub name: String,
+    /// The mean time in one call, without that of the stages inside it, in nanoseconds.
+    pub time_ns: f64,
+}

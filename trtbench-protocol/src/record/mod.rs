@@ -78,6 +78,9 @@ pub struct Loaded {
     /// Whether the worker can watch the memory that the calls keep, as it can for the user's code.
     #[serde(default)]
     pub watches_growth: bool,
+    /// Whether the worker can split an application's call into stages, as the feature `tracing` lets it.
+    #[serde(default)]
+    pub has_stages: bool,
     /// The inputs that the engine is fed.
     pub inputs: Vec<TensorInfo>,
     /// For ONNX Runtime, the number of nodes that each execution provider took.

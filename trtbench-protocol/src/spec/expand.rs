@@ -9,6 +9,7 @@ use super::id::BenchId;
 use super::options::Declaration;
 use super::precision::Precision;
 use super::source::Source;
+use super::subject::Subject;
 use crate::error::{Result, bail};
 use crate::limits;
 
@@ -48,8 +49,16 @@ impl Declaration {
     /// The benchmark before any of the lists has been applied.
     fn base_spec(&self) -> Spec {
         let mut id = BenchId(self.settings.name.clone());
-        if self.settings.subject.is_app() {
-            id.push("app");
+        match self.settings.subject {
+            Subject::Engine | Subject::Closure => {}
+            Subject::App { .. } => id.push("app"),
+            Subject::Program => id.push("exec"),
+            Subject::Criterion => {
+                id.push("criterion");
+                if let Some(own_id) = &self.settings.function {
+                    id.push(own_id);
+                }
+            }
         }
         Spec {
             id,

@@ -20,6 +20,10 @@ pub enum Subject {
         /// Whether all callers use one state, as `call_shared` says.
         shares_state: bool,
     },
+    /// A whole program, from `exec`.
+    Program,
+    /// One benchmark of a bench binary that runs under criterion.
+    Criterion,
 }
 
 impl Subject {
@@ -32,6 +36,16 @@ impl Subject {
         matches!(self, Self::App { .. })
     }
 
+    /// Whether the plugin runs this as it is, and so no worker measures it.
+    pub fn is_command(self) -> bool {
+        matches!(self, Self::Program | Self::Criterion)
+    }
+
+    /// Whether the code makes its own CUDA streams, so that only the wall clock and CUPTI can time it.
+    pub fn has_own_streams(self) -> bool {
+        self.is_app() || self.is_command()
+    }
+
     /// Whether this is an application whose callers all use one state.
     pub fn shares_state(self) -> bool {
         matches!(self, Self::App { shares_state: true, .. })
@@ -39,7 +53,8 @@ impl Subject {
 }
 
 /// The fields in which a subject is sent. Version 1 of the protocol fixes the first two. The others
-/// are sent only if they are set, since a worker refuses a field that it does not know.
+/// are sent only if they are set, since a worker refuses a field that it does not know. No worker is
+/// sent a program or a criterion benchmark.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Message {
@@ -76,7 +91,7 @@ impl From<Message> for Subject {
 impl From<Subject> for Message {
     fn from(subject: Subject) -> Self {
         let app = match subject {
-            Subject::Engine | Subject::Closure => None,
+            Subject::Engine | Subject::Closure | Subject::Program | Subject::Criterion => None,
             Subject::App { gives_outputs: true, .. } => Some(AppOutputs::GivesOutputs),
             Subject::App { gives_outputs: false, .. } => Some(AppOutputs::DropsOutputs),
         };

@@ -27,6 +27,8 @@ pub use workers::{Client, Host};
 #[cfg(feature = "ort")]
 pub use crate::backend::{engines, inspector, plan_file};
 pub use crate::gpu::{Access, DeviceLock, Monitor, machine_has_gpu};
+#[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+pub use crate::gpu::{CallKind, Direction};
 #[cfg(feature = "ort")]
 pub use crate::measure::timed_layers;
-pub use crate::measure::{Batch, BatchTimes, CARD_WARM_UP, LoadTotals, Queue, Warmup};
+pub use crate::measure::{Batch, BatchTimes, CARD_WARM_UP, LoadTotals, Queue, Warmup, probe_host};

@@ -53,12 +53,12 @@ impl Options {
     }
 
     /// The timeout for requests that only run something.
-    pub(super) fn run_timeout(&self) -> Duration {
+    pub fn run_timeout(&self) -> Duration {
         self.timeout.unwrap_or(DEFAULT_RUN_TIMEOUT)
     }
 
     /// The timeout for requests that may build an engine or compile kernels.
-    pub(super) fn build_timeout(&self) -> Duration {
+    pub fn build_timeout(&self) -> Duration {
         self.timeout.unwrap_or(DEFAULT_BUILD_TIMEOUT)
     }
 

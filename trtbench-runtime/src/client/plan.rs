@@ -176,7 +176,7 @@ fn give_failed_combinations_their_subject(declarations: &mut [Declared]) {
 fn placement(spec: &Spec, hosts: &[Arc<Host>]) -> Result<Placement> {
     let body = &hosts[0];
     let (host, clock) = match spec.backend {
-        None if spec.settings.subject.is_app() => (body, Clock::Wall),
+        None if spec.settings.subject.has_own_streams() => (body, Clock::Wall),
         None => (body, Clock::CudaEvents),
         Some(backend) => hosts
             .iter()

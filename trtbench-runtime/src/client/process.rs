@@ -45,11 +45,17 @@ impl Program {
 
     /// The command that starts this program as a worker, without its standard streams.
     fn worker_command(&self) -> Result<Command> {
-        let mut command = Command::new(&self.path);
-        command.args(&self.args).envs(self.env.clone()).envs(self.overrides.clone());
+        let mut command = self.command()?;
         command.env(WORKER_VARIABLE, WORKER_VALUE);
         // ONNX Runtime starts its telemetry before any option can turn that off.
         command.env("ORT_DISABLE_TELEMETRY", "1");
+        Ok(command)
+    }
+
+    /// The command that starts this program with its arguments, variables and folder.
+    pub fn command(&self) -> Result<Command> {
+        let mut command = Command::new(&self.path);
+        command.args(&self.args).envs(self.env.clone()).envs(self.overrides.clone());
         if let Some(folder) = &self.folder {
             command.current_dir(folder);
         }

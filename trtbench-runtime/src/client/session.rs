@@ -7,7 +7,7 @@ use trtbench_protocol::compatibility::fill_in_sets;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::{
-    AppCheck, Checked, CheckedAtOnce, Kept, Loaded, Memory, Overheads, Recording, Samples,
+    AppCheck, Checked, CheckedAtOnce, Kept, Loaded, Memory, Overheads, Recording, Samples, Stage,
     WatchedGrowth,
 };
 use trtbench_protocol::{request, system};
@@ -189,6 +189,12 @@ impl<'a> Session<'a> {
     pub fn record(&mut self, count: usize, limit: Duration) -> Result<Recording> {
         // The worker first makes two uncounted calls, and each call may take a whole timeout.
         self.worker.ask(request::Record { count, limit }, self.timeout.saturating_mul(3) + limit)
+    }
+
+    /// Splits an application's calls into stages, for about `limit` or one pass over its inputs.
+    pub fn stages(&mut self, limit: Duration) -> Result<Vec<Stage>> {
+        let inputs = self.loaded.app_inputs.as_ref().map_or(1, |inputs| inputs.count as u32);
+        self.worker.ask(request::Stages(limit), self.timeout.saturating_mul(inputs))
     }
 
     /// Repeats the call for about `limit` at most, to see what it keeps of the memory.

@@ -88,7 +88,7 @@ impl Client {
             (!overrides.is_empty()).then(|| Key::new("variables").field("all", overrides).digest());
         let gpu = self.gpu_for(*clock);
         let mut job = Job { spec: spec.clone(), clock: *clock, gpu, variables };
-        if spec.settings.subject.is_app() && machine_has_gpu() {
+        if spec.settings.subject.has_own_streams() && machine_has_gpu() {
             job.gpu = self.gpu().ok().cloned();
         }
         if spec.settings.subject.is_users_code() && job.gpu.is_some() {

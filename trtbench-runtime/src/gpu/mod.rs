@@ -7,7 +7,6 @@
 #![allow(unsafe_code)]
 
 mod buffer;
-mod c_library;
 mod capture_watcher;
 mod contexts;
 mod cupti;
@@ -19,7 +18,10 @@ mod lock;
 mod memory;
 mod monitor;
 mod nvml;
+#[allow(dead_code, reason = "a part serves only the injected library")]
+mod standalone;
 mod stream;
+mod symbols;
 mod timer;
 
 pub use buffer::Buffer;
@@ -32,5 +34,7 @@ pub use lock::{Access, DeviceLock};
 pub use memory::DeviceMemory;
 pub use memory::{CacheFlusher, PinnedMemory, memory_in_use};
 pub use monitor::Monitor;
+#[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+pub use standalone::{cupti::CallKind, records::Direction};
 pub use stream::Stream;
 pub use timer::{Timer, Timing};

@@ -4,8 +4,8 @@ use std::ffi::{CStr, CString};
 
 use trtbench_protocol::device::{GpuInfo, GpuState};
 
-use super::c_library::SUCCESS;
 use super::nvml::{self, CardMemory, Device, Nvml, Process};
+use super::standalone::c_library::SUCCESS;
 
 /// NVML's bit for each reason to lower the clocks, and the name that reports give it.
 const THROTTLE_REASONS: [(u64, &str); 5] = [

@@ -8,7 +8,8 @@
 use std::ffi::{c_char, c_void};
 use std::sync::OnceLock;
 
-use super::c_library::{SUCCESS, c_library};
+use super::standalone::c_library::{MISSING_FUNCTION, SUCCESS, c_library};
+use super::symbols;
 
 /// NVML's handle for a GPU.
 pub type Device = *mut c_void;
@@ -66,9 +67,8 @@ pub fn started() -> Option<&'static Nvml> {
 }
 
 fn start() -> Option<Nvml> {
-    // SAFETY: NVML's initialisers have no preconditions.
-    let library = unsafe { libloading::Library::new("libnvidia-ml.so.1") };
-    let nvml = Nvml(library.ok()?);
+    // SAFETY: NVML's initialisers have no preconditions, and the library stays open.
+    let nvml = unsafe { Nvml::new(symbols::open("libnvidia-ml.so.1")?) };
     // SAFETY: The function takes no arguments and has no preconditions.
     let status = unsafe { nvml.nvmlInit_v2() };
     (status == SUCCESS).then_some(nvml)

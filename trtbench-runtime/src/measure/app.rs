@@ -67,6 +67,7 @@ impl<'a, 'c> AppSampler<'a, 'c> {
             own_context: !self.contexts.is_empty(),
             app_inputs: Some(self.app.inputs.clone()),
             watches_growth: true,
+            has_stages: cfg!(feature = "tracing"),
             inputs: Vec::new(),
             providers: Default::default(),
             libraries: Default::default(),
@@ -156,6 +157,21 @@ impl<'a, 'c> AppSampler<'a, 'c> {
         let cpu_wait_ns = cpu_wait.during(&times);
         let host_probes = vec![probe_host()];
         Ok(Samples { times, sets, host_probes, cpu_wait_ns, ..Samples::default() })
+    }
+
+    /// Splits the calls into their spans, in whole passes over the inputs until `limit` has passed.
+    #[cfg(feature = "tracing")]
+    pub fn stages(&mut self, limit: Duration) -> Result<Vec<trtbench_protocol::record::Stage>> {
+        super::stages::record(|| {
+            let began = Instant::now();
+            let mut times = Vec::new();
+            while times.is_empty() || began.elapsed() < limit {
+                for input in 0..self.app.inputs.count {
+                    times.push(self.time_call(input)?);
+                }
+            }
+            Ok(times)
+        })
     }
 
     /// Records what the GPU does in up to `count` calls, on the inputs that follow those of the last

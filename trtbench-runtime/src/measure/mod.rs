@@ -22,6 +22,8 @@ mod run;
 mod sampler;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod saturate;
+#[cfg(feature = "tracing")]
+mod stages;
 mod warmup;
 
 pub use app::AppSampler;
@@ -32,6 +34,7 @@ pub use batch_runner::BatchRunner;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 pub use generate::generate;
 pub use growth::{GrowthWatch, watch_allocations};
+pub use host_probe::probe_host;
 pub(crate) use idle::refuse_idle;
 pub use instance::Instance;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]

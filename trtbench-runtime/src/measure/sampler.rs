@@ -209,6 +209,7 @@ impl<'a, 'c> Sampler<'a, 'c> {
                 .is_some_and(|gauge| gauge.reads_whole_card()),
             own_context: false,
             app_inputs: None,
+            has_stages: false,
             watches_growth: self.work.closure.is_some(),
             inputs: instance.inputs().iter().map(describe_buffer).collect(),
             providers: notes.providers,

@@ -52,6 +52,10 @@ fn serve_app(channel: &Channel, load: &Load, mut sampler: AppSampler) -> Result<
                 let check = AppCheck { folder: folder.clone(), ..AppCheck::default() };
                 check_app(&mut sampler.app, &check).map(drop)
             })?,
+            #[cfg(feature = "tracing")]
+            Request::Stages(request) => {
+                channel.answer(&*request, |limit| sampler.stages(limit.0))?
+            }
             Request::CheckLoaded(request) => channel
                 .answer(&*request, |CheckLoaded(check)| check_app(&mut sampler.app, check))?,
             Request::CheckAtOnce(request) => channel

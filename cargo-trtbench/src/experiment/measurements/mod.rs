@@ -10,7 +10,7 @@ use trtbench_graph::accuracy::{OutputSummary, WrittenOutputs};
 use trtbench_protocol::device::{Clock, GpuState};
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::{
-    Accuracy, Generation, Latency, Loaded, Memory, Overheads, Recording, Samples,
+    Accuracy, Generation, Latency, Loaded, Memory, Overheads, Recording, Samples, Stage,
 };
 use trtbench_protocol::stats::median;
 use trtbench_protocol::warning::{Warning, WarningCode};
@@ -85,6 +85,8 @@ pub struct Measurements<'a> {
     /// The medians before and after the first level shift in any process's timed runs.
     level_shift: Option<(f64, f64)>,
     activity: GpuActivity,
+    /// The stages of a call in each process.
+    stages: Vec<Vec<Stage>>,
     /// Why a process that has a CUDA context could not record its GPU work.
     recording_error: Option<String>,
     gpu_state: Option<GpuState>,
@@ -136,6 +138,7 @@ impl<'a> Measurements<'a> {
             joined,
             level_shift: None,
             activity: GpuActivity::default(),
+            stages: Vec::new(),
             recording_error: None,
             gpu_state: None,
             disturbance: Disturbance::default(),
@@ -252,8 +255,9 @@ impl<'a> Measurements<'a> {
         }
         let clock = session.loaded.clock;
         let kind = kind_of(&self.ready.job.spec);
-        let Extras { overheads, recording } =
+        let Extras { overheads, recording, stages } =
             kind.read_extras(session, samples.times.len(), host_runs)?;
+        self.stages.push(stages);
         let end_to_end_ns = Latency::of(&overheads.end_to_end);
         if self.has_samples() {
             self.overheads.end_to_end.extend(overheads.end_to_end);

@@ -1,7 +1,7 @@
 //! Makes the row of one side from what its processes have measured.
 
 use trtbench_protocol::device::Clock;
-use trtbench_protocol::record::{EngineInfo, Generation, Latency};
+use trtbench_protocol::record::{EngineInfo, Generation, Latency, Stage};
 use trtbench_protocol::stats::{clock_step, median};
 use trtbench_protocol::units::{Bytes, show_nanos};
 use trtbench_protocol::warning::{Warning, WarningCode};
@@ -69,6 +69,7 @@ impl Measurements<'_> {
             gpu_work_missing: if gpu_work.is_none() { self.recording_error.clone() } else { None },
             gpu_work,
             layers: self.activity.layers(),
+            stages: self.median_stages(),
             timeline: self.activity.timeline(),
             memory: *memory,
             memory_disturbed: *memory_disturbed,
@@ -95,6 +96,18 @@ impl Measurements<'_> {
         by_speed.sort_by(|a, b| a.tokens_per_second.total_cmp(&b.tokens_per_second));
         let median = by_speed[by_speed.len() / 2].clone();
         Some(Generation { tokens, same_tokens, ..median })
+    }
+
+    /// The first process's stages, each with its median time over all processes.
+    fn median_stages(&self) -> Vec<Stage> {
+        let with_median = |first: &Stage| {
+            let same = self.stages.iter().flatten().filter(|stage| stage.name == first.name);
+            Some(Stage {
+                time_ns: median(same.map(|stage| stage.time_ns))?,
+                name: first.name.clone(),
+            })
+        };
+        self.stages.first().into_iter().flatten().filter_map(with_median).collect()
     }
 
     /// The median of a figure over the processes that have it.

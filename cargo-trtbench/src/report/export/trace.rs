@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::store::{Indexed, Row, SubjectKind, Timeline};
+use crate::store::{Indexed, Row, Timeline};
 
 /// A track of the trace, which the format identifies by a process and a thread.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl Track {
 
 /// Builds a trace with one track for each profiled engine, or `None` if there is no profile.
 pub fn layer_trace(results: &Indexed) -> Option<String> {
-    let is_profiled_engine = |row: &&Row| !row.layers.is_empty() && row.subject != SubjectKind::App;
+    let is_profiled_engine = |row: &&Row| !row.layers.is_empty() && !row.subject.has_own_streams();
     let mut events = Vec::new();
     for (thread, row) in (1..).zip(results.results.iter().filter(is_profiled_engine)) {
         let track = Track { process: 1, thread };

@@ -1,34 +1,45 @@
-//! The tables for benchmarks of an application's own code.
+//! The tables for benchmarks of an application's own code, programs and criterion benchmarks.
 
 use trtbench_protocol::units::show_nanos;
 
+use super::breakdowns::breakdowns;
 use super::cell::Cell;
 use super::table::Table;
 use crate::report::metrics::reported_value;
 use crate::report::numbers::factor;
-use crate::store::{GpuWork, Indexed, Row, SubjectKind};
-use crate::verdict::metric::{COUNTS, GPU_BUSY, P50};
+use crate::store::{Indexed, Row, SubjectKind};
+use crate::verdict::metric::{COUNTS, GPU_BUSY, GPU_TOTAL, P50};
 
-pub fn applications(results: &Indexed) -> [Table; 3] {
+pub fn applications(results: &Indexed) -> Vec<Table> {
     let times = ["kernels (gpu-busy)", "copies", "waiting for the host"];
     let counts = ["launches", "to device", "to host", "synchronizations", "allocations"];
     let engines = ["bare engine", "its p50", "application", "ratio"];
-    [
+    let whole_run = ["kernels (gpu-total)", "launches", "calls", "kernels of a call (gpu-busy)"];
+    let mut tables = vec![
+        Table::of_benchmarks("in the whole run", whole_run, results, whole_run_line),
         Table::of_benchmarks("where a call's time goes", times, results, times_line),
         Table::of_benchmarks("in each call", counts, results, counts_line),
         Table::of_benchmarks("beside the model alone", engines, results, |row| {
             engine_lines(results, row)
         }),
-    ]
+    ];
+    tables.extend(results.results.iter().flat_map(breakdowns));
+    tables
 }
 
-fn application_work(row: &Row) -> Option<&GpuWork> {
-    if row.subject == SubjectKind::App { row.gpu_work.as_ref() } else { None }
+fn whole_run_line(row: &Row) -> Option<[Cell; 4]> {
+    let run = row.whole_run?;
+    Some([
+        Cell::metric(&GPU_TOTAL, row),
+        Cell::count(run.launches as usize),
+        run.calls.map(|calls| Cell::count(calls as usize)).unwrap_or_default(),
+        if run.calls.is_some() { Cell::metric(&GPU_BUSY, row) } else { Cell::default() },
+    ])
 }
 
 /// Splits the wall time of a call into kernels, copies and idle time on the GPU.
 fn times_line(row: &Row) -> Option<[Cell; 3]> {
-    let work = application_work(row)?;
+    let work = row.gpu_work.as_ref()?;
     let wall_ns = row.typical_call_ns()?;
     let busy_ns = reported_value(&GPU_BUSY, row)?;
     let parts = [busy_ns, work.copies_ns as f64, work.waiting_ns(wall_ns)];
@@ -39,7 +50,7 @@ fn times_line(row: &Row) -> Option<[Cell; 3]> {
 }
 
 fn counts_line(row: &Row) -> Option<[Cell; 5]> {
-    application_work(row)?;
+    row.gpu_work.as_ref()?;
     Some(COUNTS.map(|metric| Cell::metric(metric, row)))
 }
 

@@ -5,12 +5,12 @@ use trtbench_protocol::record::Layer;
 use super::cell::Cell;
 use super::table::Table;
 use crate::report::numbers::percent;
-use crate::store::{Row, SubjectKind};
+use crate::store::Row;
 use crate::verdict::Outcome;
 
 /// Lists up to `max_layers` of a benchmark's slowest layers, and then the total of all its layers.
 pub fn layers(row: &Row, max_layers: usize) -> Table {
-    let noun = if row.subject == SubjectKind::App { "kernels and copies" } else { "layers" };
+    let noun = if row.subject.has_own_streams() { "kernels and copies" } else { "layers" };
     let name = format!("{noun} of {}", row.identity.id);
     let mut table = Table::new(&name, &["kind", "precision", "time", "share"]);
 

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod application;
+mod breakdowns;
 mod cell;
 mod comparison;
 mod details;

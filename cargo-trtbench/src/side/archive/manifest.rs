@@ -50,6 +50,12 @@ pub struct PackedTarget {
     /// How the target was compiled.
     #[serde(default)]
     pub build: Option<Build>,
+    /// Whether the binary has criterion benchmarks that were asked for.
+    #[serde(default)]
+    pub runs_criterion: bool,
+    /// Whether the binary has only those, and is no worker.
+    #[serde(default)]
+    pub is_plain: bool,
 }
 
 /// The member that holds the binary of the target at `index` in [`Manifest::targets`].

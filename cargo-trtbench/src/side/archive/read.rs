@@ -65,8 +65,13 @@ impl Archive {
                 name: target.name.clone(),
                 build: target.build.clone().map(Into::into),
                 program: cargo::program(path, &folder, &variables, libraries)?,
+                is_worker: !target.is_plain,
+                runs_criterion: target.runs_criterion,
                 limits: limits(target, &incomplete_tables),
             });
+        }
+        if options.criterion && !binaries.iter().any(|binary| binary.runs_criterion) {
+            bail!("the archive has no criterion benchmarks"; "make it with `cargo trtbench archive --criterion`");
         }
         if binaries.is_empty() {
             let names = quoted(targets.iter().map(|target| &target.name));

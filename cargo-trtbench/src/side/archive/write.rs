@@ -75,6 +75,8 @@ fn packed_target(binary: &BenchBinary) -> PackedTarget {
         package: binary.package.clone(),
         name: binary.name.clone(),
         build: binary.build.as_deref().cloned(),
+        runs_criterion: binary.runs_criterion,
+        is_plain: !binary.is_worker,
         folder: binary.program.folder.clone().unwrap_or_default(),
         limits: binary.limits.iter().map(|limit| limit.text.clone()).collect(),
         limit_tables: binary.limits.iter().map(|limit| limit.table.clone()).collect(),

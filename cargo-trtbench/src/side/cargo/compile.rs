@@ -13,24 +13,30 @@ use trtbench_protocol::files;
 use trtbench_protocol::request::WORKER_VARIABLE;
 use trtbench_runtime::client::Program;
 
+use super::line_tables;
 use super::manifest_limits::{self, ManifestLimit};
 use super::project::{Project, package_folder};
 use super::record::Compiled;
 use super::reuse::Unit;
 use super::targets::BenchTarget;
 use super::variables::{self, Variables};
+use crate::side::program::criterion::PORT_VARIABLE;
 use crate::store;
 
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// How many of the compiler's errors a row repeats. Cargo has printed them all.
 const MOST_ERRORS: usize = 3;
 
-/// A bench binary that can be a worker.
+/// A bench binary that can be a worker, or that has criterion benchmarks, or both.
+#[derive(Clone)]
 pub struct BenchBinary {
     pub package: String,
     /// The name of the bench target.
     pub name: String,
     pub program: Program,
+    pub is_worker: bool,
+    /// Whether it has criterion benchmarks, and those are wanted.
+    pub runs_criterion: bool,
     pub limits: Vec<ManifestLimit>,
     /// How the binary was compiled. An archive of an earlier release does not say.
     pub build: Option<Arc<store::Build>>,
@@ -74,7 +80,19 @@ impl Project {
         let mut binaries = Vec::new();
         for bench in selected {
             let (artifact, path) = build.executable(&bench)?;
-            if is_worker(&path)? {
+            // A binary that lacks these names would ignore the variables, and run benchmarks of its own.
+            let code = fs_err::read(&path)?;
+            let contains = |name: &str| memchr::memmem::find(&code, name.as_bytes()).is_some();
+            let is_worker = contains(WORKER_VARIABLE);
+            let runs_criterion =
+                self.options.criterion && bench.has_groups && contains(PORT_VARIABLE);
+            if bench.has_attribute && !is_worker {
+                bail!(
+                    "the bench target `{}` does not start trtbench", bench.target.name;
+                    "end it with `trtbench_runtime::main!();`, and give its [[bench]] `harness = false`"
+                );
+            }
+            if is_worker || runs_criterion {
                 // As under cargo, libraries are also found beside the binary and one folder up.
                 let beside = path.ancestors().skip(1).take(2).map(Path::to_owned);
                 let libraries = build.library_folders.iter().cloned().chain(beside).collect();
@@ -86,13 +104,15 @@ impl Project {
                     package: bench.package.name.to_string(),
                     name: bench.target.name.clone(),
                     program,
+                    is_worker,
+                    runs_criterion,
                     limits: limits[&bench.package.id].clone(),
                     build: Some(self.record(bench.package, artifact, &build.compiled).into()),
                 });
-            } else if bench.has_attribute {
+            } else if self.options.criterion && bench.has_groups && bench.has_main_macro {
                 bail!(
-                    "the bench target `{}` does not start trtbench", bench.target.name;
-                    "end it with `trtbench_runtime::main!();`, and give its [[bench]] `harness = false`"
+                    "the bench target `{}` does not start criterion", bench.target.name;
+                    "give its [[bench]] `harness = false`"
                 );
             }
         }
@@ -131,6 +151,9 @@ impl Project {
         cargo.env("CARGO_BUILD_BUILD_DIR", self.build_dir());
         if let Some(profile) = &options.profile {
             cargo.args(["--profile", profile]);
+        }
+        if options.line_tables {
+            cargo.args(line_tables::flags(&self.metadata, self.profile_name()));
         }
         for feature in &options.features {
             cargo.args(["--features", feature]);
@@ -202,12 +225,6 @@ impl Project {
             }
         }
     }
-}
-
-/// Whether a binary contains the name of the variable that starts it as a worker. Any other binary
-/// must not be started, since it would run benchmarks of its own.
-fn is_worker(binary: &Path) -> Result<bool> {
-    Ok(memchr::memmem::find(&fs_err::read(binary)?, WORKER_VARIABLE.as_bytes()).is_some())
 }
 
 /// Describes how to start a bench binary as cargo would: in its package's folder, with `variables`,

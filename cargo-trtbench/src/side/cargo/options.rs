@@ -6,7 +6,7 @@ use cargo_metadata::{CargoOpt, MetadataCommand};
 
 use crate::side::variation::split_features;
 
-/// Which packages and bench targets to compile, and how. Each field is cargo's flag of that name.
+/// Which packages and bench targets to compile, and how. Each field is the flag of that name, unless it says otherwise.
 #[derive(Clone, Default)]
 pub struct CargoOptions {
     pub manifest_path: Option<PathBuf>,
@@ -19,6 +19,10 @@ pub struct CargoOptions {
     pub benches: Vec<String>,
     pub profile: Option<String>,
     pub locked: bool,
+    /// Whether criterion's benchmarks are wanted too.
+    pub criterion: bool,
+    /// Whether the workspace's own crates get line tables.
+    pub line_tables: bool,
 }
 
 impl CargoOptions {

@@ -60,7 +60,14 @@ pub(super) fn run_metadata(command: &mut MetadataCommand) -> Result<Metadata> {
 }
 
 impl Project {
+    /// Finds the user's project. Criterion's benchmarks are the default where it has no others.
     pub fn find(options: &CargoOptions, offline: bool) -> Result<Self> {
+        let mut project = Self::read(options, offline)?;
+        project.options.criterion |= project.has_only_criterion().unwrap_or(false);
+        Ok(project)
+    }
+
+    fn read(options: &CargoOptions, offline: bool) -> Result<Self> {
         let metadata = run_metadata(options.metadata_command().no_deps()).or_help(
             "run this in a cargo project, or pass --model or --archive, which need none",
         )?;
@@ -95,7 +102,7 @@ impl Project {
         configs: Option<Vec<PathBuf>>,
     ) -> Result<Self> {
         let options = CargoOptions { manifest_path: Some(manifest), ..self.options.clone() };
-        let found = Self::find(&options, self.offline)?;
+        let found = Self::read(&options, self.offline)?;
         let mut other = Self { build_dir: target_dir.clone(), target_dir, configs, ..found };
 
         // A package that only this tree has must not be requested from the other tree.

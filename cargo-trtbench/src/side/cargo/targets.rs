@@ -1,37 +1,76 @@
-//! Selects the bench targets that use trtbench, without compiling anything.
+//! Selects the bench targets that use trtbench or criterion, without compiling anything.
 
 use cargo_metadata::{Package, Target};
-use memchr::memmem;
 use trtbench_protocol::error::{Result, bail};
 
 use super::project::{Project, RUNTIME};
 use super::variables::Variables;
 use crate::store::LeftOut;
 
-/// A bench target whose source file names the runtime crate.
+const CRITERION: &str = "criterion";
+
+/// A bench target whose source file names the runtime crate or criterion.
 pub(super) struct BenchTarget<'a> {
     pub package: &'a Package,
     pub target: &'a Target,
     /// Whether the source file contains `#[trt_bench`.
     pub has_attribute: bool,
+    uses_runtime: bool,
+    /// Whether it has criterion groups, on their own or as arguments of `main!`.
+    pub has_groups: bool,
+    /// Whether the source file contains `criterion_main!`.
+    pub has_main_macro: bool,
 }
 
-/// Every bench target of a package whose source file names the runtime crate.
+impl BenchTarget<'_> {
+    /// Whether it may have `#[trt_bench]` functions, which can also be in its modules.
+    fn may_declare(&self) -> bool {
+        self.has_attribute || (self.uses_runtime && !self.has_groups)
+    }
+}
+
+/// Every bench target of a package whose source file names the runtime crate or criterion.
 fn bench_targets(package: &Package) -> Result<Vec<BenchTarget<'_>>> {
-    let Some(runtime) = package.dependencies.iter().find(|dependency| dependency.name == RUNTIME)
-    else {
-        return Ok(Vec::new());
+    // A crate such as CodSpeed's takes criterion's place under criterion's name.
+    let crate_name = |name: &str| {
+        let mut dependencies = package.dependencies.iter();
+        let found =
+            dependencies.find(|used| used.name == name || used.rename.as_deref() == Some(name))?;
+        Some(found.rename.as_deref().unwrap_or(name).replace('-', "_"))
     };
-    let crate_name = runtime.rename.as_deref().unwrap_or(RUNTIME).replace('-', "_");
+    let [runtime, criterion] = [RUNTIME, CRITERION].map(crate_name);
+    if runtime.is_none() && criterion.is_none() {
+        return Ok(Vec::new());
+    }
     let mut found = Vec::new();
     for target in package.targets.iter().filter(|target| target.is_bench()) {
-        let source = fs_err::read(&target.src_path)?;
-        let contains = |text: &str| memmem::find(&source, text.as_bytes()).is_some();
-        if contains(&crate_name) {
-            found.push(BenchTarget { package, target, has_attribute: contains("#[trt_bench") });
+        let source = String::from_utf8_lossy(&fs_err::read(&target.src_path)?).into_owned();
+        let names = |name: &Option<String>| name.as_ref().is_some_and(|name| source.contains(name));
+        let uses_runtime = names(&runtime);
+        let has_groups =
+            if uses_runtime { has_main_with_arguments(&source) } else { names(&criterion) };
+        if uses_runtime || has_groups {
+            let has_attribute = uses_runtime && source.contains("#[trt_bench");
+            let has_main_macro = source.contains("criterion_main!");
+            found.push(BenchTarget {
+                package,
+                target,
+                has_attribute,
+                uses_runtime,
+                has_groups,
+                has_main_macro,
+            });
         }
     }
     Ok(found)
+}
+
+/// Whether `main!` or `criterion_main!` is given any group.
+fn has_main_with_arguments(source: &str) -> bool {
+    let after_main = source.split("main!").skip(1);
+    after_main
+        .filter_map(|rest| rest.trim_start().strip_prefix(['(', '{', '[']))
+        .any(|arguments| !arguments.trim_start().starts_with([')', '}', ']']))
 }
 
 /// Whether `selected` holds every bench target of `package` that uses trtbench.
@@ -41,7 +80,8 @@ pub(super) fn is_fully_selected(package: &Package, selected: &[BenchTarget]) -> 
             .iter()
             .any(|other| other.package.id == package.id && other.target.name == bench.target.name)
     };
-    bench_targets(package).is_ok_and(|benches| benches.iter().all(is_selected))
+    bench_targets(package)
+        .is_ok_and(|benches| benches.iter().filter(|bench| bench.uses_runtime).all(is_selected))
 }
 
 /// The feature that a word of `--features` names, without its package.
@@ -61,15 +101,15 @@ impl Project {
         for name in names {
             if selected.iter().all(|bench| bench.target.name != *name) {
                 bail!(
-                    "no bench target `{name}` uses {RUNTIME}";
+                    "no bench target `{name}` uses {RUNTIME} or criterion";
                     "check its name, and select its package with -p"
                 );
             }
         }
         if selected.is_empty() {
             bail!(
-                "no bench target here uses {RUNTIME}";
-                "run `cargo trtbench init`, select a package with -p or --workspace, or pass --model"
+                "no bench target here uses {RUNTIME} or criterion";
+                "run `cargo trtbench init`, select a package with -p or --workspace, pass --model, or time a program with `cargo trtbench exec`"
             );
         }
         Ok(selected)
@@ -80,8 +120,25 @@ impl Project {
         Ok(self.by_features()?.1)
     }
 
-    /// The bench targets that use trtbench, in the selected packages and with the selected names.
+    /// Whether the selected targets have only criterion groups, or `--bench` names such a target.
+    pub(super) fn has_only_criterion(&self) -> Result<bool> {
+        let targets = self.named_targets_of_any_kind()?;
+        let mut only_groups = targets.iter().map(|bench| !bench.may_declare());
+        Ok(if self.options.benches.is_empty() {
+            only_groups.all(|only| only)
+        } else {
+            only_groups.any(|only| only)
+        })
+    }
+
+    /// The wanted bench targets, in the selected packages and with the selected names.
     fn named_targets(&self) -> Result<Vec<BenchTarget<'_>>> {
+        let mut targets = self.named_targets_of_any_kind()?;
+        targets.retain(|bench| bench.uses_runtime || self.options.criterion);
+        Ok(targets)
+    }
+
+    fn named_targets_of_any_kind(&self) -> Result<Vec<BenchTarget<'_>>> {
         let names = &self.options.benches;
         let mut targets = Vec::new();
         for package in self.packages()? {

@@ -93,3 +93,10 @@ pub fn for_worker(variables: &Variables) -> Vec<(OsString, OsString)> {
         .map(|(name, variable)| (name.into(), variable.value.clone().into()))
         .collect()
 }
+
+/// The variables that make cargo compile into `folder`, whatever its configuration says.
+pub fn target_dir_variables(folder: &Path) -> Vec<(OsString, OsString)> {
+    Vec::from(
+        ["CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"].map(|name| (name.into(), folder.into())),
+    )
+}

@@ -142,7 +142,12 @@ impl Held {
         let function = self.function.clone()?;
         let (_, form) = self.library.function?;
         let mut program = ready.program.clone();
-        if matches!(function, VersionFunction::Exported { .. }) {
+        if !matches!(function, VersionFunction::Exported { .. }) {
+            // Only a worker can call a function that is linked into it.
+            if ready.job.spec.settings.subject.is_command() {
+                return None;
+            }
+        } else {
             // Only the plugin is sure to know the request. It must find what the library needs.
             program =
                 Program { path: client.own.program.path.clone(), args: Vec::new(), ..program };

@@ -2,6 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+/// Cargo looks for no workspace above a folder of this name, and so cannot find the user's own.
+const FOLDER: &str = "target/package";
+
+/// The user's path for a path that may be in any mirror.
+pub fn outside_mirror(path: &Path) -> PathBuf {
+    match path.ancestors().find(|folder| folder.ends_with(FOLDER)) {
+        Some(root) => Mirror { root: root.to_owned() }.original_of(path).unwrap_or_default(),
+        None => path.to_owned(),
+    }
+}
+
 /// The folder that stands for `/` in a revision's copy of the user's tree.
 pub struct Mirror {
     pub root: PathBuf,
@@ -9,8 +20,7 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn inside(revision_folder: &Path) -> Self {
-        // Cargo looks for no workspace above `target/package`, and so cannot find the user's own.
-        Self { root: revision_folder.join("target/package") }
+        Self { root: revision_folder.join(FOLDER) }
     }
 
     /// Where an absolute path of the user's is in the mirror.

@@ -7,6 +7,7 @@
 mod added;
 mod borrow;
 mod checkout;
+mod command;
 mod compile;
 mod export;
 mod loan;
@@ -17,4 +18,5 @@ mod tree;
 pub use self::borrow::{Attempt, BenchName};
 pub use self::export::resolve;
 pub use self::loan::Loan;
+pub use self::mirror::outside_mirror;
 pub use self::tree::Revision;

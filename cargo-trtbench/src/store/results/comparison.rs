@@ -7,6 +7,7 @@ use serde_with::skip_serializing_none;
 use trtbench_graph::accuracy::OutputChange;
 
 use super::app_results::MovedInputs;
+use super::call_sites::SiteChange;
 use super::set_times::SlowedSets;
 
 /// The result of a check or a comparison. From best to worst: `unchanged`, `improved`, `new` (only
@@ -45,6 +46,12 @@ pub struct Comparison {
     /// After a regression, the layers that differ, the largest difference first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<LayerChange>,
+    /// After a regression, the call sites that were added or cost more.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub call_sites: Vec<SiteChange>,
+    /// After a regression, the stages and NVTX ranges that were added or slowed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<LayerChange>,
     /// After a regression in time, the input sets that slowed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slowed_sets: Option<SlowedSets>,
@@ -76,6 +83,8 @@ impl Comparison {
             checks: Vec::new(),
             changes: Vec::new(),
             layers: Vec::new(),
+            call_sites: Vec::new(),
+            stages: Vec::new(),
             slowed_sets: None,
             outputs: None,
             moved_inputs: None,
@@ -155,7 +164,7 @@ impl Check {
 pub struct LayerChange {
     /// The name of the layer or kernel.
     pub name: String,
-    /// For an application, `kernel` or `copy`.
+    /// For an application, `kernel`, `copy`, `stage` or `range`.
     pub kind: Option<String>,
     /// What changed: `added`, `removed`, `slowed`, or a text such as `fp16 to fp32`.
     pub change: String,

@@ -47,6 +47,20 @@ pub struct CallFigures {
     pub allocations: f64,
 }
 
+/// The GPU work of one whole run of a program, with all its processes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct WholeRun {
+    /// The time in which at least one kernel ran, summed over the processes, in nanoseconds.
+    pub busy_ns: u64,
+    /// The number of kernels.
+    pub launches: u64,
+    /// How often one sequence of kernels repeats. `gpu_work` is of one such call. If this is absent, no
+    /// sequence repeats, and `gpu_work` is of the whole run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<u64>,
+}
+
 /// The kernels and copies of an application's recorded call of median length.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

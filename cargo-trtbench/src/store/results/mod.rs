@@ -5,6 +5,7 @@
 
 mod app_results;
 mod build;
+mod call_sites;
 mod capacity;
 mod comparison;
 mod environment;
@@ -24,11 +25,12 @@ mod studies;
 
 pub use app_results::{AppResults, InputOutputs, LaterMetric, Moment, MovedInputs};
 pub use build::{Build, Crate};
+pub use call_sites::{CallSite, Place, SiteChange, SiteKind};
 pub use capacity::{Capacity, Deployment, describe_deployment};
 pub use comparison::{Check, Comparison, LayerChange, RequiredLimit, Verdict};
 pub use environment::{Environment, Git};
 pub use file::{Results, SuiteDigests};
-pub use gpu_work::{COPY, CallFigures, GpuWork, KERNEL, Timeline, TimelineSpan};
+pub use gpu_work::{COPY, CallFigures, GpuWork, KERNEL, Timeline, TimelineSpan, WholeRun};
 pub use growth::Growth;
 pub use indexed::Indexed;
 pub use kind::SubjectKind;

@@ -11,7 +11,7 @@ use trtbench_protocol::device::{Clock, GpuState};
 use trtbench_protocol::error::{Error, ErrorCode};
 use trtbench_protocol::record::{
     Accuracy, Agreement, Composition, EngineInfo, Generation, Latency, Layer, Memory, Provenance,
-    Saturated, TensorInfo,
+    Saturated, Stage, TensorInfo,
 };
 use trtbench_protocol::serving::Served;
 use trtbench_protocol::spec::{BenchId, Conditions, Launch, Precision};
@@ -19,10 +19,11 @@ use trtbench_protocol::units::Bytes;
 use trtbench_protocol::warning::{Warning, two_lists};
 
 use super::app_results::AppResults;
+use super::call_sites::CallSite;
 use super::capacity::Capacity;
 use super::comparison::{Comparison, RequiredLimit, Verdict};
 use super::environment::Environment;
-use super::gpu_work::{GpuWork, Timeline};
+use super::gpu_work::{GpuWork, Timeline, WholeRun};
 use super::growth::Growth;
 use super::kind::SubjectKind;
 use super::load::Load;
@@ -90,6 +91,8 @@ pub struct Process {
     pub end_to_end_ns: Option<Latency>,
     /// For an application, the GPU work of one call in this process.
     pub gpu_work: Option<GpuWork>,
+    /// For a program, the GPU work of one whole run.
+    pub whole_run: Option<WholeRun>,
     /// The time from the start of this process to its first outputs, in milliseconds. Absent if other
     /// processes were loading at the same time.
     pub first_result_ms: Option<f64>,
@@ -115,6 +118,7 @@ impl Process {
             pass_ns: None,
             end_to_end_ns: None,
             gpu_work: None,
+            whole_run: None,
             first_result_ms: None,
             rss_bytes: None,
             generation: None,
@@ -200,6 +204,8 @@ pub struct Row {
     pub args: BTreeMap<String, serde_json::Value>,
     #[serde(flatten)]
     pub subject: SubjectKind,
+    /// For a program, a hash of its arguments.
+    pub arguments: Option<Digest>,
     /// The clock that timed the runs.
     pub clock: Option<Clock>,
     /// How the work was launched on the GPU.
@@ -272,10 +278,21 @@ pub struct Row {
     pub rss_bytes: Option<Bytes>,
     /// For an application or a closure, the memory that each call keeps.
     pub growth: Option<Growth>,
-    /// For an application, the GPU work of one call.
+    /// For an application, a program or a criterion benchmark, the GPU work of one call.
     pub gpu_work: Option<GpuWork>,
-    /// Why an application that has a CUDA context has no `gpu_work`.
+    /// Why code that uses CUDA has no `gpu_work`, or only a part of it.
     pub gpu_work_missing: Option<String>,
+    /// For a program, the GPU work of the median run.
+    pub whole_run: Option<WholeRun>,
+    /// The places in the code that give the GPU its work, the costliest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub call_sites: Vec<CallSite>,
+    /// The wall time of a call in each of an application's `tracing` spans.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<Stage>,
+    /// The GPU time of a call in each NVTX range.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ranges: Vec<Stage>,
     /// For an application, the recorded call of median length. Baselines leave it out.
     pub timeline: Option<Timeline>,
     /// The GPU memory in use, in bytes. Only an application's includes the CUDA context.
@@ -399,8 +416,11 @@ impl Row {
     }
 
     /// The wall time that an application's `gpu_work` is a part of, in nanoseconds: the median, or with
-    /// several inputs the mean of their medians.
+    /// several inputs the mean of their medians. The call that repeats inside a program has none.
     pub fn typical_call_ns(&self) -> Option<f64> {
+        if self.whole_run.is_some_and(|run| run.calls.is_some()) {
+            return None;
+        }
         let latency = self.latency_ns.as_ref()?;
         Some(match self.input_sets {
             Some(sets @ 2..) => self.pass_ns.map_or(latency.mean, |pass| pass / sets as f64),

@@ -1,18 +1,18 @@
 //! An application's own code, from `b.setup`. It brings its own libraries and streams, so it is timed
 //! by the wall clock, and its work on the GPU is recorded afterwards.
 
-mod activity;
 mod checks;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use trtbench_protocol::error::Result;
+use trtbench_protocol::job::{Job, Runnable};
 use trtbench_protocol::record::{Layer, Recording};
 use trtbench_protocol::warning::{Warning, WarningCode};
 use trtbench_runtime::client::{Benchmark, Client, Ready, Session};
 
-pub use self::activity::GpuActivity;
 pub use self::checks::{AppChecks, require_same_count};
+use super::gpu_trace::{Trace, Tracer, Window};
 use super::kind::{Extras, HostRuns, Kind, Purpose};
 use super::load_options;
 use crate::side::Side;
@@ -20,7 +20,10 @@ use crate::side::Side;
 /// The number of calls that a process records. More calls would not narrow a confidence interval,
 /// since processes differ by more than the uncertainty of the median of this many calls.
 const RECORDED_CALLS: usize = 50;
+const CALLS_FOR_SITES: usize = 20;
 const RECORDING_TIME: Duration = Duration::from_secs(1);
+/// How long each process splits its calls into stages.
+const STAGES_TIME: Duration = Duration::from_millis(100);
 
 pub struct App;
 
@@ -56,12 +59,37 @@ impl Kind for App {
     }
 
     fn read_extras(&self, session: &mut Session, timed_runs: usize, _: HostRuns) -> Result<Extras> {
+        // Recording slows the host down, so the stages come first.
+        let has_stages = session.loaded.has_stages;
+        let stages = if has_stages { session.stages(STAGES_TIME)? } else { Vec::new() };
         let recording = record_whole_passes(session, timed_runs.min(RECORDED_CALLS))?;
-        Ok(Extras { recording: Some(recording), ..Extras::default() })
+        Ok(Extras { recording: Some(recording), stages, ..Extras::default() })
     }
 
     fn records_layers(&self) -> bool {
         true
+    }
+
+    fn trace_details(&self, client: &Client, ready: &Ready) -> Result<Option<Trace>> {
+        let tracer = Tracer::with_details()?;
+        let mut job = Job::clone(&ready.job);
+        // With an idle gap, a worker makes no calls beyond those that it is asked for.
+        job.spec.settings.conditions.idle_gap_ns.get_or_insert(1);
+        let program = tracer.attach(&ready.program, job.gpu.as_ref());
+        let traced = Ready { job: Runnable::WithoutModel(Box::new(job)), program, ..ready.clone() };
+        let mut session = Session::start(client, &traced)?;
+        let input_count = session.loaded.app_inputs.as_ref().map_or(1, |inputs| inputs.count);
+        let inputs = Vec::from_iter(0..input_count);
+        // The first pass lets libraries choose their kernels and fill their arenas.
+        session.sample_sets(&inputs, Duration::MAX)?;
+        let began = SystemTime::now();
+        let mut calls = 0;
+        while calls == 0 || (calls < CALLS_FOR_SITES && began.elapsed()? < RECORDING_TIME) {
+            calls += session.sample_sets(&inputs, Duration::MAX)?.times.len();
+        }
+        let window = Window { time: began..SystemTime::now(), calls: calls as u64 };
+        tracer.wait_for_flush(client, window.time.end)?;
+        tracer.read(Some(window)).map(Some)
     }
 
     /// An application's recording already lists its kernels and copies, so no layer profile is

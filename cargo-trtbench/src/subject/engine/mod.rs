@@ -90,7 +90,7 @@ impl Kind for Engine {
         if host.count == 0 {
             return Ok(Extras::default());
         }
-        Ok(Extras { overheads: session.overheads(host.count, host.time)?, recording: None })
+        Ok(Extras { overheads: session.overheads(host.count, host.time)?, ..Extras::default() })
     }
 
     fn profile_layers(&self, client: &Client, ready: &Ready) -> Result<Vec<Layer>> {

@@ -3,7 +3,8 @@
 use trtbench_protocol::device::Clock;
 
 use super::definition::Pair;
-use crate::store::{Row, SubjectKind};
+use crate::store::Row;
+use crate::verdict::programs;
 
 /// How much a GPU time may rise: a share, but never less than some nanoseconds. The processes of a
 /// tiny model differ by a third of a microsecond, and two cards of one kind by more.
@@ -59,7 +60,7 @@ pub fn pass(pair: Pair) -> Option<f64> {
 /// The user's code may keep a state, and so be slow in only some of its calls.
 pub fn mean(pair: Pair) -> Option<f64> {
     let share = median(pair)?.max(SLOW_CALLS);
-    (pair.new.subject != SubjectKind::Engine).then_some(share)
+    pair.new.subject.is_called_by_worker().then_some(share)
 }
 
 /// The host work of a closure does not show on the GPU's clock, so the whole call has a limit too.
@@ -69,9 +70,18 @@ pub fn end_to_end(pair: Pair) -> Option<f64> {
 
 pub fn gpu_busy(Pair { old, new, .. }: Pair) -> Option<f64> {
     let busy_ns = |row: &Row| row.gpu_work.as_ref().map(|work| work.figures().busy_ns);
-    let has_kernels = |row: &Row| row.uses_gpu() && busy_ns(row) != Some(0.0);
-    let applies = new.subject == SubjectKind::App && has_kernels(old) && has_kernels(new);
+    let has_kernels =
+        |row: &Row| row.gpu_work_missing.is_some() || (row.uses_gpu() && busy_ns(row) != Some(0.0));
+    let applies = new.subject.has_own_streams()
+        && has_kernels(old)
+        && has_kernels(new)
+        && programs::other_calls(old, new).is_none();
     applies.then(|| GPU_BUSY.share_of(busy_ns(old), 0.0))
+}
+
+/// A whole run includes the set-up, in which libraries time their algorithms, so its limit is wide.
+pub fn gpu_total(Pair { old, new, .. }: Pair) -> Option<f64> {
+    programs::needs_total(old, new).then_some(WALL_CLOCK)
 }
 
 /// An old side from before the metric may have had any leak, so nothing is held against it.

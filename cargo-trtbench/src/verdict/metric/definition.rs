@@ -61,7 +61,13 @@ pub enum Needs {
     Nothing,
     Engine,
     Gpu,
+    /// An application, a program or a criterion benchmark.
     Application,
+    Program,
+    /// Any benchmark but one of criterion's, whose samples are means.
+    SingleRuns,
+    /// Any benchmark that a worker loads.
+    Worker,
     /// An application or a closure.
     UsersCode,
     Outputs,
@@ -77,10 +83,15 @@ impl Needs {
     pub fn are_met_by(self, row: &Row) -> Option<bool> {
         match self {
             Self::Nothing => Some(true),
-            Self::Application => Some(row.subject == SubjectKind::App),
+            Self::Application => Some(row.subject.has_own_streams()),
+            Self::Program => Some(row.subject == SubjectKind::Program),
+            Self::SingleRuns => Some(row.subject != SubjectKind::Criterion),
+            Self::Worker => {
+                Some(!matches!(row.subject, SubjectKind::Program | SubjectKind::Criterion))
+            }
             Self::Outputs => Some(row.has_outputs()),
             Self::AccuracyCheck => Some(row.accuracy.is_some() && row.subject != SubjectKind::App),
-            Self::UsersCode => Some(row.subject != SubjectKind::Engine),
+            Self::UsersCode => Some(row.subject.is_called_by_worker()),
             _ => None,
         }
     }
@@ -91,6 +102,8 @@ impl Needs {
             Self::Nothing | Self::Engine => "name a `model`",
             Self::Gpu => "measure on a GPU",
             Self::Application => "time your own code with `b.setup` or `b.app`",
+            Self::Program => "measure a program with `cargo trtbench exec`",
+            Self::SingleRuns | Self::Worker => "time the call with `b.setup`",
             Self::Outputs => "name a `model`, or give your own code `.outputs(..)`",
             Self::UsersCode => "time your own code with `b.setup`, `b.app` or `b.iter`",
             Self::AccuracyCheck => "turn the accuracy check on",

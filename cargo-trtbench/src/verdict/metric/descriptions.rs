@@ -43,6 +43,8 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         {,processes[].}gpu_work.{copies_ns,pageable_bytes} memory.loaded_bytes
         layers[].{time_ns,share,count} timeline.{length_ns,left_out}
         set_times.{typical_ns[],fastest_ns[],delayed}
+        {,processes[].}whole_run.{launches,calls} {stages,ranges}[].time_ns
+        call_sites[].{line,count,bytes,gpu_ns,host_ns,idle_ns}
         timeline.events[].{layer,stream,start_ns,end_ns} capacity.tried[].{rate,lower,upper}
         served[].{achieved,mean_batch,queue_ns,copies_ns,compute_ns,over_bound}",
     ),
@@ -61,7 +63,8 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         "comparison.checks[].{baseline,current,change,interval[]}
         comparison.slowed_sets.count comparison.slowed_sets.worst[].{set,baseline_ns,current_ns}
         comparison.moved_inputs.inputs[]
-        comparison.layers[].{baseline_ns,current_ns} diagnosis.{error,nodes,shown[][]}
+        comparison.call_sites[].{site,before}.{line,count,bytes,gpu_ns,host_ns,idle_ns}
+        comparison.{layers,stages}[].{baseline_ns,current_ns} diagnosis.{error,nodes,shown[][]}
         diagnosis.causes[].{error,measured_among,position} diagnosis.mended.{drift,sets}
         tuning.{speed_up,share,original_p50_ns} tuning.held_out.{drift,sets}
         tuning.steps[].{p50_ns,speed_up,drift,share}",

@@ -40,6 +40,7 @@ fn input_values(row: &Row) -> Coverage {
     Coverage {
         input_sets: row.input_sets.or((row.subject == SubjectKind::App).then_some(1)),
         items: row.items,
+        arguments: row.arguments.clone(),
         input_options: row.input_options.clone(),
         input_hash: summary.map(|summary| summary.inputs.clone()),
         ..Coverage::default()
@@ -108,6 +109,12 @@ pub fn gpu_busy(row: &Row) -> Option<Reading> {
     let time_ns = row.gpu_work.as_ref()?.figures().busy_ns;
     let timer = Timer::Gpu { step_ns: None, time_ns, median_above_min_ns: 0.0 };
     Some(noisy(row, time_ns, timer, |process| Some(process.gpu_work.as_ref()?.figures().busy_ns)))
+}
+
+pub fn gpu_total(row: &Row) -> Option<Reading> {
+    let time_ns = row.whole_run?.busy_ns as f64;
+    let timer = Timer::Gpu { step_ns: None, time_ns, median_above_min_ns: 0.0 };
+    Some(noisy(row, time_ns, timer, |process| Some(process.whole_run?.busy_ns as f64)))
 }
 
 /// Reads a count for one call of an application. If the calls differ, the count may differ between

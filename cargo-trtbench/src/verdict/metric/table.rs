@@ -49,6 +49,7 @@ macro_rules! statistic {
             name: $name,
             default_limit: $limit,
             samples_needed: $samples,
+            needs: if $samples > 1 { Needs::SingleRuns } else { Needs::Nothing },
             fields: &[
                 concat!($list, ".", stringify!($field)),
                 concat!("processes[].", $list, ".", stringify!($field)),
@@ -132,6 +133,16 @@ pub const GPU_BUSY: Definition = Definition {
         "processes[].gpu_work.mean_of_inputs.busy_ns",
     ],
     read: |row, _| readers::gpu_busy(row),
+    ..TIME
+};
+
+/// The time in a whole run of a program in which at least one kernel runs.
+pub const GPU_TOTAL: Definition = Definition {
+    name: "gpu-total",
+    default_limit: DefaultLimit::Change(default_limits::gpu_total),
+    needs: Needs::Program,
+    fields: &["whole_run.busy_ns", "processes[].whole_run.busy_ns"],
+    read: |row, _| readers::gpu_total(row),
     ..TIME
 };
 
@@ -222,6 +233,7 @@ pub const FIRST_RESULT: Definition = Definition {
     default_limit: DefaultLimit::None(
         "it depends on which files the system has cached, and work may rightly move into the set-up",
     ),
+    needs: Needs::Worker,
     fields: &["first_result_ms", "processes[].first_result_ms"],
     read: |row, _| readers::first_result(row),
     ..TIME
@@ -297,6 +309,7 @@ pub const ALL: &[&Definition] = &[
     &statistic!("end-to-end-min", end_to_end("end_to_end_ns".min), 1, FOLLOWS_MEDIAN),
     &THROUGHPUT,
     &GPU_BUSY,
+    &GPU_TOTAL,
     &LAUNCHES,
     &BYTES_TO_DEVICE,
     &BYTES_TO_HOST,

@@ -74,7 +74,7 @@ impl Declaration {
         match scope {
             // Whether a load is served, and what a folder or a name stands for, is settled later.
             Scope::All | Scope::ModelOrLoad => true,
-            Scope::OwnStream => !self.settings.subject.is_app(),
+            Scope::OwnStream => !self.settings.subject.has_own_streams(),
             Scope::Model => has_source,
             Scope::Graph | Scope::Framework => has_source && !self.has_prebuilt_engine(),
         }

@@ -8,13 +8,16 @@ use crate::warning::{Warning, WarningCode};
 impl Settings {
     /// Why these benchmarks have no use for an option, as the end of a sentence. `None` if they do.
     pub fn why_unused(&self, option: &Row) -> Option<&'static str> {
-        let without_model = if self.subject.is_app() {
+        let without_model = if self.subject.is_command() {
+            "a program or a criterion benchmark"
+        } else if self.subject.is_app() {
             "an application, which loads its own models"
         } else {
             "a closure that names no model"
         };
         match (option.about.scope, &self.source) {
             (Scope::All, _) => None,
+            _ if self.subject.is_command() => Some(without_model),
             (Scope::OwnStream, _) => self.subject.is_app().then_some("an application"),
             (Scope::ModelOrLoad, None) if self.serving.is_loaded() => None,
             (_, None) => Some(without_model),

@@ -1,10 +1,11 @@
-//! Sums up the recorded calls of an application: counts, busy time, kernels and one timeline.
+//! Sums up the recorded calls of an application or a program: counts, busy time, kernels and one timeline.
 
 use std::collections::BTreeMap;
 
 use cpp_demangle::{DemangleOptions, Symbol};
 use trtbench_protocol::record::{Call, Latency, Layer, Route, Span, Work};
 
+use super::call_sum::{CallSum, Totals, Usage};
 use crate::store::{COPY, CallFigures, GpuWork, KERNEL, Timeline, TimelineSpan};
 
 /// The most spans that a timeline keeps.
@@ -15,24 +16,10 @@ const MAX_NAME_LENGTH: usize = 160;
 /// Identifies a kernel or a kind of copy: the `kind` of its layer, and a readable name.
 type Label = (&'static str, String);
 
-/// The sums over one call. The fields have the same meanings as in [`GpuWork`].
+/// The sums over one call.
 struct CallTotals {
     input: usize,
-    busy_ns: u64,
-    copies_ns: u64,
-    launches: u64,
-    bytes_to_device: u64,
-    bytes_to_host: u64,
-    pageable_bytes: u64,
-    synchronizations: u64,
-    allocations: u64,
-}
-
-/// The total time of one kernel or kind of copy in one call, and how often it ran there.
-#[derive(Default)]
-struct Usage {
-    time_ns: u64,
-    count: u64,
+    totals: Totals,
 }
 
 /// The call that the timeline shows.
@@ -60,8 +47,17 @@ impl GpuActivity {
         let first_new_call = self.calls.len();
         for call in &mut calls {
             call.spans.sort_by_key(|span| span.start_ns);
-            self.calls.push(CallTotals::of(call));
-            self.add_usages(call, &names);
+            let mut sum = CallSum::default();
+            for span in &mut call.spans {
+                *span = sum.add(*span);
+            }
+            let Call { input, synchronizations, allocations, .. } = *call;
+            let totals = Totals { synchronizations, allocations, ..sum.totals };
+            self.calls.push(CallTotals { input, totals });
+            self.add_usages(
+                sum.usages.iter().map(|(&work, &usage)| (label(work, &names), usage)),
+                1,
+            );
         }
         if self.typical.is_none() && !calls.is_empty() {
             calls.sort_by_key(|call| call.length_ns);
@@ -73,14 +69,38 @@ impl GpuActivity {
         summary(&self.calls[first_new_call..])
     }
 
-    fn add_usages(&mut self, call: &Call, names: &[String]) {
-        let mut in_call = BTreeMap::<_, Usage>::new();
-        for span in &call.spans {
-            let usage = in_call.entry(label(span.work, names)).or_default();
-            usage.time_ns = usage.time_ns + span.end_ns - span.start_ns;
-            usage.count += 1;
+    /// Adds the mean call of a run that made so many `calls`, which cannot be told apart. Each of the
+    /// run's processes gives the mangled names of its kernels, and its sum.
+    pub fn add_mean(&mut self, processes: &[(&[String], &CallSum)], calls: u64) -> Option<GpuWork> {
+        let mut totals = Totals::default();
+        let mut names = Vec::new();
+        for (mangled_names, sum) in processes {
+            totals = totals.zip(sum.totals, |all, own| all + own);
+            names.push(Vec::from_iter(mangled_names.iter().map(|name| readable(name))));
         }
-        for ((kind, name), usage) in in_call {
+        let totals = totals.zip(totals, |total, _| mean_of(total, calls));
+        self.calls.push(CallTotals { input: 0, totals });
+        let usages = processes.iter().zip(&names).flat_map(|((_, sum), names)| {
+            sum.usages.iter().map(|(&work, &usage)| (label(work, names), usage))
+        });
+        self.add_usages(usages, calls);
+        summary(&self.calls[self.calls.len() - 1..])
+    }
+
+    /// Adds the usages of so many `calls` as those of one call.
+    fn add_usages<'a>(
+        &mut self,
+        usages: impl Iterator<Item = ((&'static str, &'a str), Usage)>,
+        calls: u64,
+    ) {
+        let mut by_label = BTreeMap::<_, Usage>::new();
+        for (label, usage) in usages {
+            let sum = by_label.entry(label).or_default();
+            sum.time_ns += usage.time_ns;
+            sum.count += usage.count;
+        }
+        for ((kind, name), Usage { time_ns, count }) in by_label {
+            let usage = Usage { time_ns: mean_of(time_ns, calls), count: mean_of(count, calls) };
             self.usages.entry((kind, name.to_owned())).or_default().push(usage);
         }
     }
@@ -133,46 +153,9 @@ impl GpuActivity {
     }
 }
 
-impl CallTotals {
-    /// The call's spans must be sorted by their starts.
-    fn of(call: &Call) -> Self {
-        let kernels = || call.spans.iter().filter(|span| matches!(span.work, Work::Kernel(_)));
-        let busy_ns = covered_ns(kernels());
-        let mut totals = Self {
-            input: call.input,
-            busy_ns,
-            copies_ns: covered_ns(call.spans.iter()) - busy_ns,
-            launches: kernels().count() as u64,
-            bytes_to_device: 0,
-            bytes_to_host: 0,
-            pageable_bytes: 0,
-            synchronizations: call.synchronizations,
-            allocations: call.allocations,
-        };
-        for span in &call.spans {
-            let Work::Copy { route, bytes, pageable } = span.work else { continue };
-            match route {
-                Route::ToDevice => totals.bytes_to_device += bytes,
-                Route::ToHost => totals.bytes_to_host += bytes,
-                Route::Other => continue,
-            }
-            if pageable {
-                totals.pageable_bytes += bytes;
-            }
-        }
-        totals
-    }
-}
-
-/// The length of the union of the spans, so that work on two streams at once counts once.
-fn covered_ns<'a>(spans_by_start: impl Iterator<Item = &'a Span>) -> u64 {
-    let mut covered = 0;
-    let mut latest_end = 0;
-    for span in spans_by_start {
-        covered += span.end_ns.saturating_sub(span.start_ns.max(latest_end));
-        latest_end = latest_end.max(span.end_ns);
-    }
-    covered
+/// A total divided by the calls, to the nearest whole number.
+fn mean_of(total: u64, calls: u64) -> u64 {
+    (total + calls / 2) / calls
 }
 
 /// The median without interpolation, so that it is a value that one call really had.
@@ -184,16 +167,16 @@ fn upper_median(mut values: Vec<u64>) -> u64 {
 /// Each figure's median over the calls of an input, and the mean of that over the inputs. Returns
 /// `None` if no call gave the GPU anything to do.
 fn summary(calls: &[CallTotals]) -> Option<GpuWork> {
-    if calls.iter().all(|call| call.launches == 0 && call.copies_ns == 0) {
+    if calls.iter().all(|call| call.totals.launches == 0 && call.totals.active_ns == 0) {
         return None;
     }
     let mut by_input = BTreeMap::<usize, Vec<&CallTotals>>::new();
     for call in calls {
         by_input.entry(call.input).or_default().push(call);
     }
-    let mean = |figure: fn(&CallTotals) -> u64| {
+    let mean = |figure: fn(&Totals) -> u64| {
         let median = |calls: &Vec<&CallTotals>| {
-            upper_median(calls.iter().map(|call| figure(call)).collect())
+            upper_median(calls.iter().map(|call| figure(&call.totals)).collect())
         };
         by_input.values().map(median).sum::<u64>() as f64 / by_input.len() as f64
     };
@@ -205,10 +188,10 @@ fn summary(calls: &[CallTotals]) -> Option<GpuWork> {
         synchronizations: mean(|call| call.synchronizations),
         allocations: mean(|call| call.allocations),
     };
-    let busy_times: Vec<u64> = calls.iter().map(|call| call.busy_ns).collect();
+    let busy_times: Vec<u64> = calls.iter().map(|call| call.totals.busy_ns).collect();
     Some(GpuWork {
         busy_ns: Latency::of(&busy_times)?,
-        copies_ns: mean(|call| call.copies_ns).ceil() as u64,
+        copies_ns: mean(|call| call.active_ns.saturating_sub(call.busy_ns)).ceil() as u64,
         launches: figures.launches.ceil() as u64,
         bytes_to_device: figures.bytes_to_device.ceil() as u64,
         bytes_to_host: figures.bytes_to_host.ceil() as u64,
