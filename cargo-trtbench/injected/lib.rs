@@ -160,7 +160,7 @@ impl Tracer {
         let _ = self.cupti.list_devices().and_then(|()| self.cupti.flush(true));
         if !SAW_DEVICE.load(Ordering::SeqCst) {
             return Err(Fault {
-                cause: "the program uses CUPTI itself, as PyTorch's profiler does".to_owned(),
+                cause: "a profiler inside the program has taken CUPTI's records".to_owned(),
                 help: "run it without that profiler".to_owned(),
             });
         }

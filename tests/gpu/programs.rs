@@ -182,9 +182,13 @@ fn a_fall_to_the_cpu_regresses_in_a_program() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_short_trace_and_another_profiler_are_inconclusive() {
-    for (plant, cause) in [("abrupt", "cut short"), ("profiler", "uses CUPTI itself")] {
+    for (plant, cause) in [
+        ("abrupt", "cut short"),
+        ("subscribes", "holds CUPTI"),
+        ("takes-buffers", "has taken CUPTI's records"),
+    ] {
         let flags = "--quick --limit gpu-busy=1s";
-        exec(&sandbox(), flags, "torch_program.py", 300, Some(plant)).exits(4).says(cause);
+        exec(&sandbox(), flags, "untraceable.py", 1, Some(plant)).exits(4).says(cause);
     }
 }
 

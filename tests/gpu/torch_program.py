@@ -1,25 +1,20 @@
-"""Runs a network of convolutions as often as the argument says. `PLANT` changes what it does."""
+"""Runs a network of convolutions as often as the argument says. `PLANT` adds a kernel."""
 
-import contextlib
 import os
 import sys
 
 import torch
 
-plant = os.environ.get("PLANT")
 torch.manual_seed(0)
 layers = [torch.nn.Conv2d(64, 64, 3, padding=1).cuda() for _ in range(8)]
 image = torch.rand(4, 64, 112, 112, device="cuda")
-profiler = torch.profiler.profile() if plant == "profiler" else contextlib.nullcontext()
-with torch.inference_mode(), profiler:
+with torch.inference_mode():
     for _ in range(int(sys.argv[1])):
         hidden = image
         with torch.cuda.nvtx.range("body"):
             for layer in layers:
                 hidden = layer(hidden).relu()
         with torch.cuda.nvtx.range("head"):
-            if plant == "kernel":
+            if "PLANT" in os.environ:
                 hidden = hidden.sin()
             hidden.mean().item()
-if plant == "abrupt":
-    os._exit(0)

@@ -6,6 +6,7 @@ use trtbench_runtime::client::{Access, Client, Ready};
 
 use super::meter::Measured;
 use crate::store::Row;
+use crate::subject::gpu_trace::fit_idle_time;
 use crate::subject::kind_of;
 use crate::verdict;
 
@@ -80,7 +81,12 @@ fn add_call_sites(client: &Client, ready: &Ready, row: &mut Row) -> Result<()> {
     let _locks = client.lock_to_measure(&ready.job)?;
     let traced = kind_of(&ready.job.spec).trace_details(client, ready);
     match traced.and_then(|trace| trace.map(|trace| trace.sites_and_ranges()).transpose()) {
-        Ok(found) => (row.call_sites, row.ranges) = found.unwrap_or_default(),
+        Ok(found) => {
+            (row.call_sites, row.ranges) = found.unwrap_or_default();
+            if let Some((work, call_ns)) = row.gpu_work.as_ref().zip(row.estimated_call_ns()) {
+                fit_idle_time(&mut row.call_sites, work.waiting_ns(call_ns));
+            }
+        }
         Err(error) => {
             client.options.check_interrupt()?;
             let text = format!("there are no call sites: {}", error.message());

@@ -25,11 +25,7 @@ pub fn advice(results: &Indexed, row: &Row) -> Vec<String> {
     if let Some(work) = &row.gpu_work
         && row.whole_run.is_none_or(|run| run.calls.is_some())
     {
-        let traced_ns = row.timeline.as_ref().map(|timeline| timeline.length_ns as f64);
-        lines.extend(application_advice(
-            work,
-            row.typical_call_ns().or(traced_ns).unwrap_or(time_ns),
-        ));
+        lines.extend(application_advice(work, row.estimated_call_ns().unwrap_or(time_ns)));
     }
     lines.extend(deployment(results, row));
     lines.extend(launch_bound(row, time_ns));

@@ -25,11 +25,12 @@ pub fn breakdowns(row: &Row) -> Vec<Table> {
 }
 
 fn call_sites(row: &Row) -> Table {
-    let headings = ["does", "times", "copies", "on the GPU", "on the host", "GPU idle after"];
+    let headings = ["function", "does", "times", "copies", "GPU", "host", "idle after"];
     let mut table = Table::new(&format!("call sites of {}", row.identity.id), &headings);
     let unless_zero = |value: f64| (value > 0.0).then_some(value);
     for site in row.call_sites.iter().take(MAX_LINES) {
         let cells = [
+            Cell::text(short_name(&site.place.function)),
             Cell::text(site.kind.to_string()),
             Cell::number(site.count, |count| count.to_string()),
             Cell::size(unless_zero(site.bytes).map(|bytes| Bytes(bytes as u64))),
@@ -37,9 +38,14 @@ fn call_sites(row: &Row) -> Table {
             Cell::time(site.host_ns),
             Cell::time(unless_zero(site.idle_ns)),
         ];
-        table.push(site.place.to_string(), cells, Outcome::Fine);
+        table.push(site.place.holder().unwrap_or_default(), cells, Outcome::Fine);
     }
     table.without_empty_columns()
+}
+
+/// The last part of a function's path that is not a closure.
+fn short_name(function: &str) -> &str {
+    function.rsplit("::").find(|part| !part.starts_with('{')).unwrap_or(function)
 }
 
 /// Lists the longest stages in their order, and sums up the others.

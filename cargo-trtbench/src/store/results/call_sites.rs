@@ -24,14 +24,20 @@ pub struct Place {
     pub library: Option<String>,
 }
 
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let holder = match (&self.file, self.line) {
+impl Place {
+    /// The file with its line, or else the library.
+    pub fn holder(&self) -> Option<String> {
+        match (&self.file, self.line) {
             (Some(file), Some(line)) => Some(format!("{}:{line}", file.display())),
             (Some(file), None) => Some(file.display().to_string()),
             (None, _) => self.library.clone(),
-        };
-        match holder {
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.holder() {
             Some(holder) if self.function.is_empty() => write!(f, "{holder}"),
             Some(holder) => write!(f, "{holder} ({})", self.function),
             None => write!(f, "{}", self.function),

@@ -428,6 +428,11 @@ impl Row {
         })
     }
 
+    /// Like [`Self::typical_call_ns`], with the length of a traced call for the one inside a program.
+    pub fn estimated_call_ns(&self) -> Option<f64> {
+        self.typical_call_ns().or_else(|| Some(self.timeline.as_ref()?.length_ns as f64))
+    }
+
     /// Whether the benchmark has outputs to compare.
     pub fn has_outputs(&self) -> bool {
         let of_inputs = self.app_results.as_ref().is_some_and(|results| !results.inputs.is_empty());

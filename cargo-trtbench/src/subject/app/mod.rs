@@ -74,19 +74,18 @@ impl Kind for App {
         let tracer = Tracer::with_details()?;
         let mut job = Job::clone(&ready.job);
         // With an idle gap, a worker makes no calls beyond those that it is asked for.
-        job.spec.settings.conditions.idle_gap_ns.get_or_insert(1);
+        job.spec.settings.conditions.idle_gap_ns.get_or_insert(0);
         let program = tracer.attach(&ready.program, job.gpu.as_ref());
         let traced = Ready { job: Runnable::WithoutModel(Box::new(job)), program, ..ready.clone() };
         let mut session = Session::start(client, &traced)?;
         let input_count = session.loaded.app_inputs.as_ref().map_or(1, |inputs| inputs.count);
-        let inputs = Vec::from_iter(0..input_count);
+        let mut inputs = Vec::from_iter(0..input_count);
         // The first pass lets libraries choose their kernels and fill their arenas.
-        session.sample_sets(&inputs, Duration::MAX)?;
+        let pass_ns: u64 = session.sample_sets(&inputs, Duration::MAX)?.times.iter().sum();
+        let that_fit = (RECORDING_TIME.as_nanos() / u128::from(pass_ns.max(1))) as usize;
+        inputs = inputs.repeat(CALLS_FOR_SITES.div_ceil(input_count).min(that_fit).max(1));
         let began = SystemTime::now();
-        let mut calls = 0;
-        while calls == 0 || (calls < CALLS_FOR_SITES && began.elapsed()? < RECORDING_TIME) {
-            calls += session.sample_sets(&inputs, Duration::MAX)?.times.len();
-        }
+        let calls = session.sample_sets(&inputs, Duration::MAX)?.times.len();
         let window = Window { time: began..SystemTime::now(), calls: calls as u64 };
         tracer.wait_for_flush(client, window.time.end)?;
         tracer.read(Some(window)).map(Some)

@@ -12,5 +12,6 @@ mod tests;
 mod tracer;
 
 pub use read::{Trace, Window};
+pub use sites::fit_idle_time;
 pub use tracer::Tracer;
 use trtbench_runtime::client::{CallKind, Direction};

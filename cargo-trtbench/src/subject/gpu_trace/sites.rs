@@ -17,6 +17,8 @@ const MAX_SITES: usize = 200;
 /// One call of the driver, with what it cost.
 struct Charged {
     call: HostCall,
+    /// Whether trtbench made the call, as when it waits for the GPU between two calls of an application.
+    is_ours: bool,
     gpu_ns: u64,
     bytes: u64,
     idle_ns: u64,
@@ -43,8 +45,11 @@ impl Trace {
         if let Some(fault) = self.fault.as_ref().filter(|_| found.is_none()) {
             bail!("{fault}");
         }
-        let charged = charge(events);
-        let places = symbols::places(process, charged.iter().map(|charged| charged.call.stack));
+        let stack_of = |event: &Event| {
+            if let Action::Call(call) = event.action { Some(call.stack) } else { None }
+        };
+        let places = symbols::places(process, events.iter().filter_map(stack_of));
+        let charged = charge(events, |call| !places.contains_key(&call.stack));
         let placed =
             charged.iter().filter_map(|charged| Some((places.get(&charged.call.stack)?, charged)));
         Ok((
@@ -59,12 +64,18 @@ impl Trace {
 }
 
 /// Gives each call of the driver the GPU's work that it queued, and the idle time that followed it.
-fn charge(events: &[Event]) -> Vec<Charged> {
+fn charge(events: &[Event], is_ours: impl Fn(&HostCall) -> bool) -> Vec<Charged> {
     let mut charged: Vec<Charged> = Vec::new();
     let mut spans: Vec<(Span, usize)> = Vec::new();
     for event in events {
         match event.action {
-            Action::Call(call) => charged.push(Charged { call, gpu_ns: 0, bytes: 0, idle_ns: 0 }),
+            Action::Call(call) => charged.push(Charged {
+                call,
+                is_ours: is_ours(&call),
+                gpu_ns: 0,
+                bytes: 0,
+                idle_ns: 0,
+            }),
             Action::Work(span) => {
                 let Some(last) =
                     charged.last_mut().filter(|last| last.call.correlation == event.correlation)
@@ -104,13 +115,16 @@ fn charge_idle_time(
 ) {
     let between = previous + 1..next;
     let last_of = |kinds: &[CallKind]| {
-        between.clone().rfind(|&index| kinds.contains(&charged[index].call.kind))
+        between
+            .clone()
+            .rfind(|&index| !charged[index].is_ours && kinds.contains(&charged[index].call.kind))
     };
     let cause =
         last_of(&[CallKind::Wait]).or_else(|| last_of(&[CallKind::Allocation, CallKind::Release]));
     let tracing_ns = |index: usize| {
-        let call = &charged[index].call;
-        call.entered.min(idle.end).saturating_sub(call.began.max(idle.start))
+        let Charged { call, is_ours, .. } = &charged[index];
+        let end = if *is_ours { call.returned } else { call.entered };
+        end.min(idle.end).saturating_sub(call.began.max(idle.start))
     };
     let our_own_ns: u64 = (previous + 1..=next).map(tracing_ns).sum();
     charged[cause.unwrap_or(previous)].idle_ns +=
@@ -141,6 +155,24 @@ fn sites<'a>(placed: impl Iterator<Item = (&'a Place, &'a Charged)>, calls: u64)
     sites.sort_by(|a, b| b.cost_ns().total_cmp(&a.cost_ns()));
     sites.truncate(MAX_SITES);
     sites
+}
+
+/// Lowers the sites' idle times to what the GPU was idle in a call that took no stacks. The rest is the
+/// cost of tracing, and most of that falls between launches.
+pub fn fit_idle_time(sites: &mut [CallSite], real_idle_ns: f64) {
+    for only_launches in [true, false] {
+        let excess_ns = sites.iter().map(|site| site.idle_ns).sum::<f64>() - real_idle_ns;
+        let lowered = Vec::from_iter(
+            sites.iter_mut().filter(|site| !only_launches || site.kind == SiteKind::Launch),
+        );
+        let idle_ns: f64 = lowered.iter().map(|site| site.idle_ns).sum();
+        if excess_ns > 0.0 && idle_ns > 0.0 {
+            for site in lowered {
+                site.idle_ns = (site.idle_ns * (1.0 - excess_ns / idle_ns).max(0.0)).round();
+            }
+        }
+    }
+    sites.sort_by(|a, b| b.cost_ns().total_cmp(&a.cost_ns()));
 }
 
 fn site_kind(kind: CallKind) -> SiteKind {

@@ -7,8 +7,9 @@ use trtbench_runtime::client::{CallKind, Direction, Program};
 
 use super::line::{HostCall, Line, WorkKind};
 use super::read::{Trace, Window};
+use super::sites::fit_idle_time;
 use super::tracer::Tracer;
-use crate::store::{GpuWork, SiteKind, WholeRun};
+use crate::store::{CallSite, GpuWork, SiteKind, WholeRun};
 use crate::subject::activity::GpuActivity;
 
 /// Writes the trace of a process in which each call of the driver takes 10 ns, after 5 ns of tracing.
@@ -156,7 +157,7 @@ fn a_trace_that_ends_early_keeps_its_calls_and_says_so() {
 
 #[test]
 fn each_site_gets_its_work_and_the_wait_gets_the_idle_time_without_that_of_tracing() {
-    let (sites, ranges) = read(&[&Script::of_calls(20).text], None).sites_and_ranges().unwrap();
+    let (mut sites, ranges) = read(&[&Script::of_calls(20).text], None).sites_and_ranges().unwrap();
     let site = |kind| sites.iter().find(|site| site.kind == kind).unwrap();
     assert_eq!((site(SiteKind::Launch).count, site(SiteKind::Launch).gpu_ns), (4.0, 350.0));
     assert_eq!((site(SiteKind::Copy).bytes, site(SiteKind::Copy).idle_ns), (64.0, 0.0));
@@ -164,6 +165,11 @@ fn each_site_gets_its_work_and_the_wait_gets_the_idle_time_without_that_of_traci
     assert!((450.0..=510.0).contains(&site(SiteKind::Wait).idle_ns), "{sites:?}");
     let ranges = Vec::from_iter(ranges.iter().map(|range| (&*range.name, range.time_ns)));
     assert_eq!(ranges, [("", 70.0), ("layers", 300.0)]);
+
+    sites.iter_mut().for_each(|site| site.idle_ns = 100.0);
+    fit_idle_time(&mut sites, 150.0);
+    let idle_ns = |site: &CallSite| if site.kind == SiteKind::Launch { 0.0 } else { 75.0 };
+    assert!(sites.iter().all(|site| site.idle_ns == idle_ns(site)), "{sites:?}");
 }
 
 #[test]
