@@ -17,6 +17,7 @@ use super::stacks;
 pub struct Writer {
     file: BufWriter<File>,
     has_lost_lines: bool,
+    has_calls: bool,
     /// What to add to a time of CUPTI's, to get the time since the Unix epoch.
     clock_offset: u64,
     kernels: HashMap<CString, u32>,
@@ -34,6 +35,7 @@ impl Writer {
         let mut writer = Self {
             file: BufWriter::with_capacity(1 << 16, File::create_new(folder.join(name))?),
             has_lost_lines: false,
+            has_calls: false,
             clock_offset: 0,
             kernels: HashMap::new(),
             stacks: HashMap::new(),
@@ -95,7 +97,13 @@ impl Writer {
     pub fn add_call(&mut self, call: HostCall) {
         let [began, entered, returned] =
             [call.began, call.entered, call.returned].map(|time| self.time(time));
-        self.write(&Line::Call(HostCall { began, entered, returned, ..call }));
+        let line = Line::Call(HostCall { began, entered, returned, ..call });
+        // A process that ends abruptly before its first flush must still show that it used the GPU.
+        if std::mem::replace(&mut self.has_calls, true) {
+            self.write(&line)
+        } else {
+            self.write_now(&line)
+        }
     }
 
     fn kernel_id(&mut self, name: &CStr) -> u32 {

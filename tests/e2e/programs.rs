@@ -52,14 +52,26 @@ fn an_old_side_that_would_run_todays_code_is_no_pass() {
     let sandbox = repository_with_script();
     std::fs::copy("/bin/true", sandbox.path("built")).unwrap();
     let absolute = sandbox.path("job.sh");
+    let in_target = plugin();
     for (words, cause) in [
         (vec!["./built"], "git does not track it"),
         (vec!["sh", "-c", "./built"], "the old side fails"),
         (vec!["sh", absolute.to_str().unwrap()], "absolute path into the current tree"),
+        (vec!["env", in_target.to_str().unwrap(), "--version"], "was built from the new code"),
     ] {
         let mut command = sandbox.command("exec --quick --processes 1 --against main --");
         sandbox.finish(command.args(words)).exits(4).says(cause);
     }
+
+    sandbox.write("module.py", "import time; time.sleep(0.9)");
+    sandbox.commit(".");
+    sandbox.write("module.py", "");
+    let mut command =
+        sandbox.command("exec --quick --processes 1 --max-time 1ms --against main -- sh -c");
+    let run = sandbox.finish(
+        command.arg("cd /; python3 -B -c 'import module'").env("PYTHONPATH", sandbox.path("")),
+    );
+    assert!(number(&run.rows()[0]["comparison"]["checks"][0]["baseline"]) >= 9e8, "{}", run.stdout);
 }
 
 #[test]

@@ -172,6 +172,20 @@ fn a_criterion_iteration_has_its_kernels_and_polling_is_no_wait() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn the_ranges_of_tensorrt_name_its_layers() {
+    let mut sandbox = sandbox();
+    sandbox.run("build --model resnet50.onnx --backend tensorrt --precision fp16 --batch 1 --no-accuracy --out m.plan").exits(0);
+    sandbox
+        .env
+        .extend([("PEER_WORK", sandbox.path("m.plan").into()), ("PEER_CLOCKS", "events".into())]);
+    let run = exec(&sandbox, "--quick", "peer", 1, None).exits(0);
+    let ranges = items(&first_row(&run)["ranges"]);
+    let of_convolutions = ranges.iter().filter(|range| text(&range["name"]).contains("Conv"));
+    assert!(of_convolutions.count() >= 40, "{ranges:?}");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_fall_to_the_cpu_regresses_in_a_program() {
     let sandbox = sandbox();
     exec(&sandbox, &format!("{ONE_RUN} --save-baseline main"), "classify", 10, None).exits(0);

@@ -148,8 +148,8 @@ requests! {
     /// and a further request goes on where the last one stopped.
     Record { count: usize, limit: Duration } -> record::Recording;
     /// Splits an application's calls into its `tracing` spans, in whole passes over the inputs, for about
-    /// this long.
-    Stages(Duration) -> Vec<record::Stage>;
+    /// this long. The answer is `None` if the application has a global subscriber of its own.
+    Stages(Duration) -> Option<Vec<record::Stage>>;
     /// Repeats the loaded call for up to this long, to see what it keeps of the memory.
     WatchGrowth(Duration) -> record::WatchedGrowth;
     /// Repeats the loaded call for up to this long, and sums up its allocations on the GPU. The answer is

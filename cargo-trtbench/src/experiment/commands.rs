@@ -168,7 +168,11 @@ impl<'a> Runs<'a> {
             Ok(trace) => trace,
             Err(error) => {
                 machine.check_interrupt()?;
-                self.note_trace_fault(format!("under tracing, {}", error.message()));
+                self.note_trace_fault(format!(
+                    "under tracing, {}; {}",
+                    error.message(),
+                    error.help().unwrap_or_default()
+                ));
                 return Ok(());
             }
         };

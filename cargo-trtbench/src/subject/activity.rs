@@ -153,9 +153,9 @@ impl GpuActivity {
     }
 }
 
-/// A total divided by the calls, to the nearest whole number.
+/// A total divided by the calls, to the nearest whole number. What happens at all never reads 0.
 fn mean_of(total: u64, calls: u64) -> u64 {
-    (total + calls / 2) / calls
+    ((total + calls / 2) / calls).max(total.min(1))
 }
 
 /// The median without interpolation, so that it is a value that one call really had.

@@ -2,7 +2,7 @@
 //! it from outside, and traces its GPU work in runs of their own.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use trtbench_protocol::cache::Digest;
@@ -99,10 +99,20 @@ fn criterion_id(ready: &Ready) -> Option<&str> {
     settings.function.as_deref().filter(|_| settings.subject == Subject::Criterion)
 }
 
-/// A hash of a program's arguments, without the secrets and the paths of this machine among them.
+/// A hash of a program's arguments, without secrets and without where the tree is.
 pub fn arguments(ready: &Ready) -> Option<Digest> {
-    let shown =
-        ready.program.args.iter().map(|argument| redact::setting(&argument.to_string_lossy()));
+    let here = std::env::current_dir().unwrap_or_default();
+    let shown = ready.program.args.iter().map(|argument| {
+        let text = argument.to_string_lossy();
+        // A path or a plain URL says what the work is. Anything else may hold a secret.
+        if Path::new(argument).exists() || (text.contains("://") && !text.contains(['@', '?'])) {
+            redact::without_home(
+                &Path::new(argument).strip_prefix(&here).map_or(text, Path::to_string_lossy),
+            )
+        } else {
+            redact::setting(&text)
+        }
+    });
     criterion_id(ready).is_none().then(|| digests::of_value(&Vec::from_iter(shown)))
 }
 

@@ -85,4 +85,5 @@ pub struct Extras {
     pub recording: Option<Recording>,
     /// The stages of an application's call.
     pub stages: Vec<Stage>,
+    pub warning: Option<Warning>,
 }

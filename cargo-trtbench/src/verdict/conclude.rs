@@ -166,6 +166,9 @@ fn compare(
     if now.row.subject.has_own_streams() {
         comparison.changes = gpu_use::changes(before.row, now.row, &comparison.checks);
         comparison.changes.extend(programs::change_in_calls(before.row, now.row));
+        if let Some(cause) = programs::incomparable(before.row, now.row) {
+            comparison = comparison.without_check(cause);
+        }
         if let Some(check) = gpu_use::cpu_fallback(before.row, now.row) {
             comparison.checks.insert(0, check);
             comparison = comparison.at_best(Verdict::Regressed);

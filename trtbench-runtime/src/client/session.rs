@@ -192,7 +192,7 @@ impl<'a> Session<'a> {
     }
 
     /// Splits an application's calls into stages, for about `limit` or one pass over its inputs.
-    pub fn stages(&mut self, limit: Duration) -> Result<Vec<Stage>> {
+    pub fn stages(&mut self, limit: Duration) -> Result<Option<Vec<Stage>>> {
         let inputs = self.loaded.app_inputs.as_ref().map_or(1, |inputs| inputs.count as u32);
         self.worker.ask(request::Stages(limit), self.timeout.saturating_mul(inputs))
     }

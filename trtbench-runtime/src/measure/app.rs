@@ -161,7 +161,10 @@ impl<'a, 'c> AppSampler<'a, 'c> {
 
     /// Splits the calls into their spans, in whole passes over the inputs until `limit` has passed.
     #[cfg(feature = "tracing")]
-    pub fn stages(&mut self, limit: Duration) -> Result<Vec<trtbench_protocol::record::Stage>> {
+    pub fn stages(
+        &mut self,
+        limit: Duration,
+    ) -> Result<Option<Vec<trtbench_protocol::record::Stage>>> {
         super::stages::record(|| {
             let began = Instant::now();
             let mut times = Vec::new();

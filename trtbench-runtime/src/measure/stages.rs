@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::Interest;
 use tracing::{Dispatch, Event, Metadata, Subscriber};
+use tracing_core::span::Current;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::record::Stage;
 
@@ -19,14 +20,17 @@ thread_local! {
 
 /// Runs `calls`, which returns the time of each call that it made, and gives the mean of each stage.
 ///
-/// If the application has a global subscriber of its own, only the calling thread's spans are seen.
-pub fn record(calls: impl FnOnce() -> Result<Vec<Duration>>) -> Result<Vec<Stage>> {
+/// Returns `None` if the application has a global subscriber. Ours could serve only this thread then, and
+/// the other would panic at a span of ours.
+pub fn record(calls: impl FnOnce() -> Result<Vec<Duration>>) -> Result<Option<Vec<Stage>>> {
     let timer = Arc::new(SpanTimer(Mutex::new(Spans { is_on: true, ..Spans::default() })));
     let dispatch = Dispatch::new(Arc::clone(&timer));
-    let _ = tracing::dispatcher::set_global_default(dispatch.clone());
+    if tracing::dispatcher::set_global_default(dispatch.clone()).is_err() {
+        return Ok(None);
+    }
     let times = tracing::dispatcher::with_default(&dispatch, calls);
     let totals = std::mem::take(&mut *timer.lock()).totals;
-    Ok(mean_stages(&totals, &times?))
+    Ok(Some(mean_stages(&totals, &times?)))
 }
 
 /// The time of all spans with one name inside one stage.
@@ -60,6 +64,7 @@ fn mean_stages(totals: &[Total], calls: &[Duration]) -> Vec<Stage> {
 struct OpenSpan {
     /// The index of the span's total.
     stage: usize,
+    metadata: &'static Metadata<'static>,
     handles: usize,
     /// An async span is left at each `await`, so it lasts from its first entry to its last exit.
     first_entered: Option<Instant>,
@@ -118,7 +123,16 @@ impl Subscriber for SpanTimer {
         });
         spans.latest_id += 1;
         let id = spans.latest_id;
-        spans.open.insert(id, OpenSpan { stage, handles: 1, first_entered: None, last_left: None });
+        spans.open.insert(
+            id,
+            OpenSpan {
+                stage,
+                metadata: span.metadata(),
+                handles: 1,
+                first_entered: None,
+                last_left: None,
+            },
+        );
         Id::from_u64(id)
     }
 
@@ -137,6 +151,14 @@ impl Subscriber for SpanTimer {
         let now = Instant::now();
         self.update(id, |span| span.last_left = Some(now));
         ENTERED.with_borrow_mut(|entered| entered.retain(|&other| other != id.into_u64()));
+    }
+
+    fn current_span(&self) -> Current {
+        let id = ENTERED.with_borrow(|entered| entered.last().copied());
+        let current = id.and_then(|id| {
+            Some(Current::new(Id::from_u64(id), self.lock().open.get(&id)?.metadata))
+        });
+        current.unwrap_or_else(Current::none)
     }
 
     fn clone_span(&self, id: &Id) -> Id {

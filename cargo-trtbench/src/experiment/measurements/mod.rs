@@ -255,9 +255,12 @@ impl<'a> Measurements<'a> {
         }
         let clock = session.loaded.clock;
         let kind = kind_of(&self.ready.job.spec);
-        let Extras { overheads, recording, stages } =
+        let Extras { overheads, recording, stages, warning } =
             kind.read_extras(session, samples.times.len(), host_runs)?;
         self.stages.push(stages);
+        if let Some(warning) = warning {
+            self.warn(warning);
+        }
         let end_to_end_ns = Latency::of(&overheads.end_to_end);
         if self.has_samples() {
             self.overheads.end_to_end.extend(overheads.end_to_end);

@@ -17,6 +17,8 @@ use super::launcher::{self, Report};
 
 /// How often a waiting plugin checks for a timeout and for Ctrl-C.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// The output is kept in a temporary file, which must not fill the disk.
+const MAX_OUTPUT: Bytes = Bytes(1 << 30);
 /// An error repeats this much of the end of the output.
 const LAST_LINES: usize = 10;
 const LAST_BYTES: u64 = 2000;
@@ -130,6 +132,10 @@ impl<'a> Running<'a> {
         let length = self.output.metadata()?.len();
         if std::mem::replace(&mut self.output_length, length) != length {
             self.note_sign_of_life();
+        }
+        if length > MAX_OUTPUT.0 {
+            let error = self.failure(&format!("printed more than {MAX_OUTPUT}"), ErrorCode::Other);
+            return Err(error.with_help("discard its output, as in `sh -c 'program >/dev/null'`"));
         }
         let longest = self.options.build_timeout().max(self.patience);
         let how = if self.last_heard.elapsed() > self.patience {

@@ -24,19 +24,20 @@ impl Revision {
         self.provide_everything();
         self.withdraw_shared_programs()?;
         for argument in &command.args {
-            self.refuse_absolute_path(argument)?;
+            self.refuse_todays_code(argument, &here)?;
         }
         let path = self.program_path(&command.path, &here)?;
         let mut program = Program { path, folder: Some(folder), ..command.clone() };
+        program.overrides.extend(self.mirrored_variables()?);
         program.overrides.extend(self.own_target_dir(&here));
         Ok(program)
     }
 
-    /// An untracked executable or object file was probably built from the new code. A shared library
+    /// An untracked executable, object file or static library was probably built from the new code. A shared library
     /// stays, since it is usually another project's.
     fn withdraw_shared_programs(&mut self) -> Result<()> {
         for file in self.shared.clone() {
-            let is_library = files::name(&file).contains(".so");
+            let is_library = files::name(&file).split('.').skip(1).any(|ending| ending == "so");
             if file.starts_with(&self.repository) && !is_library && is_machine_code(&file) {
                 fs_err::remove_file(self.mirrored(&file))?;
                 self.shared.remove(&file);
@@ -45,27 +46,66 @@ impl Revision {
         Ok(())
     }
 
-    fn refuse_absolute_path(&self, argument: &OsString) -> Result<()> {
+    /// Looks at each word of an argument, since the argument may be a line for a shell or a list of paths.
+    fn refuse_todays_code(&self, argument: &OsString, here: &Path) -> Result<()> {
         let text = argument.to_string_lossy();
-        let repository = self.repository.to_string_lossy();
-        let Some(start) = text.find(&*repository) else { return Ok(()) };
-        let rest = &text[start + repository.len()..];
-        let paths = [rest, rest.split([' ', '"', '\'']).next().unwrap_or(rest)];
-        let holds_code = |rest: &str| {
-            let path = PathBuf::from(format!("{repository}{rest}"));
-            let path = path.canonicalize().unwrap_or(path);
-            self.tracked_now.iter().any(|tracked| tracked.starts_with(&path))
-                || (path.starts_with(&self.repository)
-                    && is_machine_code(&path)
-                    && !is_in_python_environment(&path))
-        };
-        if paths.into_iter().any(holds_code) {
-            bail!(
-                "an argument has an absolute path into the current tree, so the old side would use today's files";
-                "write that path relative to the working directory"
-            );
+        let words =
+            text.split([' ', '"', '\'', ':', '=', ';', ',', '(', ')', '\n']).chain([&*text]);
+        let from_each_mention = text
+            .match_indices(&*self.repository.to_string_lossy())
+            .map(|(start, _)| start)
+            .collect::<Vec<_>>();
+        for word in words.chain(from_each_mention.into_iter().map(|start| &text[start..])) {
+            let path = Path::new(word);
+            // A relative path leaves the mirror only if it leaves the repository.
+            let Ok(real) = here.join(path).canonicalize() else { continue };
+            if path.is_relative() && real.starts_with(&self.repository) {
+                continue;
+            }
+            if self.holds_tracked_files(&real) {
+                bail!(
+                    "an argument has an absolute path into the current tree, so the old side would use today's files";
+                    "write that path relative to the working directory"
+                );
+            }
+            if self.is_built_today(&real) {
+                bail!("`{}` was built from the new code", files::name(path); "{BUILD_HELP}");
+            }
         }
         Ok(())
+    }
+
+    fn holds_tracked_files(&self, real: &Path) -> bool {
+        real.starts_with(&self.repository)
+            && self.tracked_now.iter().any(|tracked| tracked.starts_with(real))
+    }
+
+    /// Whether a file is a program in the repository or in one of cargo's target folders.
+    fn is_built_today(&self, real: &Path) -> bool {
+        let is_in_target = real.ancestors().any(|folder| folder.join(".rustc_info.json").exists());
+        (is_in_target || real.starts_with(&self.repository))
+            && is_machine_code(real)
+            && !is_in_python_environment(real)
+    }
+
+    /// The variables that name tracked files or folders, as `PYTHONPATH` often does, pointed at the mirror.
+    fn mirrored_variables(&self) -> Result<Vec<(OsString, OsString)>> {
+        let mut variables = Vec::new();
+        for (name, value) in std::env::vars_os().filter(|(name, _)| name != "HOME") {
+            let mirror_of = |path: &PathBuf| {
+                let real = path
+                    .canonicalize()
+                    .ok()
+                    .filter(|real| path.is_absolute() && self.holds_tracked_files(real))?;
+                Some(self.mirrored(&real))
+            };
+            let paths = Vec::from_iter(std::env::split_paths(&value));
+            if paths.iter().any(|path| mirror_of(path).is_some()) {
+                let mirrored = paths.into_iter().map(|path| mirror_of(&path).unwrap_or(path));
+                variables.push((name, std::env::join_paths(mirrored)?));
+            }
+        }
+        Ok(variables)
     }
 
     /// Where the old side finds the program itself.
@@ -81,7 +121,7 @@ impl Revision {
         let Some(found) = found else { return Ok(path.to_owned()) };
         let real = found.canonicalize().unwrap_or_else(|_| found.clone());
         if is_in_python_environment(&found) || !real.starts_with(&self.repository) {
-            if real.ancestors().any(|folder| folder.join(".rustc_info.json").exists()) {
+            if self.is_built_today(&real) {
                 bail!("`{}` was built from the new code", files::name(path); "{BUILD_HELP}");
             }
             return Ok(found);
@@ -104,7 +144,7 @@ impl Revision {
 
 fn is_machine_code(file: &Path) -> bool {
     let kind = std::fs::File::open(file).map(|file| FileKind::parse(&object::ReadCache::new(file)));
-    matches!(kind, Ok(Ok(FileKind::Elf32 | FileKind::Elf64)))
+    matches!(kind, Ok(Ok(FileKind::Elf32 | FileKind::Elf64))) || files::extension(file) == "a"
 }
 
 fn is_in_python_environment(file: &Path) -> bool {

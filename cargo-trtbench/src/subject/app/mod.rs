@@ -60,10 +60,15 @@ impl Kind for App {
 
     fn read_extras(&self, session: &mut Session, timed_runs: usize, _: HostRuns) -> Result<Extras> {
         // Recording slows the host down, so the stages come first.
-        let has_stages = session.loaded.has_stages;
-        let stages = if has_stages { session.stages(STAGES_TIME)? } else { Vec::new() };
+        let mut extras = Extras::default();
+        if session.loaded.has_stages {
+            let text = "there are no stages, since the application has set a global `tracing` subscriber; leave that out of `setup`";
+            let stages = session.stages(STAGES_TIME)?;
+            extras.warning = stages.is_none().then(|| WarningCode::NoLayers.says(text));
+            extras.stages = stages.unwrap_or_default();
+        }
         let recording = record_whole_passes(session, timed_runs.min(RECORDED_CALLS))?;
-        Ok(Extras { recording: Some(recording), stages, ..Extras::default() })
+        Ok(Extras { recording: Some(recording), ..extras })
     }
 
     fn records_layers(&self) -> bool {

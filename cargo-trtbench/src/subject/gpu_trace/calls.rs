@@ -13,8 +13,6 @@ use crate::subject::activity::GpuActivity;
 
 /// The most calls of one process that are summed up.
 const MAX_CALLS: usize = 200;
-/// Fewer repeats than these count as calls only if they hold a quarter of the GPU's time.
-const MANY_CALLS: usize = 10;
 /// By this share, the kernels of a known call may differ from a whole number of periods. The start of
 /// a window is not exact, and each of criterion's samples may have a set-up.
 const SLACK: f64 = 0.1;
@@ -68,7 +66,17 @@ impl Trace {
         let positions =
             Vec::from_iter((0..events.len()).filter(|&index| events[index].kernel().is_some()));
         let kernels = Vec::from_iter(events.iter().filter_map(Event::kernel));
-        let found = period::find(&kernels)?;
+        // A graph's kernels come from one launch, and a call cannot start among them.
+        let starts_launch = |kernel: usize| {
+            kernel == 0
+                || events[positions[kernel - 1]].correlation
+                    != events[positions[kernel]].correlation
+        };
+        let sequence = Vec::from_iter(
+            (0..kernels.len()).map(|index| 2 * kernels[index] + usize::from(starts_launch(index))),
+        );
+        let times = Vec::from_iter(positions.iter().map(|&position| kernel_ns(&events[position])));
+        let found = period::find(&sequence, &times)?;
         let mut length = found.period;
         if let Some(calls) = self.known_calls {
             let periods = process.total.totals.launches as f64 / calls as f64 / found.period as f64;
@@ -76,13 +84,6 @@ impl Trace {
                 return None;
             }
             length *= periods.round() as usize;
-        }
-
-        let stretch = &events[positions[found.start]..=positions[found.end - 1]];
-        let is_much_of_run =
-            4 * stretch.iter().map(kernel_ns).sum::<u64>() >= process.total.totals.busy_ns;
-        if !is_much_of_run && found.end - found.start < MANY_CALLS * length {
-            return None;
         }
 
         // The start of the next call ends a call, and choosing where calls start may cost another.
@@ -95,6 +96,9 @@ impl Trace {
             pause_before(&events[positions[kernel - 1]], &events[positions[kernel]])
         };
         let phase = (0..length).rev().max_by_key(|&phase| starts(phase).map(pause).min())?;
+        if !starts(phase).all(starts_launch) {
+            return None;
+        }
         let bounds =
             Vec::from_iter(starts(phase).map(|kernel| start_of_call(events, positions[kernel])));
         Some(FoundCalls {

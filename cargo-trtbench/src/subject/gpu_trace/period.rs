@@ -2,8 +2,8 @@
 
 /// A pattern must come this often.
 const MIN_REPEATS: usize = 3;
-/// Set-up and tear-down may hold most kernels, as where a library tries out its algorithms, but the
-/// stretch must be this part of the sequence.
+/// Set-up may take most of the time, as where a library tries out its algorithms, but the stretch must have
+/// this share of the weight.
 const MIN_SHARE: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,12 +14,22 @@ pub struct Repetition {
     pub period: usize,
 }
 
-/// The longest such stretch, if there is one.
-pub fn find(sequence: &[usize]) -> Option<Repetition> {
-    let anchors = (0..8).map(|eighths| sequence.len() * eighths / 8);
-    let found = anchors.filter_map(|anchor| through(sequence, anchor));
-    let longest = found.max_by_key(|found| found.end - found.start)?;
-    ((longest.end - longest.start) as f64 >= MIN_SHARE * sequence.len() as f64).then_some(longest)
+/// The stretch of greatest weight, if there is one. `weights` has one number for each element.
+pub fn find(sequence: &[usize], weights: &[u64]) -> Option<Repetition> {
+    // The search starts from points that are spread evenly over the weight.
+    const ANCHORS: u64 = 8;
+    let total: u64 = weights.iter().sum();
+    let mut weight_before = 0;
+    let mut found = Vec::new();
+    for (index, weight) in weights.iter().enumerate() {
+        if weight_before * ANCHORS >= total * found.len() as u64 && found.len() < ANCHORS as usize {
+            found.push(through(sequence, index));
+        }
+        weight_before += weight;
+    }
+    let weight_of = |stretch: &Repetition| weights[stretch.start..stretch.end].iter().sum::<u64>();
+    let heaviest = found.into_iter().flatten().max_by_key(weight_of)?;
+    (weight_of(&heaviest) as f64 >= MIN_SHARE * total as f64).then_some(heaviest)
 }
 
 /// The repetition that reaches furthest from `anchor`. The layers of one call repeat too, but only until
@@ -71,7 +81,7 @@ mod tests {
             let calls = 4 + some(40, 0..1).len();
             let set_up = some(2 * call.len(), 0..50);
             let sequence = [set_up, call.repeat(calls), some(9, 50..60)].concat();
-            let found = find(&sequence).unwrap();
+            let found = find(&sequence, &vec![1; sequence.len()]).unwrap();
             assert_eq!(
                 (found.period, (found.end - found.start) / found.period),
                 (call.len(), calls)
@@ -80,11 +90,22 @@ mod tests {
     }
 
     #[test]
+    fn a_long_set_up_loop_of_short_kernels_is_not_the_call() {
+        let sequence = [vec![9; 1000], [1, 2, 3].repeat(6)].concat();
+        let weights =
+            Vec::from_iter(sequence.iter().map(|&kernel| if kernel == 9 { 2 } else { 900 }));
+        assert_eq!(
+            find(&sequence, &weights),
+            Some(Repetition { start: 1000, end: 1018, period: 3 })
+        );
+    }
+
+    #[test]
     fn kernels_in_no_order_and_two_calls_have_no_repetition() {
         let mut random = fastrand::Rng::with_seed(0);
         let shuffled = Vec::from_iter((0..5000).map(|_| random.usize(..3)));
         for sequence in [&shuffled[..], &[1, 2, 3, 1, 2, 3], &[]] {
-            assert_eq!(find(sequence), None);
+            assert_eq!(find(sequence, &vec![1; sequence.len()]), None);
         }
     }
 }

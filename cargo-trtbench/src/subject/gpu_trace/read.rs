@@ -15,10 +15,11 @@ use super::line::{HostCall, Line, WorkKind};
 use crate::subject::call_sum::CallSum;
 
 /// CUPTI hands its buffers back out of order. So many events wait for any that began before them.
-const REORDERED_EVENTS: usize = 1 << 14;
+const REORDERED_EVENTS: usize = 1 << 16;
 /// So many of the latest events and ranges are kept. All earlier ones count only towards the totals.
 const KEPT_EVENTS: usize = 1 << 17;
 const CUT_SHORT: &str = "the trace is cut short, since a process was killed or skipped its exit handlers; let every process that uses the GPU return from `main` or call `exit`";
+const OUT_OF_ORDER: &str = "CUPTI delivered some records too far out of order to add them up; trace a run with less work on its other streams";
 
 /// A part of a run in which a known number of calls were made.
 #[derive(Clone)]
@@ -71,6 +72,8 @@ pub struct ProcessTrace {
     pub stacks: Vec<Vec<u64>>,
     pub modules: Vec<(Range<u64>, PathBuf)>,
     pub ranges: VecDeque<NvtxRange>,
+    /// When the latest work in `total` began.
+    latest_start: u64,
     fault: Option<String>,
     is_complete: bool,
 }
@@ -92,7 +95,9 @@ impl Trace {
             processes[1..].iter_mut().for_each(ProcessTrace::keep_only_totals);
         }
         // A helper that only looks for a GPU may end in any way, as long as another process did the work.
-        let has_work = |process: &ProcessTrace| !process.total.usages.is_empty();
+        let has_work = |process: &ProcessTrace| {
+            !process.total.usages.is_empty() || process.total.totals.synchronizations > 0
+        };
         if processes.iter().any(has_work) {
             processes.retain(|process| has_work(process) || process.fault.is_some());
         }
@@ -169,7 +174,13 @@ impl ProcessTrace {
     fn add_event(&mut self, event: Option<Earliest>, latest: &mut VecDeque<Event>) {
         let Some(Earliest(mut event)) = event else { return };
         match &mut event.action {
-            Action::Work(span) => *span = self.total.add(*span),
+            Action::Work(span) => {
+                if span.start_ns < self.latest_start {
+                    self.fault.get_or_insert_with(|| OUT_OF_ORDER.to_owned());
+                }
+                self.latest_start = span.start_ns;
+                *span = self.total.add(*span);
+            }
             Action::Allocation => self.total.totals.allocations += 1,
             Action::Call(call) => {
                 self.total.totals.synchronizations += u64::from(call.kind == CallKind::Wait)

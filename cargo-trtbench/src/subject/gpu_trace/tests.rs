@@ -147,12 +147,31 @@ fn an_iteration_in_a_window_may_hold_several_periods() {
 }
 
 #[test]
+fn a_graph_of_equal_kernels_is_one_call_and_two_launches_of_it_are_totals() {
+    for (launches, expected) in [(20, (Some(20), 30)), (2, (None, 60))] {
+        let mut script = Script::new();
+        for correlation in 1..=launches {
+            for node in 0..=30 {
+                let kind = if node == 0 { WorkKind::Fill } else { WorkKind::Kernel(0) };
+                let start = u64::from(correlation) * 10_000 + node * 100;
+                script.add(Line::Work { kind, start, end: start + 90, stream: 7, correlation });
+            }
+        }
+        let (work, run) = figures(&read(&[&script.text], None));
+        assert_eq!((run.calls, work.launches), expected);
+    }
+}
+
+#[test]
 fn a_trace_that_ends_early_keeps_its_calls_and_says_so() {
     let whole = Script::of_calls(20).text;
     let trace = read(&[&whole[..whole.len() - 200]], None);
     assert_eq!(figures(&trace).0.launches, 4);
     assert!(trace.fault.unwrap().contains("cut short"));
     assert_eq!(read(&[&whole, "p\tnvidia-smi\n"], None).fault, None);
+    assert!(read(&[&whole, "p\tchild\nh 4 1 1 0 1 2 3\t\n"], None).fault.is_some());
+    let late = Script::of_calls(20_000).text + "k 1000 50 9 1 0\t\n";
+    assert!(read(&[&late], None).fault.unwrap().contains("out of order"));
 }
 
 #[test]

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
+use nix::sys::statvfs::{FsFlags, statvfs};
 use tempfile::TempDir;
 use trtbench_protocol::backend::wheels::cuda_major;
 use trtbench_protocol::device::GpuInfo;
-use trtbench_protocol::error::Result;
+use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::files;
 use trtbench_runtime::client::{Client, Program};
 
@@ -28,6 +29,13 @@ impl Tracer {
     /// Records only the GPU's work and the waits for it, which hardly slows a program down.
     pub fn new() -> Result<Self> {
         let tracer = Self { folder: part_folder()?, has_details: false };
+        // The driver ignores a library that it cannot load, and the program would seem to use no GPU.
+        if LIBRARY.is_empty() {
+            bail!("this build of the plugin cannot trace programs"; "install one for a `linux-gnu` target");
+        }
+        if statvfs(tracer.folder.path())?.flags().contains(FsFlags::ST_NOEXEC) {
+            bail!("the cache is mounted with `noexec`, so no library loads from it"; "set TRTBENCH_CACHE_DIR to another folder");
+        }
         fs_err::write(tracer.library(), LIBRARY)?;
         Ok(tracer)
     }
