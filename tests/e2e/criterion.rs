@@ -59,6 +59,7 @@ fn check_unchanged_crate(version: &str) {
     sandbox.write("benches/speed.rs", BENCH);
     sandbox.write(".gitignore", "/cache\n/trtbench*\n/.trtbench\n/Cargo.lock\n");
     sandbox.env.push(("CRITERION_HOME", sandbox.path("criterion").into()));
+    sandbox.env.push(("RUST_BACKTRACE", "1".into()));
     sandbox.commit(".");
 
     let run =
@@ -76,6 +77,24 @@ fn check_unchanged_crate(version: &str) {
     sandbox.run(&format!("naps/ {BRIEF} {COMPARE}")).exits(3).says("1 regressed");
     assert_eq!(sandbox.git("status --porcelain"), " M src/lib.rs\n");
 
+    let stalls = "pub fn nap() {
+        static CALLS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(1);
+        let is_slow = CALLS.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 1000 == 0;
+        std::thread::sleep(std::time::Duration::from_micros(if is_slow { 2_000_000 } else { 500 }))
+    }";
+    sandbox.write("src/lib.rs", stalls);
+    let run = sandbox.run("naps/ --profile dev --out-dir trtbench-out --against main --processes 4 --max-time 1ms --limit p50=+100%");
+    assert_ne!(run.code, Some(0), "{}", run.stdout);
+    run.says("mean");
+
+    sandbox.write("src/lib.rs", LIBRARY);
+    sandbox.write("benches/speed.rs", BENCH.replace("c.bench_function(&format!", "// "));
+    sandbox
+        .run(&format!("long {BRIEF} {COMPARE}"))
+        .exits(4)
+        .says("only the old side has the criterion");
+
+    sandbox.write("src/lib.rs", LIBRARY.replace("500", "15_000"));
     sandbox.write("benches/speed.rs", BENCH.replace("(long)", "new"));
     let borrowed = sandbox.run(&format!("a~new~one {BRIEF} {COMPARE}")).exits(3);
     assert_eq!(borrowed.rows()[0]["comparison"]["borrowed"], true);

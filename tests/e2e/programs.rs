@@ -75,6 +75,29 @@ fn an_old_side_that_would_run_todays_code_is_no_pass() {
 }
 
 #[test]
+fn the_old_side_is_like_a_fresh_clone_and_leaves_the_tree_alone() {
+    let sandbox = repository_with_script();
+    sandbox.write(".gitignore", "/cache\n/trtbench*\n/.trtbench\n/made*\n");
+    // Like `make`, it builds only what is older than its source.
+    write_script(&sandbox, "build.sh", "[ made -nt nap ] || cp nap made; sleep $(cat made)");
+    write_script(&sandbox, "top.sh", "cd \"$(git rev-parse --show-toplevel)\" && ./job.sh");
+    write_script(&sandbox, "made.sh", "sleep 0.4");
+    sandbox.commit(".");
+    sandbox.write("nap", "0.4");
+    sandbox.write("made", "0.4");
+    let exec = |command: &str| sandbox.run(&format!("exec {BRIEF} --against main -- {command}"));
+    exec("./build.sh").exits(3);
+    assert_eq!(sandbox.read("made"), "0.4");
+    exec("./top.sh").exits(3);
+    exec("./made.sh").exits(4).says("git does not track it");
+    assert_eq!(sandbox.git("status --porcelain"), " M nap\n");
+
+    sandbox.write(".cargo/config.toml", "profile.release.opt-level = 0");
+    sandbox.git("add .cargo");
+    exec("./job.sh").exits(4).says("would also apply to the old side");
+}
+
+#[test]
 fn cargo_run_compiles_each_side_apart_and_untimed() {
     let mut sandbox = Sandbox::new();
     sandbox.env.push(("CARGO_TARGET_DIR", sandbox.path("trtbench-target").into()));
@@ -87,6 +110,14 @@ fn cargo_run_compiles_each_side_apart_and_untimed() {
     exec().exits(0);
     sandbox.write("src/main.rs", main.replace("(1)", "(900)"));
     exec().exits(3);
+
+    // The program that the last run compiled on the old side may be of any revision.
+    sandbox.write("target/.rustc_info.json", "");
+    sandbox.write("target/debug/napper", "");
+    std::fs::copy("/bin/true", sandbox.path("target/debug/napper")).unwrap();
+    std::fs::set_permissions(sandbox.path("target/debug/napper"), PermissionsExt::from_mode(0o755))
+        .unwrap();
+    sandbox.run(&format!("exec {BRIEF} --against main -- target/debug/napper")).exits(4);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use trtbench_protocol::error::{Error, error};
 
 use super::limit::Limit;
 use super::outcome::Outcome;
-use crate::store::{Check, RequiredLimit, Results, Row, Status, Verdict};
+use crate::store::{Check, RequiredLimit, Results, Row, Status, SubjectKind, Verdict};
 
 /// A fault of the whole run, with the outcome that it leads to.
 pub struct Finding {
@@ -37,6 +37,16 @@ pub fn audit(results: &Results) -> Vec<Finding> {
                 "add that flag, or pass --allow-inconclusive once"
             )));
         }
+    }
+    // A criterion benchmark is registered by code, which often skips it when its set-up fails.
+    let is_dropped = |row: &&Row| {
+        row.verdict() == Some(Verdict::Missing) && row.subject == SubjectKind::Criterion
+    };
+    if let Some(row) = results.results.iter().find(is_dropped) {
+        findings.push(Finding::inconclusive(error!(
+            "only the old side has the criterion benchmark `{}`", row.identity.id;
+            "if you removed or renamed it, pass --allow-inconclusive once"
+        )));
     }
     if results.superseded {
         findings.push(Finding::failed(error!(

@@ -248,6 +248,7 @@ pub fn missing(old: &Row) -> Row {
         identity: old.identity.clone(),
         status: Status::Skipped,
         error: Some("only the baseline has this benchmark".to_owned()),
+        subject: old.subject,
         backend: old.backend.clone(),
         precision: old.precision,
         batch: old.batch,

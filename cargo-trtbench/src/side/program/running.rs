@@ -21,7 +21,8 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_OUTPUT: Bytes = Bytes(1 << 30);
 /// An error repeats this much of the end of the output.
 const LAST_LINES: usize = 10;
-const LAST_BYTES: u64 = 2000;
+const LAST_BYTES: u64 = 64 << 10;
+const LONGEST_LINE: usize = 300;
 
 /// What a successful run took.
 #[derive(Clone, Copy)]
@@ -176,7 +177,16 @@ impl<'a> Running<'a> {
         let mut bytes = Vec::new();
         (&self.output).take(LAST_BYTES).read_to_end(&mut bytes)?;
         let text = String::from_utf8_lossy(&bytes);
-        let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+        let mut lines = Vec::new();
+        let mut is_in_backtrace = false;
+        for line in text.lines().filter(|line| !line.trim().is_empty()) {
+            // Rust prints a backtrace after the message of a panic, which is the part that matters.
+            is_in_backtrace =
+                line == "stack backtrace:" || (is_in_backtrace && line.starts_with(' '));
+            if !is_in_backtrace {
+                lines.push(&line[..line.floor_char_boundary(LONGEST_LINE)]);
+            }
+        }
         Ok(lines[lines.len().saturating_sub(LAST_LINES)..].join("\n"))
     }
 }

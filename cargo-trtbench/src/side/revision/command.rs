@@ -1,6 +1,9 @@
 //! Prepares a revision to run the command of `exec`, so that the command runs the old code.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use object::FileKind;
@@ -10,19 +13,26 @@ use trtbench_runtime::client::Program;
 
 use super::tree::Revision;
 use crate::side::cargo::variables::target_dir_variables;
+use crate::side::git;
 
+const INHERITED_SETTINGS: [&str; 4] =
+    [".cargo/config.toml", ".cargo/config", "rust-toolchain.toml", "rust-toolchain"];
 const BUILD_HELP: &str = "give a command that builds the program, such as `cargo run --release` or `sh -c 'make && ./program'`";
 
 impl Revision {
     /// The same command in this revision's tree. Fails where it would run the user's current code.
     pub fn command(&mut self, command: &Program) -> Result<Program> {
         let here = std::env::current_dir()?;
+        self.remove_leftovers()?;
         let folder = self.enter(&here)?;
         if !folder.is_dir() {
             bail!("the old revision lacks the folder `{}`", files::name(&here); "run the command from a folder that both sides have");
         }
         self.provide_everything();
         self.withdraw_shared_programs()?;
+        self.copy_shared_files()?;
+        self.add_repository()?;
+        self.refuse_todays_settings(&here)?;
         for argument in &command.args {
             self.refuse_todays_code(argument, &here)?;
         }
@@ -33,12 +43,39 @@ impl Revision {
         Ok(program)
     }
 
-    /// An untracked executable, object file or static library was probably built from the new code. A shared library
-    /// stays, since it is usually another project's.
+    /// Cargo and rustup also read the settings of the folders above the mirror, which may be the user's.
+    fn refuse_todays_settings(&self, here: &Path) -> Result<()> {
+        for folder in here.ancestors().filter(|folder| self.folder.starts_with(folder)) {
+            for file in INHERITED_SETTINGS.map(|name| folder.join(name)) {
+                let old = std::fs::read(self.mirrored(&file)).ok();
+                // Rustup reads only the nearest file, and cargo merges them all.
+                let is_hidden = old.is_some() && files::name(&file).starts_with("rust-toolchain");
+                if self.tracked_now.contains(&file)
+                    && !is_hidden
+                    && std::fs::read(&file).ok() != old
+                {
+                    bail!(
+                        "`{}` has changed, and would also apply to the old side, which is laid out below it", files::near(&file);
+                        "pass --out-dir with a folder outside the repository"
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// An untracked executable, object file or static library was probably built from the new code, and so was an
+    /// executable script that git ignores. A shared library stays, since it is usually another project's.
     fn withdraw_shared_programs(&mut self) -> Result<()> {
+        let list = ["ls-files", "-z", "--others", "--exclude-standard"];
+        let listed = git::output(git::command(&self.repository).args(list))?;
+        let not_ignored: HashSet<PathBuf> =
+            listed.split('\0').map(|name| self.repository.join(name)).collect();
         for file in self.shared.clone() {
             let is_library = files::name(&file).split('.').skip(1).any(|ending| ending == "so");
-            if file.starts_with(&self.repository) && !is_library && is_machine_code(&file) {
+            let is_generated_script = !not_ignored.contains(&file) && is_own_script(&file);
+            let is_built = is_generated_script || (!is_library && is_machine_code(&file));
+            if file.starts_with(&self.repository) && is_built {
                 fs_err::remove_file(self.mirrored(&file))?;
                 self.shared.remove(&file);
             }
@@ -145,6 +182,17 @@ impl Revision {
 fn is_machine_code(file: &Path) -> bool {
     let kind = std::fs::File::open(file).map(|file| FileKind::parse(&object::ReadCache::new(file)));
     matches!(kind, Ok(Ok(FileKind::Elf32 | FileKind::Elf64))) || files::extension(file) == "a"
+}
+
+/// Whether a file is an executable script, and not one of an installed package.
+fn is_own_script(file: &Path) -> bool {
+    let is_executable =
+        file.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o100 != 0);
+    let mut start = [0; 2];
+    is_executable
+        && !file.iter().any(|name| name == "node_modules")
+        && std::fs::File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"#!"
 }
 
 fn is_in_python_environment(file: &Path) -> bool {

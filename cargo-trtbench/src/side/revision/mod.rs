@@ -10,6 +10,7 @@ mod checkout;
 mod command;
 mod compile;
 mod export;
+mod fresh_clone;
 mod loan;
 mod mirror;
 mod share;

@@ -21,8 +21,14 @@ const MAX_LINKS: usize = 40;
 
 /// Files that mark a folder of build products or packages. Such a folder is shared only when a
 /// benchmark names it.
-const GENERATED_FOLDER_MARKERS: [&str; 4] =
-    [REVISION_MARKER, ".rustc_info.json", "pyvenv.cfg", "conda-meta"];
+const GENERATED_FOLDER_MARKERS: [&str; 6] = [
+    REVISION_MARKER,
+    ".rustc_info.json",
+    "pyvenv.cfg",
+    "conda-meta",
+    "CMakeCache.txt",
+    "meson-private",
+];
 
 /// The hidden folders of version control, of cargo and of trtbench. Cargo reads an untracked
 /// configuration where it is.

@@ -3,7 +3,7 @@
 use trtbench_protocol::device::Clock;
 
 use super::definition::Pair;
-use crate::store::Row;
+use crate::store::{Row, SubjectKind};
 use crate::verdict::programs;
 
 /// How much a GPU time may rise: a share, but never less than some nanoseconds. The processes of a
@@ -60,7 +60,8 @@ pub fn pass(pair: Pair) -> Option<f64> {
 /// The user's code may keep a state, and so be slow in only some of its calls.
 pub fn mean(pair: Pair) -> Option<f64> {
     let share = median(pair)?.max(SLOW_CALLS);
-    pair.new.subject.is_called_by_worker().then_some(share)
+    let subject = pair.new.subject;
+    (subject.is_called_by_worker() || subject == SubjectKind::Criterion).then_some(share)
 }
 
 /// The host work of a closure does not show on the GPU's clock, so the whole call has a limit too.
