@@ -7,7 +7,9 @@ use std::path::Path;
 
 fn main() -> Result<()> {
     let mut hasher = DefaultHasher::new();
-    for folder in ["src/onnx", "src/precision", "src/rewrite", "src/study"] {
+    for folder in
+        ["src/decoding", "src/fixed_cache", "src/onnx", "src/precision", "src/rewrite", "src/study"]
+    {
         println!("cargo::rerun-if-changed={folder}");
         hash_contents(Path::new(folder), &mut hasher)?;
     }

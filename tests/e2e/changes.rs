@@ -1,7 +1,5 @@
 //! What results record of a build and its libraries, comparisons of set-ups, and the history.
 
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -36,14 +34,6 @@ const BENCH: &str = r#"
 const BUILD_SCRIPT: &str = r#"fn main() {
     println!("cargo:rerun-if-changed=build.rs\ncargo:rustc-env=FROM_SCRIPT={}", std::env::var("SCORE_GAIN").unwrap());
 }"#;
-
-/// The real ONNX Runtime of a backend's wheel.
-fn onnx_runtime(cache: &str, backend: &str) -> PathBuf {
-    let folders = installed(cache, backend, "1.6.1.120");
-    let mut entries =
-        std::env::split_paths(&folders).flat_map(|folder| files::sorted_entries(&folder).unwrap());
-    entries.find(|file| files::name(file).starts_with("libonnxruntime.so")).unwrap()
-}
 
 /// Puts release 1.24.1 of ONNX Runtime into the sandbox, under a name that says nothing.
 fn add_other_runtime(sandbox: &Sandbox) {

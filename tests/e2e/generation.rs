@@ -1,8 +1,8 @@
 //! `--task generation`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::decoder::{continuation, decoder};
+use crate::support::decoder::{WORDS, continuation, decoder, summing};
 use crate::support::*;
 
 const TASK: &str = "--model m.onnx --task generation";
@@ -54,7 +54,11 @@ fn merged(further_products: usize) -> Vec<u8> {
         .input("past_key_values.0.key", Float32, "batch,past,256")
         .input("use_cache_branch", Bool, "1")
         .random("table", &[64, 256], 1.0)
-        .random("w", &[256, 256], 0.1)
+        .constant(
+            "w",
+            &[256, 256],
+            &Vec::from_iter((0..256 * 256).map(|at| f32::from(at / 256 == at % 256))),
+        )
         .op("Gather", &["table", "input_ids"], "e")
         .node(
             Node::new("Concat", &["past_key_values.0.key", "e"], "present.0.key")
@@ -84,4 +88,356 @@ fn what_is_no_decoder_with_a_cache_is_refused() {
     sandbox.write("m.onnx", Net::dense(4, 1).bytes());
     sandbox.cpu(TASK).refuses(&["needs an input `input_ids"]);
     sandbox.cpu("--model m.onnx --tokens 5").refuses(&["add --task generation"]);
+}
+
+const PROMPT: [i64; 4] = [5, 9, 2, 7];
+const GIVEN: &str = "--value input_ids=5,9,2,7 --tokens 6";
+
+fn ids(shape: &[usize], values: &[i64]) -> Vec<u8> {
+    npy_of(
+        "<i8",
+        false,
+        shape,
+        &Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes())),
+    )
+}
+
+fn tokens(run: &Run) -> &Value {
+    &run.rows()[0]["generation"]["tokens"]
+}
+
+/// The six tokens after [`PROMPT`] of a decoder that adds `term` of the tokens so far to their sum.
+fn expected(term: impl Fn(&[i64]) -> i64) -> Value {
+    let mut all = PROMPT.to_vec();
+    for _ in 0..6 {
+        all.push((all.iter().sum::<i64>() + term(&all)) % WORDS as i64);
+    }
+    json!(all[PROMPT.len()..])
+}
+
+fn last_position(so_far: &[i64]) -> i64 {
+    so_far.len() as i64 - 1
+}
+
+#[test]
+fn each_input_is_fed_by_its_role_with_either_cache() {
+    let sandbox = Sandbox::new();
+    let masked = || Net::new().input("attention_mask", Int64, "b,total");
+    let three_axes = masked()
+        .input("position_ids", Int64, "3,b,new")
+        .constant("first", &[1], &[0_i64])
+        .node(Node::new("ReduceSum", &["position_ids", "first"], "p").with_int("keepdims", 0))
+        .cast("p", Float32, "term");
+    let cache_position =
+        masked().input("cache_position", Int64, "new").cast("cache_position", Float32, "term");
+    let kept_logits = masked().input("num_logits_to_keep", Int64, "1").cast(
+        "num_logits_to_keep",
+        Float32,
+        "term",
+    );
+    let types =
+        masked().input("token_type_ids", Int64, "b,new").cast("token_type_ids", Float32, "term");
+    let state = masked()
+        .input("past_conv.0", Float32, "b,3")
+        .constant("back", &[1], &[-3_i64])
+        .constant("end", &[1], &[i64::MAX])
+        .node(Node::new("Concat", &["past_conv.0", "ids"], "longer").with_int("axis", 1))
+        .op("Slice", &["longer", "back", "end", "one"], "present_conv.0")
+        .op("ReduceSum", &["present_conv.0", "one"], "term")
+        .output("present_conv.0", Float32);
+    let read_only = masked().input("past_key_cross_0", Float32, "b,width").op(
+        "ReduceSum",
+        &["past_key_cross_0", "one"],
+        "term",
+    );
+    for (net, flags, tokens_wanted) in [
+        (three_axes, "", expected(|so_far| 3 * last_position(so_far))),
+        (cache_position, "", expected(last_position)),
+        (kept_logits, "", expected(|_| 1)),
+        (types, "", expected(|_| 0)),
+        (state, "", expected(|so_far| so_far.iter().rev().take(3).sum())),
+        (read_only, "--value past_key_cross_0=2 --dim width=6", expected(|_| 12)),
+    ] {
+        sandbox.write("m.onnx", summing(net).bytes());
+        for cache in ["", "--cache-size 10"] {
+            let run = sandbox.cpu(&format!("{TASK} {GIVEN} --batch 2 {flags} {cache}")).exits(0);
+            assert_eq!(tokens(&run), &tokens_wanted, "{}", run.stdout);
+        }
+    }
+}
+
+fn with_positions() -> Net {
+    let net =
+        Net::new().input("attention_mask", Int64, "b,total").input("position_ids", Int64, "b,new");
+    summing(net.cast("position_ids", Float32, "term"))
+}
+
+#[test]
+fn positions_follow_the_mask_and_padding_on_the_right_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", with_positions().bytes());
+    sandbox.write("ids.npy", ids(&[2, 6], &[0, 0, 5, 9, 2, 7, 1, 2, 3, 4, 5, 6]));
+    let line = format!(
+        "{TASK} --input input_ids=ids.npy --input attention_mask=mask.npy --batch 2 --tokens 6"
+    );
+    sandbox.write("mask.npy", ids(&[2, 6], &[0, 0, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]));
+    for cache in ["", "--cache-size 16"] {
+        assert_eq!(
+            tokens(&sandbox.cpu(&format!("{line} {cache}")).exits(0)),
+            &expected(last_position)
+        );
+    }
+    sandbox.write("mask.npy", ids(&[2, 6], &[1, 1, 1, 1, 0, 0, 1, 1, 1, 1, 1, 1]));
+    sandbox.cpu(&line).refuses(&["pad the prompts on the left"]);
+}
+
+#[test]
+fn prompts_may_be_a_list_of_lengths_or_files_of_any_length() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", with_positions().bytes());
+    let run = sandbox.cpu(&format!("{TASK} --prompt 3,9 --tokens 4")).exits(0);
+    assert_eq!(run.row("native/prompt=9")["generation"]["prompt"], 9);
+    assert_eq!(run.rows().len(), 2);
+
+    sandbox.write("prompts/a.npy", ids(&[1, 4], &PROMPT));
+    sandbox.write("prompts/b.npy", ids(&[1, 8], &PROMPT.repeat(2)));
+    let line = format!("{TASK} --input input_ids=prompts --tokens 6");
+    for cache in ["", "--cache-size 14"] {
+        let run = sandbox.cpu(&format!("{line} {cache}")).exits(0);
+        let generation = &run.rows()[0]["generation"];
+        assert!(generation["prompts"] == 2 && generation["prompt"] == 6, "{generation}");
+        assert_eq!(tokens(&run), &expected(last_position));
+    }
+    sandbox
+        .cpu(&format!("{line} --cache-size 13"))
+        .refuses(&["prompt of 8 tokens", "--cache-size 14"]);
+}
+
+#[test]
+fn an_input_with_no_role_is_refused_by_name_and_a_wrong_constant_is_found() {
+    let sandbox = Sandbox::new();
+    let per_token = Net::new().input("ages", Float32, "b,new").op("Identity", &["ages"], "term");
+    sandbox.write("m.onnx", summing(per_token).bytes());
+    sandbox.cpu(TASK).refuses(&["cannot feed `ages"]);
+
+    // The model adds the number of tokens that it has seen, which it must be told in each step.
+    let told = Net::new()
+        .input("seen", Float32, "1")
+        .node(Node::new("Shape", &["input_ids"], "count").with_int("start", 1))
+        .cast("count", Float32, "new_count")
+        .op("Add", &["seen", "new_count"], "term");
+    sandbox.write("m.onnx", summing(told).bytes());
+    sandbox.cpu(TASK).refuses(&["does not know what to feed `seen", "--value seen="]);
+    sandbox
+        .cpu(&format!("{TASK} {GIVEN} --value seen=0"))
+        .exits(3)
+        .says("whole sequence run at once");
+}
+
+#[test]
+fn a_model_that_cannot_hide_the_unused_cache_gets_no_fixed_one() {
+    let sandbox = Sandbox::new();
+    let by_length = |net: Net| {
+        let length = Node::new("Shape", &["present.0.key"], "length").with_int("start", 1);
+        summing(net.node(length).cast("length", Float32, "term")).bytes()
+    };
+    let line = format!("{TASK} {GIVEN} --cache-size 16");
+    sandbox.write("m.onnx", by_length(Net::new()));
+    sandbox.cpu(&line).refuses(&["no `attention_mask`"]);
+    sandbox.write("m.onnx", by_length(Net::new().input("attention_mask", Int64, "b,total")));
+    sandbox.cpu(&line).refuses(&["logits are off", "no input `position_ids`"]);
+}
+
+#[test]
+fn what_does_not_fit_the_context_or_the_memory_is_refused_at_once() {
+    let sandbox = Sandbox::new();
+    let attention = Net::new()
+        .input("past.1", Float32, "b,32,past,4")
+        .op("Softmax", &["past.1"], "present.1")
+        .output("present.1", Float32)
+        .op("Identity", &["zero"], "term");
+    sandbox.write("m.onnx", summing(attention).bytes());
+    sandbox.cpu(&format!("{TASK} --prompt 1000000")).refuses(&["need at least", "the machine has"]);
+    sandbox.write("config.json", r#"{"max_position_embeddings": 40}"#);
+    sandbox.cpu(&format!("{TASK} --prompt 10")).refuses(&["context of 40", "config.json"]);
+}
+
+/// A merged decoder whose cached branch adds and subtracts `offset`, and then applies `last`.
+fn with_cached_branch(offset: f32, last: &str) -> Vec<u8> {
+    let cached = Net::new()
+        .op("Add", &["e", "offset"], "high")
+        .op("Sub", &["high", "offset"], "low")
+        .op(last, &["low"], "cached")
+        .output("cached", Float32);
+    let first = Net::new().op("Identity", &["e"], "first").output("first", Float32);
+    let branches = [subgraph("then_branch", cached), subgraph("else_branch", first)];
+    let net = Net::new()
+        .input("input_ids", Int64, "batch,new")
+        .input("attention_mask", Int64, "batch,total")
+        .input("past_key_values.0.key", Float32, "batch,past,size")
+        .input("use_cache_branch", Bool, "1")
+        .random("table", &[64, 16], 1.0)
+        .constant("offset", &[], &[offset])
+        .op("Gather", &["table", "input_ids"], "e")
+        .node(
+            Node::new("Concat", &["past_key_values.0.key", "e"], "present.0.key")
+                .with_int("axis", 1),
+        )
+        .node(with(Node::new("If", &["use_cache_branch"], "hidden"), branches))
+        .random("head", &[16, 64], 1.0)
+        .op("MatMul", &["hidden", "head"], "logits");
+    net.output("logits", Float32).output("present.0.key", Float32).bytes()
+}
+
+#[test]
+fn the_check_the_comparison_and_the_searches_see_the_cached_branch() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", with_cached_branch(400.0, "Identity"));
+    sandbox.cpu(TASK).refuses(&["--dim size="]);
+    let line = format!("{TASK} --dim size=16 --tokens 5");
+    for cache in ["", "--cache-size 40"] {
+        sandbox.cpu(&format!("{line} {cache}")).exits(0);
+        sandbox
+            .cpu(&format!("{line} {cache} --precision fp16"))
+            .exits(3)
+            .says("logits of each token");
+    }
+    let diagnosed = sandbox.run(&format!("diagnose {line} --backend ort-cpu --precision fp16"));
+    diagnosed.says("--keep-fp32").says("high");
+
+    let tuned =
+        sandbox.cpu(&format!("tune {line} --precision fp16 --cache-size 40 --out tuned")).exits(0);
+    assert!(sandbox.read("tuned/recipe.toml").contains("cache-size = 40"), "{}", tuned.stdout);
+    assert!(sandbox.path("tuned/step.onnx").exists());
+    let again = sandbox.cpu(&format!("{line} --recipe tuned/recipe.toml fp16")).exits(0);
+    assert_eq!(again.rows()[0]["generation"]["cache_size"], 40);
+
+    sandbox.write("other.onnx", with_cached_branch(400.0, "Neg"));
+    let compare = "compare m.onnx other.onnx --task generation --dim size=16 --limit p50=+1e9% --limit first-token=+1e9% --limit tokens-per-second=-99%";
+    let run = sandbox.cpu(compare).exits(3);
+    assert!(moved(&run.rows()[0]) > 1.0, "{}", run.stdout);
+}
+
+#[test]
+fn an_encoder_runs_before_the_decoder_and_is_checked_through_it() {
+    let sandbox = Sandbox::new();
+    let encoder = |offset: f32| {
+        let net = Net::new().input("input_ids", Int64, "b,source").input(
+            "attention_mask",
+            Int64,
+            "b,source",
+        );
+        net.constant("offset", &[], &[offset])
+            .cast("input_ids", Float32, "words")
+            .op("Add", &["words", "offset"], "high")
+            .op("Sub", &["high", "offset"], "last_hidden_state")
+            .output("last_hidden_state", Float32)
+            .bytes()
+    };
+    let attending = Net::new()
+        .input("encoder_hidden_states", Float32, "b,source")
+        .input("encoder_attention_mask", Int64, "b,source")
+        .cast("encoder_attention_mask", Float32, "shown")
+        .op("Mul", &["encoder_hidden_states", "shown"], "seen")
+        .op("ReduceSum", &["seen", "one"], "term");
+    sandbox.write("m.onnx", summing(attending).bytes());
+    sandbox.write("encoder.onnx", encoder(0.0));
+    sandbox.write("texts/a.npy", ids(&[1, 2], &[3, 4]));
+    sandbox.write("texts/b.npy", ids(&[1, 3], &[1, 1, 1]));
+    let line = format!("{TASK} --encoder encoder.onnx --input input_ids=texts --tokens 6");
+    sandbox.cpu(&line).refuses(&["--value decoder_input_ids=0"]);
+    let run = sandbox.cpu(&format!("{line} --value decoder_input_ids=5,9,2,7")).exits(0);
+    assert_eq!(tokens(&run), &expected(|_| 7));
+
+    sandbox.write("config.json", r#"{"decoder_start_token_id": 2}"#);
+    assert_eq!(tokens(&sandbox.cpu(&format!("{line} --precision bf16")).exits(0))[0], 2 + 7);
+    sandbox.write("encoder.onnx", encoder(400.0));
+    sandbox.cpu(&format!("{line} --precision bf16")).exits(3).says("logits");
+}
+
+/// One layer of attention with two heads, and a table of positions.
+fn attending() -> Net {
+    Net::new()
+        .input("input_ids", Int64, "b,new")
+        .input("attention_mask", Int64, "b,total")
+        .input("position_ids", Int64, "b,new")
+        .input("past_key_values.0.key", Float32, "b,2,past,8")
+        .random("words", &[50, 16], 1.0)
+        .random("places", &[64, 16], 1.0)
+        .random("head", &[16, 50], 1.0)
+        .constant("split", &[4], &[0_i64, 0, 2, 8])
+        .constant("joined", &[3], &[0_i64, 0, 16])
+        .constant("middle", &[2], &[1_i64, 2])
+        .constant("shown", &[], &[1_f32])
+        .constant("far", &[], &[1e4_f32])
+        .constant("flat", &[], &[0.1_f32])
+        .op("Gather", &["words", "input_ids"], "word")
+        .op("Gather", &["places", "position_ids"], "place")
+        .op("Add", &["word", "place"], "hidden")
+        .op("Reshape", &["hidden", "split"], "rows")
+        .node(Node::new("Transpose", &["rows"], "heads").with_ints("perm", &[0, 2, 1, 3]))
+        .node(
+            Node::new("Concat", &["past_key_values.0.key", "heads"], "present.0.key")
+                .with_int("axis", 2),
+        )
+        .node(Node::new("Transpose", &["present.0.key"], "keys").with_ints("perm", &[0, 1, 3, 2]))
+        .op("MatMul", &["heads", "keys"], "products")
+        .op("Mul", &["products", "flat"], "scores")
+        .cast("attention_mask", Float32, "mask")
+        .op("Sub", &["mask", "shown"], "hides")
+        .op("Mul", &["hides", "far"], "bias_row")
+        .op("Unsqueeze", &["bias_row", "middle"], "bias")
+        .op("Add", &["scores", "bias"], "masked")
+        .op("Softmax", &["masked"], "weights")
+        .op("MatMul", &["weights", "present.0.key"], "mixed")
+        .node(Node::new("Transpose", &["mixed"], "back").with_ints("perm", &[0, 2, 1, 3]))
+        .op("Reshape", &["back", "joined"], "merged")
+        .op("MatMul", &["merged", "head"], "logits")
+        .output("logits", Float32)
+        .output("present.0.key", Float32)
+}
+
+#[test]
+fn the_manuals_loop_gives_the_same_tokens_from_what_tune_writes() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", attending().bytes());
+    let line = format!("{TASK} --value input_ids=5,9,2,7 --tokens 20");
+    let growing = sandbox.cpu(&line).exits(0);
+    sandbox
+        .cpu(&format!("tune {line} --precision fp32 --cache-size 32 --max-time 1s --out tuned"))
+        .exits(0);
+
+    let environment = ort::init_from(onnx_runtime("libraries", "ort-cpu"))
+        .unwrap()
+        .with_telemetry(false)
+        .build()
+        .unwrap();
+    let open = |name| {
+        ort::session::Session::builder(&environment)
+            .unwrap()
+            .commit_from_file(sandbox.path(name))
+            .unwrap()
+    };
+    let generated = generate::generate(
+        &mut open("tuned/model.onnx"),
+        &mut open("tuned/step.onnx"),
+        &PROMPT,
+        20,
+    );
+    assert_eq!(&json!(generated.unwrap()), tokens(&growing));
+
+    let read = |path| std::fs::read_to_string(repository().join(path)).unwrap();
+    let manual = read("docs/generation.md");
+    let shown = manual.split("```rust,ignore\n").nth(1).unwrap().split("```").next().unwrap();
+    let source = read("examples/generate/src/lib.rs");
+    assert!(shown.lines().all(|line| source.contains(line)) && shown.contains("step.run"));
+}
+
+#[test]
+fn tune_tries_a_fixed_cache() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", attending().bytes());
+    let run =
+        sandbox.cpu(&format!("tune {TASK} --prompt 8 --tokens 8 --precision fp32 --out tuned"));
+    run.exits(0).says("--cache-size 64");
 }

@@ -119,3 +119,27 @@ fn the_capacity_of_resnet50_beside_loadgen() {
 fn the_cost_of_tracing_a_program() {
     crate::programs::print_cost_of_tracing();
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_fixed_cache_of_distilgpt2_on_tensorrt() {
+    crate::generation::print_gain_of_fixed_cache("distilgpt2", "tensorrt");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_fixed_cache_of_distilgpt2_on_ort_cuda() {
+    crate::generation::print_gain_of_fixed_cache("distilgpt2", "ort-cuda");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_fixed_cache_of_smollm2_on_tensorrt() {
+    crate::generation::print_gain_of_fixed_cache("smollm2", "tensorrt");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_fixed_cache_of_smollm2_on_ort_cuda() {
+    crate::generation::print_gain_of_fixed_cache("smollm2", "ort-cuda");
+}

@@ -1,11 +1,10 @@
-//! Load runs, the capacity search, varying shapes and generation on a GPU.
+//! Load runs, the capacity search, and varying shapes on a GPU.
 
 use std::time::Instant;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::harness::*;
-use crate::support::decoder::{continuation, decoder};
 use crate::support::*;
 
 /// Searches for the requests a second that ResNet-50 serves with its p99 within 2 ms.
@@ -156,42 +155,4 @@ fn sentences_of_three_lengths_are_padded_within_a_batch() {
         assert!(number(&row["served"][0]["mean_batch"]) > 2.0, "{}", row["served"]);
         assert!(drift(row) < 0.01, "{}", row["id"]);
     }
-}
-
-/// Asserts that both backends generate the CPU's first `count` tokens in FP32.
-#[track_caller]
-fn assert_same_tokens_in_fp32(run: &Run, count: usize) {
-    for backend in ["tensorrt", "ort-cuda"] {
-        let row = run.row(&format!("{backend}/fp32"));
-        assert_eq!(row["generation"]["same_tokens"], count, "{backend}");
-    }
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn decoders_generate_on_both_backends() {
-    let sandbox = gpu_sandbox();
-    let task = "--task generation --backend tensorrt,ort-cuda --quick";
-    sandbox.write("m.onnx", decoder("present.0.key").bytes());
-    let line = format!("--model m.onnx --value input_ids=5 --prompt 3 --tokens 12 {task}");
-    let run = run_and_print(&sandbox, &line).exits(0);
-    for row in rows_of_both_backends(&run) {
-        assert_eq!(row["generation"]["tokens"], json!(continuation(&[5; 3], 12)));
-    }
-
-    run_script(&sandbox, "language_model.py", &[sandbox.path("").to_str().unwrap()]);
-    let model = "--model distilgpt2.onnx --input input_ids=prompt.npy --precision fp32,fp16";
-    let run = run_and_print(&sandbox, &format!("{model} {task}")).exits(0);
-    save_results(&run, "generation");
-    assert_same_tokens_in_fp32(&run, 32);
-}
-
-#[test]
-#[ignore = "needs a GPU"]
-fn whisper_transcribes_on_both_backends() {
-    let line = "--model whisper-tiny-transcription --random-weights --backend tensorrt,ort-cuda \
-        --precision fp32,fp16 --quick";
-    let run = run_and_print(&gpu_sandbox(), line).exits(0);
-    save_results(&run, "transcription");
-    assert_same_tokens_in_fp32(&run, 100);
 }

@@ -12,6 +12,7 @@ mod clock;
 mod comparisons;
 mod engines;
 mod frameworks;
+mod generation;
 mod harness;
 mod load;
 mod memory;

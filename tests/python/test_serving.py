@@ -1,4 +1,4 @@
-"""Generation with a trained model, load on a Python backend, and what the load generator costs."""
+"""Load on a Python backend, and what the load generator costs."""
 
 import json
 import sys
@@ -6,41 +6,6 @@ from pathlib import Path
 
 import pytest
 from conftest import cost, save_model
-
-
-@pytest.mark.hub
-def test_distilgpt2_generates_the_tokens_of_transformers(plugin):
-    import language_model
-
-    expected = language_model.export(Path(), *language_model.trained(), 32)
-    line = (
-        "--model distilgpt2.onnx --backend ort-cpu --task generation --input input_ids=prompt.npy"
-    )
-    (row,) = plugin.brief(line)
-    assert row["generation"]["tokens"] == expected and len(set(expected)) > 5
-
-
-@pytest.mark.hub
-def test_the_zoo_transcribes_speech_as_transformers_does(plugin):
-    import numpy as np
-    import signals
-    import torch
-    import transformers
-
-    name = "openai/whisper-tiny"
-    processor = transformers.WhisperProcessor.from_pretrained(name)
-    sound = signals.speech(16_000, 48_000)[2:].ravel()
-    features = processor(sound, sampling_rate=16_000, return_tensors="pt").input_features
-    np.save("speech.npy", features.numpy())
-    line = "--model whisper-tiny-transcription --backend ort-cpu --input input_features=speech.npy"
-    (row,) = plugin.brief(f"{line} --tokens 12 --python {sys.executable}")
-    found = row["generation"]
-    whisper = transformers.WhisperForConditionalGeneration.from_pretrained(name)
-    ids = torch.tensor([[50258, 50259, 50359, 50363, *found["tokens"][:-1]]])
-    expected = whisper(features, decoder_input_ids=ids).logits[0, 3:].argmax(-1).tolist()
-    print(processor.decode(found["tokens"]))
-    assert found["tokens"] == expected and "build is green" in processor.decode(expected)
-    assert found["total_ns"] > found["first_token_ns"] > max(found["token_ns"])
 
 
 def test_a_pytorch_model_is_served(plugin):

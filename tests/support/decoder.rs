@@ -36,3 +36,28 @@ pub fn continuation(prompt: &[i64], count: usize) -> Vec<i64> {
     });
     all.split_off(prompt.len())
 }
+
+/// Completes `net` into a decoder that chooses the sum of its tokens so far and of the value `term`, modulo
+/// `WORDS`. The nodes of `net` may read `ids`, `one`, `zero` and `present.0.key`.
+pub fn summing(net: Net) -> Net {
+    let one_hot = Vec::from_iter((0..WORDS * WORDS).map(|at| f32::from(at / WORDS == at % WORDS)));
+    net.input("input_ids", Int64, "b,new")
+        .input("past_key_values.0.key", Float32, "b,past")
+        .constant("one", &[1], &[1_i64])
+        .constant("zero", &[], &[0_f32])
+        .constant("words", &[], &[WORDS as i64])
+        .constant("table", &[WORDS, WORDS], &one_hot)
+        .cast("input_ids", Float32, "ids")
+        .node(
+            Node::new("Concat", &["past_key_values.0.key", "ids"], "present.0.key")
+                .with_int("axis", 1),
+        )
+        .op("ReduceSum", &["present.0.key", "one"], "sum")
+        .op("Mul", &["ids", "zero"], "blank")
+        .op("Sum", &["sum", "blank", "term"], "all")
+        .cast("all", Int64, "whole")
+        .op("Mod", &["whole", "words"], "choice")
+        .op("Gather", &["table", "choice"], "logits")
+        .output("logits", Float32)
+        .output("present.0.key", Float32)
+}

@@ -234,3 +234,13 @@ pub fn moved(row: &Value) -> f64 {
     let share = &row["comparison"]["outputs"]["by"]["share"];
     share.as_f64().unwrap_or_else(|| panic!("not compared: {}", row["comparison"]))
 }
+
+/// The real ONNX Runtime of a backend's wheel.
+pub fn onnx_runtime(cache: &str, backend: &str) -> PathBuf {
+    let folders = installed(cache, backend, "1.6.1.120");
+    let mut entries = std::env::split_paths(&folders)
+        .flat_map(|folder| trtbench_protocol::files::sorted_entries(&folder).unwrap());
+    entries
+        .find(|file| trtbench_protocol::files::name(file).starts_with("libonnxruntime.so"))
+        .unwrap()
+}

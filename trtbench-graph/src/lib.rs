@@ -5,7 +5,9 @@
 //! This crate has no stable API. Depend on `trtbench-runtime` instead.
 
 pub mod accuracy;
+pub mod decoding;
 pub mod evaluator;
+mod fixed_cache;
 pub mod model;
 pub mod onnx;
 mod pattern;

@@ -13,7 +13,7 @@ use crate::evaluator::{Evaluation, LoadGraph};
 use crate::model::{decoder, inputs, signature};
 use crate::onnx::{Model, artifact, model_artifact};
 use crate::recipe::Recipe;
-use crate::{accuracy, precision, rewrite};
+use crate::{accuracy, fixed_cache, precision, rewrite};
 
 /// Prepares a job for its build. If the job's source is not an ONNX file, `inspected` must be the
 /// signature that the backend read from the source.
@@ -23,7 +23,10 @@ pub fn prepare(job: &Job, inspected: Option<Signature>, cpu: LoadGraph) -> Resul
         (Some(Source::Engine(path) | Source::Described(path)), Some(signature)) => {
             let inputs = inputs::create(&signature, &job.spec, None)?;
             let source = artifact(path, Vec::new(), Digest::of_file(path)?)?;
-            with_reference(job, source, signature, inputs, cpu)
+            if job.spec.settings.serving.cache_size.is_some() {
+                bail!("--cache-size needs an ONNX model to make the step from"; "name one with --model");
+            }
+            with_reference(job, None, source, signature, inputs, cpu)
         }
         _ => bail!("the benchmark `{}` has no model to prepare", job.spec.id),
     }
@@ -34,9 +37,11 @@ fn prepare_onnx(job: &Job, path: &Path, cpu: LoadGraph) -> Result<Prepared> {
     let signature = signature::of(&model)?;
     let load = || cpu(&model.path, Evaluation::Plain);
     let inputs = inputs::create(&signature, &job.spec, Some(&load))?;
-    let mut prepared = with_reference(job, model_artifact(&model)?, signature, inputs, cpu)?;
+    let mut prepared =
+        with_reference(job, Some(&model), model_artifact(&model)?, signature, inputs, cpu)?;
 
     let model = apply_rewrites(model, job, &mut prepared, cpu)?;
+    let fixed_cache = fixed_cache::prepare(&model, job, &prepared, cpu)?;
     let converted = precision::convert(&model, job, &prepared, cpu)?;
     if let Some(path) = converted.graph {
         let converted_model = Model::read(&path)?;
@@ -51,6 +56,9 @@ fn prepare_onnx(job: &Job, path: &Path, cpu: LoadGraph) -> Result<Prepared> {
         prepared.emulates = Some(prepared.graph);
         prepared.graph = emulation;
     }
+    if let Some(decoder) = &mut prepared.decoder {
+        decoder.fixed_cache = fixed_cache;
+    }
     prepared.composition = Some(converted.composition);
     prepared.calibration_cache = converted.calibration_cache;
     prepared.not_meaningful = converted.not_meaningful;
@@ -62,18 +70,24 @@ fn prepare_onnx(job: &Job, path: &Path, cpu: LoadGraph) -> Result<Prepared> {
 /// Prepares a job to run `source` unchanged, and computes its reference outputs.
 fn with_reference(
     job: &Job,
+    model: Option<&Model>,
     source: Artifact,
     signature: Signature,
     inputs: InputSets,
     cpu: LoadGraph,
 ) -> Result<Prepared> {
+    let mut decoder = decoder::recognise(&signature, &job.spec)?;
+    if let Some(decoder) = &mut decoder {
+        decoder.has_given_positions = inputs.has_given_positions;
+        decoder::check_fit(job, model, &signature, decoder, &inputs)?;
+    }
     let mut prepared = Prepared {
         graph: source.clone(),
         source,
         warnings: inputs.shapes.warnings.clone(),
         not_meaningful: None,
         emulates: None,
-        decoder: decoder::recognise(&signature, &job.spec)?,
+        decoder,
         signature,
         inputs,
         reference: None,
@@ -83,6 +97,7 @@ fn with_reference(
         without_tf32: false,
     };
     prepared.reference = accuracy::reference(job, &prepared, cpu)?;
+    prepared.warnings.extend(accuracy::unproven_feed(&prepared));
     accuracy::settle_contents(&mut prepared)?;
     accuracy::measure_randomness(job, &mut prepared, cpu);
     accuracy::measure_noise_of_embeddings(job, &mut prepared, cpu);

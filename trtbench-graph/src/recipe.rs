@@ -70,6 +70,8 @@ pub struct Recipe {
     /// The names of the exact rewrites to apply, wherever they fit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rewrites: Vec<String>,
+    /// The size of a decoder's fixed KV cache, as for `--cache-size`.
+    pub cache_size: Option<usize>,
     /// The backend's builder options. Each entry is an option's name, a space and its value.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub builder: Vec<String>,
@@ -124,6 +126,7 @@ impl Recipe {
             smooth: None,
             fold: Vec::new(),
             rewrites: Vec::new(),
+            cache_size: None,
             builder: Vec::new(),
             session_options: Vec::new(),
             needs_gpu: false,
@@ -192,6 +195,9 @@ impl Recipe {
         }
         if let Some(output) = &self.task_output {
             set_option(&mut declaration, "task-output", output)?;
+        }
+        if let Some(size) = self.cache_size {
+            set_option(&mut declaration, "cache-size", &size.to_string())?;
         }
         for node in &self.keep_fp32 {
             set_option(&mut declaration, "keep-fp32", node)?;

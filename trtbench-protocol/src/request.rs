@@ -126,7 +126,7 @@ requests! {
     Profile(BuiltJob) -> Vec<Layer>;
     /// Measures throughput and energy with the GPU kept full from this many streams.
     Saturate(BuiltJob, usize) -> Saturated;
-    /// Generates tokens with a decoder.
+    /// Times a generation with the decoder that is loaded, on this job's prompts.
     ["graphs"] Generate(BuiltJob) -> record::Generation;
     /// Loads a benchmark once for each stream, ready for batches of up to `max_batch` requests.
     /// Afterwards the worker accepts only [`Serve`].
@@ -134,7 +134,7 @@ requests! {
     /// Serves one load run.
     Serve(crate::serving::LoadRun) -> crate::serving::Served;
     /// Loads a benchmark to measure it. Afterwards the worker accepts only [`Memory`], [`Sample`],
-    /// [`Overheads`], [`Record`], [`Stages`], [`Outputs`], the checks of its results and the watches of its memory.
+    /// [`Overheads`], [`Record`], [`Stages`], [`Outputs`], `Generate`, the checks of its results and the watches of its memory.
     Load(Runnable) -> Loaded;
     /// Times up to `count` runs, and stops early once `limit` has passed.
     ///

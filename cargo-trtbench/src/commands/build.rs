@@ -6,7 +6,7 @@ use anstyle::Style;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
-use trtbench_protocol::job::BuiltJob;
+use trtbench_protocol::job::{BuiltJob, Decoder};
 use trtbench_protocol::spec::Precision;
 use trtbench_protocol::study::Budget;
 use trtbench_protocol::warning::{Warning, WarningCode};
@@ -82,6 +82,11 @@ fn export(job: &BuiltJob, args: &BuildArgs, engines: usize) -> Result<()> {
     if let Some(file) = &engine_file {
         store::export_engine(job, file)?;
         console::status("Exported", files::near(file));
+        for (name, further) in job.prepared.decoder.iter().flat_map(Decoder::further_engines) {
+            let file = file.with_extension(format!("{name}.{}", files::extension(file)));
+            store::export_engine(further, &file)?;
+            console::status("Exported", files::near(&file));
+        }
         let is_plan = job.spec.backend.is_some_and(Backend::opens_plans);
         if is_plan && job.precision() == Precision::Fp32 {
             console::warning(format_args!(

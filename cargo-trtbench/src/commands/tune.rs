@@ -8,7 +8,7 @@ use trtbench_graph::recipe::Flaw;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::files;
-use trtbench_protocol::spec::Source;
+use trtbench_protocol::spec::{Source, Task};
 
 use super::context::{self, experiment_settings};
 use crate::cli::TuneArgs;
@@ -77,7 +77,8 @@ fn check_folder(folder: &Path, entries: &[Entry]) -> Result<TunedFolder> {
     }
     let may_have_plan =
         entries.iter().any(|entry| entry.spec.backend.is_some_and(Backend::opens_plans));
-    TunedFolder::check(folder, model_files, may_have_plan)
+    let generates = entries[0].spec.settings.accuracy.task == Some(Task::Generation);
+    TunedFolder::check(folder, model_files, may_have_plan, generates)
 }
 
 /// Tells the user what the folder holds after the search.

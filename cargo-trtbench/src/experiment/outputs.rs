@@ -5,6 +5,7 @@ use std::path::Path;
 use trtbench_graph::accuracy::{
     AgreementScoring, ChangeMeter, WrittenOutputs, inputs_for_old_side,
 };
+use trtbench_graph::decoding::Tokens;
 use trtbench_graph::model::inputs::Sources;
 use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Result, bail};
@@ -80,7 +81,7 @@ impl<'a> OutputComparison<'a> {
 
     /// Adds the outputs of the timed processes. The caller holds the device's lock.
     pub fn add_timed(&mut self, old: WrittenOutputs, new: WrittenOutputs) {
-        if !matches!(self.feed, Ok(Feed::Shared)) {
+        if !matches!(self.feed, Ok(Feed::Shared)) || !read_same_tokens(old.model, new.model) {
             return self.add_part(new);
         }
         if let Err(error) = self.add([old, new]) {
@@ -123,6 +124,12 @@ impl<'a> OutputComparison<'a> {
             let program = &self.client.own.program;
             part.reference = Some(self.client.ask(program, &job.spec.id.0, request)?);
         }
+        if let Some(tokens) =
+            new_part.reference.as_ref().and_then(|reference| reference.tokens.clone())
+        {
+            part.reference.get_or_insert_default().tokens = Some(tokens);
+            part.inputs.skipped = new_part.inputs.skipped;
+        }
         let ready = self.old.with(job.with_prepared(part.clone()));
         Session::start(self.client, &ready)?.outputs(folder)?;
         Ok(part)
@@ -148,6 +155,12 @@ impl<'a> OutputComparison<'a> {
             agreement: self.agreement.map(AgreementScoring::finish),
         }
     }
+}
+
+/// Whether two decoders are fed the same tokens after each prompt. That holds for any other models.
+fn read_same_tokens(old: &Prepared, new: &Prepared) -> bool {
+    let tokens = |model, set| Tokens::of_reference(model, set).ok();
+    (0..new.inputs.count).all(|set| tokens(old, set) == tokens(new, set))
 }
 
 /// Writes into `folder` those of the old side's own input sets that stand where the `new` part does.

@@ -14,6 +14,8 @@ const SHORT_KERNEL_NS: f64 = 10e3;
 const MANY_LAUNCHES: u64 = 50;
 /// The driver sends a smaller copy along with its command, so pinned memory would not help.
 const LARGE_COPY_BYTES: u64 = 64 << 10;
+/// The host holds a decoder back if a token takes over this many times its time on the GPU.
+const HOST_BOUND: f64 = 1.25;
 /// A quantised engine counts as slower than FP16 if it takes over this many times as long.
 const SLOWER_THAN_FP16: f64 = 1.02;
 
@@ -30,6 +32,7 @@ pub fn advice(results: &Indexed, row: &Row) -> Vec<String> {
     lines.extend(deployment(results, row));
     lines.extend(launch_bound(row, time_ns));
     lines.extend(copy_bound(row, time_ns));
+    lines.extend(host_bound_tokens(row));
     lines.extend(throttled(row));
     lines.extend(slower_than_fp16(results, row, time_ns));
     lines.extend(nodes_on_cpu(row));
@@ -124,6 +127,23 @@ fn copy_bound(row: &Row, time_ns: f64) -> Option<String> {
     let line = "copy-bound: the copies take longer than the GPU's work; \
         send narrower types, or keep the data on the GPU";
     applies.then(|| line.to_owned())
+}
+
+fn host_bound_tokens(row: &Row) -> Option<String> {
+    let generation = row.generation.as_ref()?;
+    let on_gpu = generation.mean_gpu_token_ns()?;
+    let on_host = generation.mean_token_ns();
+    let fix = match generation.cache_size {
+        None => "try --cache-size",
+        Some(_) => "use a larger batch",
+    };
+    (on_host > HOST_BOUND * on_gpu).then(|| {
+        format!(
+            "the host is the bottleneck: a token takes {}, and the GPU works for {} of that; {fix}",
+            show_nanos(on_host),
+            show_nanos(on_gpu)
+        )
+    })
 }
 
 fn throttled(row: &Row) -> Option<String> {

@@ -7,13 +7,15 @@ use trtbench_graph::recipe::Recipe;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Context, Result};
 use trtbench_protocol::files;
-use trtbench_protocol::job::BuiltJob;
+use trtbench_protocol::job::{BuiltJob, Decoder};
 
 use super::engines::{add_graph, weights_name};
 use super::file_set::FileSet;
 
 const MODEL_FILE: &str = "model.onnx";
 const PLAN_FILE: &str = "model.plan";
+/// The names of a decoder's further engines.
+const FURTHER_ENGINES: [&str; 2] = ["encoder", "step"];
 const RECIPE_FILE: &str = "recipe.toml";
 
 pub struct TunedFolder {
@@ -23,7 +25,7 @@ pub struct TunedFolder {
 /// What became of a search's result.
 pub enum Written {
     /// The result is in the folder, in these files.
-    Files(Vec<&'static str>),
+    Files(Vec<String>),
     /// The folder keeps an earlier result, which has a less serious flaw or no flaw.
     KeptEarlier,
 }
@@ -31,12 +33,20 @@ pub enum Written {
 impl TunedFolder {
     /// Refuses, before the search starts, a folder that cannot take its result. `model_files` are the
     /// original model with its side files.
-    pub fn check(folder: &Path, model_files: Vec<PathBuf>, may_have_plan: bool) -> Result<Self> {
+    pub fn check(
+        folder: &Path,
+        model_files: Vec<PathBuf>,
+        may_have_plan: bool,
+        generates: bool,
+    ) -> Result<Self> {
         let has_side_files = model_files.len() > 1;
         let mut set = begin(folder, model_files.into_iter())
             .or_help("name a folder that you can write to with --out")?;
         set.reserve(MODEL_FILE);
         set.reserve(RECIPE_FILE);
+        for name in FURTHER_ENGINES.iter().filter(|_| generates) {
+            set.reserve(&format!("{name}.onnx"));
+        }
         if has_side_files {
             set.reserve(&weights_name(MODEL_FILE));
         }
@@ -58,14 +68,23 @@ impl TunedFolder {
         if earlier_is_better {
             return Ok(Written::KeptEarlier);
         }
-        let mut names = vec![MODEL_FILE, RECIPE_FILE];
+        let mut names = vec![MODEL_FILE.to_owned(), RECIPE_FILE.to_owned()];
         let graph = job.prepared.emulates.as_ref().unwrap_or(&job.prepared.graph);
         add_graph(&mut set, MODEL_FILE, &graph.path)?;
         if job.spec.backend.is_some_and(Backend::opens_plans) {
             set.add_copy(PLAN_FILE, &job.built.path)?;
-            names.push(PLAN_FILE);
+            names.push(PLAN_FILE.to_owned());
         } else if has_plan(&self.folder) {
             set.reserve(PLAN_FILE);
+        }
+        for (name, job) in job.prepared.decoder.iter().flat_map(Decoder::further_engines) {
+            let graph = job.prepared.emulates.as_ref().unwrap_or(&job.prepared.graph);
+            names.push(format!("{name}.onnx"));
+            add_graph(&mut set, &format!("{name}.onnx"), &graph.path)?;
+            if job.spec.backend.is_some_and(Backend::opens_plans) {
+                names.push(format!("{name}.plan"));
+                set.add_copy(&format!("{name}.plan"), &job.built.path)?;
+            }
         }
         fs_err::write(set.add(RECIPE_FILE), recipe.text()?)?;
         set.commit()?;

@@ -75,8 +75,15 @@ impl Overrides {
 
     /// Whether the benchmarks may get other ids than their bench files give them.
     pub fn changes_ids(&self) -> bool {
-        let Declaration { settings: _, backends, precisions, batches, dims, shapes } = &self.layer;
-        backends.len() + precisions.len() + batches.len() + dims.len() + shapes.len() > 0
+        let Declaration { settings: _, backends, precisions, batches, dims, shapes, prompts } =
+            &self.layer;
+        backends.len()
+            + precisions.len()
+            + batches.len()
+            + dims.len()
+            + shapes.len()
+            + prompts.len()
+            > 0
     }
 
     pub fn apply(&self, declaration: &mut Declaration) {

@@ -17,6 +17,7 @@ fn decoder(tokens: usize, tokens_per_second: f64) -> Row {
         let speed = GenerationSpeed {
             first_token_ns: 1e6 * scale,
             tokens_per_second: tokens_per_second * scale,
+            gpu_token_ns: None,
         };
         Process { generation: Some(speed), ..Process::new(0, latency.clone()) }
     };
@@ -27,7 +28,7 @@ fn decoder(tokens: usize, tokens_per_second: f64) -> Row {
         tokens_per_second,
         token_ns: vec![1e9 / tokens_per_second; tokens - 1],
         tokens: vec![0; tokens],
-        same_tokens: None,
+        ..Generation::default()
     };
     Row {
         clock: Some(Clock::Wall),

@@ -6,9 +6,10 @@ use std::path::Path;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::{Inference, Job, NamedModel, Prepared, PreparedJob};
 use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy, random_allowance};
-use trtbench_protocol::spec::{Judge, Precision};
+use trtbench_protocol::spec::{Judge, Precision, model_output};
 use trtbench_protocol::tensor::TensorSet;
 
+use super::feed_check::hold_against_whole_sequence;
 use super::judge::{Comparer, Criteria};
 use super::reference_model::in_common_type;
 use super::tasks::{TaskResult, TaskScoring};
@@ -39,7 +40,7 @@ pub fn default_tolerance(precision: Precision) -> f64 {
 /// The tolerance that the user set for this output, or else for all outputs.
 fn user_tolerance(job: &Job, output: &str) -> Option<f64> {
     let tolerances = &job.spec.settings.accuracy.tolerances;
-    tolerances.get(output).or(tolerances.get("")).copied()
+    tolerances.get(model_output(output)).or(tolerances.get("")).copied()
 }
 
 fn reference_model(job: &PreparedJob) -> Option<&NamedModel> {
@@ -59,7 +60,7 @@ fn precision_tolerance(job: &PreparedJob) -> f64 {
 /// The output's rounding noise, if it is too large for the precision's default tolerance. In a random
 /// output, rounding cannot be told from the random numbers.
 fn excess_noise(job: &PreparedJob, output: &str) -> Option<f64> {
-    let noise = *job.prepared.reference.as_ref()?.noise.get(output)?;
+    let noise = *job.prepared.reference.as_ref()?.noise.get(model_output(output))?;
     let is_excessive = NOISE_MARGIN * noise > precision_tolerance(job);
     (is_excessive && !job.prepared.signature.traits_of(output).random).then_some(noise)
 }
@@ -177,6 +178,7 @@ impl<'a> Check<'a> {
         let mut outputs = self.comparer.take().map(Comparer::finish).unwrap_or_default();
         for output in &mut outputs {
             self.explain_tolerance(output);
+            hold_against_whole_sequence(self.job, self.prepared, output);
         }
 
         let mut not_meaningful = self.prepared.not_meaningful.clone();
@@ -254,7 +256,7 @@ pub fn error_between(job: &PreparedJob, sets: &[(&[NamedTensor], &[NamedTensor])
     let signature = &job.prepared.signature;
     let criteria = first_expected.iter().map(|(name, _)| {
         let mut criteria = criteria(job, name);
-        if !signature.outputs.contains(name) {
+        if !signature.outputs.iter().any(|output| output == model_output(name)) {
             criteria.judge = Some(Judge::Whole);
         }
         criteria

@@ -4,6 +4,7 @@
 mod agreement;
 mod change;
 mod check;
+mod feed_check;
 mod judge;
 mod names;
 mod noise;
@@ -19,6 +20,7 @@ mod written;
 pub use agreement::AgreementScoring;
 pub use change::{ChangeMeter, OutputChange, inputs_for_old_side};
 pub use check::{Check, check, check_sets, default_tolerance, error_between, unguarded_outputs};
+pub use feed_check::{error_between_logits, tolerance_between_feeds, unproven_feed};
 pub use names::match_by_name;
 pub use noise::measure_noise_of_embeddings;
 pub use randomness::measure_randomness;

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use trtbench_protocol::cache::{Digest, Key};
 use trtbench_protocol::error::{Context, Error, Result, bail, quoted};
 use trtbench_protocol::files;
@@ -12,15 +13,28 @@ use trtbench_protocol::sets::{TensorRole, read_set, set_folder, write_set};
 use trtbench_protocol::spec::{AccuracyOptions, Judge, Source, Task};
 use trtbench_protocol::tensor::{Shape, TensorSet};
 
+use super::feed_check::cache_error;
 use super::noise::RoundingNoise;
 use super::tasks::TaskScoring;
 use super::{SuppliedReferences, reference_model, tensor_named};
+use crate::decoding::Decoding;
 use crate::evaluator::{Evaluation, Evaluator, LoadGraph};
 use crate::model::data;
 use crate::onnx::{Model, ValueInfo};
 
 /// The subfolder of a reference that holds the scores behind outputs such as an argmax.
 const SCORES_FOLDER: &str = "scores";
+
+/// The subfolder with the tokens that a decoder chose.
+const TOKENS_FOLDER: &str = "tokens";
+
+/// What is learnt while a reference is computed. See [`Reference`] for the fields.
+#[derive(Default, Serialize, Deserialize)]
+struct Findings {
+    sizes_vary: bool,
+    noise: BTreeMap<String, f64>,
+    cache_error: Option<f64>,
+}
 
 /// Finds or computes the reference. Only a prebuilt engine and a skipped check may have none.
 pub fn reference(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Option<Reference>> {
@@ -37,7 +51,11 @@ pub fn reference(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Optio
         if options.reference_model.is_some() {
             bail!("there are both reference files and a reference model"; "leave one out");
         }
-        return from_files(job, prepared).map(Some);
+        let supplied = from_files(job, prepared)?;
+        if prepared.decoder.is_some() && matches!(settings.source, Some(Source::Model(_))) {
+            return with_later_steps(job, prepared, supplied, cpu).map(Some);
+        }
+        return Ok(Some(supplied));
     }
     if options.reference_model.is_some() || matches!(settings.source, Some(Source::Model(_))) {
         return from_model(job, prepared, cpu).map(Some);
@@ -107,6 +125,32 @@ fn from_files(job: &Job, prepared: &Prepared) -> Result<Reference> {
     Ok(SuppliedReferences::reference(&entry.folder))
 }
 
+/// The user's files have the outputs of a decoder's first step, and the original model adds the later ones.
+fn with_later_steps(
+    job: &Job,
+    prepared: &Prepared,
+    supplied: Reference,
+    cpu: LoadGraph,
+) -> Result<Reference> {
+    let own = from_source(job, prepared, cpu)?;
+    let key = Key::new("references").field("joined", &(&supplied.folder, &own.folder));
+    let entry = key.get_or_create(&job.spec.settings.name, |folder| {
+        for index in 0..prepared.inputs.count {
+            let read = |from: &Path| read_set(&set_folder(from, index), TensorRole::Output);
+            let mut outputs = read(&supplied.folder)?;
+            outputs.extend(read(&own.folder)?.pop());
+            write_set(&set_folder(folder, index), TensorRole::Output, &outputs)?;
+        }
+        Ok(())
+    })?;
+    Ok(Reference {
+        folder: entry.folder,
+        tokens: own.tokens,
+        cache_error: own.cache_error,
+        ..supplied
+    })
+}
+
 /// Computes the outputs of the reference model, or else of the original model, for the input sets of
 /// `prepared`. Those may be any part of a validation set.
 pub fn from_model(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Reference> {
@@ -136,7 +180,8 @@ fn from_source(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Referen
     let plugins: Vec<Digest> =
         settings.build.plugins.iter().map(|path| Digest::of_file(path)).collect::<Result<_>>()?;
     let key = Key::new("references")
-        .field("contents", &["outputs", SCORES_FOLDER, "noise by content"])
+        .field("contents", &["outputs", SCORES_FOLDER, "findings"])
+        .field("tokens", &prepared.decoder.as_ref().map(|decoder| decoder.tokens))
         .field("inputs", &prepared.inputs.key)
         .field("model", &(&prepared.source.digest, &prepared.signature.traits))
         .field("outputs", &prepared.signature.outputs)
@@ -145,9 +190,11 @@ fn from_source(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Referen
         .get_or_create(&settings.name, |folder| write_reference(prepared, folder, cpu))
         .context("there is no reference for the accuracy check")
         .map_err(suggest_alternatives)?;
-    let (sizes_vary, noise) = entry.meta;
+    let Findings { sizes_vary, noise, cache_error } = entry.meta;
     Ok(Reference {
         scores: Some(entry.folder.join(SCORES_FOLDER)),
+        tokens: prepared.decoder.is_some().then(|| entry.folder.join(TOKENS_FOLDER)),
+        cache_error,
         folder: entry.folder,
         label: "the original model in ONNX Runtime on the CPU".to_owned(),
         sizes_vary,
@@ -168,13 +215,7 @@ fn suggest_alternatives(error: Error) -> Error {
 }
 
 /// Runs the original model on every input set, and writes its outputs into `folder`.
-///
-/// Returns whether the outputs' shapes differ from set to set, and each output's rounding noise.
-fn write_reference(
-    prepared: &Prepared,
-    folder: &Path,
-    cpu: LoadGraph,
-) -> Result<(bool, BTreeMap<String, f64>)> {
+fn write_reference(prepared: &Prepared, folder: &Path, cpu: LoadGraph) -> Result<Findings> {
     let score_names = score_names(prepared);
     let scratch = tempfile::tempdir_in(folder)?;
     let graph = graph_with_scores(prepared, &score_names, scratch.path())?;
@@ -185,10 +226,24 @@ fn write_reference(
 
     let mut noise = RoundingNoise::new(prepared);
     let mut first_shapes = None;
-    let mut sizes_vary = false;
+    let mut findings = Findings::default();
     for (index, inputs) in prepared.inputs.iter().enumerate() {
         let inputs = inputs?;
-        let mut outputs = evaluate(&inputs)?;
+        let mut later_steps = None;
+        let mut outputs = match Decoding::of(prepared) {
+            None => evaluate(&inputs)?,
+            Some(decoding) => {
+                let generated =
+                    decoding.generate(&mut evaluate, &inputs, decoding.decoder.tokens, None)?;
+                generated.tokens.write(&folder.join(TOKENS_FOLDER), index)?;
+                if index == 0 {
+                    findings.cache_error =
+                        cache_error(prepared, decoding, &mut evaluate, &inputs, &generated)?;
+                }
+                later_steps = Some(generated.logits_of_each_token()?);
+                generated.first
+            }
+        };
         write_scores(&outputs, &score_names, &set_folder(&folder.join(SCORES_FOLDER), index))?;
         outputs.retain(|(name, _)| prepared.signature.outputs.contains(name));
 
@@ -199,12 +254,13 @@ fn write_reference(
         }
         let shapes: Vec<Shape> = outputs.iter().map(|(_, tensor)| tensor.shape.clone()).collect();
         match &first_shapes {
-            Some(first_shapes) => sizes_vary |= *first_shapes != shapes,
+            Some(first_shapes) => findings.sizes_vary |= *first_shapes != shapes,
             None => first_shapes = Some(shapes),
         }
+        outputs.extend(later_steps);
         write_set(&set_folder(folder, index), TensorRole::Output, &outputs)?;
     }
-    Ok((sizes_vary, noise.finish()))
+    Ok(Findings { noise: noise.finish(), ..findings })
 }
 
 /// Maps each output that is chosen from scores to the name of the tensor that holds those scores.

@@ -63,6 +63,8 @@ struct Lengths {
     max: Option<usize>,
     /// Whether one input set has several sentences, so that all must have one length.
     is_batched: bool,
+    /// Whether a decoder continues the sentences, so that any padding must come first.
+    are_prompts: bool,
 }
 
 /// Replaces the tokenized sentences among a benchmark's input files with input sets. The names of
@@ -72,16 +74,20 @@ pub fn as_inputs(signature: &Signature, spec: &Spec) -> Result<Vec<DataFile>> {
     replace(&options.files, |file, tokenized| {
         let ids = ids_input(signature, file)?;
         let mut inputs = inputs_to_fill(signature, ids);
+        let mut lengths = benchmark_lengths(signature, ids, spec);
         if spec.settings.accuracy.task == Some(Task::Generation) {
-            check_prompts(tokenized)?;
-            // The mask and the positions of a decoder follow each step.
-            inputs.truncate(1);
+            // A decoder's positions follow from its mask.
+            inputs.retain(|(_, role)| matches!(role, Role::Ids | Role::Mask));
+            lengths.are_prompts = true;
+            if lengths.is_batched && inputs.len() == 1 {
+                require_one_length(tokenized)?;
+            }
         }
         inputs.retain(|(input, role)| {
             let has_file = options.files.iter().any(|file| file.name.as_ref() == Some(&input.name));
             matches!(role, Role::Ids) || !(has_file || options.values.contains_key(&input.name))
         });
-        write_sets(file, tokenized, &inputs, benchmark_lengths(signature, ids, spec))
+        write_sets(file, tokenized, &inputs, lengths)
     })
 }
 
@@ -109,7 +115,8 @@ pub fn as_samples(signature: &Signature, files: &[DataFile]) -> Result<Vec<DataF
         let ids = ids_input(signature, file)?;
         let length = fixed_size(ids, length_axis(ids));
         let is_batched = fixed_size(ids, ids.batch_axis).is_some_and(|rows| rows > 1);
-        let lengths = Lengths { min: length.unwrap_or(0), max: length, is_batched };
+        let lengths =
+            Lengths { min: length.unwrap_or(0), max: length, is_batched, are_prompts: false };
         write_sets(file, tokenized, &inputs_to_fill(signature, ids), lengths)
     })
 }
@@ -171,15 +178,15 @@ fn inputs_to_fill<'a>(signature: &'a Signature, ids: &'a Input) -> Vec<(&'a Inpu
     inputs
 }
 
-/// Fails unless the prompts have one length. A decoder would continue the padding of a shorter one.
-fn check_prompts(tokenized: &Tokenized) -> Result<()> {
+/// Fails unless the prompts have one length. A decoder with no mask would take the padding for text.
+fn require_one_length(tokenized: &Tokenized) -> Result<()> {
     let mut pairs = tokenized.sentences.array_windows();
     if let Some([first, second]) = pairs.find(|[first, second]| first.ids.len() != second.ids.len())
     {
         bail!(
             "{} has {} tokens, but {} has {}",
             first.place, first.ids.len(), second.place, second.ids.len();
-            "give generation one prompt, or prompts of one length"
+            "the model has no `attention_mask` to pad with, so use batch 1, or prompts of one length"
         );
     }
     Ok(())
@@ -211,6 +218,7 @@ fn benchmark_lengths(signature: &Signature, ids: &Input, spec: &Spec) -> Lengths
         min: set_size(axis).or(size_in(&profile.min, axis)).or(tuned_length).unwrap_or(0),
         max: set_size(axis).or(size_in(&profile.max, axis)).or(tuned_length),
         is_batched: batch > 1,
+        are_prompts: false,
     }
 }
 
@@ -236,6 +244,8 @@ fn write_sets(
     let longest = sentences.iter().map(padded_length).max().unwrap_or(0);
     let has_one_length =
         lengths.is_batched || sentences.iter().all(|sentence| padded_length(sentence) == longest);
+    let pads_left = tokenized.pads_left || lengths.are_prompts;
+    let tokenized = &Tokenized { sentences: Vec::new(), pads_left, ..*tokenized };
     let write = |folder: &Path| -> Result<()> {
         if has_one_length {
             let set = tokenized.tensors(sentences, inputs, longest)?;

@@ -4,8 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::{Input, InputSets, Padding, Range, Shapes, Signature};
+use trtbench_protocol::error::{Context, Result, bail};
+use trtbench_protocol::job::{Decoder, Input, InputSets, Padding, Range, Shapes, Signature};
 use trtbench_protocol::sets::TensorRole;
 use trtbench_protocol::spec::{InputOptions, Spec};
 use trtbench_protocol::tensor::{Shape, Tensor, TensorSet};
@@ -19,6 +19,7 @@ use super::dims::ShapesByInput;
 use super::generate::generate;
 use super::suggest::{self, Loader};
 use super::{batch_axis, decoder, false_batch, fit, names, sentences, varying};
+use crate::decoding::complete_prompt;
 
 /// The most bytes of a validation set that one process holds, unless a single input set is larger.
 pub const PART_BYTES: usize = 128 << 20;
@@ -42,6 +43,7 @@ pub struct Sources {
     shapes_vary: bool,
     /// How to pad the sets, if they differ in shape and are joined into batches.
     padding: Option<Padding>,
+    decoder: Option<Decoder>,
 }
 
 impl Sources {
@@ -75,8 +77,13 @@ impl Sources {
             file_shapes.insert(input.name.clone(), fit::with_batch_axis(input, shape.clone()));
         }
 
-        if let Some(decoder) = decoder::recognise(signature, &spec)? {
-            decoder::configure_inputs(signature, &decoder, &file_shapes, &mut spec)?;
+        let mut decoder = decoder::recognise(signature, &spec)?;
+        if let Some(decoder) = &mut decoder {
+            decoder.has_given_positions = decoder.positions.is_some_and(|position| {
+                let name = &signature.inputs[position].name;
+                columns.contains_key(name) || spec.settings.inputs.values.contains_key(name)
+            });
+            decoder::configure_inputs(signature, decoder, &columns, &mut spec)?;
         }
         let has_scalar_for_each_file = signature.inputs.iter().any(|input| {
             let is_scalar = input.dims.as_ref().is_some_and(Vec::is_empty);
@@ -91,7 +98,7 @@ impl Sources {
         if shapes_vary && spec.settings.serving.largest_batch() > 1 {
             padding = Some(sentences::padding(&signature, &given_files)?);
         }
-        Ok(Self { signature, spec, columns, file_shapes, shapes_vary, padding })
+        Ok(Self { signature, spec, columns, file_shapes, shapes_vary, padding, decoder })
     }
 
     /// Works out the shapes and the number of the input sets, without writing any set. Every tensor
@@ -103,6 +110,10 @@ impl Sources {
             shapes,
             varies: self.shapes_vary,
             padding: self.padding.clone(),
+            has_given_positions: self
+                .decoder
+                .as_ref()
+                .is_some_and(|decoder| decoder.has_given_positions),
             ..InputSets::default()
         };
         let mut batch_counts = Vec::new();
@@ -265,6 +276,9 @@ impl Sources {
         }
         if self.shapes_vary {
             self.match_file_shapes(&mut set, ranges, index)?;
+        }
+        if let Some(decoder) = &self.decoder {
+            complete_prompt(decoder, &mut set).context(format_args!("input set {index}"))?;
         }
         Ok(Some(set))
     }

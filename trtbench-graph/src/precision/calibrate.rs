@@ -14,9 +14,10 @@ use trtbench_protocol::tensor::Tensor;
 
 use super::branches::expose_branch_values;
 use super::histogram::Histogram;
-use super::sample_runner::{Decoding, SampleRunner};
+use super::sample_runner::SampleRunner;
 use super::scales::Ranges;
 use super::tidy::Names;
+use crate::decoding::Decoding;
 use crate::evaluator::LoadGraph;
 use crate::model::Samples;
 use crate::onnx::Model;

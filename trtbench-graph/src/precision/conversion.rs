@@ -19,11 +19,11 @@ use super::fp32_reasons::Constraints;
 use super::pins::Pins;
 use super::probe::{self, Observations};
 use super::runtime_types::{self, Types};
-use super::sample_runner::Decoding;
 use super::scales::{self, Ranges};
 use super::sites::{Site, activation_names, find_sites};
 use super::unsupported::without_operators;
 use super::{masks, tidy};
+use crate::decoding::Decoding;
 use crate::evaluator::LoadGraph;
 use crate::model::Samples;
 use crate::onnx::Model;
@@ -319,7 +319,7 @@ impl<'a> Sampler<'a> {
             .field("model", &self.prepared.graph.digest)
             .field("converter", &CONVERTER)
             .field("without", &self.unsupported_ops)
-            .field("decoding", &self.decoding)
+            .field("tokens", &self.decoding.map(|decoding| decoding.decoder.tokens))
     }
 
     fn preprocessed_model(&self) -> Result<Model> {

@@ -49,4 +49,5 @@ pub(crate) use self::cached::{CONVERTER, GRAPH_FILE};
 pub(crate) use self::composition::composition;
 pub use self::convert::{Converted, convert};
 pub use self::emulate::emulated;
+pub use self::pins::pins_within;
 pub use self::sites::{has_quantisable_attention, quantisable};

@@ -34,6 +34,12 @@ impl<'a> Pins<'a> {
     }
 }
 
+/// Those of `pins` that name a node of `model`.
+pub fn pins_within(pins: &[String], model: &Model) -> Vec<String> {
+    let unmatched = Pins(pins).unmatched(model);
+    pins.iter().filter(|pin| !unmatched.contains(pin)).cloned().collect()
+}
+
 fn matches_node(pin: &str, node: &Node) -> bool {
     node.op_type == pin
         || matches_name(pin, &node.name)

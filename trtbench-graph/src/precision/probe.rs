@@ -9,8 +9,9 @@ use trtbench_protocol::tensor::TensorSet;
 
 use super::magnitude::Magnitude;
 use super::masks::SMALLEST_MASK;
-use super::sample_runner::{Decoding, SampleRunner};
+use super::sample_runner::SampleRunner;
 use super::summaries::{Summary, with_probes};
+use crate::decoding::Decoding;
 use crate::evaluator::LoadGraph;
 use crate::onnx::Model;
 

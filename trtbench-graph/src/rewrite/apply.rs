@@ -10,6 +10,7 @@ use trtbench_protocol::spec::ConversionOptions;
 use super::fold::fold;
 use super::passes;
 use super::smooth::{measure_channel_maxima, smooth, smoothable};
+use crate::decoding::Decoding;
 use crate::evaluator::LoadGraph;
 use crate::model::Samples;
 use crate::onnx::Model;
@@ -40,6 +41,7 @@ pub fn rewritten(
             .field("model", &prepared.source.digest)
             .field("converter", &CONVERTER)
             .field("data", &samples.as_ref().map(|samples| &samples.digest))
+            .field("tokens", &prepared.decoder.as_ref().map(|decoder| decoder.tokens))
     };
     // The passes leave pinned nodes alone, so the names of those nodes belong in the cache key.
     let pass_options = (!options.rewrites.is_empty()).then_some((&options.rewrites, &named_nodes));
@@ -54,7 +56,7 @@ pub fn rewritten(
                 model: &model,
                 names: smoothable(&model),
                 samples,
-                decoding: None,
+                decoding: Decoding::of(prepared),
                 key: key_for("calibrations"),
                 label,
                 cpu,

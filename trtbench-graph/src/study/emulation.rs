@@ -18,6 +18,7 @@ use trtbench_protocol::tensor::{Tensor, TensorSet, distance};
 use super::extra_outputs::OutputLayout;
 use super::work::Work;
 use crate::accuracy::{check_sets, error_between};
+use crate::decoding::{Decoding, Tokens};
 use crate::evaluator::{Evaluation, Evaluator, LoadGraph};
 use crate::onnx::Model;
 use crate::precision::conversion::Conversion;
@@ -28,6 +29,9 @@ use crate::prepare::apply_rewrites;
 const MOST_WORST_INPUTS: usize = 8;
 /// Errors are measured on as many of the worst input sets as can run in this time, and on at least one.
 const TIME_FOR_WORST_INPUTS: Duration = Duration::from_millis(100);
+
+/// The effect of a node on a decoder is measured on at most this many steps, the prompt's included.
+const RANKED_STEPS: usize = 4;
 
 /// A loaded model that has a switch on each node of the lower precision.
 pub struct Emulation<'a> {
@@ -40,6 +44,8 @@ pub struct Emulation<'a> {
     layout: OutputLayout,
     /// The input sets with the largest errors, the worst first.
     worst_inputs: Vec<WorstInput>,
+    /// The steps of a decoder on which errors are measured.
+    ranked_steps: usize,
     scratch: TempDir,
 }
 
@@ -56,8 +62,10 @@ pub struct WorstCase {
 
 /// An input set on which the lower precision causes a large error.
 struct WorstInput {
+    /// The number of the input set.
+    index: usize,
     inputs: TensorSet,
-    /// The results with all switches off.
+    /// The compared results with all switches off.
     fp32_results: TensorSet,
     error: f64,
 }
@@ -113,6 +121,7 @@ impl<'a> Emulation<'a> {
             runner,
             layout,
             worst_inputs: Vec::new(),
+            ranked_steps: 1,
             scratch,
         })
     }
@@ -133,27 +142,66 @@ impl<'a> Emulation<'a> {
         let folder = self.scratch.path().join("outputs");
         let sets = &self.question.sets;
         for &index in sets {
-            let inputs = self.job.prepared.inputs.read(index)?;
-            let results = self.runner.run(&inputs, lowered)?;
-            let outputs = self.layout.model_outputs(&results);
-            write_set(&set_folder(&folder, index), TensorRole::Output, outputs)?;
+            let mut step = |inputs: &TensorSet| {
+                Ok(self.layout.model_outputs(&self.runner.run(inputs, lowered)?).to_vec())
+            };
+            let outputs = Decoding::checked_outputs(&self.job.prepared, index, &mut step)?;
+            write_set(&set_folder(&folder, index), TensorRole::Output, &outputs)?;
         }
         let accuracy = check_sets(self.job, &folder, sets)?;
         Ok(self.question.budget.used(&accuracy))
     }
 
+    /// The results on which errors are measured. A decoder's include the logits of its first steps.
+    fn compared_results(
+        &mut self,
+        index: usize,
+        inputs: &TensorSet,
+        lowered: &[usize],
+    ) -> Result<TensorSet> {
+        let prepared = &self.job.prepared;
+        let mut step = |inputs: &TensorSet| {
+            Ok(self.layout.compared(&self.runner.run(inputs, lowered)?).to_vec())
+        };
+        let Some(decoding) = Decoding::of(prepared) else { return step(inputs) };
+        let fed = Tokens::to_feed(prepared, decoding.decoder, index, inputs)?;
+        let generated = decoding.generate(&mut step, inputs, self.ranked_steps, Some(&fed))?;
+        let further = generated.logits_of_each_token()?;
+        Ok(generated.first.into_iter().chain([further]).collect())
+    }
+
+    /// How many steps of a decoder show the error of lowering these nodes: the first few, unless most of
+    /// the error comes later.
+    fn steps_that_show_error(&mut self, lowered: &[usize]) -> Result<usize> {
+        let (Some(decoder), Some(&index)) =
+            (&self.job.prepared.decoder, self.question.sets.first())
+        else {
+            return Ok(1);
+        };
+        let inputs = self.job.prepared.inputs.read(index)?;
+        let few = decoder.tokens.min(RANKED_STEPS);
+        let mut errors = Vec::new();
+        for steps in [few, decoder.tokens] {
+            self.ranked_steps = steps;
+            let results = self.compared_results(index, &inputs, lowered)?;
+            let fp32_results = self.compared_results(index, &inputs, &[])?;
+            errors.push(error_between(self.job, &[(&results, &fp32_results)]));
+        }
+        Ok(if errors[1] > 2.0 * errors[0] { decoder.tokens } else { few })
+    }
+
     /// Chooses the input sets on which lowering these nodes causes the largest errors. This method
     /// must be called before [`Self::output_error`], [`Self::intermediate_errors`] and [`Self::unload`].
     pub fn choose_worst_inputs(&mut self, lowered: &[usize]) -> Result<()> {
+        self.ranked_steps = self.steps_that_show_error(lowered)?;
         let started = Instant::now();
         let mut worst = Vec::new();
         for &index in &self.question.sets {
             let inputs = self.job.prepared.inputs.read(index)?;
-            let results = self.runner.run(&inputs, lowered)?;
-            let fp32_results = self.runner.run(&inputs, &[])?;
-            let pair = (self.layout.compared(&results), self.layout.compared(&fp32_results));
-            let error = error_between(self.job, &[pair]);
-            worst.push(WorstInput { inputs, fp32_results, error });
+            let results = self.compared_results(index, &inputs, lowered)?;
+            let fp32_results = self.compared_results(index, &inputs, &[])?;
+            let error = error_between(self.job, &[(&results, &fp32_results)]);
+            worst.push(WorstInput { index, inputs, fp32_results, error });
             worst.sort_by(|left, right| right.error.total_cmp(&left.error));
             worst.truncate(MOST_WORST_INPUTS);
         }
@@ -168,12 +216,13 @@ impl<'a> Emulation<'a> {
     /// How far lowering these nodes moves the outputs from those of FP32, on the worst input sets.
     pub fn output_error(&mut self, lowered: &[usize]) -> Result<f64> {
         let mut all_results = Vec::new();
-        for worst in &self.worst_inputs {
-            all_results.push(self.runner.run(&worst.inputs, lowered)?);
+        for position in 0..self.worst_inputs.len() {
+            let WorstInput { index, inputs, .. } = &self.worst_inputs[position];
+            all_results.push(self.compared_results(*index, &inputs.clone(), lowered)?);
         }
         let mut pairs = Vec::new();
         for (results, worst) in all_results.iter().zip(&self.worst_inputs) {
-            pairs.push((self.layout.compared(results), self.layout.compared(&worst.fp32_results)));
+            pairs.push((&results[..], &worst.fp32_results[..]));
         }
         Ok(error_between(self.job, &pairs))
     }
@@ -184,7 +233,8 @@ impl<'a> Emulation<'a> {
         let worst = &self.worst_inputs[0];
         let results = self.runner.run(&worst.inputs, lowered)?;
         let samples = self.layout.samples(&results);
-        let fp32_samples = self.layout.samples(&worst.fp32_results);
+        let fp32_results = self.runner.run(&worst.inputs, &[])?;
+        let fp32_samples = self.layout.samples(&fp32_results);
         let mut errors = Vec::new();
         for (index, &position) in self.layout.sampled_switches.iter().enumerate() {
             let error = distance(&vec![samples[index].clone()], &vec![fp32_samples[index].clone()]);

@@ -11,6 +11,7 @@ use trtbench_protocol::spec::Precision;
 use trtbench_protocol::study::{Budget, SessionNeeds};
 
 use crate::accuracy::{check, from_model};
+use crate::decoding::Decoding;
 use crate::evaluator::{Evaluation, LoadGraph};
 
 /// Fused INT8 kernels can overflow on an x86 CPU without VNNI. A run on another CPU cannot show that,
@@ -81,8 +82,9 @@ fn budget_used(
     let graph = prepared.emulates.as_ref().unwrap_or(&prepared.graph);
     let mut evaluate = cpu(&graph.path, session)?;
     let folder = tempfile::Builder::new().prefix(".study").tempdir_in(cache::root()?)?;
-    for (index, inputs) in prepared.inputs.iter().enumerate() {
-        write_set(&set_folder(folder.path(), index), TensorRole::Output, &evaluate(&inputs?)?)?;
+    for index in 0..prepared.inputs.count {
+        let outputs = Decoding::checked_outputs(prepared, index, &mut evaluate)?;
+        write_set(&set_folder(folder.path(), index), TensorRole::Output, &outputs)?;
     }
     Ok(budget.used(&check(job, folder.path())?))
 }

@@ -41,6 +41,11 @@ pub struct Reference {
     pub sizes_vary: bool,
     /// For each output by name, the relative error that rounding alone causes.
     pub noise: BTreeMap<String, f64>,
+    /// For a decoder, the folder with the tokens that the reference chose after each prompt.
+    pub tokens: Option<PathBuf>,
+    /// For a decoder, how far its cached steps are from the whole sequence run at once, as the least
+    /// tolerance that allows it. `None` if the model cannot run a whole sequence.
+    pub cache_error: Option<f64>,
 }
 
 /// A model that the user named as the reference.

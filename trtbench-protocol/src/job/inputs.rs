@@ -104,6 +104,9 @@ pub struct InputSets {
     /// How to pad the sets, if they differ in shape and are joined into batches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub padding: Option<Padding>,
+    /// Whether the user gave the position ids of a decoder's prompts.
+    #[serde(default)]
+    pub has_given_positions: bool,
 }
 
 impl InputSets {

@@ -11,4 +11,4 @@ pub use artifacts::{Artifact, Built, NamedModel, Reference};
 pub use inference::Inference;
 pub use inputs::{InputSets, Padding, Range, Shapes};
 pub use signature::{Choice, Dim, Input, Rule, Signature, Traits, Usage};
-pub use stages::{BuiltJob, Decoder, Job, Prepared, PreparedJob, Runnable};
+pub use stages::{BuiltJob, Decoder, FixedCache, Job, Prepared, PreparedJob, Runnable};

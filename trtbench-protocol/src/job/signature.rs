@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::inputs::Range;
 use crate::error::{Result, bail, quoted};
 use crate::record::{Content, random_allowance};
+use crate::spec::{LOGITS_OF_EACH_TOKEN, model_output};
 use crate::tensor::DType;
 
 /// One dimension of a model's input.
@@ -102,6 +103,9 @@ pub struct Traits {
     /// The axis of the batch. The signature stores it apart from the traits.
     #[serde(skip)]
     pub batch_axis: usize,
+    /// Whether the second axis counts the steps of a generation, each of which is judged as an item.
+    #[serde(skip)]
+    pub has_steps: bool,
 }
 
 /// How an output is chosen by comparing scores, as an `ArgMax` does.
@@ -138,8 +142,9 @@ impl Traits {
 impl Signature {
     /// The traits of an output, or the defaults if nothing is known about it.
     pub fn traits_of(&self, output: &str) -> Traits {
-        let stored = self.traits.get(output).cloned().unwrap_or_default();
-        Traits { batch_axis: self.batch_axis_of(output), ..stored }
+        let stored = self.traits.get(model_output(output)).cloned().unwrap_or_default();
+        let has_steps = output == LOGITS_OF_EACH_TOKEN;
+        Traits { batch_axis: self.batch_axis_of(output), has_steps, ..stored }
     }
 
     /// The axis along which an output has one row for each item of the batch.

@@ -3,7 +3,7 @@
 //! Each step makes a new type, so no step has to ask whether the one before it has happened. A
 //! stage is not changed once it is made. To run with other inputs or options, derive a new one.
 //!
-//! The types are recursive, because a prepared decoder holds the built job of its encoder.
+//! The types are recursive, because a prepared decoder holds the built jobs of its encoder and its step.
 
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -90,27 +90,61 @@ pub struct Prepared {
     pub warnings: Vec<Warning>,
 }
 
-/// The roles of a decoder's inputs and outputs, which are given by index. The input sets hold the
-/// prompt.
+/// How a decoder generates. Inputs and outputs are given by index, and the input sets hold the prompts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decoder {
     /// The input that takes the token ids.
     pub ids: usize,
     /// The input that takes the attention mask.
     pub mask: Option<usize>,
-    /// The input that takes the position ids.
+    /// The input that takes the position ids, which count the tokens that the mask shows.
     pub positions: Option<usize>,
+    /// Whether the user gave the prompts' position ids.
+    #[serde(default)]
+    pub has_given_positions: bool,
+    /// The input that takes each token's place in the KV cache.
+    #[serde(default)]
+    pub cache_position: Option<usize>,
+    /// The input that takes each token's type.
+    #[serde(default)]
+    pub token_types: Option<usize>,
     /// The input that tells a merged decoder whether the KV cache is filled.
     pub uses_cache: Option<usize>,
     /// Each input of the KV cache, paired with the output that feeds it in the next step.
     pub cache: Vec<(usize, usize)>,
+    /// For each pair of `cache`, the axis that grows with each token. A state of fixed size has none.
+    #[serde(default)]
+    pub growing_axes: Vec<Option<usize>>,
     /// The output with the logits.
     pub logits: usize,
     /// The number of tokens to generate.
     pub tokens: usize,
-    /// The encoder, which runs once before the first token. Its outputs feed the decoder's inputs
-    /// of the same names.
+    /// The encoder, which runs once before the first token, on its own input set of the same number.
     pub encoder: Option<Box<BuiltJob>>,
+    #[serde(default)]
+    pub fixed_cache: Option<FixedCache>,
+}
+
+/// The model that makes each token after the first, on a KV cache of fixed size.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FixedCache {
+    /// The number of tokens that fit.
+    pub size: usize,
+    /// The ONNX file of one step, in the original's precision.
+    pub model: PathBuf,
+    /// A folder of input sets for that model, from real steps.
+    pub samples: PathBuf,
+    /// The step's engine, once it is built.
+    pub step: Option<Box<BuiltJob>>,
+}
+
+impl Decoder {
+    /// The engines that a generation needs besides the decoder's own, each with its name.
+    pub fn further_engines(&self) -> Vec<(&'static str, &BuiltJob)> {
+        let step = self.fixed_cache.as_ref().and_then(|fixed| fixed.step.as_deref());
+        let engines = [("encoder", self.encoder.as_deref()), ("step", step)];
+        engines.into_iter().filter_map(|(name, job)| Some((name, job?))).collect()
+    }
 }
 
 impl Job {

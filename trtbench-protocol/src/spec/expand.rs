@@ -43,6 +43,10 @@ impl Declaration {
         multiply(&mut specs, &self.batches, Some("b"), |spec, batch| spec.batch = Some(batch))?;
         self.sweep_dims(&mut specs)?;
         sweep(&mut specs, &self.shapes, |spec| &mut spec.shapes)?;
+        let id_prefix = (self.prompts.len() > 1).then_some("prompt=");
+        multiply(&mut specs, &self.prompts, id_prefix, |spec, prompt| {
+            spec.settings.serving.prompt = Some(prompt)
+        })?;
         Ok(specs)
     }
 

@@ -9,6 +9,7 @@ mod declared;
 mod expand;
 mod id;
 pub mod options;
+mod output_names;
 mod precision;
 mod source;
 mod subject;
@@ -22,6 +23,7 @@ pub use options::{
     AccuracyOptions, BuildOptions, ConversionOptions, Declaration, FrameworkOptions, InputOptions,
     ServingOptions, Settings,
 };
+pub use output_names::{LOGITS, LOGITS_OF_EACH_TOKEN, model_output};
 pub use precision::Precision;
 pub use source::Source;
 pub use subject::Subject;

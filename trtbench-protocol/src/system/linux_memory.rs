@@ -18,13 +18,21 @@ pub fn pages() -> Option<Pages> {
     parse_status(&buffer[..length])
 }
 
+/// The bytes of memory that the machine has.
+pub fn total_memory() -> Option<u64> {
+    size_in(&std::fs::read("/proc/meminfo").ok()?, "MemTotal:")
+}
+
+/// The size on the line of a file in `/proc` that starts with `name`.
+fn size_in(text: &[u8], name: &str) -> Option<u64> {
+    let mut lines = text.split(|&byte| byte == b'\n');
+    let value = lines.find_map(|line| line.strip_prefix(name.as_bytes()))?;
+    let kibibytes = str::from_utf8(value).ok()?.split_whitespace().next()?;
+    Some(kibibytes.parse::<u64>().ok()? << 10)
+}
+
 fn parse_status(status: &[u8]) -> Option<Pages> {
-    let size = |name: &str| {
-        let mut lines = status.split(|&byte| byte == b'\n');
-        let value = lines.find_map(|line| line.strip_prefix(name.as_bytes()))?;
-        let kibibytes = str::from_utf8(value).ok()?.split_whitespace().next()?;
-        Some(kibibytes.parse::<u64>().ok()? << 10)
-    };
+    let size = |name: &str| size_in(status, name);
     // gVisor gives neither the peak nor the kinds of resident pages.
     let resident = size("VmRSS:")?;
     Some(Pages {

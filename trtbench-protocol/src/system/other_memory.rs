@@ -2,6 +2,10 @@
 
 use super::memory_sizes::{Heap, Pages};
 
+pub fn total_memory() -> Option<u64> {
+    None
+}
+
 pub fn pages() -> Option<Pages> {
     None
 }

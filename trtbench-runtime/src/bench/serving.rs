@@ -60,7 +60,25 @@ impl Bench<'_> {
 
     /// Sets the number of tokens in the prompt, for [`Task::Generation`](crate::Task::Generation).
     pub fn prompt(&mut self, tokens: usize) -> &mut Self {
-        self.set(|settings| settings.serving.prompt = Some(tokens))
+        self.prompts([tokens])
+    }
+
+    /// Sweeps the number of tokens in the prompt: one benchmark for each length.
+    pub fn prompts(&mut self, lengths: impl IntoIterator<Item = usize>) -> &mut Self {
+        self.declaration.prompts = lengths.into_iter().collect();
+        self
+    }
+
+    /// Keeps a decoder's KV cache at this many tokens, so that each step has one shape and is replayed
+    /// as a CUDA graph.
+    pub fn cache_size(&mut self, tokens: usize) -> &mut Self {
+        self.set(|settings| settings.serving.cache_size = Some(tokens))
+    }
+
+    /// Names the ONNX model that runs once before the decoder, as in T5 or Whisper.
+    pub fn encoder(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.declaration.settings.serving.encoder = Some(data_file(None, path.as_ref())?.path);
+        Ok(())
     }
 
     /// Sets the number of tokens to generate, for [`Task::Generation`](crate::Task::Generation).

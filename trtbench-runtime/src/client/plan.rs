@@ -9,7 +9,7 @@ use trtbench_protocol::backend::Backend;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::request::{Declare, List};
-use trtbench_protocol::spec::{BenchId, Declared, Source, Spec};
+use trtbench_protocol::spec::{BenchId, Declared, Source, Spec, Task};
 
 use super::process::{Program, Worker};
 use super::workers::{Client, GENERAL_LABEL, Host};
@@ -178,10 +178,14 @@ fn placement(spec: &Spec, hosts: &[Arc<Host>]) -> Result<Placement> {
     let (host, clock) = match spec.backend {
         None if spec.settings.subject.has_own_streams() => (body, Clock::Wall),
         None => (body, Clock::CudaEvents),
-        Some(backend) => hosts
-            .iter()
-            .find_map(|host| Some((host, host.backend(backend)?.clock)))
-            .ok_or_else(|| backend.absent())?,
+        Some(backend) => {
+            let mut able =
+                hosts.iter().filter_map(|host| Some((host, host.backend(backend)?.clock)));
+            // The last host is the plugin. A bench binary of an earlier release feeds a decoder otherwise.
+            let generates = spec.settings.accuracy.task == Some(Task::Generation);
+            let chosen = if generates { able.next_back() } else { able.next() };
+            chosen.ok_or_else(|| backend.absent())?
+        }
     };
     Ok(Placement { host: Arc::clone(host), body: Arc::clone(body), clock })
 }

@@ -217,4 +217,14 @@ impl<'a> Session<'a> {
         self.worker
             .ask(request::Outputs(folder.to_owned()), self.timeout.saturating_mul(self.input_sets))
     }
+
+    /// Times a generation from the prompts of `job`, whose decoder this session has loaded.
+    #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+    pub fn generate(
+        &mut self,
+        job: &trtbench_protocol::job::BuiltJob,
+    ) -> Result<trtbench_protocol::record::Generation> {
+        self.worker
+            .ask(request::Generate(job.clone()), self.timeout.saturating_mul(self.input_sets))
+    }
 }

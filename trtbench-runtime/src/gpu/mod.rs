@@ -9,9 +9,12 @@
 mod buffer;
 mod capture_watcher;
 mod contexts;
+#[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+mod copier;
 mod cupti;
 mod device;
 mod driver;
+mod event;
 mod gate;
 mod graph;
 mod lock;
@@ -38,3 +41,8 @@ pub use monitor::Monitor;
 pub use standalone::{cupti::CallKind, records::Direction};
 pub use stream::Stream;
 pub use timer::{Timer, Timing};
+#[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+pub use {
+    copier::{Copier, Origin, RowCopy},
+    event::CudaEvent,
+};

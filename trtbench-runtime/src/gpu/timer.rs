@@ -4,7 +4,6 @@
 //! [`Gate`] first blocks the stream. The start event, the work and the end event are queued behind
 //! the gate, and only then does the host open it.
 
-use std::ptr::null_mut;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use cudarc::driver::sys;
 use trtbench_protocol::error::{Result, catching};
 
 use super::driver::{self, check};
+use super::event::CudaEvent;
 use super::gate::Gate;
 use super::stream::Stream;
 
@@ -46,8 +46,8 @@ impl Timer {
         // SAFETY: `ElapsedTime` is the signature that the driver's header gives this function.
         let elapsed_time = unsafe { driver::function("cuEventElapsedTime")? };
         Ok(Self {
-            start: CudaEvent::new()?,
-            end: CudaEvent::new()?,
+            start: CudaEvent::new(&stream)?,
+            end: CudaEvent::new(&stream)?,
             gate: Gate::new(&stream)?,
             stream,
             elapsed_time,
@@ -95,36 +95,11 @@ impl Timer {
 
     /// Waits for the end of the interval, and returns its length.
     pub fn elapsed(&self) -> Result<Duration> {
-        // SAFETY: The timer owns the event, so the handle is valid.
-        check(unsafe { sys::cuEventSynchronize(self.end.0) }, "running the timed work")?;
+        self.end.wait()?;
         let mut millis = 0.0;
         // SAFETY: The timer owns both events, and the pointer is to a live local.
         let status = unsafe { (self.elapsed_time)(&mut millis, self.start.0, self.end.0) };
         check(status, "reading the time between two events")?;
         Ok(Duration::from_nanos((f64::from(millis) * 1e6).round() as u64))
-    }
-}
-
-/// An owned CUDA event.
-struct CudaEvent(sys::CUevent);
-
-impl CudaEvent {
-    fn new() -> Result<Self> {
-        let mut event = null_mut();
-        // SAFETY: The timer's stream has made a context current, and the pointer is to a live local.
-        check(unsafe { sys::cuEventCreate(&mut event, 0) }, "creating an event")?;
-        Ok(Self(event))
-    }
-
-    fn record(&self, stream: &Stream) -> Result<()> {
-        // SAFETY: The event and the stream are borrowed, so both handles are valid.
-        check(unsafe { sys::cuEventRecord(self.0, stream.0) }, "recording an event")
-    }
-}
-
-impl Drop for CudaEvent {
-    fn drop(&mut self) {
-        // SAFETY: This value owns the event, so nothing else destroys or uses it.
-        unsafe { sys::cuEventDestroy_v2(self.0) };
     }
 }

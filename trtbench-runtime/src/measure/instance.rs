@@ -217,7 +217,7 @@ impl Instance {
     /// The engine's outputs for one input set, from a replay of `graph` or else a plain launch.
     pub(super) fn outputs_for(&mut self, set: usize, graph: Option<&Graph>) -> Result<TensorSet> {
         self.wait()?;
-        if self.engine.as_ref().is_some_and(|engine| engine.notes().fixed_outputs) {
+        if self.has_fixed_outputs() {
             // A value with all bits set is NaN in every float type, so an output that the engine
             // does not write cannot look right.
             for output in self.outputs() {
@@ -230,6 +230,16 @@ impl Instance {
             _ => self.run().infer()?,
         }
         self.wait()?;
+        self.read_outputs()
+    }
+
+    /// Whether the outputs keep their address and size from run to run.
+    pub(super) fn has_fixed_outputs(&self) -> bool {
+        self.engine.as_ref().is_some_and(|engine| engine.notes().fixed_outputs)
+    }
+
+    /// Copies out the outputs of a run that has finished.
+    pub(super) fn read_outputs(&self) -> Result<TensorSet> {
         let read = |output: &Buffer| Ok((output.name().to_owned(), output.read_now()?));
         self.outputs().iter().map(read).collect()
     }

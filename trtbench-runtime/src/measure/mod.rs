@@ -32,7 +32,7 @@ pub use application::{AppCode, Application, Inspect, Inspection, SharedCall, nam
 pub use at_once::{STACK_SIZE, check_at_once, spawn_caller, watch_growth_at_once};
 pub use batch_runner::BatchRunner;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
-pub use generate::generate;
+pub use generate::Generator;
 pub use growth::{GrowthWatch, watch_allocations};
 pub use host_probe::probe_host;
 pub(crate) use idle::refuse_idle;

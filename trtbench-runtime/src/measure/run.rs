@@ -48,7 +48,7 @@ fn no_engine() -> Error {
 }
 
 /// Finds a buffer by name. `role` is `input` or `output`, for the error message.
-fn find<'a>(buffers: &'a [Buffer], role: &str, name: &str) -> Result<&'a Buffer> {
+pub(super) fn find<'a>(buffers: &'a [Buffer], role: &str, name: &str) -> Result<&'a Buffer> {
     buffers.iter().find(|buffer| buffer.name() == name).ok_or_else(|| {
         let names = quoted(buffers.iter().map(Buffer::name));
         error!("the model has no {role} `{name}`"; "its {role}s are {names}")

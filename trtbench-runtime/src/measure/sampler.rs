@@ -396,6 +396,14 @@ impl<'a, 'c> Sampler<'a, 'c> {
         let graph = if self.work.closure.is_none() { self.work.graph.as_ref() } else { None };
         self.work.instance.outputs_for(set, graph)
     }
+
+    /// Lends the instance to a generation. That moves its buffers, so later samples use no graph.
+    #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+    pub fn lend_instance(&mut self) -> &mut Instance {
+        self.work.graph = None;
+        self.work.instance.shapes_vary = true;
+        self.work.instance
+    }
 }
 
 impl Repeatable for Sampler<'_, '_> {

@@ -80,6 +80,8 @@ fn serve_instance(channel: &Channel, load: &Load, mut sampler: Sampler) -> Resul
     channel.answer(load, |_| Ok(sampler.describe()))?;
     let is_closure = load.0.spec.settings.subject.is_users_code();
     let mut watch = GrowthWatch::start();
+    #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+    let mut decoder = super::decoder::DecoderRequests::new(load);
     loop {
         if is_closure {
             watch.read(&sampler);
@@ -99,6 +101,12 @@ fn serve_instance(channel: &Channel, load: &Load, mut sampler: Sampler) -> Resul
                 channel.answer(&*request, |&WatchAllocations(limit)| {
                     watch_allocations(&mut sampler, load.0.gpu.as_ref(), limit)
                 })?
+            }
+            #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+            request @ (Request::Outputs(_) | Request::Generate(_))
+                if let Some(decoder) = &mut decoder =>
+            {
+                decoder.answer(channel, request, sampler.lend_instance())?
             }
             Request::Outputs(request) => channel.answer(&*request, |Outputs(folder)| {
                 write_outputs(&mut sampler, set_count, folder)

@@ -1,6 +1,8 @@
 //! The worker: a process that does one step of one benchmark for a client, and then ends.
 
 mod channel;
+#[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+mod decoder;
 mod measuring;
 #[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
 mod models;

@@ -6,8 +6,8 @@ use trtbench_protocol::backend::Located;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::Signature;
 use trtbench_protocol::request::{
-    Build, Check, Diagnose, Generate, Inspect, Locate, Open, Prepare, Profile, Reference, Request,
-    Saturate, Select, TrySession,
+    Build, Check, Diagnose, Inspect, Locate, Open, Prepare, Profile, Reference, Request, Saturate,
+    Select, TrySession,
 };
 use trtbench_protocol::spec::Source;
 
@@ -27,9 +27,6 @@ pub fn dispatch(channel: &Channel, request: Request) -> Result<()> {
         }
         Request::Profile(request) => {
             channel.answer(&*request, |Profile(job)| measure::profile(job))
-        }
-        Request::Generate(request) => {
-            channel.answer(&*request, |Generate(job)| measure::generate(job))
         }
         Request::Saturate(request) => {
             channel.answer(&*request, |Saturate(job, streams)| measure::saturate(job, *streams))

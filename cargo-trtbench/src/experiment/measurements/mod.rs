@@ -305,22 +305,13 @@ impl<'a> Measurements<'a> {
         loaded.launch == first_launch && same_gating
     }
 
-    /// For a decoder, times generation in a fresh process, and stores the figures with the next
-    /// process that has none. The first call also compares the tokens with the original model's.
-    pub fn measure_generation(&mut self, client: &Client) -> Result<()> {
+    /// For a decoder, times generation in the process that was just added.
+    pub fn add_generation(&mut self, session: &mut Session) -> Result<()> {
         let Some(process) = self.processes.get_mut(self.generations.len()) else { return Ok(()) };
-        let Some(mut generated) = generation::generate(client, self.ready)? else { return Ok(()) };
+        let Some(generated) = generation::generate(session, self.ready)? else { return Ok(()) };
         process.generation = Some((&generated).into());
-        if self.generations.is_empty() {
-            generated.same_tokens = generation::same_tokens(client, self.ready, &generated.tokens)?;
-        }
-        if let Some(same_tokens) = generated.same_tokens
-            && same_tokens < generated.tokens.len()
-        {
-            self.warn(WarningCode::OtherTokens.says(format!(
-                "from token {} on, the engine generates other tokens than the original model on the CPU",
-                same_tokens + 1
-            )));
+        for warning in generation::warnings(&generated, &self.ready.job) {
+            self.warn(warning);
         }
         self.generations.push(generated);
         Ok(())

@@ -73,7 +73,14 @@ impl ProcessMeter<'_> {
             process.first_result,
             samples,
             host_runs,
-        )
+        )?;
+        let began = Instant::now();
+        measurements.add_generation(&mut process.session)?;
+        if wave == 0 {
+            // Like the load runs, the first generations do not use up the time for further waves.
+            self.began += began.elapsed();
+        }
+        Ok(())
     }
 }
 

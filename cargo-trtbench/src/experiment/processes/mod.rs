@@ -99,15 +99,6 @@ impl Meter for ProcessMeter<'_> {
         if self.finished_waves == 0 {
             self.check_shared_states(workload)?;
         }
-        // Generation loads an engine of its own, so it waits until the wave's processes have ended.
-        let generation_began = Instant::now();
-        for side in order {
-            self.sides[side].measure_generation(&self.machine.client).map_err(blame(side))?;
-        }
-        if self.finished_waves == 0 {
-            // Like the load runs, the first generation does not use up the time for further waves.
-            self.began += generation_began.elapsed();
-        }
         self.finished_waves += 1;
         Ok(())
     }

@@ -118,8 +118,15 @@ fn capacity_series(capacity: &Capacity, fastest: &Served) -> Vec<Series> {
 pub fn time_of_each_token(title: &str, row: &Row) -> Option<Result<String>> {
     let generation = row.generation.as_ref()?;
     let context_lengths = (generation.prompt + 1..).map(|tokens| tokens as f64);
-    let points = context_lengths.zip(generation.token_ns.iter().copied()).collect();
-    let series = [Series::new("", Mark::Line, points)];
+    let line = |name: &str, times: &[f64]| {
+        Series::new(name, Mark::Line, context_lengths.clone().zip(times.iter().copied()).collect())
+    };
+    let series = match &generation.gpu_token_ns[..] {
+        [] => vec![line("", &generation.token_ns)],
+        on_gpu => {
+            vec![line("as the host sees it", &generation.token_ns), line("on the GPU", on_gpu)]
+        }
+    };
     let x = Axis::linear("tokens in the context", 1.0, x_values(&series));
     let y = Axis::time("time of a token", y_values(&series).chain([0.0]));
     Some(xy_chart(title, &x, &y, &series))

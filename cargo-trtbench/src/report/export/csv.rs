@@ -223,7 +223,8 @@ mod tests {
             tokens_per_second: 500.0,
             token_ns: vec![2e6],
             tokens: vec![0, 0],
-            same_tokens: None,
+            gpu_token_ns: vec![1e6],
+            ..Generation::default()
         });
         results
     }

@@ -4,14 +4,15 @@ use super::cell::Cell;
 use super::table::Table;
 use crate::report::numbers::rate;
 use crate::store::{Indexed, Row, describe_deployment};
-use crate::verdict::metric::{FIRST_TOKEN, TOKENS_PER_SECOND};
+use crate::verdict::metric::{FIRST_TOKEN, GPU_TOKEN, TOKENS_PER_SECOND};
 
 pub fn serving(results: &Indexed) -> [Table; 5] {
     let load = ["served by", "offered/s", "served/s", "p50", "p99"];
     let parts = ["served by", "offered/s", "queue", "copies", "compute"];
     let clients = ["served by", "clients", "req/s", "items/s", "mean", "p50", "p90", "p99", "max"];
     let capacity = ["served by", "bound", "req/s", "at least", "at most"];
-    let generation = ["prompt", "first token", "second", "last", "all", "tokens/s", "same tokens"];
+    let generation =
+        ["prompt", "first token", "each further", "on the GPU", "all", "tokens/s", "same tokens"];
     [
         Table::of_benchmarks("under load", load, results, load_lines),
         Table::of_benchmarks("mean latency", parts, results, mean_latency_lines),
@@ -98,8 +99,8 @@ fn generation_line(row: &Row) -> Option<[Cell; 7]> {
     Some([
         Cell::text(generation.prompt.to_string()),
         Cell::metric(&FIRST_TOKEN, row),
-        Cell::time(generation.token_ns.first().copied()),
-        Cell::time(generation.token_ns.last().copied()),
+        Cell::time(generation.mean_token_ns()),
+        Cell::metric(&GPU_TOKEN, row),
         Cell::time(generation.total_ns),
         Cell::metric(&TOKENS_PER_SECOND, row),
         same_tokens,

@@ -9,7 +9,7 @@ use trtbench_protocol::spec::{Precision, Subject};
 use trtbench_runtime::client::Ready;
 
 use super::benchmarks::remove_load;
-use super::comparison::WINNING_LIMIT;
+use super::comparison::winning_limit;
 use crate::experiment::{Experiment, ExperimentSettings, OldSide};
 use crate::side::Side;
 use crate::store::{Results, Row};
@@ -41,7 +41,7 @@ impl BuiltBenchmark {
     /// A copy that is only timed: the bare engine, with no load and no accuracy check.
     pub fn for_timing(&self) -> Result<Self> {
         let mut entry = self.entry.clone();
-        entry.spec.settings.limits = vec![WINNING_LIMIT.to_owned()];
+        entry.spec.settings.limits = vec![winning_limit(&entry.spec).to_owned()];
         entry.spec.settings.subject = Subject::Engine;
         remove_load(&mut entry.spec);
         let mut spec = self.job()?.spec.clone();
@@ -50,7 +50,10 @@ impl BuiltBenchmark {
         let job = self.job()?.with_spec(spec);
         let mut prepared = job.prepared.clone();
         prepared.reference = None;
-        prepared.decoder = None;
+        if prepared.decoder.is_some() {
+            // A generation takes long, and every prompt has the same steps.
+            prepared.inputs.count = 1;
+        }
         // Candidates are timed on the first part alone, since further parts would be read for each.
         prepared.inputs.total = prepared.inputs.count;
         Ok(Self { entry, ready: self.ready.with(job.with_prepared(prepared)) })
@@ -116,6 +119,7 @@ fn in_precision(entry: &Entry, precision: Precision) -> Entry {
 
 fn original_of(entry: &Entry) -> Entry {
     let mut original = in_precision(entry, Precision::Native);
+    original.spec.settings.serving.cache_size = None;
     original.spec.settings.conversion = Default::default();
     original
 }

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use trtbench_protocol::error::Result;
+use trtbench_protocol::spec::{Spec, Task};
 
 use crate::store::Verdict;
 
-/// A candidate must be faster by more than this limit to win.
-pub const WINNING_LIMIT: &str = "p50=+1%";
 /// A speed-up of twice the winning limit is too large to lose because the machine was busy.
 const PROMISING_SPEED_UP: f64 = 1.02;
 /// How long the first comparison of two candidates may take.
@@ -17,6 +16,15 @@ const FIRST_TIME: Duration = Duration::from_secs(12);
 const SECOND_TIME: Duration = Duration::from_secs(36);
 /// The second comparison runs at least this many processes a side, for a narrower interval.
 const SECOND_PROCESSES: u8 = 12;
+
+/// A candidate must be faster by more than this limit to win. A decoder's time is that of a token.
+pub fn winning_limit(spec: &Spec) -> &'static str {
+    if spec.settings.accuracy.task == Some(Task::Generation) {
+        "tokens-per-second=-1%"
+    } else {
+        "p50=+1%"
+    }
+}
 
 /// The median times of two candidates, and the verdict on the change from the old to the new one.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -104,6 +104,7 @@ impl<Runner: CandidateRunner> Search<'_, Runner> {
         };
         recipe.fold.clone_from(&winner.recipe.fold);
         recipe.rewrites.clone_from(&winner.recipe.rewrites);
+        recipe.cache_size = winner.recipe.cache_size;
         recipe.builder.clone_from(&winner.recipe.builder);
         recipe.keep_fp32.clone_from(&winner.recipe.keep_fp32);
         true

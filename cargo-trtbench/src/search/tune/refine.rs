@@ -16,6 +16,8 @@ enum Change {
     Fold(String),
     /// Applies the named rewrite.
     Rewrite(&'static str),
+    /// Gives a decoder a KV cache of this size.
+    CacheSize(usize),
 }
 
 impl Change {
@@ -24,6 +26,7 @@ impl Change {
             Self::BuilderOption(setting) => format!("--{setting}"),
             Self::Fold(node) => format!("fold `{node}`"),
             Self::Rewrite(name) => (*name).to_owned(),
+            Self::CacheSize(size) => format!("--cache-size {size}"),
         }
     }
 
@@ -42,6 +45,7 @@ impl Change {
                 }
                 recipe.builder.push((*setting).to_owned());
             }
+            Self::CacheSize(size) => recipe.cache_size = Some(*size),
             Self::Fold(node) => recipe.fold.push(node.clone()),
             Self::Rewrite(name) => {
                 if !runner.rewrite_fits(best, name)? {
@@ -107,7 +111,8 @@ impl<Runner: CandidateRunner> Search<'_, Runner> {
     fn changes_to_try(&self, start: &CandidateOf<Runner>) -> Result<Vec<Change>> {
         let backend_options = start.recipe.backend.map(|backend| backend.facts().worth_trying);
         let (early_options, late_options) = backend_options.unwrap_or_default();
-        let mut changes = Vec::new();
+        let mut changes =
+            Vec::from_iter(self.runner.cache_size_to_try(start)?.map(Change::CacheSize));
         changes.extend(early_options.iter().copied().map(Change::BuilderOption));
         changes.extend(self.runner.foldable_nodes(start)?.into_iter().map(Change::Fold));
         changes.extend(rewrite::names().map(Change::Rewrite));

@@ -74,6 +74,9 @@ pub trait CandidateRunner {
     /// Whether the named rewrite would change the candidate's graph.
     fn rewrite_fits(&self, candidate: &CandidateOf<Self>, name: &str) -> Result<bool>;
 
+    /// A size for a fixed KV cache, if the candidate is a decoder that has none.
+    fn cache_size_to_try(&self, candidate: &CandidateOf<Self>) -> Result<Option<usize>>;
+
     /// The time that is left for trying new candidates.
     fn time_left(&self) -> Duration;
 

@@ -78,6 +78,7 @@ fn plain_recipes(
                 task_output: accuracy.task_output.clone(),
                 limits: spec.settings.limits.clone(),
                 builder: builder_options(spec),
+                cache_size: spec.settings.serving.cache_size,
                 keep_fp32: conversion.keep_fp32.clone(),
                 ..Recipe::plain(precision, backend)
             };

@@ -160,6 +160,10 @@ impl CandidateRunner for ScriptedRunner {
         Ok(false)
     }
 
+    fn cache_size_to_try(&self, _: &CandidateOf<Self>) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
     fn time_left(&self) -> Duration {
         if self.is_out_of_time.get() { Duration::ZERO } else { Duration::from_secs(60) }
     }

@@ -10,7 +10,7 @@ use trtbench_protocol::backend::Backend;
 use trtbench_protocol::cache::Key;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::BuiltJob;
+use trtbench_protocol::job::{BuiltJob, Decoder};
 use trtbench_protocol::record::Accuracy;
 use trtbench_protocol::request::Select;
 use trtbench_protocol::study::{Budget, PinSelection, StudyRequest};
@@ -18,7 +18,7 @@ use trtbench_runtime::client::Access;
 
 use super::built::{BuiltBenchmark, Harness};
 use super::candidate::Candidate;
-use super::comparison::{SpeedComparison, WINNING_LIMIT, compare_with_retry};
+use super::comparison::{SpeedComparison, compare_with_retry, winning_limit};
 use super::final_check::{FinalCheck, FinalReport};
 use super::runner::{CandidateOf, CandidateRunner, GroupSaving, Measurement};
 use super::split::Split;
@@ -32,6 +32,8 @@ use crate::verdict::Limit;
 
 /// The cache folder that holds the comparisons of candidates.
 const COMPARISON_CACHE: &str = "duels";
+/// Kernels for attention work on tiles of up to this many tokens.
+const CACHE_SIZE_STEP: usize = 64;
 
 pub struct WorkerRunner<'a> {
     harness: Harness<'a>,
@@ -103,7 +105,11 @@ impl<'a> WorkerRunner<'a> {
 
     /// The cache key of a comparison: the two engines, how they are measured, and the machine.
     fn comparison_key(&self, old: &BuiltJob, new: &BuiltJob) -> Key {
-        let engines = [old, new].map(|job| (&job.built.engine.key, &job.prepared.inputs.key));
+        let engines = [old, new].map(|job| {
+            let further = job.prepared.decoder.iter().flat_map(Decoder::further_engines);
+            let further = Vec::from_iter(further.map(|(_, job)| &job.built.engine.key));
+            (&job.built.engine.key, further, &job.prepared.inputs.key)
+        });
         let effort = &self.harness.settings.effort;
         let effort_text = format!("{:?}", effort.effort());
         let settings = &old.spec.settings;
@@ -138,9 +144,12 @@ impl<'a> WorkerRunner<'a> {
             Experiment { side: self.harness.side, old_side: OldSide::Nothing, settings };
         let row = experiment.compare_pair((&old.entry, &old.ready), (&new.entry, &new.ready))?;
         if let Some(comparison) = &row.comparison
-            && let Some(check) = comparison.checks.iter().find(|check| check.limit == WINNING_LIMIT)
-            && let (Some(old_ns), Some(new_ns)) = (check.baseline, check.current)
+            && let Some(check) =
+                comparison.checks.iter().find(|check| check.limit == winning_limit(&new.entry.spec))
+            && let (Some(before), Some(now)) = (check.baseline, check.current)
         {
+            let as_time = |value: f64| if row.generation.is_some() { 1e9 / value } else { value };
+            let [old_ns, new_ns] = [before, now].map(as_time);
             return Ok(SpeedComparison { old_ns, new_ns, verdict: check.verdict });
         }
         bail!("the comparison of two candidates for `{id}` gave no times");
@@ -256,6 +265,15 @@ impl CandidateRunner for WorkerRunner<'_> {
     fn rewrite_fits(&self, candidate: &CandidateOf<Self>, name: &str) -> Result<bool> {
         let options = &candidate.engine.job()?.spec.settings.conversion;
         rewrite::fits(&candidate.engine.source_model()?, options, name)
+    }
+
+    fn cache_size_to_try(&self, candidate: &CandidateOf<Self>) -> Result<Option<usize>> {
+        let prepared = &candidate.engine.job()?.prepared;
+        let growing = prepared.decoder.as_ref().filter(|decoder| decoder.fixed_cache.is_none());
+        Ok(growing.map(|decoder| {
+            let longest_prompt = prepared.inputs.shapes.ranges[decoder.ids].max[1];
+            (longest_prompt + decoder.tokens).next_multiple_of(CACHE_SIZE_STEP)
+        }))
     }
 
     fn time_left(&self) -> Duration {

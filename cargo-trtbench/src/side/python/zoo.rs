@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 use serde_json::Value;
-use trtbench_protocol::spec::{AccuracyOptions, DataFile, Source, Spec};
+use trtbench_protocol::job::Dim;
+use trtbench_protocol::spec::DataFile;
 
 /// The input of a decoder that holds the prompt.
 const PROMPT_INPUT: &str = "input_ids";
@@ -48,20 +49,16 @@ pub fn is_prompt(file: &DataFile) -> bool {
     file.name.as_deref() == Some(PROMPT_INPUT)
 }
 
-/// Splits off the encoder that runs before a decoder of the zoo. The encoder gets the decoder's
-/// build options, and takes over every input file except the prompt.
-pub fn split_encoder(decoder: &mut Spec) -> Option<Spec> {
-    let Some(Source::Named(decoder_name)) = &decoder.settings.source else { return None };
-    let encoder_name = entries(decoder_name).first()?["encoder"].as_str()?;
-    let mut encoder = decoder.clone();
-    decoder.settings.inputs.files.retain(is_prompt);
+/// The name of the entry that runs before the named decoder.
+pub fn encoder_of(decoder: &str) -> Option<String> {
+    entries(decoder).first()?["encoder"].as_str().map(str::to_owned)
+}
 
-    let settings = &mut encoder.settings;
-    settings.inputs.files.retain(|file| !is_prompt(file));
-    settings.inputs.values.remove(PROMPT_INPUT);
-    settings.source = Some(Source::Named(encoder_name.to_owned()));
-    settings.serving = Default::default();
-    // The encoder is checked together with the decoder, by comparing their tokens with the original's.
-    settings.accuracy = AccuracyOptions { skip: true, ..AccuracyOptions::default() };
-    Some(encoder)
+/// The name and the dimensions of each input that an entry lists.
+pub fn inputs(name: &str) -> Vec<(String, Vec<Dim>)> {
+    let listed = entries(name).into_iter().filter_map(|entry| entry["inputs"].as_array()).flatten();
+    let read = |input: &Value| {
+        Some((input["name"].as_str()?.to_owned(), Vec::deserialize(&input["dims"]).ok()?))
+    };
+    listed.filter_map(read).collect()
 }

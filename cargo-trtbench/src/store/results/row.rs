@@ -129,7 +129,7 @@ impl Process {
     }
 }
 
-/// How fast a decoder generated tokens in one process, by the host's clock.
+/// How fast a decoder generated tokens in one process.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GenerationSpeed {
@@ -137,12 +137,15 @@ pub struct GenerationSpeed {
     pub first_token_ns: f64,
     /// The tokens per second after the first token, over the whole batch.
     pub tokens_per_second: f64,
+    /// The GPU's mean time for a token after the first, in nanoseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_token_ns: Option<f64>,
 }
 
 impl From<&Generation> for GenerationSpeed {
     fn from(generation: &Generation) -> Self {
         let Generation { first_token_ns, tokens_per_second, .. } = *generation;
-        Self { first_token_ns, tokens_per_second }
+        Self { first_token_ns, tokens_per_second, gpu_token_ns: generation.mean_gpu_token_ns() }
     }
 }
 

@@ -6,7 +6,7 @@ use trtbench_graph::onnx::Model;
 use trtbench_protocol::backend::{Backend, Framework};
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::{BuiltJob, PreparedJob, Reference};
+use trtbench_protocol::job::{BuiltJob, Prepared, PreparedJob, Reference};
 use trtbench_protocol::record::{Agreement, Provenance};
 use trtbench_protocol::request::Check;
 use trtbench_protocol::spec::{AccuracyOptions, Settings, Source};
@@ -14,8 +14,8 @@ use trtbench_runtime::client::{Benchmark, Client, Ready};
 
 use super::graph;
 use crate::side::Side;
+use crate::side::python;
 use crate::side::python::model::{Description, FrameworkModel};
-use crate::side::python::{self, zoo};
 use crate::subject::kind::Purpose;
 
 /// How far an exported model's outputs may differ from the framework's. An export folds batch norms
@@ -31,18 +31,7 @@ pub fn build(
     // The device is checked first, since loading a model takes long.
     check_device(side.client(), benchmark, purpose)?;
     let model = FrameworkModel::new(&side.python, side.client(), &benchmark.spec);
-    let mut decoder = benchmark.clone();
-    let Some(spec) = zoo::split_encoder(&mut decoder.spec) else {
-        return build_loaded(side, &model, framework, benchmark, purpose);
-    };
-    let encoder = build(side, &Benchmark { spec, ..decoder.clone() }, framework, purpose)?;
-    let ready = build_loaded(side, &model, framework, &decoder, purpose)?;
-    let Some(job) = ready.job.engine() else { return Ok(ready) };
-    let mut prepared = job.prepared.clone();
-    if let Some(decoder) = &mut prepared.decoder {
-        decoder.encoder = encoder.job.engine().cloned().map(Box::new);
-    }
-    Ok(ready.with(job.with_prepared(prepared)))
+    build_loaded(side, &model, framework, benchmark, purpose)
 }
 
 fn check_device(client: &Client, benchmark: &Benchmark, purpose: Purpose) -> Result<()> {
@@ -93,7 +82,16 @@ fn build_loaded(
     let job = job.with_spec(spec);
     let mut prepared = job.prepared.clone();
     let mut export_check = None;
-    if needs_reference {
+    if needs_reference && prepared.decoder.is_some() {
+        // The framework runs only a decoder's first step, so the checked export gives the reference.
+        let first_step = job.with_prepared(Prepared { decoder: None, ..prepared.clone() });
+        let source = model.reference_source(&identity, framework)?;
+        let reference = Some(source(side.client(), &first_step)?);
+        let first_step = job.with_prepared(Prepared { reference, ..first_step.prepared });
+        if let Some(exported) = prepared.reference.clone() {
+            export_check = check_export(side.client(), &first_step, exported)?;
+        }
+    } else if needs_reference {
         let source = ready.reference_source.insert(model.reference_source(&identity, framework)?);
         let exported = prepared.reference.take();
         let scores = exported.as_ref().and_then(|reference| reference.scores.clone());

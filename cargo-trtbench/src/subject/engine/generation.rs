@@ -1,44 +1,116 @@
-//! Runs a decoder's token generation, each time in a fresh worker.
+//! Builds the step of a fixed KV cache, and times a decoder's generation.
 
-use trtbench_protocol::backend::Backend;
+use trtbench_graph::decoding::Tokens;
+use trtbench_graph::onnx::Model;
+use trtbench_graph::precision::pins_within;
 use trtbench_protocol::device::Clock;
-use trtbench_protocol::error::Result;
-use trtbench_protocol::job::{BuiltJob, Job, PreparedJob};
+use trtbench_protocol::error::{Context, Result};
+use trtbench_protocol::job::{BuiltJob, FixedCache, Job};
 use trtbench_protocol::record::Generation;
-use trtbench_protocol::request::Generate;
-use trtbench_protocol::spec::{Source, Spec};
-use trtbench_runtime::client::{Client, Ready};
+use trtbench_protocol::spec::{
+    AccuracyOptions, ConversionOptions, DataFile, InputOptions, Settings, Source, Spec,
+};
+use trtbench_protocol::warning::{Warning, WarningCode};
+use trtbench_runtime::client::{Benchmark, Ready, Session};
 
-/// Times generation in one process. Returns `None` if the benchmark's model is not a decoder. The
-/// caller holds the device's lock.
-pub fn generate(client: &Client, ready: &Ready) -> Result<Option<Generation>> {
+use crate::side::Side;
+use crate::subject::kind::Purpose;
+
+/// Adds the engine of the step to a decoder that has a fixed cache.
+pub(super) fn with_step(
+    side: &Side,
+    benchmark: &Benchmark,
+    ready: Ready,
+    purpose: Purpose,
+) -> Result<Ready> {
+    let Some(mut job) = ready.job.engine().cloned() else { return Ok(ready) };
+    let Some(fixed) =
+        job.job.prepared.decoder.as_mut().and_then(|decoder| decoder.fixed_cache.as_mut())
+    else {
+        return Ok(ready);
+    };
+    let step = Benchmark { spec: step_spec(&job.job.job.spec, fixed)?, ..benchmark.clone() };
+    let step = side
+        .client()
+        .build(&step, purpose == Purpose::Measuring)
+        .context("cannot build the step of the fixed cache")?;
+    fixed.step = step.job.engine().cloned().map(Box::new);
+    for warning in step.job.engine().into_iter().flat_map(|step| &step.built.warnings) {
+        if !job.built.warnings.contains(warning) {
+            job.built.warnings.push(warning.clone());
+        }
+    }
+    Ok(ready.with(job))
+}
+
+/// The step is converted and built as the decoder is. Its logits are checked with the decoder's.
+fn step_spec(decoder: &Spec, fixed: &FixedCache) -> Result<Spec> {
+    let model = Model::read(&fixed.model)?;
+    let own = &decoder.settings;
+    let conversion = ConversionOptions {
+        keep_fp32: pins_within(&own.conversion.keep_fp32, &model),
+        unquantised: pins_within(&own.conversion.unquantised, &model),
+        calibrator: own.conversion.calibrator,
+        attention: own.conversion.attention,
+        ..ConversionOptions::default()
+    };
+    let files = vec![DataFile { name: None, path: fixed.samples.clone() }];
+    let settings = Settings {
+        name: own.name.clone(),
+        source: Some(Source::Model(fixed.model.clone())),
+        launch: own.launch,
+        inputs: InputOptions { files, ..InputOptions::default() },
+        conversion,
+        build: own.build.clone(),
+        accuracy: AccuracyOptions { skip: true, ..AccuracyOptions::default() },
+        ..Settings::default()
+    };
+    Ok(Spec {
+        settings,
+        batch: None,
+        dims: Default::default(),
+        shapes: Default::default(),
+        ..decoder.clone()
+    })
+}
+
+/// Times generation in a process that has made its timed runs. Returns `None` for any other model than a
+/// decoder.
+pub fn generate(session: &mut Session, ready: &Ready) -> Result<Option<Generation>> {
     let Some(job) = ready.job.engine().filter(|job| job.prepared.decoder.is_some()) else {
         return Ok(None);
     };
-    client.ask(&ready.program, &job.spec.id.0, Generate(job.clone())).map(Some)
+    let generation = session.generate(job)?;
+    Ok(Some(Generation { same_tokens: same_tokens(job, &generation.tokens)?, ..generation }))
 }
 
-/// How many of `tokens`, from the first, the original model chooses too. Returns `None` where the
-/// accuracy is not checked, or where there is no original ONNX model.
-pub fn same_tokens(client: &Client, ready: &Ready, tokens: &[i64]) -> Result<Option<usize>> {
-    let Some(job) = ready.job.engine() else { return Ok(None) };
-    let has_original = matches!(job.spec.settings.source, Some(Source::Model(_)));
-    if job.prepared.reference.is_none() || !has_original {
-        return Ok(None);
-    }
-    let expected = client.ask(&client.own.program, &job.spec.id.0, Generate(original(job)))?.tokens;
-    Ok(Some(expected.iter().zip(tokens).take_while(|(expected, got)| expected == got).count()))
+/// How many of `tokens`, from the first, the reference chose too.
+fn same_tokens(job: &BuiltJob, tokens: &[i64]) -> Result<Option<usize>> {
+    let Some(expected) = Tokens::of_reference(&job.prepared, 0)? else { return Ok(None) };
+    let pairs = expected.first_row().into_iter().zip(tokens);
+    Ok(Some(pairs.take_while(|(expected, found)| expected == *found).count()))
 }
 
-/// The job of the unconverted model on the CPU.
-fn original(built: &BuiltJob) -> BuiltJob {
-    let mut spec = Spec { backend: Some(Backend::OrtCpu), precision: None, ..built.spec.clone() };
-    spec.settings.build = Default::default();
-    let mut prepared = built.prepared.clone();
-    prepared.graph = prepared.source.clone();
-    if let Some(encoder) = prepared.decoder.as_mut().and_then(|decoder| decoder.encoder.as_mut()) {
-        **encoder = original(encoder);
+/// What a generation's figures do not say by themselves.
+pub fn warnings(generation: &Generation, job: &Job) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    if let Some(same) = generation.same_tokens.filter(|&same| same < generation.tokens.len()) {
+        warnings.push(WarningCode::OtherTokens.says(format!(
+            "from token {} on, the engine generates other tokens than the reference; one near tie does that, so the accuracy check judges the logits",
+            same + 1
+        )));
     }
-    let job = Job { spec, clock: Clock::Wall, gpu: None, variables: None };
-    BuiltJob { job: PreparedJob { job, prepared }, built: built.built.clone() }
+    if job.clock == Clock::CudaEvents && generation.gpu_token_ns.is_empty() {
+        warnings.push(WarningCode::NoGpuWork.says(
+            "a token has no time on the GPU's clock, since the host waits for the GPU within each step; try --cache-size",
+        ));
+    }
+    let wants_graph = job.clock == Clock::CudaEvents && job.spec.settings.launch.is_none();
+    if wants_graph && generation.cache_size.is_some() && !generation.replayed {
+        warnings.push(
+            WarningCode::NoGraph
+                .says("the step cannot be replayed as a graph; `--launch graph` says why"),
+        );
+    }
+    warnings
 }

@@ -1,5 +1,6 @@
 //! The bare engine of a model: from an ONNX file, a prebuilt plan, the hub or a framework.
 
+mod encoder;
 mod framework;
 pub mod generation;
 mod graph;
@@ -71,11 +72,11 @@ impl Kind for Engine {
             let file = side.python.fetch(&side.machine, &spec.id.0, address, needs_tokenizer)?;
             benchmark.spec.settings.source = Some(Source::Model(file));
         }
-        tokenize::replace_sentences(&mut benchmark.spec.settings)?;
-        if let Some(framework) = framework {
-            return framework::build(side, &benchmark, framework, purpose);
+        let build = |benchmark: &Benchmark| build_model(side, benchmark.clone(), purpose);
+        match encoder::source_of(&benchmark.spec) {
+            Some(source) => encoder::build(&benchmark, source, build),
+            None => build(&benchmark),
         }
-        graph::build(side, &benchmark, purpose)
     }
 
     fn has_host_work(&self) -> bool {
@@ -114,6 +115,16 @@ impl Kind for Engine {
             |&count| client.ask(&ready.program, &job.spec.id.0, Saturate(job.clone(), count));
         counts.iter().map(saturate).collect()
     }
+}
+
+/// Builds one model that is on this machine or in a framework.
+fn build_model(side: &Side, mut benchmark: Benchmark, purpose: Purpose) -> Result<Ready> {
+    tokenize::replace_sentences(&mut benchmark.spec.settings)?;
+    let ready = match Python::framework(&benchmark.spec) {
+        Some(framework) => framework::build(side, &benchmark, framework, purpose)?,
+        None => graph::build(side, &benchmark, purpose)?,
+    };
+    generation::with_step(side, &benchmark, ready, purpose)
 }
 
 fn built_job(ready: &Ready) -> Result<&BuiltJob> {

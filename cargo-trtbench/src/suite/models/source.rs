@@ -88,7 +88,7 @@ fn fill_in_defaults(declaration: &mut Declaration, defaults: Declaration) {
     settings.serving.tokens = settings.serving.tokens.or(defaults.settings.serving.tokens);
 
     let has_prompt =
-        settings.serving.prompt.is_some() || settings.inputs.files.iter().any(zoo::is_prompt);
+        !declaration.prompts.is_empty() || settings.inputs.files.iter().any(zoo::is_prompt);
     if !has_prompt {
         for (name, values) in defaults.settings.inputs.values {
             settings.inputs.values.entry(name).or_insert(values);

@@ -94,6 +94,12 @@ pub fn generation(pair: Pair) -> Option<f64> {
     (pair.old.generation.is_some() || pair.new.generation.is_some()).then_some(GENERATION)
 }
 
+pub fn gpu_token(Pair { old, live, .. }: Pair) -> Option<f64> {
+    let time_ns = old.generation.as_ref()?.mean_gpu_token_ns();
+    let allowance = if live { GPU_BUSY } else { STORED };
+    Some(allowance.share_of(Some(time_ns?), 0.0))
+}
+
 /// The limit on a score against labels, where either side has that score.
 pub fn labelled_score(pair: Pair, key: &str) -> Option<f64> {
     let has_score = |row: &Row| {

@@ -76,6 +76,7 @@ pub enum Needs {
     OwnMetric,
     Capacity,
     Generation,
+    GenerationOnGpu,
 }
 
 impl Needs {
@@ -110,6 +111,7 @@ impl Needs {
             Self::Task => "give the task with --task, or its labels with --labels",
             Self::OwnMetric => "compute it with `b.metric`, or with `.metric(..)` after `b.setup`",
             Self::Capacity => "give its bound with --capacity",
+            Self::GenerationOnGpu => "run a decoder with --task generation on a GPU",
             Self::Generation => "run a decoder with --task generation",
         }
     }

@@ -18,7 +18,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         "They say what was measured and how.",
         "batch input_sets items processes[].items_per_call app_results.replayed_calls
         timed_sets inputs[].shape[] conditions.idle_gap_ns samples warmup_runs
-        processes[].wave providers.* composition.{nodes,weights}.* generation.prompt
+        processes[].wave providers.* composition.{nodes,weights}.* generation.{prompt,prompts,cache_size}
         capacity.{bound.latency_ns,bound.percentile,streams,max_batch}
         capacity.tried[].{streams,max_batch} saturated[].streams
         loads[].{rate,clients,streams,max_batch,processes[].wave}
@@ -79,7 +79,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         "growth.{host,gpu}.{least,most,resolution}",
     ),
     (
-        "A near tie can change every later token, so other tokens only give a warning.",
+        "A near tie can change every later token, so the check judges the logits of each step.",
         "generation.{tokens[],same_tokens}",
     ),
 ];

@@ -147,6 +147,17 @@ pub fn generation(row: &Row, figure: fn(GenerationSpeed) -> f64) -> Option<Readi
     Some(reading)
 }
 
+/// The GPU's time for one token of a decoder.
+pub fn gpu_token(row: &Row) -> Option<Reading> {
+    let time_ns = row.generation.as_ref()?.mean_gpu_token_ns()?;
+    let timer = Timer::Gpu { step_ns: None, time_ns, median_above_min_ns: 0.0 };
+    let coverage = generation(row, |speed| speed.tokens_per_second)?.coverage;
+    Some(Reading {
+        coverage,
+        ..noisy(row, time_ns, timer, |process| process.generation?.gpu_token_ns)
+    })
+}
+
 pub fn capacity(row: &Row) -> Option<Reading> {
     let capacity = row.capacity.as_ref()?;
     Some(Reading {

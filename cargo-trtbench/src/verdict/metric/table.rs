@@ -175,6 +175,16 @@ pub const TOKENS_PER_SECOND: Definition = Definition {
     ..FIRST_TOKEN
 };
 
+/// The GPU's time for each of a decoder's tokens after the first.
+pub const GPU_TOKEN: Definition = Definition {
+    name: "gpu-token",
+    default_limit: DefaultLimit::Change(default_limits::gpu_token),
+    needs: Needs::GenerationOnGpu,
+    fields: &["generation.gpu_token_ns[]", "processes[].generation.gpu_token_ns"],
+    read: |row, _| readers::gpu_token(row),
+    ..TIME
+};
+
 /// The most requests a second that can be served within a latency bound.
 pub const CAPACITY: Definition = Definition {
     name: "capacity",
@@ -317,6 +327,7 @@ pub const ALL: &[&Definition] = &[
     &ALLOCATIONS,
     &FIRST_TOKEN,
     &TOKENS_PER_SECOND,
+    &GPU_TOKEN,
     &CAPACITY,
     &MEMORY,
     &ENGINE_SIZE,

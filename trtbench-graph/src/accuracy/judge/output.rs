@@ -113,6 +113,7 @@ impl OutputJudge {
         }
         let has_items = pair.shape.len() > 1 || self.criteria.counts_small_items();
         let item_count = match batch {
+            _ if self.criteria.traits.has_steps => pair.shape.iter().take(2).product(),
             Some(batch) if has_items && pair.shape.first() == Some(&batch) => batch,
             _ => 1,
         };

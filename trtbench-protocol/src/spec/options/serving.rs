@@ -17,6 +17,8 @@ impl ServingOptions {
             max_wait_ns,
             prompt,
             tokens,
+            cache_size,
+            encoder,
         } = self;
         !self.is_loaded()
             && max_batches.is_empty()
@@ -25,6 +27,8 @@ impl ServingOptions {
             && max_wait_ns.is_none()
             && prompt.is_none()
             && tokens.is_none()
+            && cache_size.is_none()
+            && encoder.is_none()
     }
 
     /// Whether any requests are to be served.

@@ -17,7 +17,7 @@ use crate::backend::Backend::{self, *};
 use crate::serving::MAX_CALLERS;
 use crate::spec::{
     Argument, Bound, Calibrator, Conditions, DataFile, ImageOptions, Judge, Launch, Precision,
-    Profile, Size, Source, Subject, Task, TimeUnit,
+    Profile, Size, Source, Subject, Task, TimeUnit, model_output,
 };
 use crate::tensor::Shape;
 use crate::units::Bytes;
@@ -32,6 +32,8 @@ pub struct Declaration {
     pub batches: Vec<usize>,
     pub dims: BTreeMap<String, Vec<Size>>,
     pub shapes: BTreeMap<String, Vec<Shape>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub prompts: Vec<usize>,
 }
 
 /// The settings that all benchmarks of one declaration share.
@@ -79,6 +81,7 @@ pub const GROUPS: &[&[Row]] = &[
     AccuracyOptions::ROWS,
     CONDITIONS,
     ServingOptions::ROWS,
+    PROMPTS,
     FrameworkOptions::ROWS,
 ];
 
@@ -370,7 +373,7 @@ impl AccuracyOptions {
 
     /// The way of judging that the user chose for this output, or else for all outputs.
     pub fn judge_of(&self, output: &str) -> Option<Judge> {
-        self.judges.get(output).or(self.judges.get("")).copied()
+        self.judges.get(model_output(output)).or(self.judges.get("")).copied()
     }
 }
 
@@ -434,14 +437,31 @@ group! {
     "max-wait" max_wait_ns: Option<u64> = read::nanoseconds, Replace;
     { value: "DURATION", scope: Scope::Model, example: "200us", rust: "b.max_wait(Duration::from_micros(200))" }
 
-    /// With --task generation, the tokens in the prompt [default: those of its input file, or 32]
-    "prompt" prompt: Option<usize> = one, Replace, 1..=1_000_000;
-    { value: "N", heading: "Generation", scope: Scope::Model, example: "128", rust: "b.prompt(128)" }
-
     /// With --task generation, the tokens to generate [default: 32]
     "tokens" tokens: Option<usize> = one, Replace, 2..=1_000_000;
     { value: "N", heading: "Generation", scope: Scope::Model, example: "64", rust: "b.tokens(64)" }
+
+    /// With --task generation, keep the KV cache at this many tokens, and replay each step as a graph
+    "cache-size" cache_size: Option<usize> = one, Replace, 3..=1_000_000;
+    { value: "N", heading: "Generation", scope: Scope::Graph, example: "256", rust: "b.cache_size(256)" }
+
+    /// With --task generation, the ONNX model that runs once before the decoder
+    "encoder" encoder[paths]: Option<PathBuf> = read::one_path, Replace;
+    { value: "FILE", heading: "Generation", scope: Scope::Graph, example: "encoder_model.onnx", rust: r#"b.encoder("encoder_model.onnx")?"# }
+    also {
+        /// The length of this benchmark's prompt, from the list of the option `prompt`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub prompt: Option<usize>,
+    }
 }
+
+const PROMPTS: &[Row] = rows! {
+    About::under("Generation", Scope::Model);
+
+    /// With --task generation, the tokens in the prompt; a list sweeps it [default: those of its input file, or 32]
+    "prompt" prompts = list, ReplaceList, 1..=1_000_000;
+    { value: "LIST", example: "32,128", rust: "b.prompts([32, 128])" }
+};
 
 group! {
     /// The options for a model that starts in PyTorch or Paddle.
