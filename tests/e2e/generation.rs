@@ -205,7 +205,10 @@ fn prompts_may_be_a_list_of_lengths_or_files_of_any_length() {
     for cache in ["", "--cache-size 14"] {
         let run = sandbox.cpu(&format!("{line} {cache}")).exits(0);
         let generation = &run.rows()[0]["generation"];
-        assert!(generation["prompts"] == 2 && generation["prompt"] == 6, "{generation}");
+        assert!(
+            generation["prompts"][1]["later_tokens_ns"].is_number() && generation["prompt"] == 6,
+            "{generation}"
+        );
         assert_eq!(tokens(&run), &expected(last_position));
     }
     sandbox
@@ -352,7 +355,27 @@ fn an_encoder_runs_before_the_decoder_and_is_checked_through_it() {
     sandbox.write("config.json", r#"{"decoder_start_token_id": 2}"#);
     assert_eq!(tokens(&sandbox.cpu(&format!("{line} --precision bf16")).exits(0))[0], 2 + 7);
     sandbox.write("encoder.onnx", encoder(400.0));
-    sandbox.cpu(&format!("{line} --precision bf16")).exits(3).says("logits");
+    sandbox.cpu(&format!("{line} --precision bf16")).exits(3).says("run them on the encoder alone");
+    sandbox
+        .cpu(&format!("{line} --value encoder_hidden_states=0"))
+        .refuses(&["comes from the encoder"]);
+
+    sandbox.write("other/m.onnx", std::fs::read(sandbox.path("m.onnx")).unwrap());
+    sandbox.write("other/config.json", sandbox.read("config.json"));
+    sandbox.write("other/encoder.onnx", encoder(1e9));
+    let flags = format!("{} --limit outputs=1% --max-time 1ms", line.replace("--model m.onnx", ""));
+    sandbox
+        .cpu(&format!("compare m.onnx other/m.onnx {flags}"))
+        .exits(3)
+        .says("the encoder changed");
+    sandbox.cpu(&format!("{line} --reference-model other/m.onnx")).exits(3);
+    sandbox.cpu(&format!("{line} --save-baseline main --markdown out.md")).exits(0);
+    assert!(sandbox.read("out.md").contains("tokens/s"));
+    sandbox.write("encoder.onnx", encoder(1e9));
+    sandbox
+        .cpu(&format!("--model m.onnx {flags} --baseline main"))
+        .exits(3)
+        .says("the limit is outputs=1%");
 }
 
 /// One layer of attention with two heads, and a table of positions.
@@ -440,4 +463,46 @@ fn tune_tries_a_fixed_cache() {
     let run =
         sandbox.cpu(&format!("tune {TASK} --prompt 8 --tokens 8 --precision fp32 --out tuned"));
     run.exits(0).says("--cache-size 64");
+}
+
+#[test]
+fn one_prompt_among_many_is_neither_left_out_nor_averaged_away() {
+    let sandbox = Sandbox::new();
+    // Only the steps that follow a long prompt take the slow branch, which also adds `fault`.
+    let decoder = |products: usize, fault: f32| {
+        let mut slow = Net::new().op("Mul", &["square", "cached"], "slow0");
+        for at in 0..products {
+            slow = slow.op("MatMul", &[&format!("slow{at}"), "square"], &format!("slow{}", at + 1));
+        }
+        let slow = slow.op("ReduceMax", &[&format!("slow{products}")], "none").op(
+            "Add",
+            &["none", "fault"],
+            "late",
+        );
+        let fast = Net::new().op("Identity", &["nothing"], "early").output("early", Float32);
+        let branches =
+            [subgraph("then_branch", slow.output("late", Float32)), subgraph("else_branch", fast)];
+        let net = Net::new()
+            .constant("square", &[96, 96], &[0_f32; 96 * 96])
+            .constant("nothing", &[1, 1], &[0_f32])
+            .constant("fault", &[], &[fault])
+            .constant("long", &[], &[30_f32])
+            .op("Size", &["past_key_values.0.key"], "count")
+            .cast("count", Float32, "cached")
+            .op("Greater", &["cached", "long"], "is_long")
+            .node(with(Node::new("If", &["is_long"], "term"), branches));
+        summing(net).bytes()
+    };
+    for prompt in 0..20 {
+        let length = if prompt == 4 { 40 } else { 4 };
+        sandbox
+            .write(&format!("prompts/{prompt:02}.npy"), ids(&[1, length], &vec![prompt; length]));
+    }
+    let flags = "--task generation --input input_ids=prompts --tokens 4 --threads 1";
+    sandbox.write("m.onnx", decoder(1, 1.0));
+    sandbox.cpu(&format!("--model m.onnx {flags}")).exits(3).says("whole sequence run at once");
+    sandbox.write("old.onnx", decoder(1, 0.0));
+    sandbox.write("new.onnx", decoder(300, 0.0));
+    let run = sandbox.cpu(&format!("compare old.onnx new.onnx {flags} --limit p50=+1e9%")).exits(3);
+    assert_eq!(run.rows()[0]["generation"]["prompts"].as_array().unwrap().len(), 20);
 }

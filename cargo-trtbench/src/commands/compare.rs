@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::files;
+use trtbench_protocol::warning::WarningCode;
 
 use super::context::{self, Places, ProtectedBaseline, experiment_settings};
 use crate::cli::CompareArgs;
@@ -15,6 +16,7 @@ use crate::side::archive::Archive;
 use crate::side::python::zoo;
 use crate::side::{Machine, Side};
 use crate::store::{Indexed, Results, Row, Status, Verdict};
+use crate::subject::encoder;
 use crate::suite::{Selection, Suite, flag_demands};
 use crate::verdict::{self, Old, Outcome, Rules};
 
@@ -105,13 +107,31 @@ fn compare_live(
     let (mut new_side, new_selection) = open(new, &args.new)?;
     let old_selection = Selection { shard: None, ..old_selection };
     let mut old_suite = Suite::open(&mut old_side, &old_selection, Some(&new_side))?;
-    let new_suite = Suite::open(&mut new_side, &new_selection, Some(&old_side))?;
+    let mut new_suite = Suite::open(&mut new_side, &new_selection, Some(&old_side))?;
+    if [old, new] == [Operand::Model; 2] {
+        give_own_encoders(&mut old_suite, &mut new_suite, args);
+    }
     pair_up(&mut old_suite, &new_suite);
     let live = OldSide::live(&old_side, &old_suite, &new_suite)?;
     let settings = &experiment_settings(args.effort.settings(), &args.verdicts);
     let mut results = Experiment { side: &new_side, old_side: live, settings }.run(&new_suite);
     name_file(&mut results, &args.old, &old_side, &new_side);
     Ok(results)
+}
+
+/// Gives each decoder the encoder that lies beside it, if that has the name of `--encoder`.
+fn give_own_encoders(old: &mut Suite, new: &mut Suite, args: &CompareArgs) {
+    for (old, new) in old.entries.iter_mut().zip(&mut new.entries) {
+        let Some(named) = new.spec.settings.serving.encoder.clone() else { continue };
+        match [&args.old, &args.new].map(|model| encoder::counterpart(&named, Path::new(model))) {
+            [Some(own), None] => old.spec.settings.serving.encoder = Some(own),
+            [None, Some(own)] => new.spec.settings.serving.encoder = Some(own),
+            _ => new.warnings.push(WarningCode::UnusedOption.says(format!(
+                "both sides run the encoder `{}`; to compare two, put each beside its decoder, under that name",
+                files::near(&named)
+            ))),
+        }
+    }
 }
 
 /// Pairs the benchmarks of two files by position. Their ids cannot match, since the files have

@@ -243,7 +243,7 @@ mod tests {
         let copy = |route, bytes, pageable| Work::Copy { route, bytes, pageable };
         let spans = [
             (Work::Kernel(0), 1, 100, 400),
-            (copy(Route::ToDevice, 64, true), 1, 0, 150),
+            (copy(Route::ToDevice, 64, true), 3, 0, 150),
             (Work::Kernel(1), 2, 200, 300),
             (Work::Kernel(0), 2, 350, 500),
             (copy(Route::ToHost, 8, false), 1, 900, 950),

@@ -42,6 +42,8 @@ pub fn notable(old: Observed, new: Observed) -> Vec<String> {
     }
     aspects.push(("CPU", cpu));
     aspects.push(("model", model_hash));
+    aspects.push(("encoder", encoder_hash));
+    aspects.push(("size of the KV cache", cache_size));
     aspects.push(("use of TF32", tf32));
     aspects.push(("input shapes", input_shapes));
     let mut found = differences(&aspects, old, new);
@@ -170,6 +172,15 @@ fn tf32(side: Observed) -> Option<String> {
 fn model_hash(side: Observed) -> Option<String> {
     let hash = side.row.model.as_ref()?.hash.to_string();
     Some(hash.chars().take(8).collect())
+}
+
+fn encoder_hash(side: Observed) -> Option<String> {
+    let hash = side.row.generation.as_ref()?.encoder.as_ref()?.to_string();
+    Some(hash.chars().take(8).collect())
+}
+
+fn cache_size(side: Observed) -> Option<String> {
+    Some(side.row.generation.as_ref()?.cache_size?.to_string())
 }
 
 fn input_shapes(side: Observed) -> Option<String> {

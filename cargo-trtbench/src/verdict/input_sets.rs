@@ -13,9 +13,9 @@ use crate::store::{Check, Comparison, Row, SetTimes, SlowedSet, SlowedSets, Verd
 /// The most input sets that a regression names.
 const MAX_NAMED: usize = 5;
 /// A single set fails a check only if it has lost at least this many nanoseconds.
-const MIN_LOSS_NS: f64 = 20e3;
+pub(super) const MIN_LOSS_NS: f64 = 20e3;
 /// The chance to assume that a process is delayed on a set, where the times show a lower one.
-const MIN_CHANCE_OF_DELAY: f64 = 0.1;
+pub(super) const MIN_CHANCE_OF_DELAY: f64 = 0.1;
 /// The share by which `pass` may grow beyond what all sets have lost, however wide its default
 /// limit is.
 const UNEVEN_GROWTH: f64 = 0.25;

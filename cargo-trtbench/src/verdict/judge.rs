@@ -8,7 +8,7 @@ use super::input_sets::{self, BothSides};
 use super::limit::Limit;
 use super::metric::{FIRST_RESULT, GROWTH, MEAN, Needs, OUTPUTS, PASS, Pair, RSS};
 use super::reading::Mismatch;
-use super::{app_results, growth, host_speed, programs, slow_calls};
+use super::{app_results, growth, host_speed, programs, prompts, slow_calls};
 use crate::store::{Check, Comparison, Row, Verdict};
 
 /// The chance of a false `regressed` anywhere in a suite, even with every change right at its limit.
@@ -70,6 +70,12 @@ pub fn judge(old: Option<&Row>, new: &Row, limits: &[Limit], rules: Rules) -> Op
             && is_default(limit, new)
         {
             comparison.open |= sets.refuse_uneven_slowdown(&mut check, confidence);
+        } else if let Some(old) = old
+            && limit.metric.needs == Needs::Generation
+            && is_default(limit, new)
+        {
+            comparison.open |=
+                prompts::refuse_slow_prompt(&mut check, limit, [old, new], confidence);
         }
         comparison.checks.push(check);
     }
@@ -79,7 +85,10 @@ pub fn judge(old: Option<&Row>, new: &Row, limits: &[Limit], rules: Rules) -> Op
     }
     if limits.iter().any(|limit| limit.metric.is_noisy && (old.is_some() || !limit.relative)) {
         let of_old = || input_sets::uncovered("the old side", old?);
-        if let Some(cause) = input_sets::uncovered("this run", new).or_else(of_old) {
+        let of_prompts = || [Some(new), old].into_iter().flatten().find_map(prompts::uncovered);
+        if let Some(cause) =
+            input_sets::uncovered("this run", new).or_else(of_old).or_else(of_prompts)
+        {
             comparison = comparison.without_check(cause);
         }
     }

@@ -28,6 +28,7 @@ pub mod metric;
 mod outcome;
 mod outputs;
 mod programs;
+mod prompts;
 mod reading;
 mod slow_calls;
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Verdicts on scripted rows: what a reading covers, and the metrics of a decoder.
 
 use trtbench_protocol::device::Clock;
-use trtbench_protocol::record::{Generation, Latency};
+use trtbench_protocol::record::{Generation, Latency, PromptTimes};
 
 use super::conclude::{Old, conclude};
 use super::fairness::Observed;
@@ -68,7 +68,9 @@ fn a_side_that_no_longer_generates_is_no_pass() {
 #[test]
 fn readings_of_other_steps_or_other_input_sets_are_inconclusive_unless_forced() {
     let old = decoder(16, 1000.0);
-    let other_sets = Row { input_sets: Some(3), ..old.clone() };
+    let mut other_sets = Row { input_sets: Some(3), ..old.clone() };
+    let times = PromptTimes { first_token_ns: 1e6, later_tokens_ns: 15e6 };
+    other_sets.generation.as_mut().unwrap().prompts = vec![times; 3];
     for (new, cause) in [(decoder(8, 1000.0), "16 tokens"), (other_sets, "from 1 to 3")] {
         let comparison = compared(&old, new.clone(), false);
         assert_eq!(comparison.verdict, Verdict::Inconclusive);
@@ -89,4 +91,26 @@ fn every_metric_is_found_by_its_own_name_alone() {
         assert!(definition.name.parse::<Metric>().unwrap().is(definition));
         assert!(metric::ALL[..position].iter().all(|earlier| earlier.name != definition.name));
     }
+}
+
+#[test]
+fn one_prompt_that_takes_three_times_as_long_regresses_and_an_untimed_one_is_inconclusive() {
+    let with_prompts = |slowest: f64, input_sets: usize| {
+        let mut row = decoder(8, 1000.0);
+        let times =
+            |factor: f64| PromptTimes { first_token_ns: 1e6, later_tokens_ns: 7e6 * factor };
+        row.generation.as_mut().unwrap().prompts = [slowest, 1.0, 1.0, 1.0, 1.0].map(times).into();
+        Row { input_sets: Some(input_sets), ..row }
+    };
+    let rules = Rules { live: true, benchmarks: 1, look: 1, force: false };
+    let verdict = |old: Row, new: Row| {
+        let limits = super::defaults::with_defaults(
+            &[],
+            super::metric::Pair { old: &old, new: &new, live: true },
+        );
+        super::judge::judge(Some(&old), &new, &limits, rules).unwrap().verdict
+    };
+    assert_eq!(verdict(with_prompts(1.0, 5), with_prompts(1.5, 5)), Verdict::Unchanged);
+    assert_eq!(verdict(with_prompts(1.0, 5), with_prompts(3.0, 5)), Verdict::Regressed);
+    assert_eq!(verdict(with_prompts(1.0, 9), with_prompts(1.0, 9)), Verdict::Inconclusive);
 }

@@ -109,13 +109,15 @@ pub struct Check<'a> {
     /// The comparer is created on the first input set, which shows which outputs have a reference.
     comparer: Option<Comparer>,
     scoring: Option<TaskScoring>,
+    /// For a decoder, the largest error of its reference's cached steps in any part.
+    cache_error: f64,
 }
 
 impl<'a> Check<'a> {
     pub fn new(job: &'a PreparedJob) -> Result<Self> {
         let prepared = &job.prepared;
         let scoring = TaskScoring::new(job, prepared)?;
-        Ok(Self { job, prepared, comparer: None, scoring })
+        Ok(Self { job, prepared, comparer: None, scoring, cache_error: 0.0 })
     }
 
     /// Adds one part of the validation set. `folder` holds the engine's outputs for that part.
@@ -129,6 +131,8 @@ impl<'a> Check<'a> {
         folder: &Path,
         is_wanted: impl Fn(usize) -> bool,
     ) -> Result<()> {
+        let cache_error = part.reference.as_ref().and_then(|reference| reference.cache_error);
+        self.cache_error = self.cache_error.max(cache_error.unwrap_or(0.0));
         for (index, inference) in Inference::all(part, folder)?.enumerate() {
             if !is_wanted(index) {
                 if let Some(scoring) = &mut self.scoring {
@@ -178,7 +182,7 @@ impl<'a> Check<'a> {
         let mut outputs = self.comparer.take().map(Comparer::finish).unwrap_or_default();
         for output in &mut outputs {
             self.explain_tolerance(output);
-            hold_against_whole_sequence(self.job, self.prepared, output);
+            hold_against_whole_sequence(self.job, self.prepared, self.cache_error, output);
         }
 
         let mut not_meaningful = self.prepared.not_meaningful.clone();

@@ -67,16 +67,14 @@ pub(super) fn cache_error(
     Ok(Some(error_between_logits(prepared, &pairs)))
 }
 
-/// Fails the logits of each token if the reference itself was not fed right.
+/// Fails the logits of each token if the reference's [`cache_error`] shows that it was not fed right.
 pub(super) fn hold_against_whole_sequence(
     job: &Job,
     prepared: &Prepared,
+    error: f64,
     output: &mut OutputAccuracy,
 ) {
-    if let Some(error) = prepared.reference.as_ref().and_then(|reference| reference.cache_error)
-        && output.name == LOGITS_OF_EACH_TOKEN
-        && error > tolerance_between_feeds(job, prepared)
-    {
+    if output.name == LOGITS_OF_EACH_TOKEN && error > tolerance_between_feeds(job, prepared) {
         output.outcome = Agreement::ValuesDiffer;
         output.error = Some(output.error.map_or(error, |own| own.max(error)));
         output.detail = Some(format!(

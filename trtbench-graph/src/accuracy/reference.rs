@@ -180,7 +180,7 @@ fn from_source(job: &Job, prepared: &Prepared, cpu: LoadGraph) -> Result<Referen
     let plugins: Vec<Digest> =
         settings.build.plugins.iter().map(|path| Digest::of_file(path)).collect::<Result<_>>()?;
     let key = Key::new("references")
-        .field("contents", &["outputs", SCORES_FOLDER, "findings"])
+        .field("contents", &["outputs", SCORES_FOLDER, "findings of all sets"])
         .field("tokens", &prepared.decoder.as_ref().map(|decoder| decoder.tokens))
         .field("inputs", &prepared.inputs.key)
         .field("model", &(&prepared.source.digest, &prepared.signature.traits))
@@ -236,10 +236,9 @@ fn write_reference(prepared: &Prepared, folder: &Path, cpu: LoadGraph) -> Result
                 let generated =
                     decoding.generate(&mut evaluate, &inputs, decoding.decoder.tokens, None)?;
                 generated.tokens.write(&folder.join(TOKENS_FOLDER), index)?;
-                if index == 0 {
-                    findings.cache_error =
-                        cache_error(prepared, decoding, &mut evaluate, &inputs, &generated)?;
-                }
+                let error = cache_error(prepared, decoding, &mut evaluate, &inputs, &generated)?;
+                findings.cache_error =
+                    error.into_iter().chain(findings.cache_error).reduce(f64::max);
                 later_steps = Some(generated.logits_of_each_token()?);
                 generated.first
             }

@@ -11,7 +11,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use trtbench_protocol::error::Result;
-use trtbench_protocol::job::Traits;
+use trtbench_protocol::job::{Prepared, Traits};
 use trtbench_protocol::record::{Content, random_allowance};
 use trtbench_protocol::spec::{AccuracyOptions, Judge};
 use trtbench_protocol::tensor::{DType, Shape, Tensor, TensorSet};
@@ -23,6 +23,7 @@ use super::judge::offsets::{Rows, Sizes};
 use super::judge::tiers::{self, Tier};
 use super::judge::{ITEM_ALLOWANCE, change_from_zeros, content_of, default_judge, foreground_size};
 use super::names::{match_by_name, only_in};
+use crate::decoding::encoder_output_feeds;
 
 const SUM_COUNT: usize = 64;
 const GROUP_COUNT: usize = 16;
@@ -117,7 +118,7 @@ impl<'a> OutputSummariser<'a> {
                 }
                 self.outputs[index].add(&tensor, batch);
             }
-            hash_inputs(&mut self.inputs, &written.model.inputs.read(set)?);
+            hash_inputs(&mut self.inputs, &given_inputs(written.model, set)?);
         }
         Ok(())
     }
@@ -502,6 +503,19 @@ fn saturating_f32(value: f64) -> f32 {
 fn label_weight(position: u64, label: f64) -> f64 {
     let hash = xxh3_64_with_seed(&label.to_le_bytes(), position);
     (hash as f64 / u64::MAX as f64 - 0.5) * 12_f64.sqrt()
+}
+
+/// The inputs of one set as the user gave them. An encoder's inputs stand in for its outputs.
+fn given_inputs(model: &Prepared, set: usize) -> Result<TensorSet> {
+    let mut inputs = model.inputs.read(set)?;
+    if let Some(encoder) = model.decoder.as_ref().and_then(|decoder| decoder.encoder.as_ref()) {
+        let Prepared { signature, inputs: sets, .. } = &encoder.prepared;
+        inputs.retain(|(name, _)| {
+            signature.outputs.iter().all(|output| encoder_output_feeds(output) != name)
+        });
+        inputs.extend(sets.read((model.inputs.skipped + set) % sets.count)?);
+    }
+    Ok(inputs)
 }
 
 /// Hashes the values of one input set, whatever the inputs' names and order.

@@ -24,7 +24,7 @@ const SAMPLES_FOLDER: &str = "samples";
 const SAMPLED_PROMPTS: usize = 8;
 /// No further prompt is sampled once the samples, each of which holds a whole cache, take this much.
 const SAMPLE_BYTES: usize = 64 << 20;
-const HELP: &str = "leave --cache-size out, or export the model with the inputs `attention_mask` and `position_ids`";
+const HELP: &str = "leave --cache-size out; it suits a decoder that has the inputs `attention_mask` and `position_ids`";
 
 /// `model` is the content of `prepared.graph`, before any conversion.
 pub fn prepare(

@@ -60,6 +60,8 @@ pub struct Session<'a> {
     timeout: Duration,
     /// The number of input sets that the worker holds.
     input_sets: u32,
+    /// How long the worker may take to run every input set that it holds.
+    time_for_all_sets: Duration,
     /// The runs that the worker has made, warm-up included.
     runs: usize,
     pub loaded: Loaded,
@@ -83,7 +85,12 @@ impl<'a> Session<'a> {
         let first_result_at = UNIX_EPOCH + Duration::from_nanos(loaded.first_result_at);
         let first_result = first_result_at.duration_since(began).unwrap_or_default();
         let input_sets = ready.prepared().map_or(1, |prepared| prepared.inputs.count as u32);
-        Ok(Self { worker, timeout, input_sets, runs: 0, loaded, first_result })
+        let mut time_for_all_sets = timeout.saturating_mul(input_sets);
+        if ready.prepared().is_some_and(|prepared| prepared.decoder.is_some()) {
+            // A decoder loads its further engines when it first generates.
+            time_for_all_sets = time_for_all_sets.saturating_add(load_timeout);
+        }
+        Ok(Self { worker, timeout, input_sets, time_for_all_sets, runs: 0, loaded, first_result })
     }
 
     /// Checks an application's results in a fresh worker, which then ends. Returns `None` if the worker
@@ -214,8 +221,7 @@ impl<'a> Session<'a> {
 
     /// Writes the outputs for every input set into `folder`.
     pub fn outputs(&mut self, folder: &Path) -> Result<()> {
-        self.worker
-            .ask(request::Outputs(folder.to_owned()), self.timeout.saturating_mul(self.input_sets))
+        self.worker.ask(request::Outputs(folder.to_owned()), self.time_for_all_sets)
     }
 
     /// Times a generation from the prompts of `job`, whose decoder this session has loaded.
@@ -224,7 +230,6 @@ impl<'a> Session<'a> {
         &mut self,
         job: &trtbench_protocol::job::BuiltJob,
     ) -> Result<trtbench_protocol::record::Generation> {
-        self.worker
-            .ask(request::Generate(job.clone()), self.timeout.saturating_mul(self.input_sets))
+        self.worker.ask(request::Generate(job.clone()), self.time_for_all_sets)
     }
 }

@@ -30,7 +30,10 @@ impl<'a> DecoderRequests<'a> {
         let job = self.job;
         match request {
             Request::Generate(request) => {
-                channel.answer(&*request, |Generate(job)| self.generator()?.time(instance, job))
+                channel.answer(&*request, |Generate(job)| self.generator()?.time(instance, job))?;
+                // The other processes of the wave are still to load theirs.
+                self.generator = None;
+                Ok(())
             }
             Request::Outputs(request) => channel.answer(&*request, |Outputs(folder)| {
                 for set in 0..job.prepared.inputs.count {

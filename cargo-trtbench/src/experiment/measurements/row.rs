@@ -88,14 +88,19 @@ impl Measurements<'_> {
         }
     }
 
-    /// The generation times of the process of median speed, with the tokens of the first process,
-    /// which are the ones that were checked.
+    /// The generation times of the process of median speed, with the tokens of the first process and
+    /// each prompt's fastest times in any.
     fn typical_generation(&self) -> Option<Generation> {
-        let Generation { tokens, same_tokens, .. } = self.generations.first()?.clone();
+        let Generation { tokens, same_tokens, mut prompts, .. } = self.generations.first()?.clone();
+        for later in &self.generations[1..] {
+            for (fastest, &times) in prompts.iter_mut().zip(&later.prompts) {
+                *fastest = fastest.fastest(times);
+            }
+        }
         let mut by_speed: Vec<&Generation> = self.generations.iter().collect();
         by_speed.sort_by(|a, b| a.tokens_per_second.total_cmp(&b.tokens_per_second));
         let median = by_speed[by_speed.len() / 2].clone();
-        Some(Generation { tokens, same_tokens, ..median })
+        Some(Generation { tokens, same_tokens, prompts, ..median })
     }
 
     /// The first process's stages, each with its median time over all processes.

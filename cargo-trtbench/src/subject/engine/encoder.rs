@@ -12,15 +12,18 @@ use trtbench_graph::model::decoder::{DEFAULT_TOKENS, IDS_NAMES};
 use trtbench_graph::model::signature;
 use trtbench_graph::onnx::Model;
 use trtbench_protocol::cache::Key;
-use trtbench_protocol::error::{Context, Result, bail, quoted};
+use trtbench_protocol::error::{Context, ErrorCode, Result, bail, quoted};
 use trtbench_protocol::files;
 use trtbench_protocol::job::{BuiltJob, Dim};
 use trtbench_protocol::sets::{TensorRole, read_set, set_folder, write_set};
-use trtbench_protocol::spec::{ConversionOptions, DataFile, Source, Spec, Task};
+use trtbench_protocol::spec::{ConversionOptions, DataFile, Precision, Source, Spec, Task};
 use trtbench_protocol::tensor::{Shape, TensorSet};
-use trtbench_runtime::client::{Benchmark, Ready};
+use trtbench_protocol::warning::{Warning, WarningCode};
+use trtbench_runtime::client::{Benchmark, Client, Ready};
 
 use crate::side::python::zoo;
+use crate::subject::budget::EngineOutputs;
+use crate::subject::kind::Purpose;
 
 const TEXT_INPUT: &str = "input_ids";
 /// The decoder's input that takes the encoder's `attention_mask`.
@@ -67,7 +70,9 @@ pub fn source_of(spec: &Spec) -> Option<Source> {
 
 /// `build` builds one model that has no encoder.
 pub fn build(
+    client: &Client,
     benchmark: &Benchmark,
+    purpose: Purpose,
     source: Source,
     build: impl Fn(&Benchmark) -> Result<Ready>,
 ) -> Result<Ready> {
@@ -77,19 +82,45 @@ pub fn build(
         bail!("--encoder is for a decoder"; "add --task generation");
     }
     let decoder_names = Names::of(&decoder_source)?;
-    let encoder = split(&mut decoder, source)?;
+    let encoder_spec = split(&mut decoder, source)?;
     give_prompt(&mut decoder, &decoder_names, &decoder_source)?;
 
-    let encoder =
-        build(&Benchmark { spec: encoder, ..benchmark.clone() }).context("in the encoder")?;
-    let Some(encoder) = encoder.job.engine() else { bail!("the encoder has no engine") };
+    let build_spec = |spec: &Spec, without_tf32: bool| -> Result<(Ready, BuiltJob)> {
+        let precision = if without_tf32 { Some(Precision::Fp32) } else { spec.precision };
+        let ready =
+            build(&Benchmark { spec: Spec { precision, ..spec.clone() }, ..benchmark.clone() })?;
+        let Some(mut job) = ready.job.engine().cloned() else {
+            bail!("`{}` has no engine", spec.id)
+        };
+        job.job.prepared.without_tf32 |= without_tf32;
+        Ok((ready, job))
+    };
+    let (encoder_ready, mut encoder) = match build_spec(&encoder_spec, false) {
+        Err(error) if error.code() == ErrorCode::NothingToConvert => {
+            let (ready, mut job) = build_spec(
+                &Spec { precision: Some(Precision::Native), ..encoder_spec.clone() },
+                false,
+            )?;
+            job.built.warnings.push(
+                WarningCode::KeptInFp32
+                    .says(format!("the encoder is not converted: {}", error.message())),
+            );
+            (ready, job)
+        }
+        built => built.context("in the encoder")?,
+    };
+    encoder.built.warnings.extend(drift_warning(client, &encoder_ready, purpose)?);
+    refuse_given_outputs(&decoder, &encoder)?;
     // The zoo does not list the inputs that its decoder takes from its encoder.
     let is_exported = matches!(decoder_source, Source::Model(_));
-    let path = write_outputs(encoder, &|name| !is_exported || decoder_names.has(name))?;
+    let path = write_outputs(&encoder, &|name| !is_exported || decoder_names.has(name))?;
     decoder.settings.inputs.files.push(DataFile { name: None, path });
 
-    let ready = build(&Benchmark { spec: decoder, ..benchmark.clone() })?;
-    let Some(mut job) = ready.job.engine().cloned() else { return Ok(ready) };
+    // TF32 is turned off for a whole process, and the two engines run in one.
+    let (ready, mut job) = build_spec(&decoder, encoder.prepared.without_tf32)?;
+    if job.prepared.without_tf32 && !encoder.prepared.without_tf32 {
+        (_, encoder) = build_spec(&encoder_spec, true).context("in the encoder")?;
+    }
     for warning in encoder.warnings() {
         if !job.warnings().any(|known| known == warning) {
             job.built.warnings.push(warning.clone());
@@ -97,9 +128,47 @@ pub fn build(
     }
     job.job.prepared.inputs.generated.extend_from_slice(&encoder.prepared.inputs.generated);
     if let Some(decoder) = &mut job.job.prepared.decoder {
-        decoder.encoder = Some(Box::new(encoder.clone()));
+        decoder.encoder = Some(Box::new(encoder));
     }
     Ok(ready.with(job))
+}
+
+/// Says so if the encoder's engine is inaccurate by itself, since the decoder would get the blame.
+fn drift_warning(client: &Client, encoder: &Ready, purpose: Purpose) -> Result<Option<Warning>> {
+    let Some(job) = encoder.job.engine() else { return Ok(None) };
+    if purpose != Purpose::Measuring || !job.precision().is_converted() {
+        return Ok(None);
+    }
+    let sets = Vec::from_iter(0..job.prepared.inputs.count);
+    let accuracy = EngineOutputs::compute(client, encoder)?.accuracy(&sets)?;
+    Ok(accuracy.failures().next().map(|output| {
+        WarningCode::Inaccurate.says(format!(
+            "in {}, the encoder's output `{}` {}; `diagnose` and `tune` change only the decoder, so run them on the encoder alone",
+            job.precision(),
+            output.name,
+            output.detail.as_deref().unwrap_or("drifts")
+        ))
+    }))
+}
+
+fn refuse_given_outputs(decoder: &Spec, encoder: &BuiltJob) -> Result<()> {
+    let inputs = &decoder.settings.inputs;
+    for name in encoder.prepared.signature.outputs.iter().map(|output| encoder_output_feeds(output))
+    {
+        if inputs.values.contains_key(name)
+            || inputs.files.iter().any(|file| file.name.as_deref() == Some(name))
+        {
+            bail!("`{name}` is given, but it comes from the encoder"; "leave out either that input or --encoder");
+        }
+    }
+    Ok(())
+}
+
+/// The encoder that belongs to the model `other`, if that lies in another folder than `encoder` and has a
+/// file of the same name beside it.
+pub fn counterpart(encoder: &Path, other: &Path) -> Option<PathBuf> {
+    let beside = other.with_file_name(encoder.file_name()?);
+    (beside.canonicalize().ok()? != encoder.canonicalize().ok()?).then_some(beside)
 }
 
 /// Makes the encoder's benchmark. It takes the files that name no input, and every setting that names one
@@ -113,6 +182,10 @@ fn split(decoder: &mut Spec, source: Source) -> Result<Spec> {
     own.source = Some(source);
     own.serving = Default::default();
     own.accuracy = Default::default();
+    if let (Some(path), Some(reference)) = (&given.serving.encoder, &given.accuracy.reference_model)
+    {
+        own.accuracy.reference_model = counterpart(path, reference);
+    }
     own.conversion =
         ConversionOptions { calibrator: given.conversion.calibrator, ..Default::default() };
 
@@ -201,7 +274,7 @@ fn write_outputs(encoder: &BuiltJob, is_taken: &dyn Fn(&str) -> bool) -> Result<
     if !outputs.iter().any(|output| is_taken(encoder_output_feeds(output))) {
         bail!(
             "the decoder takes none of the encoder's outputs, {}", quoted(outputs);
-            "name the encoder that was exported with it"
+            "name the encoder that was exported with it, and of Optimum's decoders `decoder_model_merged.onnx`"
         );
     }
     let mut taken = Vec::from_iter(outputs.iter().map(|output| encoder_output_feeds(output)));

@@ -81,7 +81,12 @@ pub fn generate(session: &mut Session, ready: &Ready) -> Result<Option<Generatio
         return Ok(None);
     };
     let generation = session.generate(job)?;
-    Ok(Some(Generation { same_tokens: same_tokens(job, &generation.tokens)?, ..generation }))
+    let encoder = job.prepared.decoder.as_ref().and_then(|decoder| decoder.encoder.as_ref());
+    Ok(Some(Generation {
+        encoder: encoder.map(|encoder| encoder.prepared.source.digest.clone()),
+        same_tokens: same_tokens(job, &generation.tokens)?,
+        ..generation
+    }))
 }
 
 /// How many of `tokens`, from the first, the reference chose too.

@@ -5,7 +5,7 @@ use trtbench_protocol::error::Result;
 use trtbench_runtime::client::{Benchmark, Ready};
 
 use super::repeatability::build_repeatable;
-use super::tensorrt_py;
+use super::{generation, tensorrt_py};
 use crate::side::Side;
 use crate::subject::kind::Purpose;
 
@@ -15,6 +15,6 @@ pub fn build(side: &Side, benchmark: &Benchmark, purpose: Purpose) -> Result<Rea
         if benchmark.spec.backend == Some(Backend::TensorRtPy) {
             return tensorrt_py::build(&side.python, side.client(), benchmark, to_run);
         }
-        side.client().build(benchmark, to_run)
+        generation::with_step(side, benchmark, side.client().build(benchmark, to_run)?, purpose)
     })
 }

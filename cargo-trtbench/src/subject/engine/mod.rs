@@ -1,6 +1,6 @@
 //! The bare engine of a model: from an ONNX file, a prebuilt plan, the hub or a framework.
 
-mod encoder;
+pub mod encoder;
 mod framework;
 pub mod generation;
 mod graph;
@@ -74,7 +74,7 @@ impl Kind for Engine {
         }
         let build = |benchmark: &Benchmark| build_model(side, benchmark.clone(), purpose);
         match encoder::source_of(&benchmark.spec) {
-            Some(source) => encoder::build(&benchmark, source, build),
+            Some(source) => encoder::build(side.client(), &benchmark, purpose, source, build),
             None => build(&benchmark),
         }
     }
@@ -120,11 +120,10 @@ impl Kind for Engine {
 /// Builds one model that is on this machine or in a framework.
 fn build_model(side: &Side, mut benchmark: Benchmark, purpose: Purpose) -> Result<Ready> {
     tokenize::replace_sentences(&mut benchmark.spec.settings)?;
-    let ready = match Python::framework(&benchmark.spec) {
-        Some(framework) => framework::build(side, &benchmark, framework, purpose)?,
-        None => graph::build(side, &benchmark, purpose)?,
-    };
-    generation::with_step(side, &benchmark, ready, purpose)
+    match Python::framework(&benchmark.spec) {
+        Some(framework) => framework::build(side, &benchmark, framework, purpose),
+        None => graph::build(side, &benchmark, purpose),
+    }
 }
 
 fn built_job(ready: &Ready) -> Result<&BuiltJob> {

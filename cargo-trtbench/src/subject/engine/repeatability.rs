@@ -222,7 +222,8 @@ fn bare_engine_on_few_sets(job: &BuiltJob) -> BuiltJob {
 fn with_reference(job: &PreparedJob, folder: &Path) -> PreparedJob {
     let mut prepared = job.prepared.clone();
     let known = prepared.reference.take().unwrap_or_default();
-    prepared.reference = Some(Reference { folder: folder.to_owned(), model: None, ..known });
+    prepared.reference =
+        Some(Reference { folder: folder.to_owned(), model: None, cache_error: None, ..known });
     job.with_prepared(prepared)
 }
 

@@ -18,7 +18,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         "They say what was measured and how.",
         "batch input_sets items processes[].items_per_call app_results.replayed_calls
         timed_sets inputs[].shape[] conditions.idle_gap_ns samples warmup_runs
-        processes[].wave providers.* composition.{nodes,weights}.* generation.{prompt,prompts,cache_size}
+        processes[].wave providers.* composition.{nodes,weights}.* generation.{prompt,cache_size}
         capacity.{bound.latency_ns,bound.percentile,streams,max_batch}
         capacity.tried[].{streams,max_batch} saturated[].streams
         loads[].{rate,clients,streams,max_batch,processes[].wave}
@@ -42,7 +42,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         "{enqueue_ns,host_to_device_ns,device_to_host_ns}.{min,mean,p50,p80,p90,p95,p99,p99_9,max,stddev}
         {,processes[].}gpu_work.{copies_ns,pageable_bytes} memory.loaded_bytes
         layers[].{time_ns,share,count} timeline.{length_ns,left_out}
-        set_times.{typical_ns[],fastest_ns[],delayed}
+        set_times.{typical_ns[],fastest_ns[],delayed} generation.prompts[].{first_token_ns,later_tokens_ns}
         {,processes[].}whole_run.{launches,calls} {stages,ranges}[].time_ns
         call_sites[].{line,count,bytes,gpu_ns,host_ns,idle_ns}
         timeline.events[].{layer,stream,start_ns,end_ns} capacity.tried[].{rate,lower,upper}

@@ -47,6 +47,12 @@ pub fn configure_inputs(
             *row = row.repeat(batch);
         }
     }
+    if let Some(input) = decoder.positions.map(|position| &signature.inputs[position])
+        && prompt > 1
+        && values.get(&input.name).is_some_and(|values| values.len() == 1)
+    {
+        bail!("one value would give every token of the prompt the same position"; "leave `{}` out, since it follows the mask", input.name);
+    }
     let mut set_default = |input: &Input, value: f64| {
         if !columns.contains_key(&input.name) && !ranges.contains_key(&input.name) {
             values.entry(input.name.clone()).or_insert(vec![value]);
@@ -118,7 +124,19 @@ fn refuse_unknown_inputs(
                 "if it is the same in every step, give it with `--value {name}=...` or `--input {name}=FILE`"
             );
         }
-        if spec.settings.serving.encoder.is_some() && !name.contains("mask") {
+        let has_encoder = spec.settings.serving.encoder.is_some();
+        let has_size = |axis: usize| {
+            let dim = dim_at(input, axis);
+            axis == input.batch_axis
+                || matches!(dim, Some(Dim::Fixed(_)))
+                || dim.and_then(Dim::name).is_some_and(|name| spec.dims.contains_key(name))
+        };
+        let is_sized = spec.shapes.contains_key(name)
+            || (0..input.dims.as_ref().map_or(0, Vec::len)).all(has_size);
+        if name == "encoder_hidden_states" && !has_encoder && !is_sized {
+            bail!("the decoder takes the output of an encoder, in `{input}`"; "name that model with --encoder");
+        }
+        if has_encoder && !name.contains("mask") {
             bail!(
                 "the encoder has no output for `{input}`";
                 "name the decoder that computes it, which Optimum calls `decoder_model_merged.onnx`"

@@ -7,9 +7,10 @@ mod timing;
 
 use trtbench_graph::decoding::{Decoding, Tokens, encoder_output_feeds};
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::BuiltJob;
+use trtbench_protocol::job::{BuiltJob, FixedCache};
 use trtbench_protocol::record::Generation;
 use trtbench_protocol::spec::{LOGITS, LOGITS_OF_EACH_TOKEN};
+use trtbench_protocol::stats::median;
 use trtbench_protocol::tensor::{Shape, Tensor, TensorSet};
 
 use self::fixed::FixedSteps;
@@ -17,7 +18,7 @@ use self::sequence::{Sequence, Watch};
 use super::instance::Instance;
 
 /// Two runs of one engine may rank tokens otherwise if they lie this close, as a share of the best token's
-/// lead over the mean.
+/// lead over the median.
 const NEAR_TIE: f64 = 0.1;
 
 /// The engines that a generation needs besides the decoder's own.
@@ -30,11 +31,13 @@ impl Generator {
     pub fn load(job: &BuiltJob) -> Result<Self> {
         let decoder = decoding(job)?.decoder;
         let encoder = decoder.encoder.as_deref().map(Instance::of_engine).transpose()?;
-        let fixed = decoder
-            .fixed_cache
-            .as_ref()
-            .and_then(|fixed| Some((fixed.step.as_deref()?, fixed.size)));
-        let fixed = fixed.map(|(step, size)| FixedSteps::load(step, size)).transpose()?;
+        let fixed = match &decoder.fixed_cache {
+            None => None,
+            Some(FixedCache { step: Some(step), size, .. }) => Some(FixedSteps::load(step, *size)?),
+            Some(_) => {
+                bail!("the step of the fixed cache has not been built"; "run `cargo trtbench`")
+            }
+        };
         Ok(Self { encoder, fixed })
     }
 
@@ -56,9 +59,12 @@ impl Generator {
     /// Times the generation from the job's prompts.
     pub fn time(&mut self, instance: &mut Instance, job: &BuiltJob) -> Result<Generation> {
         let step_stream = self.fixed.as_ref().map_or(&instance.stream, FixedSteps::stream).clone();
-        let timed = timing::measure(job, step_stream, &mut |set, prompt, watch| {
-            self.generate(instance, job, set, prompt, watch)
-        })?;
+        let timed = timing::measure(
+            job,
+            decoding(job)?.decoder,
+            step_stream,
+            &mut |set, prompt, watch| self.generate(instance, job, set, prompt, watch),
+        )?;
         self.check_choices(instance, job, &timed.tokens)?;
         Ok(Generation {
             cache_size: self.fixed.as_ref().map(|fixed| fixed.size),
@@ -68,7 +74,7 @@ impl Generator {
     }
 
     /// The accuracy check sees a generation that is fed its tokens. This shows that the timed one, which
-    /// chooses them, follows the same logits for as long as the two read the same tokens.
+    /// chooses them, follows the same logits.
     fn check_choices(
         &mut self,
         instance: &mut Instance,
@@ -79,21 +85,22 @@ impl Generator {
             return Ok(());
         }
         let prompt = job.prepared.inputs.read(0)?;
-        let fed = Tokens::to_feed(&job.prepared, decoding(job)?.decoder, 0, &prompt)?;
+        let mut fed = Tokens::to_feed(&job.prepared, decoding(job)?.decoder, 0, &prompt)?;
+        for (step, &token) in fed.0.iter_mut().zip(chosen) {
+            step[0] = token;
+        }
         let checked = self.generate(instance, job, 0, &prompt, Watch::Logits(&fed))?;
         for (step, (logits, &token)) in checked.logits.iter().zip(chosen).enumerate() {
             let scores = logits.rows(0, 1)?.to_f64();
             let best = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-            let mean = scores.iter().sum::<f64>() / scores.len() as f64;
-            let least = best - NEAR_TIE * (best - mean);
-            if scores.get(token as usize).is_none_or(|&score| score < least) && least.is_finite() {
+            // The median is taken, since a model may mask words with the lowest number.
+            let usual = median(scores.iter().copied()).unwrap_or(best);
+            let least = best - NEAR_TIE * (best - usual);
+            if scores.get(token as usize).is_none_or(|&score| score < least) {
                 bail!(
                     "the timed generation chose {token} as token {}, which is not the likeliest by the engine's own logits", step + 1;
                     "try another backend or precision, or leave --cache-size out"
                 );
-            }
-            if token != checked.tokens[step] {
-                break;
             }
         }
         Ok(())

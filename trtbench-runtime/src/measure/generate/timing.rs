@@ -4,17 +4,15 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use trtbench_protocol::error::Result;
-use trtbench_protocol::job::BuiltJob;
-use trtbench_protocol::record::Generation;
+use trtbench_protocol::job::{BuiltJob, Decoder};
+use trtbench_protocol::record::{Generation, PromptTimes};
 use trtbench_protocol::stats::median;
 use trtbench_protocol::tensor::TensorSet;
 
 use super::sequence::{Sequence, Watch};
 use crate::gpu::{Stream, Timer};
 
-/// Of more prompts than this, the longest and an even sample of the others are timed.
-const MOST_PROMPTS: usize = 16;
-/// After one untimed round over the prompts, the host's clock gets at most this many rounds.
+/// After one untimed generation, the host's clock gets at most this many rounds over the prompts.
 const MOST_ROUNDS: usize = 15;
 /// The GPU's times hardly vary.
 const MOST_GPU_ROUNDS: usize = 3;
@@ -27,21 +25,32 @@ type Generate<'a> = &'a mut dyn FnMut(usize, &TensorSet, Watch) -> Result<Sequen
 /// `stream` is that of the steps after the prompt's.
 pub fn measure(
     job: &BuiltJob,
+    decoder: &Decoder,
     stream: Option<Rc<Stream>>,
     generate: Generate,
 ) -> Result<Generation> {
-    let ids = job.prepared.decoder.as_ref().map_or(0, |decoder| decoder.ids);
-    let prompts = timed_prompts(job, ids)?;
+    let ids = decoder.ids;
+    let steps = decoder.tokens - 1;
+    let prompts: Vec<TensorSet> = job.prepared.inputs.iter().collect::<Result<_>>()?;
+    let tokens = generate(0, &prompts[0], Watch::Host)?.tokens;
     let mut repeat = |watch: Watch, most: usize| {
         let began = Instant::now();
         let mut rounds = Vec::new();
         while rounds.len() < most && (rounds.is_empty() || began.elapsed() < TIME_LIMIT) {
-            let round = prompts.iter().map(|(set, prompt)| generate(*set, prompt, watch));
-            rounds.push(round.collect::<Result<Vec<Sequence>>>()?);
+            let mut round = Vec::new();
+            for (set, prompt) in prompts.iter().enumerate() {
+                let run = generate(set, prompt, watch)?;
+                if matches!(watch, Watch::Gpu(_)) && run.gpu_times.len() < steps {
+                    // A step has blocked behind the gate, and each further try would wait for the watchdog.
+                    return Ok(Vec::new());
+                }
+                round.push(run);
+            }
+            rounds.push(round);
         }
         Result::<Vec<_>>::Ok(rounds)
     };
-    let tokens = repeat(Watch::Host, 1)?.remove(0).remove(0).tokens;
+
     let rounds = repeat(Watch::Host, MOST_ROUNDS)?;
     let token_ns =
         Vec::from_iter((1..tokens.len()).map(|token| typical(&rounds, |run| run.times[token])));
@@ -49,18 +58,18 @@ pub fn measure(
     let mut gpu_token_ns = Vec::new();
     if let Some(stream) = stream {
         let rounds = repeat(Watch::Gpu(&Timer::new(stream)?), MOST_GPU_ROUNDS)?;
-        if rounds.iter().flatten().all(|run| run.gpu_times.len() == token_ns.len()) {
+        if !rounds.is_empty() {
             gpu_token_ns.extend(
                 (0..token_ns.len()).map(|token| typical(&rounds, |run| run.gpu_times[token])),
             );
         }
     }
 
-    let shapes = Vec::from_iter(prompts.iter().map(|(_, prompt)| &prompt[ids].1.shape));
+    let shapes = Vec::from_iter(prompts.iter().map(|prompt| &prompt[ids].1.shape));
     let batch = shapes[0][0];
     Ok(Generation {
         prompt: shapes.iter().map(|shape| shape[1]).sum::<usize>().div_ceil(shapes.len()),
-        prompts: (shapes.len() > 1).then_some(shapes.len()),
+        prompts: if prompts.len() > 1 { times_of_prompts(&rounds) } else { Vec::new() },
         first_token_ns: typical(&rounds, |run| run.times[0]),
         total_ns: typical(&rounds, |run| run.times.iter().sum()),
         tokens_per_second: (batch * token_ns.len()) as f64 * 1e9 / token_ns.iter().sum::<f64>(),
@@ -71,19 +80,15 @@ pub fn measure(
     })
 }
 
-/// The input sets to time with their numbers, starting with the first set.
-fn timed_prompts(job: &BuiltJob, ids: usize) -> Result<Vec<(usize, TensorSet)>> {
-    let inputs = &job.prepared.inputs;
-    let count = inputs.count.min(MOST_PROMPTS);
-    let mut sets = Vec::from_iter((0..count).map(|place| place * inputs.count / count));
-    if inputs.varies && count < inputs.count {
-        let length = |set: &usize| inputs.read(*set).map_or(0, |prompt| prompt[ids].1.shape[1]);
-        let longest = (0..inputs.count).max_by_key(length).unwrap_or(0);
-        if !sets.contains(&longest) {
-            sets[count - 1] = longest;
-        }
-    }
-    sets.into_iter().map(|set| Ok((set, inputs.read(set)?))).collect()
+fn times_of_prompts(rounds: &[Vec<Sequence>]) -> Vec<PromptTimes> {
+    let of_run = |run: &Sequence| PromptTimes {
+        first_token_ns: run.times[0],
+        later_tokens_ns: run.times[1..].iter().sum(),
+    };
+    let of_prompt = |prompt: usize| {
+        rounds.iter().map(|round| of_run(&round[prompt])).reduce(PromptTimes::fastest)
+    };
+    (0..rounds[0].len()).filter_map(of_prompt).collect()
 }
 
 /// The mean over the prompts of a figure's median over the rounds.

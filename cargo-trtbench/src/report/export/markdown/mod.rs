@@ -51,7 +51,11 @@ pub fn markdown(results: &Indexed) -> Result<String> {
 fn times_worst_first(results: &Indexed) -> String {
     let mut times = tables::times(results);
     times.lines.sort_by_key(|line| Reverse(line.outcome));
-    blocks::table(&times, LABEL_COLUMN)
+    let [.., generation] = tables::serving(results);
+    if generation.lines.is_empty() {
+        return blocks::table(&times, LABEL_COLUMN);
+    }
+    [times, generation].map(|table| blocks::table(&table, LABEL_COLUMN)).join("\n")
 }
 
 /// Lists the suite's problems, then each benchmark that does not pass, then warnings and notes.
