@@ -55,7 +55,7 @@ fn whisper_transcribes_on_both_backends() {
 fn a_tokens_gpu_time_is_steady_and_more_work_in_the_cached_step_regresses() {
     let sandbox = sandbox_with(&["distilgpt2", "distilgpt2-slower"]);
     let flags = format!(
-        "--task generation --precision fp16 --prompt 32 --tokens 16 {FIXED} --backend tensorrt"
+        "--task generation --precision fp16 --prompt 32 --tokens 16 {FIXED} --backend tensorrt --max-time 10s"
     );
     let compare =
         |new: &str| run_and_print(&sandbox, &format!("compare distilgpt2.onnx {new} {flags}"));
@@ -64,15 +64,16 @@ fn a_tokens_gpu_time_is_steady_and_more_work_in_the_cached_step_regresses() {
         checks.iter().find(|check| check["metric"] == "gpu-token").unwrap()["verdict"].clone()
     };
     let mut times = Vec::new();
+    let mut outcomes = Vec::new();
     for _ in 0..trials(5) {
-        let slower = compare("distilgpt2-slower.onnx").exits(3);
-        assert_eq!(verdict(&slower), "regressed");
+        let slower = compare("distilgpt2-slower.onnx");
         save_results(&slower, "slower-decoder");
-        let same = compare("distilgpt2.onnx").exits(0);
-        assert_eq!(verdict(&same), "unchanged");
+        let same = compare("distilgpt2.onnx");
+        outcomes.push(json!([slower.code, verdict(&slower), same.code, verdict(&same)]));
         times.push(gpu_token(first_row(&same)));
     }
     println!("{times:?} ns, a range of {:.3}%", relative_range(&times) * 100.0);
+    assert_eq!(outcomes, vec![json!([3, "regressed", 0, "unchanged"]); trials(5)]);
     assert!(relative_range(&times) <= 0.01);
 }
 
