@@ -133,7 +133,7 @@ fn a_builder_option_is_named_by_the_table_its_method_and_its_backends_alone() {
 }
 
 #[test]
-fn the_thin_runtime_has_no_backend_and_the_data_crates_no_cuda() {
+fn the_thin_runtime_has_no_backend_and_no_crate_asks_for_a_toolkit() {
     let needs = |name: &str| {
         let mut tree = Command::new(env!("CARGO"));
         tree.args("tree --locked --no-default-features -e normal --prefix none -p".split(' '));
@@ -141,7 +141,9 @@ fn the_thin_runtime_has_no_backend_and_the_data_crates_no_cuda() {
         let has = |name: &&str| listed.lines().any(|line| line.split(' ').next() == Some(name));
         ["cudarc", "ort", "trtx", "trtbench-graph"].into_iter().filter(has).collect::<Vec<_>>()
     };
-    assert_eq!(needs("trtbench-runtime"), ["cudarc"]);
+    assert!(needs("trtbench-runtime").is_empty());
+    // The build script of cudarc stops at any `nvcc` that it does not know.
+    assert!(!needs("cargo-trtbench").contains(&"cudarc"));
     assert_eq!(needs("trtbench-graph"), ["trtbench-graph"]);
     assert!(needs("trtbench-protocol").is_empty());
 }

@@ -163,13 +163,12 @@ def clean_build(name, needs):
 def test_the_runtimes_clean_release_build():
     """Prints the times of three clean builds. It sets no target for them."""
     manifest = (ROOT / "trtbench-runtime/Cargo.toml").read_text()
-    criterion_and_cudarc = manifest[manifest.index("criterion = ") : manifest.index("fs-err = ")]
-    assert "cudarc" in criterion_and_cudarc
+    criterion = manifest[manifest.index("criterion = ") : manifest.index("fs-err = ")]
     ours = f'trtbench-runtime.path = "{ROOT}/trtbench-runtime"\n'
-    theirs = clean_build("theirs", criterion_and_cudarc)
+    theirs = clean_build("theirs", criterion)
     thin = clean_build("thin", ours + "trtbench-runtime.default-features = false")
     default = clean_build("default", ours)
-    print(f"build: criterion and cudarc {theirs:.0f} s, thin {thin:.0f} s, default {default:.0f} s")
+    print(f"build: criterion {theirs:.0f} s, thin {thin:.0f} s, default {default:.0f} s")
     print(f"the thin runtime takes {thin / theirs:.2f} times as long")
 
 

@@ -16,6 +16,10 @@ fn sums(c: &mut Criterion) { c.bench_function("sum", |b| b.iter(|| (0..99).sum::
 criterion_group!(benches, sums);
 criterion_main!(benches);
 """
+# The toolkit on the path must not matter.
+FUTURE_NVCC = r"""#!/bin/sh
+printf 'nvcc\n\n\nCuda compilation tools, release 99.5, V99.5.1\n'
+"""
 MANIFEST = """
 package = { name = "sums", edition = "2024" }
 dev-dependencies.criterion = { version = "0.8", default-features = false }
@@ -46,7 +50,12 @@ def from_git(_folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", [from_packages, from_git])
-def test_an_installed_plugin_measures_a_program_and_criterion(source, tmp_path):
+def test_an_installed_plugin_measures_a_program_and_criterion(source, tmp_path, monkeypatch):
+    nvcc = tmp_path / "toolkit/nvcc"
+    nvcc.parent.mkdir()
+    nvcc.write_text(FUTURE_NVCC)
+    nvcc.chmod(0o755)
+    monkeypatch.setenv("PATH", str(nvcc.parent), prepend=os.pathsep)
     cargo("install", "--debug", "--root", tmp_path, *source(tmp_path))
     plugin = tmp_path / "bin/cargo-trtbench"
     assert b"InitializeInjectionNvtx2" in plugin.read_bytes()

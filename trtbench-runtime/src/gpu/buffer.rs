@@ -2,13 +2,13 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use cudarc::driver::sys;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::{DType, Shape, Tensor};
 
 use super::driver::check;
 use super::memory::PinnedMemory;
 use super::stream::Stream;
+use super::sys;
 
 /// The memory of one input or output of the engine, in row-major order.
 #[derive(Debug)]

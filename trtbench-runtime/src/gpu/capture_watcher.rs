@@ -5,12 +5,13 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
-use cudarc::driver::sys;
 use trtbench_protocol::error::{Result, catching};
 use trtbench_protocol::system;
 
-use super::driver::{self, check};
+use super::driver::check;
+use super::driver_library;
 use super::stream::Stream;
+use super::sys;
 
 /// The signature of `cuStreamGetCaptureInfo_v2`.
 type CaptureInfo = unsafe extern "C" fn(
@@ -43,7 +44,7 @@ impl CaptureWatcher {
     /// Prepares to watch `stream`, which must outlive the watcher.
     pub fn new(stream: &Stream) -> Result<Self> {
         // SAFETY: `CaptureInfo` is the signature that the driver's header gives this function.
-        let capture_info = unsafe { driver::function("cuStreamGetCaptureInfo_v2")? };
+        let capture_info = unsafe { driver_library::function("cuStreamGetCaptureInfo_v2")? };
         let mut context = null_mut();
         // SAFETY: The driver writes only through the pointer, which is to a live local.
         check(unsafe { sys::cuCtxGetCurrent(&mut context) }, "finding the current context")?;

@@ -2,10 +2,11 @@
 
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUcontext, CUresult};
 use trtbench_protocol::error::Result;
 
-use super::driver::{self, check};
+use super::driver::check;
+use super::driver_library;
+use super::sys::{self, CUcontext, CUresult};
 
 const SEARCHING: &str = "looking for the application's contexts";
 
@@ -17,7 +18,7 @@ pub struct Contexts(Vec<CUcontext>);
 impl Contexts {
     /// Updates the list to the contexts that exist at this moment.
     pub fn look(&mut self) -> Result<()> {
-        if !driver::is_present() {
+        if !driver_library::is_present() {
             return Ok(());
         }
         let mut gpu_count = 0;

@@ -5,7 +5,6 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::rc::Rc;
 
-use cudarc::driver::sys;
 use trtbench_graph::decoding::Rows;
 use trtbench_protocol::error::{Result, bail};
 
@@ -13,6 +12,7 @@ use super::buffer::Buffer;
 use super::driver::check;
 use super::memory::{DeviceMemory, PinnedMemory};
 use super::stream::Stream;
+use super::sys;
 
 const KERNEL: &str = concat!(include_str!("copy_rows.ptx"), "\0");
 const THREADS: usize = 256;

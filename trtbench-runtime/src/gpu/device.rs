@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use cudarc::driver::sys;
-use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
 use trtbench_protocol::device::GpuInfo;
 use trtbench_protocol::error::{Context, ErrorCode, Result, bail};
 use trtbench_protocol::units::Bytes;
 
-use super::driver::{self, check};
+use super::driver::check;
+use super::driver_library;
 use super::monitor;
+use super::sys::{self, CUdevice, CUdevice_attribute as Attribute};
 
 /// CUDA 12.0, in the driver's encoding of 1000 × major + 10 × minor.
 const OLDEST_CUDA: i32 = 12_000;
@@ -17,7 +17,11 @@ const OLDEST_CUDA: i32 = 12_000;
 /// Whether the machine has an NVIDIA GPU at all, even one that is hidden or whose driver is broken.
 pub fn machine_has_gpu() -> bool {
     // A container sees its host's PCI bus, so only the device nodes that it was given count.
-    Path::new("/dev/nvidiactl").exists() || Path::new("/usr/lib/wsl/lib/libcuda.so.1").exists()
+    if Path::new("/dev/nvidiactl").exists() {
+        return true;
+    }
+    // WSL2 has one node for the GPUs of all makers, and some Jetsons have nodes of other names.
+    driver_library::is_present() && (Path::new("/dev/dxg").exists() || start_driver().is_ok())
 }
 
 /// Starts the driver, and returns the visible GPU of this number. Every error has the code `NoGpu`.
@@ -27,7 +31,7 @@ fn device(ordinal: usize) -> Result<CUdevice> {
 
 fn find_device(ordinal: usize) -> Result<CUdevice> {
     const HELP: &str = "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or pass `--backend ort-cpu`";
-    if !driver::is_present() {
+    if !driver_library::is_present() {
         bail!(
             "there is no usable GPU: NVIDIA's driver (libcuda.so.1) was not found";
             "run this on a machine with an NVIDIA GPU and its driver, or pass `--backend ort-cpu`"

@@ -2,11 +2,11 @@
 
 use std::ptr::null_mut;
 
-use cudarc::driver::sys;
 use trtbench_protocol::error::Result;
 
 use super::driver::check;
 use super::stream::Stream;
+use super::sys;
 
 /// An owned CUDA event.
 pub struct CudaEvent(pub(super) sys::CUevent);

@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use cudarc::driver::sys;
 use trtbench_protocol::error::Result;
 
 use super::driver::check;
 use super::memory::PinnedMemory;
 use super::stream::Stream;
+use super::sys;
 
 /// How long after the watchdog first sees a closed gate it forces the gate open.
 ///
@@ -56,7 +56,7 @@ impl Gate {
     /// Returns `None` if the driver cannot make a stream wait, as on some virtual GPUs.
     pub fn close(&self, stream: &Stream) -> Result<Option<u32>> {
         let ticket = self.state.ticket.fetch_add(1, SeqCst).wrapping_add(1);
-        let at_least = sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ as u32;
+        let at_least = sys::CUstreamWaitValue_flags::CU_STREAM_WAIT_VALUE_GEQ.0;
         // SAFETY: The stream is alive, and the address is that of the word which this gate owns.
         let status =
             unsafe { sys::cuStreamWaitValue32_v2(stream.0, self.device_address, ticket, at_least) };

@@ -4,13 +4,12 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::time::SystemTime;
 
-use cudarc::driver::sys;
-use cudarc::driver::sys::{CUgraphNode, CUgraphNodeType as NodeType};
 use trtbench_protocol::error::{Result, catching};
 
 use super::capture_watcher::CaptureWatcher;
 use super::driver::check;
 use super::stream::Stream;
+use super::sys::{self, CUgraphNode, CUgraphNodeType as NodeType};
 
 /// A captured CUDA graph, and the executable that replays it.
 pub struct Graph {
@@ -101,12 +100,11 @@ impl Graph {
     fn node_type_mask(&self, wanted: NodeType) -> Result<Vec<bool>> {
         let mut mask = Vec::new();
         for node in self.nodes()? {
-            // The type is read as a number, because a newer driver has types that the enum lacks.
-            let mut node_type = 0_u32;
-            // SAFETY: The node belongs to this graph, and the driver's enum is 32 bits wide.
-            let status = unsafe { sys::cuGraphNodeGetType(node, (&raw mut node_type).cast()) };
+            let mut node_type = NodeType(0);
+            // SAFETY: The node belongs to this graph, and the pointer is to a live local.
+            let status = unsafe { sys::cuGraphNodeGetType(node, &mut node_type) };
             check(status, "reading a graph")?;
-            mask.push(node_type == wanted as u32);
+            mask.push(node_type == wanted);
         }
         Ok(mask)
     }

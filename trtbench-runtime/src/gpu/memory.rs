@@ -3,12 +3,12 @@
 //! Several functions take a [`Stream`] that they do not use. The stream proves that a CUDA context
 //! is current on this thread.
 
-use cudarc::driver::sys;
 use trtbench_protocol::error::Result;
 
 use super::device;
 use super::driver::check;
 use super::stream::Stream;
+use super::sys;
 
 /// An allocation in the GPU's memory.
 pub struct DeviceMemory(sys::CUdeviceptr);

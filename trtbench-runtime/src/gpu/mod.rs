@@ -14,6 +14,7 @@ mod copier;
 mod cupti;
 mod device;
 mod driver;
+mod driver_library;
 mod event;
 mod gate;
 mod graph;
@@ -25,6 +26,7 @@ mod nvml;
 mod standalone;
 mod stream;
 mod symbols;
+mod sys;
 mod timer;
 
 pub use buffer::Buffer;

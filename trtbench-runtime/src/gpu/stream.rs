@@ -2,11 +2,11 @@
 
 use std::ffi::c_void;
 
-use cudarc::driver::sys;
 use trtbench_protocol::error::Result;
 
 use super::device;
 use super::driver::check;
+use super::sys;
 
 /// The CUDA stream that is timed. The stream belongs to the primary context of the first visible
 /// GPU, and does not wait for the default stream.
@@ -17,7 +17,7 @@ impl Stream {
     pub(crate) fn new() -> Result<Self> {
         device::enter_context()?;
         let mut stream = std::ptr::null_mut();
-        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING.0;
         // SAFETY: A context has just been made current, and the pointer is to a live local.
         check(unsafe { sys::cuStreamCreate(&mut stream, flags) }, "creating a stream")?;
         Ok(Self(stream))
@@ -25,7 +25,7 @@ impl Stream {
 
     /// The stream's `CUstream` handle, which is also a `cudaStream_t`. Do not destroy it.
     pub fn raw(&self) -> *mut c_void {
-        self.0.cast()
+        self.0
     }
 
     /// Waits for all queued work. Inside a timed closure, this wait makes the measured time include

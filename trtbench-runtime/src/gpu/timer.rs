@@ -7,13 +7,14 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use cudarc::driver::sys;
 use trtbench_protocol::error::{Result, catching};
 
-use super::driver::{self, check};
+use super::driver::check;
+use super::driver_library;
 use super::event::CudaEvent;
 use super::gate::Gate;
 use super::stream::Stream;
+use super::sys;
 
 /// The times of one run.
 #[derive(Clone, Copy, Default)]
@@ -44,7 +45,7 @@ pub struct Timer {
 impl Timer {
     pub fn new(stream: Rc<Stream>) -> Result<Self> {
         // SAFETY: `ElapsedTime` is the signature that the driver's header gives this function.
-        let elapsed_time = unsafe { driver::function("cuEventElapsedTime")? };
+        let elapsed_time = unsafe { driver_library::function("cuEventElapsedTime")? };
         Ok(Self {
             start: CudaEvent::new(&stream)?,
             end: CudaEvent::new(&stream)?,

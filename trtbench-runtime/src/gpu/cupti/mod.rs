@@ -1,7 +1,4 @@
 //! Records the kernels and copies of the whole process, through CUPTI's activity records.
-//!
-//! cudarc's `cupti` feature is not used. Cargo would turn the feature on in an application's own
-//! cudarc too, and an application that links CUDA would then need CUPTI in order to build.
 
 mod allocations;
 mod call;
