@@ -113,6 +113,13 @@ fn run_pip(pip: &mut Command, requirement: &str) -> Result<()> {
     let output = pip.args(["--disable-pip-version-check", requirement]).output()?;
     if !output.status.success() {
         let stderr = String::from_utf8_lossy(&output.stderr);
+        // Pip ends with the same words when it cannot connect, but it retries first.
+        if stderr.contains("No matching distribution") && !stderr.contains("Retrying") {
+            bail!(
+                "pip's index has no {requirement} for {}", std::env::consts::ARCH;
+                "install the library from its maker and add it to LD_LIBRARY_PATH, or check pip's mirror settings"
+            );
+        }
         bail!(
             "pip could not fetch {requirement}: {}", failure_cause(&stderr);
             "check pip's network and mirror settings, or install the library yourself and add it to LD_LIBRARY_PATH"

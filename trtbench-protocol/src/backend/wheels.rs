@@ -1,5 +1,6 @@
 //! The vendors' Python wheels that hold each backend's libraries, at pinned versions.
 
+use std::env::consts::ARCH;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -29,7 +30,7 @@ impl Package {
 
     /// The cache entry that `cargo trtbench setup` fills with this package's libraries.
     pub fn key(&self) -> Key {
-        Key::new("libraries").field("package", self).field("arch", &std::env::consts::ARCH)
+        Key::new("libraries").field("package", self).field("arch", &ARCH)
     }
 
     /// The cache folder with this package's libraries, if `cargo trtbench setup` has fetched them.
@@ -43,6 +44,21 @@ impl Package {
 pub fn cuda_major(gpu: Option<&GpuInfo>) -> u32 {
     let is_too_old = gpu.is_some_and(|gpu| gpu.cuda.0 < 13 || gpu.compute_capability < (7, 5));
     if is_too_old { 12 } else { 13 }
+}
+
+/// Whether the GPU is that of a Jetson: Nano, TX2, Xavier, Orin or Thor. NVIDIA's wheels are not made
+/// for these, and JetPack has the libraries.
+pub fn is_jetson(gpu: Option<&GpuInfo>) -> bool {
+    const JETSONS: [(u32, u32); 5] = [(5, 3), (6, 2), (7, 2), (8, 7), (11, 0)];
+    gpu.is_some_and(|gpu| JETSONS.contains(&gpu.compute_capability))
+}
+
+/// The release of TensorRT 10 that `setup` installs.
+const TENSORRT_10: &str = "10.16.1.11";
+
+/// The pip requirement for the Python package of full TensorRT.
+pub fn tensorrt_for_python(gpu: Option<&GpuInfo>) -> String {
+    format!("tensorrt-cu{}=={TENSORRT_10}", cuda_major(gpu))
 }
 
 /// The wheel with TensorRT-RTX. `TRTBENCH_RTX_VERSION` overrides the pinned version.
@@ -86,8 +102,23 @@ pub fn cupti(gpu: Option<&GpuInfo>) -> Package {
     }
 }
 
-/// The wheels for ONNX Runtime's CUDA provider.
+/// Whether the pinned wheel of ONNX Runtime for the processor `arch` holds kernels that run on `gpu`.
+fn ort_has_kernels(gpu: &GpuInfo, arch: &str) -> bool {
+    let capability = gpu.compute_capability;
+    match (arch, cuda_major(Some(gpu))) {
+        // This wheel also has PTX, which the driver compiles for newer GPUs.
+        ("x86_64", 12) => capability >= (6, 0),
+        ("x86_64", _) => matches!(capability, (7..=9, _) | (12, 0)),
+        ("aarch64", 13) => matches!(capability, (8, 9) | (9, 0) | (12, 0 | 1)),
+        _ => false,
+    }
+}
+
+/// The wheels for ONNX Runtime's CUDA provider, or none if they do not run on this GPU.
 pub fn ort_cuda(gpu: Option<&GpuInfo>) -> Vec<Package> {
+    if gpu.is_some_and(|gpu| !ort_has_kernels(gpu, ARCH)) {
+        return Vec::new();
+    }
     let pins = match cuda_major(gpu) {
         12 => [
             ("onnxruntime-gpu", "1.24.4"),
@@ -113,8 +144,12 @@ pub fn ort_cuda(gpu: Option<&GpuInfo>) -> Vec<Package> {
 
 /// The packages for ONNX Runtime's TensorRT provider, which needs the CUDA provider's too.
 pub fn ort_tensorrt(gpu: Option<&GpuInfo>) -> Vec<Package> {
-    let tensorrt = Package::installer(format!("tensorrt-cu{}-libs", cuda_major(gpu)), "10.16.1.11");
+    let tensorrt = Package::installer(format!("tensorrt-cu{}-libs", cuda_major(gpu)), TENSORRT_10);
     let mut packages = ort_cuda(gpu);
+    // Only the wheel for x86-64 has the TensorRT provider.
+    if packages.is_empty() || ARCH != "x86_64" {
+        return Vec::new();
+    }
     packages.push(tensorrt);
     packages
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use trtbench_protocol::backend::Backend;
+use trtbench_protocol::backend::{Backend, wheels};
 use trtbench_protocol::error::{ErrorCode, Result, bail, error, quoted};
 use trtbench_protocol::files;
 use trtbench_protocol::spec::{Settings, Source};
@@ -50,7 +50,7 @@ impl Python {
             }
             None => "`tensorrt_lean` runs plans, and cannot build one".to_owned(),
         };
-        let install = self.install_advice(&format!("tensorrt>={OLDEST_MAJOR}"))?;
+        let install = self.install_advice(client, "tensorrt", &format!(">={OLDEST_MAJOR}"))?;
         let error = error!("{cause}"; "{install}, or name another interpreter with --python");
         Err(error.with_code(ErrorCode::MissingLibrary))
     }
@@ -64,7 +64,10 @@ impl Python {
         if !is_rtx && built_by.major() < OLDEST_MAJOR {
             bail!("{origin}, and trtbench opens plans from {OLDEST_MAJOR}.0 on"; "{REBUILD_ADVICE}");
         }
-        let install = self.install_advice(&pip_requirement(built_by))?;
+        let package = if is_rtx { "tensorrt-rtx" } else { "tensorrt" };
+        let [major, minor, patch] = built_by.release();
+        let install =
+            self.install_advice(client, package, &format!("=={major}.{minor}.{patch}.*"))?;
         let fix = format!("{install}, or name an interpreter that has it with --python");
 
         let bindings = self.bindings(client);
@@ -87,9 +90,19 @@ impl Python {
         Err(error.with_code(ErrorCode::MissingLibrary))
     }
 
-    fn install_advice(&self, requirement: &str) -> Result<String> {
+    /// How to get a Python `package` of TensorRT, at one of the `versions`, for this machine's GPU.
+    fn install_advice(&self, client: &Client, package: &str, versions: &str) -> Result<String> {
+        let gpu = client.gpu().ok();
+        if wheels::is_jetson(gpu) {
+            return Ok(
+                "run `sudo apt install python3-libnvinfer` for JetPack's TensorRT".to_owned()
+            );
+        }
+        // The plain name installs the libraries for the newest CUDA.
+        let cuda = if wheels::cuda_major(gpu) == 12 { "-cu12" } else { "" };
+        let requirement = format!("{package}{cuda}{versions}");
         let python = files::shell_word(&self.interpreter()?.to_string_lossy());
-        Ok(format!("run `{python} -m pip install {}`", files::shell_word(requirement)))
+        Ok(format!("run `{python} -m pip install {}`", files::shell_word(&requirement)))
     }
 
     /// Whether a benchmark that names no backend gets `tensorrt-py`. That backend is chosen only
@@ -131,11 +144,4 @@ impl Python {
         }
         native.libraries.is_err() && self.binding_for_plan(client, plan).is_ok()
     }
-}
-
-/// The pip requirement for the release that built a plan.
-fn pip_requirement(built_by: Version) -> String {
-    let package = if built_by.major() == RTX_MAJOR { "tensorrt-rtx" } else { "tensorrt" };
-    let [major, minor, patch] = built_by.release();
-    format!("{package}=={major}.{minor}.{patch}.*")
 }
