@@ -1,5 +1,5 @@
-//! Finds the backends' shared libraries. Libraries that the user has installed are preferred to
-//! those that `cargo trtbench setup` has put in the cache.
+//! Finds the backends' shared libraries. Libraries that the user's environment names are preferred to
+//! those that `cargo trtbench setup` has put in the cache, and those to the system's.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -46,14 +46,14 @@ pub struct Search {
 }
 
 impl Search {
-    /// Searches `LD_LIBRARY_PATH`, the active Python environment, the system's folders, and last
-    /// the cached copies of `packages`.
+    /// Searches `LD_LIBRARY_PATH`, the active Python environment, the cached copies of `packages`,
+    /// and last the system's folders, which may hold older releases than `setup` has installed.
     pub fn new(packages: &[Package]) -> Self {
         let library_path = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let mut folders: Vec<PathBuf> = std::env::split_paths(&library_path).collect();
         folders.extend(python_folders());
-        folders.extend(system_folders());
         folders.extend(packages.iter().filter_map(Package::installed));
+        folders.extend(system_folders());
         folders.retain(|folder| folder.is_absolute() && folder.is_dir());
         let mut seen = HashSet::new();
         folders.retain(|folder| seen.insert(folder.clone()));

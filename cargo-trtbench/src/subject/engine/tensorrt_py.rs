@@ -91,12 +91,11 @@ fn build_plan(
     Ok(())
 }
 
-/// The file of TensorRT's timing cache, which all builds with one GPU model and one package share.
+/// The file of TensorRT's timing cache.
 fn timing_cache_path(binding: &Binding, job: &PreparedJob) -> Result<PathBuf> {
     let folder = cache::root()?.join("timings");
     fs_err::create_dir_all(&folder)?;
-    let gpu = job.gpu.as_ref().map(|gpu| &gpu.name);
-    let key = Key::new("timings").field("gpu", &gpu).field("library", &binding.name());
+    let key = engines::timings_key(job, &binding.name());
     Ok(folder.join(key.digest().to_string()))
 }
 

@@ -7,7 +7,7 @@ use trtbench_protocol::cache::{Digest, Entry, Key};
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::{Built, Job, PreparedJob};
 use trtbench_protocol::record::EngineInfo;
-use trtbench_protocol::spec::Source;
+use trtbench_protocol::spec::{Precision, Source};
 use trtbench_protocol::units::Bytes;
 
 use super::checks::check_gpu;
@@ -35,6 +35,17 @@ pub fn key(job: &PreparedJob, libraries: &[PathBuf]) -> Result<Key> {
         Some(variables) => key.field("variables", variables),
         None => key,
     })
+}
+
+/// The key of TensorRT's timing cache. Builds share one only if the same kernels are open to them:
+/// on one model of GPU, with one release of the `library`, and with TF32 allowed or not.
+pub fn timings_key(job: &Job, library: &str) -> Key {
+    let tf32 = (job.precision() != Precision::Fp32, std::env::var("NVIDIA_TF32_OVERRIDE").ok());
+    Key::new("timings")
+        .field("gpu", &job.gpu.as_ref().map(|gpu| &gpu.name))
+        .field("library", &library)
+        .field("tf32", &tf32)
+        .field("variables", &job.variables)
 }
 
 fn digests(paths: &[PathBuf]) -> Result<Vec<Digest>> {

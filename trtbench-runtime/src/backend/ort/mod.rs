@@ -76,7 +76,14 @@ impl Ort {
     ) -> Result<OrtEngine> {
         let versions = self.open(job.gpu.as_ref())?;
         let leaves_sizes_open = folder.join(OPEN_SIZES_FILE).exists();
-        let setup = Setup { job, stream: stream.as_deref(), folder, profiled, leaves_sizes_open };
+        let setup = Setup {
+            job,
+            versions: &versions,
+            stream: stream.as_deref(),
+            folder,
+            profiled,
+            leaves_sizes_open,
+        };
         let session = session::open(self.0, &setup)?;
         let mut notes = placement::check(&self.0.facts(), &session)?;
         notes.versions = versions;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use ort::session::builder::SessionBuilder;
-use trtbench_protocol::backend::Backend;
-use trtbench_protocol::cache::{self, Key};
+use trtbench_protocol::backend::{Backend, Versions};
+use trtbench_protocol::cache;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::job::{PreparedJob, Range};
@@ -12,6 +12,7 @@ use trtbench_protocol::spec::Precision;
 use trtbench_protocol::tensor::Shape;
 
 use super::raw::{self, Options};
+use crate::backend::engines;
 use crate::backend::libraries::links_to;
 use crate::gpu::Stream;
 
@@ -36,6 +37,8 @@ const CUDA_13_LIBRARIES: &[&str] = &[
 /// What a session is created for.
 pub struct Setup<'a> {
     pub job: &'a PreparedJob,
+    /// The versions of the libraries that are open.
+    pub versions: &'a Versions,
     /// The stream that a GPU provider must queue its work on.
     pub stream: Option<&'a Stream>,
     /// The folder of the engine's cache entry, whose name depends on the model's content.
@@ -251,7 +254,7 @@ fn user_options(setup: &Setup, also_reserved: &[&str]) -> Result<Options> {
 fn tensorrt_options(setup: &Setup) -> Result<Options> {
     let job = setup.job;
     let build = &job.spec.settings.build;
-    let timing_cache = create_timing_cache_folder(job)?;
+    let timing_cache = create_timing_cache_folder(setup)?;
     // No precision flag is set. A precision flag makes the provider build a weakly typed network, in
     // which TensorRT ignores the graph's types.
     let mut options = options_from([
@@ -288,10 +291,9 @@ fn tensorrt_options(setup: &Setup) -> Result<Options> {
     Ok(options)
 }
 
-/// Creates the folder of TensorRT's timing cache, which all builds on one model of GPU share.
-fn create_timing_cache_folder(job: &PreparedJob) -> Result<PathBuf> {
-    let gpu_name = job.gpu.as_ref().map(|gpu| &gpu.name);
-    let key = Key::new("timings").field("gpu", &gpu_name);
+/// Creates the folder of TensorRT's timing cache.
+fn create_timing_cache_folder(setup: &Setup) -> Result<PathBuf> {
+    let key = engines::timings_key(setup.job, &format!("{:?}", setup.versions));
     let folder = cache::root()?.join("timings").join(key.digest().to_string());
     fs_err::create_dir_all(&folder)?;
     Ok(folder)
