@@ -30,6 +30,7 @@ CLASSES = {
     "network": "INetworkDefinition",
     "parser": "OnnxParser",
     "profile": "IOptimizationProfile",
+    "registry": "IPluginRegistry",
     "runtime": "Runtime",
     "runtime_config": "IRuntimeConfig",
     "tensor": "ITensor",
@@ -167,6 +168,33 @@ def test_rtx_builds_and_caches_through_its_binding(plugin, own_cache, monkeypatc
     save_model("odd.onnx", "Det", [4, 4])
     plugin(f"{build} odd.onnx", code=1)
     assert "refused node `y` (operator Det" in plugin.text
+
+
+PLUGIN_LIBRARY = """
+#include <stdio.h>
+void setLoggerFinder(void *finder) {}
+void *getCreators(int *count) {
+    static void *none[1];
+    fclose(fopen(MARK, "w"));
+    *count = 0;
+    return none;
+}
+"""
+
+
+def test_a_library_is_asked_for_plugins_that_do_not_register_themselves(
+    plugin, own_cache, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", rtx())
+    mark = plugin.folder / "asked"
+    Path("ops.c").write_text(PLUGIN_LIBRARY)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", f'-DMARK="{mark}"', "-olibops.so", "ops.c"], check=True
+    )
+    save_model("m.onnx", "Relu", [4])
+    build = f"build --backend tensorrt-py --python {sys.executable} --target-gpu 8.9"
+    plugin(f"{build} --model m.onnx --plugin libops.so")
+    assert mark.exists()
 
 
 def test_with_no_package_the_fix_is_named(plugin):

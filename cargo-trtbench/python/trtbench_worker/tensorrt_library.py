@@ -114,9 +114,22 @@ def load_plugins(job: Job) -> None:
         trt.init_libnvinfer_plugins(logger(), "")
     for path in build_options(job).get("plugins", []):
         try:
-            ctypes.CDLL(path)
+            library = ctypes.CDLL(path)
         except OSError as error:
             raise WorkerError(
                 f"cannot load the plugin `{path}`: {error}",
                 "build the plugin for this version of TensorRT",
             ) from None
+        if hasattr(library, "getCreators") or hasattr(library, "getPluginCreators"):
+            register_creators(path)
+
+
+@functools.cache
+def register_creators(path: str) -> None:
+    """Has TensorRT ask a library for its plugins, which need not register themselves."""
+    trt = binding()
+    registry = trt.get_plugin_registry()
+    registry.load_library(path)
+    # TensorRT logs an error if the plugins did register themselves. A plugin that is really
+    # missing is reported by the parser, with its node.
+    discard_errors()
