@@ -27,18 +27,18 @@ def explain_errors() -> Iterator[None]:
         ) from None
 
 
-def list_files(repository: str) -> list[str]:
+def list_files(repository: str, revision: str | None) -> list[str]:
     """Lists a repository's files. Offline, it lists the files that are in the hub's cache."""
     hub = require("huggingface_hub")
     is_offline = require("huggingface_hub.constants").HF_HUB_OFFLINE
     with explain_errors():
         if not is_offline:
-            return list(hub.list_repo_files(repository))
-        folder = Path(hub.snapshot_download(repository, allow_patterns="*.onnx"))
+            return list(hub.list_repo_files(repository, revision=revision))
+        folder = Path(hub.snapshot_download(repository, revision=revision, allow_patterns="*.onnx"))
         return [str(file.relative_to(folder)) for file in folder.rglob("*")]
 
 
-def download(repository: str, file: str) -> str:
+def download(repository: str, revision: str | None, file: str) -> str:
     """Downloads a file into the hub's cache, and returns its path there."""
     with explain_errors():
-        return str(require("huggingface_hub").hf_hub_download(repository, file))
+        return str(require("huggingface_hub").hf_hub_download(repository, file, revision=revision))

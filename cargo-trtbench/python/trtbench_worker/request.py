@@ -99,6 +99,7 @@ class ListFiles:
     """Lists a repository's files. The answer is their paths in the repository."""
 
     repository: str
+    revision: str | None
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,7 @@ class Download:
     """Downloads one file of a repository. The answer is its local path."""
 
     repository: str
+    revision: str | None
     file: str
 
 
@@ -243,7 +245,7 @@ def parse(message: str | dict[str, Any]) -> Request:
         case "has_hub":
             return HasHub()
         case "files":
-            return ListFiles(arguments)
+            return ListFiles(*arguments)
         case "download":
             return Download(*arguments)
         case "describe":

@@ -146,10 +146,10 @@ class Worker:
                 return self.sampler.serve_one(index)
             case request.HasHub():
                 return hub.is_installed()
-            case request.ListFiles(repository):
-                return hub.list_files(repository)
-            case request.Download(repository, file):
-                return hub.download(repository, file)
+            case request.ListFiles(repository, revision_name):
+                return hub.list_files(repository, revision_name)
+            case request.Download(repository, revision_name, file):
+                return hub.download(repository, revision_name, file)
             case request.Describe(origin):
                 return describe(origin)
             case request.ReadSignature(origin):

@@ -73,7 +73,7 @@ pub struct SelectionArgs {
     /// Every model of the zoo
     #[arg(long, conflicts_with_all = NOT_WITH_CARGO, conflicts_with = "archive")]
     pub all_models: bool,
-    /// An ONNX, PyTorch or Paddle file, FILE.py:FUNCTION, a folder of models, a zoo name, hf:ORG/NAME[/FILE], or such as timm:NAME
+    /// An ONNX, PyTorch or Paddle file, FILE.py:FUNCTION, a folder of models, a zoo name, hf:ORG/NAME[@REVISION][/FILE], or such as timm:NAME
     #[arg(long, value_name = "PATH|NAME", conflicts_with_all = NOT_WITH_CARGO)]
     pub model: Vec<PathBuf>,
     /// A TensorRT plan that was built elsewhere

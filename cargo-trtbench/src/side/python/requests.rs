@@ -54,6 +54,7 @@ impl Request for HasHub {
 /// Lists the paths of a repository's files.
 pub struct ListFiles<'a> {
     pub repository: &'a str,
+    pub revision: Option<&'a str>,
 }
 
 impl Request for ListFiles<'_> {
@@ -61,13 +62,14 @@ impl Request for ListFiles<'_> {
     type Answer = Vec<String>;
 
     fn arguments(&self) -> impl Serialize {
-        self.repository
+        (self.repository, self.revision)
     }
 }
 
 /// Downloads one file of a repository. The answer is the file's local path.
 pub struct Download<'a> {
     pub repository: &'a str,
+    pub revision: Option<&'a str>,
     pub file: &'a str,
 }
 
@@ -76,7 +78,7 @@ impl Request for Download<'_> {
     type Answer = PathBuf;
 
     fn arguments(&self) -> impl Serialize {
-        (self.repository, self.file)
+        (self.repository, self.revision, self.file)
     }
 }
 
@@ -316,8 +318,11 @@ mod tests {
     #[test]
     fn a_request_is_its_name_with_no_argument_one_argument_or_a_list() {
         assert_eq!(message(&HasHub).unwrap(), json!("has_hub"));
-        assert_eq!(message(&ListFiles { repository: "a/b" }).unwrap(), json!({"files": "a/b"}));
-        let download = Download { repository: "a/b", file: "c.onnx" };
-        assert_eq!(message(&download).unwrap(), json!({"download": ["a/b", "c.onnx"]}));
+        assert_eq!(
+            message(&ListFiles { repository: "a/b", revision: None }).unwrap(),
+            json!({"files": ["a/b", null]})
+        );
+        let download = Download { repository: "a/b", revision: Some("v1"), file: "c.onnx" };
+        assert_eq!(message(&download).unwrap(), json!({"download": ["a/b", "v1", "c.onnx"]}));
     }
 }
