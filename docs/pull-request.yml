@@ -47,11 +47,11 @@ jobs:
     needs: compile
     runs-on: ${{ vars.GPU_RUNNER }}
     steps:
+      # A runner of your own keeps the report of its last job.
+      - run: rm -rf trtbench-out
       - uses: actions/download-artifact@v4
         with:
           name: trtbench-kit
-      # A runner of your own keeps the report of its last job.
-      - run: rm -rf trtbench-out
       - run: chmod +x cargo-trtbench && ./cargo-trtbench setup
       # The verdicts also go to the job's summary and to annotations.
       - run: ./cargo-trtbench compare base.zip head.zip --markdown trtbench-out/comment.md
@@ -62,14 +62,16 @@ jobs:
           path: trtbench-out
 
   comment:
-    needs: measure
-    if: ${{ !cancelled() && needs.measure.result != 'skipped' }}
+    needs: [compile, measure]
+    # It also runs after a failure, so that the verdicts on an earlier commit do not stand.
+    if: ${{ !cancelled() && needs.compile.result != 'skipped' }}
     runs-on: ubuntu-24.04
     # Only this job may write, and it runs none of the pull request's code.
     permissions:
       pull-requests: write
     steps:
       - uses: actions/download-artifact@v4
+        continue-on-error: true
         with:
           name: trtbench-report
       - name: Post the verdicts, in place of the earlier ones
