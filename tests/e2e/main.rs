@@ -27,6 +27,7 @@ mod excuses;
 mod faults;
 mod files;
 mod folders;
+mod fused_attention;
 mod generation;
 mod imports;
 mod input_forms;

@@ -20,6 +20,8 @@ use crate::onnx::{Graph, Model, Node, TensorProto};
 const CLAMPED_MASK: f32 = 30_000.0;
 /// The smallest absolute value that models use as a mask.
 pub const SMALLEST_MASK: f32 = 10_000.0;
+/// The operand of `Attention` that is added to the scores before its own `Softmax`.
+pub const ATTENTION_MASK: usize = 3;
 
 /// Clamps a model's masks. Returns the names of the values that carry a mask to its `Softmax`.
 pub fn clamp(model: &mut Model) -> Result<HashSet<String>> {
@@ -75,9 +77,9 @@ fn values_leading_to_softmax<'a>(view: &View<'a>, start: &'a str) -> Option<Hash
         if view.results.contains(name) || !view.is_float(name) {
             return None;
         }
-        for &(position, _) in view.readers(name) {
+        for &(position, slot) in view.readers(name) {
             let reader = view.nodes[position];
-            if reader.op() == "Softmax" {
+            if reader.op() == "Softmax" || (reader.op() == "Attention" && slot == ATTENTION_MASK) {
                 reaches_softmax = true;
             } else if passes_magnitude(reader) {
                 for output in &reader.output {

@@ -34,6 +34,7 @@ pub fn raise(model: &mut Model, to: i64, ranks: &BTreeMap<String, usize>) -> Res
         }
     }
     let ir_version = match to {
+        23.. => 11,
         21.. => 10,
         19.. => 9,
         _ => 7,

@@ -7,6 +7,7 @@
 use trtbench_protocol::error::Result;
 use trtbench_protocol::tensor::{DType, Tensor};
 
+use super::masks::ATTENTION_MASK;
 use super::tidy::Names;
 use super::view::{FLOAT, View};
 use crate::onnx::{Graph, Model, Node, TensorProto, ValueInfo};
@@ -59,6 +60,12 @@ impl Prober<'_> {
             let is_softmax = node.op().ends_with("Softmax") || node.op() == "Hardmax";
             if is_softmax && let Some(scores) = node.operand(0) {
                 probes.extend(self.probe_scores(scores, graph)?);
+            }
+            if node.op() == "Attention"
+                && let Some(mask) = node.operand(ATTENTION_MASK)
+                && self.view.is_float(mask)
+            {
+                probes.extend(self.probe_scores(mask, graph)?);
             }
             let outputs = node.output.clone();
             match node.op() {

@@ -63,7 +63,7 @@ pub fn rewritten(
             })?;
             smooth(&mut model, &maxima, strength)?;
         }
-        rewrite_convolutions(&mut model, options)?;
+        run_passes_and_folds(&mut model, options)?;
         let side_file = (needed_side_file || !model.suits_one_file()).then_some("model.data");
         model.write(&folder.join(GRAPH_FILE), side_file)
     })?;
@@ -93,7 +93,7 @@ fn calibration_samples(job: &Job, prepared: &Prepared) -> Result<Samples> {
 }
 
 /// Runs the passes and folds that `options` name, and removes what they leave unused.
-fn rewrite_convolutions(model: &mut Model, options: &ConversionOptions) -> Result<()> {
+fn run_passes_and_folds(model: &mut Model, options: &ConversionOptions) -> Result<()> {
     passes::run(model, options, |name| options.rewrites.iter().any(|chosen| chosen == name))?;
     fold(model, &options.fold)?;
     tidy::drop_unread_identities(&mut model.graph);

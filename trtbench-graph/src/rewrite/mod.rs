@@ -3,6 +3,7 @@
 //! A recipe asks for the rewrites, and they run before the conversion to a lower precision.
 
 mod apply;
+mod attention;
 mod edit;
 mod feature_maps;
 mod fold;

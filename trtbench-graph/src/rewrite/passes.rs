@@ -1,12 +1,14 @@
 //! Lists and runs the passes that a recipe can name. A pass changes every place where it applies.
 
+use std::collections::BTreeMap;
+
 use trtbench_protocol::error::{Result, bail, quoted};
 use trtbench_protocol::spec::ConversionOptions;
 
 use super::edit::Edit;
 use super::feature_maps::FeatureMaps;
 use super::scope::Scope;
-use super::{merge, products, trim, widen};
+use super::{attention, merge, products, trim, widen};
 use crate::onnx::Model;
 use crate::precision::opset;
 use crate::precision::pins::Pins;
@@ -14,18 +16,20 @@ use crate::precision::tidy::{self, Names};
 
 type Pass = fn(&Scope, &mut Edit) -> Result<()>;
 
-/// Every pass with its name in recipes, in the order in which the passes run.
-const PASSES: [(&str, Pass); 5] = [
-    ("trim-kernels", trim::trim_kernels),
-    ("merge-branches", merge::merge_branches),
-    ("widen-to-8", widen::widen_channels::<8>),
-    ("widen-to-64", widen::widen_channels::<64>),
-    ("points-as-products", products::points_as_products),
+/// Every pass with its name in recipes and the opset that its nodes need, in the order in which the
+/// passes run.
+const PASSES: [(&str, Pass, i64); 6] = [
+    ("trim-kernels", trim::trim_kernels, opset::OLDEST),
+    ("merge-branches", merge::merge_branches, opset::OLDEST),
+    ("widen-to-8", widen::widen_channels::<8>, opset::OLDEST),
+    ("widen-to-64", widen::widen_channels::<64>, opset::OLDEST),
+    ("points-as-products", products::points_as_products, opset::OLDEST),
+    ("fuse-attention", attention::fuse_attention, attention::OPSET),
 ];
 
 /// Returns the names of all passes, in the order in which the passes run.
 pub fn names() -> [&'static str; PASSES.len()] {
-    PASSES.map(|(name, _)| name)
+    PASSES.map(|(name, ..)| name)
 }
 
 /// Fails if any of the `given` names is not the name of a pass.
@@ -49,7 +53,7 @@ pub fn run(
     }
     let pins = [&options.keep_fp32[..], &options.unquantised].concat();
     let mut applied = Vec::new();
-    for (name, pass) in PASSES {
+    for (name, pass, needed_opset) in PASSES {
         if !is_wanted(name) {
             continue;
         }
@@ -57,10 +61,16 @@ pub fn run(
             Scope { maps: FeatureMaps::new(model), folded: &options.fold, pins: Pins(&pins) };
         let mut edit = Edit::new(Names::of(model));
         pass(&scope, &mut edit)?;
-        if !edit.is_empty() {
+        if edit.is_empty() {
+            continue;
+        }
+        let mut changed = model.clone();
+        edit.apply(&mut changed.graph);
+        // A pass does not apply to a model that cannot have the opset which it needs.
+        if opset::raise(&mut changed, needed_opset, &BTreeMap::new()).is_ok() {
+            *model = changed;
             applied.push(name);
         }
-        edit.apply(&mut model.graph);
     }
     Ok(applied)
 }

@@ -1,4 +1,4 @@
-//! What a pass over convolutions may read, and which nodes it must leave alone.
+//! What a pass may read, and which nodes it must leave alone.
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::tensor::Tensor;
