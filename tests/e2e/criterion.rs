@@ -77,10 +77,11 @@ fn check_unchanged_crate(version: &str) {
     sandbox.run(&format!("naps/ {BRIEF} {COMPARE}")).exits(3).says("1 regressed");
     assert_eq!(sandbox.git("status --porcelain"), " M src/lib.rs\n");
 
+    // Each process times at least 210 calls, so it meets a stall wherever its warm-up ends.
     let stalls = "pub fn nap() {
         static CALLS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(1);
-        let is_slow = CALLS.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 1000 == 0;
-        std::thread::sleep(std::time::Duration::from_micros(if is_slow { 2_000_000 } else { 500 }))
+        let is_slow = CALLS.fetch_add(1, std::sync::atomic::Ordering::Relaxed) % 200 == 0;
+        std::thread::sleep(std::time::Duration::from_micros(if is_slow { 400_000 } else { 500 }))
     }";
     sandbox.write("src/lib.rs", stalls);
     let run = sandbox.run("naps/ --profile dev --out-dir trtbench-out --against main --processes 4 --max-time 1ms --limit p50=+100%");
