@@ -38,7 +38,7 @@ pub(super) fn choices(lists: &[ArgumentList]) -> Vec<Vec<usize>> {
 }
 
 /// Shows a value with `Display` if its type has that. Otherwise `Probe` has no method `show`, and a
-/// call of it reaches the one of [`WithoutDisplay`].
+/// call of it reaches the one of `WithoutDisplay`.
 pub struct Probe<'a, T>(pub &'a T);
 
 impl<T: Display + Any> Probe<'_, T> {
