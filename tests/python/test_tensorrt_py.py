@@ -211,3 +211,34 @@ def test_tensors_need_no_package(monkeypatch):
     values = np.arange(600, dtype=np.int64).reshape(2, 300)
     proto = onnx.load_tensor_from_string(tensors.encode("ü", 7, [2, 300], values.tobytes()))
     assert proto.name == "ü" and (onnx.numpy_helper.to_array(proto) == values).all()
+
+
+ALLOCATE = """
+import types
+import tensorrt_rtx_bindings as trt
+from trtbench_worker import cuda, tensorrt_outputs
+
+def allocate(function, address, size):
+    address._obj.value = len(blocks) + 1
+    blocks.append(size.value)
+
+blocks = []
+stream = types.SimpleNamespace(driver=types.SimpleNamespace(call=allocate))
+tensorrt_outputs.binding = lambda: trt
+buffers = cuda.Buffer(stream, 0, True), cuda.Buffer(stream, 0, False)
+output = tensorrt_outputs.Output("boxes", 1, 4, [], *buffers)
+allocator = tensorrt_outputs.allocator_for(output)
+assert isinstance(allocator, trt.IOutputAllocator)
+addresses = []
+for rows in 5, 0, 100:
+    addresses.append(allocator.reallocate_output_async("boxes", 0, max(rows, 50) * 16, 256, 0))
+    allocator.notify_shape("boxes", trt.Dims([rows, 4]))
+    assert output.shape == [rows, 4] and output.buffer.address == addresses[-1]
+    assert output.buffer.size == output.host_buffer.size == rows * 16
+assert addresses[0] == addresses[1] != addresses[2] and blocks[addresses[2] - 1] >= 1600
+"""
+
+
+def test_an_output_follows_the_size_that_tensorrt_reports():
+    path = {"PYTHONPATH": f"{rtx()}:{WORKER.parent}"}
+    subprocess.run([sys.executable, "-B", "-c", ALLOCATE], env=os.environ | path, check=True)

@@ -69,11 +69,22 @@ class Buffer:
         self.stream = stream
         self.size = size
         self.on_device = on_device
-        address = c_uint64()
-        allocate = "cuMemAlloc_v2" if on_device else "cuMemAllocHost_v2"
         # An empty tensor still needs an address, so at least one byte is allocated.
-        stream.driver.call(allocate, byref(address), c_size_t(max(size, 1)))
+        self.allocate(max(size, 1))
+
+    def allocate(self, capacity: int) -> None:
+        address = c_uint64()
+        function = "cuMemAlloc_v2" if self.on_device else "cuMemAllocHost_v2"
+        self.stream.driver.call(function, byref(address), c_size_t(capacity))
         self.address = address.value
+        self.capacity = capacity
+
+    def resize(self, size: int) -> None:
+        """Changes the size. A buffer that has to grow moves, and loses its contents."""
+        if size > self.capacity:
+            # The old block is not freed, so doubling keeps the waste below the final size.
+            self.allocate(max(size, 2 * self.capacity))
+        self.size = size
 
     @classmethod
     def from_bytes(cls, stream: Stream, data: bytes) -> "Buffer":

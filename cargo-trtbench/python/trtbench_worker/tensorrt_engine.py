@@ -3,29 +3,20 @@
 import math
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import tensorrt_plan, tensors, warning
 from .cuda import CU_GRAPH_NODE_TYPE_HOST, Buffer, Graph, Stream
 from .errors import WorkerError
-from .job import BuiltJob, Input, InputSets, Prepared, Shape, Signature
+from .job import BuiltJob, Input, InputSets, Prepared, Shape
 from .tensorrt_library import binding, discard_errors, is_rtx, take_errors
+from .tensorrt_outputs import Output, allocator_for
 
 # Outputs are filled with this byte before a checked run. It makes a NaN in every float type, so an
 # output that the engine did not write cannot look right.
 UNWRITTEN = 0xFF
 # Python may free an execution context after the objects that it uses, so no engine is ever freed.
 all_engines: list["TensorRtEngine"] = []
-
-
-class Output(NamedTuple):
-    name: str
-    onnx_type: int
-    shape: Shape
-    # The buffer that the engine writes.
-    buffer: Buffer
-    # The host buffer that `download` copies it to.
-    host_buffer: Buffer
 
 
 class CaptureError(Exception):
@@ -64,13 +55,16 @@ class TensorRtEngine:
         self.staging = [Buffer(self.stream, buffer.size, on_device=False) for buffer in self.inputs]
         # The values of a shape tensor decide the outputs' shapes, so the inputs are uploaded first.
         self.upload(0)
-        signature = prepared["signature"]
-        self.outputs = [self.bind_output(name, signature) for name in signature["outputs"]]
+        # The allocators of the outputs that the data sizes. The context does not keep them alive.
+        self.allocators: dict[str, Any] = {}
+        self.outputs = [self.bind_output(name) for name in prepared["signature"]["outputs"]]
 
         self.enqueue()
         self.stream.synchronize()
         launch = job["spec"]["settings"]["launch"]
-        if launch != "stream":
+        if self.allocators:
+            self.do_without_graph(required=launch == "graph")
+        elif launch != "stream":
             self.try_capture(required=launch == "graph")
 
     def create_context(self) -> Any:
@@ -147,24 +141,37 @@ class TensorRtEngine:
             input_sets.append([Buffer.from_bytes(self.stream, data) for data in values])
         return input_sets
 
-    def output_shape(self, name: str, signature: Signature) -> Shape:
+    def known_shape(self, name: str) -> Shape | None:
+        """The shape of an output, or `None` if only a run can show it."""
         dims = self.context.get_tensor_shape(name)
         # TensorRT gives an unknown rank as a negative length, on which `len` would raise.
-        if dims.__len__() >= 0 and tensorrt_plan.OPEN_DIM not in list(dims):
-            return list(dims)
-        node = signature["traits"].get(name, {}).get("sized_by") or signature["data_dependent"]
-        reason = f"it depends on the data, through {node}" if node else take_errors()
-        raise WorkerError(
-            f"the size of output `{name}` is not known: {reason}",
-            "check the shapes of the inputs, or use the backend `ort-cuda`",
-        )
+        if dims.__len__() < 0:
+            raise WorkerError(
+                f"the size of output `{name}` is not known: {take_errors()}",
+                "check the shapes of the inputs, or use the backend `ort-cuda`",
+            )
+        return None if tensorrt_plan.OPEN_DIM in list(dims) else list(dims)
 
-    def bind_output(self, name: str, signature: Signature) -> Output:
-        shape = self.output_shape(name, signature)
+    def bind_output(self, name: str) -> Output:
+        shape = self.known_shape(name)
         element = tensorrt_plan.element_type(self.engine, name)
-        size = math.prod(shape) * element.size_bytes
+        size = 0 if shape is None else math.prod(shape) * element.size_bytes
+        buffer = self.bind_buffer(name, size)
         host_buffer = Buffer(self.stream, size, on_device=False)
-        return Output(name, element.onnx_type, shape, self.bind_buffer(name, size), host_buffer)
+        output = Output(
+            name, element.onnx_type, element.size_bytes, shape or [], buffer, host_buffer
+        )
+        if shape is None:
+            self.allocators[name] = allocator_for(output)
+            self.context.set_output_allocator(name, self.allocators[name])
+        return output
+
+    def do_without_graph(self, required: bool) -> None:
+        """TensorRT waits for the GPU to learn a size that the data decides, which no graph can do."""
+        cause = f"the size of output `{next(iter(self.allocators))}` depends on the data"
+        if required:
+            raise WorkerError(f"cannot replay a graph: {cause}", "pass `--launch stream`")
+        self.warnings.append(warning.data_dependent_size(cause))
 
     def try_capture(self, required: bool) -> None:
         """Switches to replaying a CUDA graph. If that fails, it warns, or raises if `required`."""

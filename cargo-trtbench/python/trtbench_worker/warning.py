@@ -9,6 +9,7 @@ from typing import TypedDict
 class WarningCode(Enum):
     """The kind of a warning, for programs. Each value is also a code of the Rust `WarningCode`."""
 
+    DATA_DEPENDENT_SIZE = "data-dependent-size"
     NO_GRAPH = "no-graph"
     NODES_ON_OTHER_PROVIDER = "nodes-on-other-provider"
 
@@ -38,3 +39,9 @@ def to_lists(warnings: Sequence[ResultWarning]) -> WarningLists:
 def no_graph(cause: str) -> ResultWarning:
     """The warning for an engine that could not be captured as a CUDA graph."""
     return ResultWarning(WarningCode.NO_GRAPH, f"launched on the stream, not as a graph: {cause}")
+
+
+def data_dependent_size(cause: str) -> ResultWarning:
+    """The warning for an engine whose work depends on the values of its inputs."""
+    text = f"{cause}, so the time holds for these inputs only"
+    return ResultWarning(WarningCode.DATA_DEPENDENT_SIZE, text)

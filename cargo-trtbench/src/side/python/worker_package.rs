@@ -15,11 +15,11 @@ macro_rules! embedded {
 }
 
 /// The name and the source of each of the worker's modules.
-const FILES: [(&str, &str); 29] = embedded!(
+const FILES: [(&str, &str); 30] = embedded!(
     "__init__" "__main__" "answer" "channel" "clock" "cuda" "errors" "hub" "job" "origin"
     "paddle_engine" "paddle_model" "request" "revision" "sampler" "tensorrt_build" "tensorrt_engine"
-    "tensorrt_layers" "tensorrt_library" "tensorrt_plan" "tensors" "torch_engine" "torch_loaded"
-    "torch_model" "torch_sources" "warning" "whisper" "worker" "zoo"
+    "tensorrt_layers" "tensorrt_library" "tensorrt_outputs" "tensorrt_plan" "tensors" "torch_engine"
+    "torch_loaded" "torch_model" "torch_sources" "warning" "whisper" "worker" "zoo"
 );
 
 fn key() -> Key {
