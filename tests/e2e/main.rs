@@ -44,6 +44,7 @@ mod operators;
 mod options;
 mod outputs;
 mod ownership;
+mod plain_session;
 mod planted;
 mod precision;
 mod programs;

@@ -13,6 +13,7 @@ mod comparisons;
 mod engines;
 mod frameworks;
 mod generation;
+mod handover;
 mod harness;
 mod load;
 mod memory;

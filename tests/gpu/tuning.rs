@@ -86,6 +86,19 @@ fn none_of_ten_models_comes_out_slower() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_masked_bert_gains_from_fused_attention_and_no_transformer_loses() {
+    let bert = tune("bert", "bert.onnx --batch 32 --dim sequence=128 --backend tensorrt");
+    assert!(bert.speed_up.is_some_and(|speed_up| speed_up >= 1.1), "{bert:?}");
+    let folder = architectures();
+    for name in ["swin", "vit-dynamo", "distilbert-dynamo", "whisper-encoder"] {
+        let flags = format!("{}/{name}.onnx --backend tensorrt --tolerance 5%", folder.display());
+        let tuned = tune(name, &flags);
+        assert!(tuned.speed_up.is_none_or(|speed_up| speed_up >= 1.0), "{name}: {tuned:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn an_option_that_gives_the_same_plan_is_not_timed() {
     let sandbox = gpu_sandbox();
     sandbox.write("m.onnx", Net::dense(64, 2).bytes());

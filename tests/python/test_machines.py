@@ -1,27 +1,12 @@
 """`setup` and the choice of a backend, on stand-ins for the drivers of GPUs that we do not have."""
 
 import os
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from conftest import save_model
+from stand_in_driver import compile_driver
 
-DRIVER = """
-#include <string.h>
-int cuInit(unsigned flags) { return STATUS; }
-int cuDriverGetVersion(int *version) { *version = CUDA * 1000; return 0; }
-int cuDeviceGetCount(int *count) { *count = 1; return 0; }
-int cuDeviceGet(int *device, int ordinal) { *device = 0; return 0; }
-int cuDeviceGetName(char *name, int length, int device) { strcpy(name, "Stand-in"); return 0; }
-int cuDeviceGetUuid_v2(char *uuid, int device) { memset(uuid, 7, 16); return 0; }
-int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 1 << 30; return 0; }
-int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    *value = attribute == 75 ? CAPABILITY / 10 : CAPABILITY % 10;
-    return 0;
-}
-"""
 # It makes an environment with itself as the interpreter, and notes how it is called.
 PYTHON = """#!/bin/sh
 echo "$@" >> "$CALLS"
@@ -36,13 +21,8 @@ ORIN, THOR, B200, L4 = 87, 110, 100, 89
 
 @pytest.fixture
 def gpu(plugin, own_cache, monkeypatch):
-    def install(capability, cuda=13, status=0):
-        Path("driver.c").write_text(DRIVER)
-        facts = [f"-DCAPABILITY={capability}", f"-DCUDA={cuda}", f"-DSTATUS={status}"]
-        subprocess.run(["cc", "-shared", *facts, "-olibcuda.so.1", "driver.c"], check=True)
-        monkeypatch.setenv("LD_LIBRARY_PATH", str(plugin.folder))
-
-    return install
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(plugin.folder))
+    return compile_driver
 
 
 @pytest.fixture

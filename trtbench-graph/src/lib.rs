@@ -5,6 +5,7 @@
 //! This crate has no stable API. Depend on `trtbench-runtime` instead.
 
 pub mod accuracy;
+pub mod context_model;
 pub mod decoding;
 pub mod evaluator;
 mod fixed_cache;

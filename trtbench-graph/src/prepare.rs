@@ -13,7 +13,7 @@ use crate::evaluator::{Evaluation, LoadGraph};
 use crate::model::{decoder, inputs, signature};
 use crate::onnx::{Model, artifact, model_artifact};
 use crate::recipe::Recipe;
-use crate::{accuracy, fixed_cache, precision, rewrite};
+use crate::{accuracy, context_model, fixed_cache, precision, rewrite};
 
 /// Prepares a job for its build. If the job's source is not an ONNX file, `inspected` must be the
 /// signature that the backend read from the source.
@@ -35,6 +35,9 @@ pub fn prepare(job: &Job, inspected: Option<Signature>, cpu: LoadGraph) -> Resul
 fn prepare_onnx(job: &Job, path: &Path, cpu: LoadGraph) -> Result<Prepared> {
     let model = Model::read(path)?;
     let signature = signature::of(&model)?;
+    if let Some(provider) = &signature.compiled_for {
+        context_model::refuse_other_uses(job, path, provider)?;
+    }
     let load = || cpu(&model.path, Evaluation::Plain);
     let inputs = inputs::create(&signature, &job.spec, Some(&load))?;
     let mut prepared =

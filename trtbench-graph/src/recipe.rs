@@ -82,6 +82,11 @@ pub struct Recipe {
     /// Whether ONNX Runtime's CPU provider is unable to run the tuned model. This too is for the reader.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_gpu: bool,
+    /// The provider of ONNX Runtime that loads `model.context.onnx`. It is for the reader.
+    pub context_provider: Option<String>,
+    /// The fastest options for that provider, each as `key=value`. They are for the reader.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub context_options: Vec<String>,
 }
 
 /// Why a search's result is not confirmed. The variants are ordered from the lesser flaw to the worse.
@@ -130,6 +135,8 @@ impl Recipe {
             builder: Vec::new(),
             session_options: Vec::new(),
             needs_gpu: false,
+            context_provider: None,
+            context_options: Vec::new(),
         }
     }
 

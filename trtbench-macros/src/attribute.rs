@@ -14,6 +14,7 @@ const BACKENDS: &[&str] = &[
     "tensorrt",
     "tensorrt-py",
     "ort-tensorrt",
+    "ort-tensorrt-rtx",
     "ort-cuda",
     "ort-cpu",
     "ort-openvino",

@@ -16,7 +16,7 @@ use quote::ToTokens;
 /// |---|---|
 /// | `model` | an ONNX, PyTorch or Paddle file, relative to the crate's manifest, or a model's name |
 /// | `engine` | a TensorRT plan built elsewhere, in place of `model` |
-/// | `backend` | `tensorrt`, `tensorrt-py`, `ort-tensorrt`, `ort-cuda`, `ort-cpu`, `ort-openvino`, `torch`, `torch-compile`, `torch-tensorrt` or `paddle` |
+/// | `backend` | `tensorrt`, `tensorrt-py`, `ort-tensorrt`, `ort-tensorrt-rtx`, `ort-cuda`, `ort-cpu`, `ort-openvino`, `torch`, `torch-compile`, `torch-tensorrt` or `paddle` |
 /// | `precision` | `native`, `fp32`, `tf32`, `fp16`, `bf16`, `int8` or `fp8` |
 /// | `batch` | the size of the dimension that is named as the batch, or else of each input's first dimension, where that is dynamic |
 /// | `name` | the first part of the id; the function's name by default |

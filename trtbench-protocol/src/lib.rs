@@ -12,6 +12,7 @@ pub mod files;
 pub mod job;
 pub mod library;
 pub mod limits;
+pub mod plain_session;
 pub mod progress;
 pub mod record;
 pub mod request;

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Arg, Args, CommandFactory, Parser, Subcommand};
+use clap::{Arg, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 pub use measuring::*;
 pub use selection::{CargoArgs, Common, SelectionArgs};
 use trtbench_protocol::units::{Bytes, parse_duration};
@@ -220,6 +220,9 @@ pub struct TuneArgs {
     /// Write model.onnx, recipe.toml and on TensorRT model.plan into this folder
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
+    /// Also write model.context.onnx: the engine inside an ONNX file, for your own `ort` session
+    #[arg(long = "for", value_name = "LIBRARY")]
+    pub loader: Option<Loader>,
     #[command(flatten)]
     pub selection: SelectionArgs,
     #[command(flatten)]
@@ -230,11 +233,20 @@ pub struct TuneArgs {
     pub reports: ReportArgs,
 }
 
+/// The library with which an application loads a written engine.
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Loader {
+    Ort,
+}
+
 #[derive(Args)]
 pub struct BuildArgs {
     /// Export the plain engine to this file, or several into this folder
     #[arg(long, value_name = "PATH")]
     pub out: Option<PathBuf>,
+    /// Export the engine inside an ONNX file, model.context.onnx, for your own `ort` session
+    #[arg(long = "for", value_name = "LIBRARY", requires = "out")]
+    pub loader: Option<Loader>,
     /// Write the scales of an INT8 or FP8 engine to this file, as a TensorRT calibration cache
     #[arg(long, value_name = "PATH")]
     pub save_calibration: Option<PathBuf>,

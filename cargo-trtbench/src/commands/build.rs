@@ -10,12 +10,14 @@ use trtbench_protocol::job::{BuiltJob, Decoder};
 use trtbench_protocol::spec::Precision;
 use trtbench_protocol::study::Budget;
 use trtbench_protocol::warning::{Warning, WarningCode};
+use trtbench_runtime::client::machine_has_gpu;
 
 use super::context;
-use crate::cli::BuildArgs;
-use crate::report::{Grid, console, describe_session};
+use crate::cli::{BuildArgs, Loader};
+use crate::report::{Grid, console, describe_context_session, describe_session};
 use crate::side::Side;
 use crate::store;
+use crate::subject::context_model::{self, ContextModel};
 use crate::subject::{Purpose, build_all, try_plain_session};
 use crate::suite::{Entry, Suite};
 use crate::verdict::Outcome;
@@ -25,7 +27,13 @@ pub fn run(args: &BuildArgs) -> Result<Outcome> {
     let mut entries = Suite::open(&mut side, &args.selection.selection(), None)?.entries;
     entries.retain(|entry| entry.spec.settings.source.is_some());
     for entry in &mut entries {
-        entry.spec.settings.accuracy.skip = true;
+        if args.loader.is_some() && entry.error().is_none() {
+            context_model::require_support(side.client(), &entry.spec)?;
+        }
+        // Only a context model is run, and so only its outputs can be checked.
+        if args.loader.is_none() || !machine_has_gpu() {
+            entry.spec.settings.accuracy.skip = true;
+        }
     }
     let is_calibrated = |entry: &&Entry| entry.spec.precision.is_some_and(Precision::is_quantised);
     let calibrated = entries.iter().filter(is_calibrated).count();
@@ -48,11 +56,7 @@ pub fn run(args: &BuildArgs) -> Result<Outcome> {
                 console::warning(format_args!("{id}: {warning}"));
             }
             grid.row(cells(job), Style::new());
-            export(job, args, entries.len())?;
-            if args.out.is_some() {
-                warn_of_session_needs(&side, job)?;
-            }
-            Ok(())
+            export(&side, job, args, entries.len())
         });
         if let Err(error) = exported.context(id) {
             console::error(&error);
@@ -77,17 +81,14 @@ fn cells(job: &BuiltJob) -> [String; 5] {
     ]
 }
 
-fn export(job: &BuiltJob, args: &BuildArgs, engines: usize) -> Result<()> {
-    let engine_file = args.out.as_ref().map(|out| destination(out, job, engines));
+fn export(side: &Side, job: &BuiltJob, args: &BuildArgs, engines: usize) -> Result<()> {
+    let engine_file = args.out.as_ref().map(|out| destination(out, job, args.loader, engines));
     if let Some(file) = &engine_file {
-        store::export_engine(job, file)?;
-        console::status("Exported", files::near(file));
-        for (name, further) in job.prepared.decoder.iter().flat_map(Decoder::further_engines) {
-            let file = file.with_extension(format!("{name}.{}", files::extension(file)));
-            store::export_engine(further, &file)?;
-            console::status("Exported", files::near(&file));
+        match args.loader {
+            Some(Loader::Ort) => export_for_ort(side, job, file)?,
+            None => export_engines(side, job, file)?,
         }
-        let is_plan = job.spec.backend.is_some_and(Backend::opens_plans);
+        let is_plan = args.loader.is_some() || job.spec.backend.is_some_and(Backend::opens_plans);
         if is_plan && job.precision() == Precision::Fp32 {
             console::warning(format_args!(
                 "{}: this plan was built with TF32 off; set NVIDIA_TF32_OVERRIDE=0 in the program that loads it",
@@ -107,6 +108,46 @@ fn export(job: &BuiltJob, args: &BuildArgs, engines: usize) -> Result<()> {
     Ok(())
 }
 
+/// Exports the job's engine, and beside it a decoder's further engines.
+fn export_engines(side: &Side, job: &BuiltJob, file: &Path) -> Result<()> {
+    store::export_engine(job, file)?;
+    console::status("Exported", files::near(file));
+    for (name, further) in job.prepared.decoder.iter().flat_map(Decoder::further_engines) {
+        let file = file.with_extension(format!("{name}.{}", files::extension(file)));
+        store::export_engine(further, &file)?;
+        console::status("Exported", files::near(&file));
+    }
+    warn_of_session_needs(side, job)
+}
+
+/// Exports the job's engine inside an ONNX file, once a plain session has run that file.
+fn export_for_ort(side: &Side, job: &BuiltJob, file: &Path) -> Result<()> {
+    let model = ContextModel::new(job)?;
+    let is_for_this_gpu = job.gpu.is_some() && job.spec.settings.build.target_gpus.is_empty();
+    let session =
+        if is_for_this_gpu { Some(model.try_in_session(side.client(), job)?) } else { None };
+    store::export_context_model(job, &model.path, file)?;
+    console::status("Exported", files::near(file));
+    let Some(session) = session else {
+        let check = format!(
+            "cargo trtbench --backend {} --model {} --reference-model {}",
+            model.backend,
+            files::shell_word(&files::near(file)),
+            files::shell_word(&files::near(&job.prepared.source.path))
+        );
+        console::warning(format_args!(
+            "no session has loaded this file, since it is not for a GPU of this machine; \
+             check it on its own GPU with `{check}`"
+        ));
+        return Ok(());
+    };
+    for line in describe_context_session(&session) {
+        console::status("Note", line);
+    }
+    context::announce_libraries(side.client(), &model);
+    Ok(())
+}
+
 /// Tells the user what an exported graph needs in their own session.
 fn warn_of_session_needs(side: &Side, job: &BuiltJob) -> Result<()> {
     if files::extension(&job.built.path) == "onnx"
@@ -120,11 +161,18 @@ fn warn_of_session_needs(side: &Side, job: &BuiltJob) -> Result<()> {
 
 /// The file to export an engine to. `engines` counts all exported engines. If there is only one,
 /// `out` may name its file.
-fn destination(out: &Path, job: &BuiltJob, engines: usize) -> PathBuf {
+fn destination(out: &Path, job: &BuiltJob, loader: Option<Loader>, engines: usize) -> PathBuf {
     if engines == 1 && !out.is_dir() && out.extension().is_some() {
         return out.to_owned();
     }
     let name = files::safe_name(&job.spec.id.0);
+    if loader.is_some() {
+        return out.join(if engines == 1 {
+            store::CONTEXT_FILE.into()
+        } else {
+            format!("{name}.context.onnx")
+        });
+    }
     let file = format!("{name}.{}", files::extension(&job.built.path));
     // A graph and its weights get a folder to themselves.
     if job.built.side_files.is_empty() { out.join(file) } else { out.join(name).join(file) }

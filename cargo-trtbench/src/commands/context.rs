@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use trtbench_protocol::error::Result;
 use trtbench_protocol::files;
+use trtbench_runtime::client::Client;
 
 use crate::cli::{Common, SelectionArgs, VerdictArgs};
 use crate::experiment::ExperimentSettings;
@@ -15,6 +16,7 @@ use crate::side::cargo::{self, CargoOptions, Project};
 use crate::side::python::Python;
 use crate::side::{Machine, Side};
 use crate::store::{self, Baselines, OutDir, Results};
+use crate::subject::context_model::ContextModel;
 use crate::suite::EffortSettings;
 use crate::verdict::{self, Outcome};
 
@@ -181,4 +183,12 @@ pub fn finish(
     report::publish(results, out_dir, reports)?;
     side.machine.check_interrupt()?;
     Ok(verdict::outcome(results, verdicts.allow_inconclusive))
+}
+
+/// Says where an application finds the provider that loads a context model.
+pub fn announce_libraries(client: &Client, model: &ContextModel) {
+    if let Some(folder) = model.library_folder(client) {
+        let folder = files::shell_word(&folder.to_string_lossy());
+        console::status("Note", format_args!("start your program with LD_LIBRARY_PATH={folder}"));
+    }
 }

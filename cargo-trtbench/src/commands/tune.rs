@@ -1,14 +1,15 @@
 //! `tune`: searches for the fastest engine that keeps its accuracy, and writes it to a folder.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use trtbench_graph::onnx::Model;
-use trtbench_graph::recipe::Flaw;
+use trtbench_graph::recipe::{Flaw, Recipe};
 use trtbench_protocol::backend::Backend;
-use trtbench_protocol::error::Result;
+use trtbench_protocol::error::{Context, Result};
 use trtbench_protocol::files;
+use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::spec::{Source, Task};
+use trtbench_runtime::client::Client;
 
 use super::context::{self, experiment_settings};
 use crate::cli::TuneArgs;
@@ -16,7 +17,8 @@ use crate::report::{self, console};
 use crate::search::tune::{
     Harness, SearchResult, StartingRecipes, WorkerRunner, benchmarks_to_tune, search, settle_budget,
 };
-use crate::store::{TunedFolder, Written};
+use crate::store::{CONTEXT_FILE, ExpectedFiles, Results, TunedFolder, Written};
+use crate::subject::context_model::{self, ContextModel};
 use crate::subject::fetch_cpu_library;
 use crate::suite::{EffortSettings, Entry, Suite};
 use crate::verdict::{self, Outcome};
@@ -34,7 +36,12 @@ pub fn run(args: &TuneArgs) -> Result<Outcome> {
     let max_time = args.verdicts.max_time.unwrap_or(DEFAULT_MAX_TIME);
     let deadline = Instant::now() + max_time.mul_f64(SEARCH_SHARE);
     let mut entries = benchmarks_to_tune(std::mem::take(&mut suite.entries))?;
-    let folder = check_folder(&args.out, &entries)?;
+    if args.loader.is_some() {
+        for entry in &entries {
+            context_model::require_support(side.client(), &entry.spec)?;
+        }
+    }
+    let folder = check_folder(args, &entries)?;
     fetch_cpu_library(&side.machine, &entries)?;
     let on_gpu = entries.iter().any(Entry::is_on_gpu);
     let effort = EffortSettings { quick: args.effort.quick || !on_gpu, ..args.effort.settings() };
@@ -50,13 +57,22 @@ pub fn run(args: &TuneArgs) -> Result<Outcome> {
     // The folder is written after every check, so that the recipe can state its flaw. A flaw stays a
     // flaw with --allow-inconclusive.
     let mut recipe = chosen.final_recipe(Outcome::Failed);
-    let measured = finished.map(|finished| {
+    let mut measured = finished.map(|finished| {
         let results = finished.report.results(finished.tuning);
         recipe = chosen.final_recipe(verdict::outcome(&results, false));
         finished.report.complete(&mut recipe);
         results
     });
-    let written = folder.write(chosen.engine.job()?, &recipe);
+    let job = chosen.engine.job()?;
+    let mut handed_over = Ok(None);
+    if args.loader.is_some()
+        && recipe.flaw != Some(Flaw::OverBudget)
+        && let Ok(results) = &mut measured
+    {
+        handed_over = hand_over(side.client(), job, &mut recipe, results).map(Some);
+    }
+    let context_file = handed_over.iter().flatten().next().map(|model| model.path.as_path());
+    let written = folder.write(job, &recipe, context_file);
     if let Ok(written) = &written {
         announce(written, recipe.flaw, &files::near(&args.out));
     }
@@ -64,21 +80,43 @@ pub fn run(args: &TuneArgs) -> Result<Outcome> {
     let results = measured?;
     report::publish(&results, &out_dir, &reports)?;
     written?;
+    if let Some(model) = handed_over.context(format_args!("cannot write {CONTEXT_FILE}"))? {
+        context::announce_libraries(side.client(), &model);
+    }
     side.machine.check_interrupt()?;
     Ok(verdict::outcome(&results, args.verdicts.allow_inconclusive))
 }
 
+/// Makes and proves the context model, and adds what its session needs to the recipe and the results.
+fn hand_over(
+    client: &Client,
+    job: &BuiltJob,
+    recipe: &mut Recipe,
+    results: &mut Results,
+) -> Result<ContextModel> {
+    let model = ContextModel::new(job)?;
+    let session = model.try_in_session(client, job)?;
+    recipe.context_provider = Some(session.provider.clone());
+    recipe.context_options.clone_from(&session.options);
+    if let Some(tuning) = &mut results.results[0].tuning {
+        tuning.context_session = Some(session);
+    }
+    Ok(model)
+}
+
 /// Checks, before the search starts, that the folder can take the result.
-fn check_folder(folder: &Path, entries: &[Entry]) -> Result<TunedFolder> {
+fn check_folder(args: &TuneArgs, entries: &[Entry]) -> Result<TunedFolder> {
     let mut model_files = Vec::new();
     if let Some(Source::Model(path)) = &entries[0].spec.settings.source {
         model_files = Model::side_files_of(path);
         model_files.push(path.clone());
     }
-    let may_have_plan =
-        entries.iter().any(|entry| entry.spec.backend.is_some_and(Backend::opens_plans));
-    let generates = entries[0].spec.settings.accuracy.task == Some(Task::Generation);
-    TunedFolder::check(folder, model_files, may_have_plan, generates)
+    let expected = ExpectedFiles {
+        plan: entries.iter().any(|entry| entry.spec.backend.is_some_and(Backend::opens_plans)),
+        context_model: args.loader.is_some(),
+        further_engines: entries[0].spec.settings.accuracy.task == Some(Task::Generation),
+    };
+    TunedFolder::check(&args.out, model_files, &expected)
 }
 
 /// Tells the user what the folder holds after the search.

@@ -5,7 +5,7 @@ use trtbench_protocol::files::shell_word;
 use trtbench_protocol::units::show_nanos;
 
 use super::numbers::{percent, percent_or_nan};
-use crate::store::{Checked, Diagnosis, Fault, PlainSession, Row, Tuning};
+use crate::store::{Checked, ContextSession, Diagnosis, Fault, PlainSession, Row, Tuning};
 use crate::verdict::Outcome;
 
 /// The values of this many of the worst nodes are described.
@@ -24,6 +24,7 @@ pub fn conclusions(row: &Row) -> Vec<String> {
     if let Some(tuning) = &row.tuning {
         lines.push(describe_gain(row, tuning));
         lines.extend(tuning.plain_session.as_ref().and_then(describe_session));
+        lines.extend(tuning.context_session.iter().flat_map(describe_context_session));
         lines.extend(tuning_caveats(row, tuning));
     }
     lines
@@ -116,6 +117,31 @@ pub fn describe_session(session: &PlainSession) -> Option<String> {
     ))
 }
 
+/// Gives the gain that an application sees from a context model, and the options that it needs for that.
+pub fn describe_context_session(session: &ContextSession) -> Vec<String> {
+    let call = show_nanos(session.times.call_ns);
+    let first_result = show_nanos(session.times.first_result_ns);
+    let gain = match &session.original {
+        Some(original) => format!(
+            "in your session, a call with its copies goes from {} on the CUDA provider to {call} ({:.2} times as fast), \
+             and the first result from {} to {first_result}",
+            show_nanos(original.call_ns),
+            original.call_ns / session.times.call_ns,
+            show_nanos(original.first_result_ns)
+        ),
+        None => format!(
+            "in your session, a call with its copies takes {call}, and the first result {first_result}; \
+             the original did not run on the CUDA provider: {}",
+            session.original_error.as_deref().unwrap_or("no reason given")
+        ),
+    };
+    let mut loading = format!("load it with {}", session.provider);
+    if !session.options.is_empty() {
+        loading += &format!(" and the options {}", quoted(&session.options));
+    }
+    vec![gain, loading]
+}
+
 /// Says how far the result of a search can be trusted, and how to improve on it.
 fn tuning_caveats(row: &Row, tuning: &Tuning) -> Vec<String> {
     let mut lines = Vec::new();
@@ -153,4 +179,28 @@ fn describe_held_out_check(check: Option<Checked>) -> String {
         "the result {outcome} on {sets} input sets that the search did not see, with a drift of {}",
         percent_or_nan(drift)
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use trtbench_protocol::plain_session::SessionTimes;
+
+    use super::*;
+
+    #[test]
+    fn the_gain_in_a_session_is_one_line() {
+        let session = ContextSession {
+            provider: "P".to_owned(),
+            options: vec!["enable_cuda_graph=1".to_owned()],
+            times: SessionTimes { call_ns: 500e3, first_result_ns: 300e6 },
+            original: Some(SessionTimes { call_ns: 1500e3, first_result_ns: 2e9 }),
+            original_error: None,
+        };
+        let lines = describe_context_session(&session);
+        assert!(
+            lines[0].contains("1.500 ms on the CUDA provider to 500.0 µs (3.00 times as fast)")
+        );
+        assert!(lines[0].ends_with("from 2.000 s to 300.0 ms"), "{lines:?}");
+        assert_eq!(lines[1], "load it with P and the options `enable_cuda_graph=1`");
+    }
 }

@@ -20,7 +20,7 @@ mod tables;
 mod terminal;
 mod verdicts;
 
-pub use conclusions::describe_session;
+pub use conclusions::{describe_context_session, describe_session};
 pub use events::terminal_events;
 pub use grid::Grid;
 pub use publish::{Destinations, publish, show};

@@ -4,7 +4,7 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use trtbench_protocol::backend::Package;
+use trtbench_protocol::backend::{Package, wheels};
 use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::files;
@@ -56,6 +56,26 @@ fn download_libraries(package: &Package, folder: &Path) -> Result<()> {
     download_wheel(package, wheels.path())?;
     for wheel in files::sorted_entries(wheels.path())? {
         unpack_libraries(&wheel, folder)?;
+    }
+    if package.name.starts_with(wheels::RTX_PROVIDER) {
+        link_short_names(folder)?;
+    }
+    Ok(())
+}
+
+/// Links `libx.so` and `libx.so.1` to each `libx.so.1.2.3`. A wheel cannot hold links, and the provider's
+/// libraries load one another by both short names.
+fn link_short_names(folder: &Path) -> Result<()> {
+    for library in files::sorted_entries(folder)? {
+        let name = files::name(&library);
+        let Some((stem, version)) = name.split_once(".so.") else { continue };
+        let major = version.split('.').next().unwrap_or(version);
+        for short_name in [format!("{stem}.so"), format!("{stem}.so.{major}")] {
+            let link = folder.join(short_name);
+            if !link.exists() {
+                fs_err::os::unix::fs::symlink(&name, link)?;
+            }
+        }
     }
     Ok(())
 }

@@ -54,6 +54,16 @@ pub fn export_engine(job: &BuiltJob, destination: &Path) -> Result<()> {
     set.commit()
 }
 
+/// Writes the context model at `model`, which holds the job's engine.
+pub fn export_context_model(job: &BuiltJob, model: &Path, destination: &Path) -> Result<()> {
+    if files::extension(destination) != "onnx" {
+        bail!("`--for ort` writes an ONNX file, and `{}` is not named like one", destination.display(); "end the name in .onnx");
+    }
+    let (mut set, name) = begin(job, destination)?;
+    set.add_copy(&name, model)?;
+    set.commit()
+}
+
 /// Writes the scales of an INT8 or FP8 job, as a TensorRT calibration cache.
 pub fn export_calibration(job: &BuiltJob, destination: &Path) -> Result<()> {
     let Some(scales) = &job.prepared.calibration_cache else {

@@ -18,11 +18,11 @@ mod results;
 mod tuned;
 
 pub use baselines::Baselines;
-pub use engines::{export_calibration, export_engine};
+pub use engines::{export_calibration, export_context_model, export_engine};
 pub use format::{ARCHIVE_MANIFEST, Format};
 pub use out_dir::{OUT_FOLDER, OutDir, REVISION_MARKER, claim_revision_folder};
 pub use owned::{
     check_destination, is_same_file, remove_if_ours, supersede_results, write, write_with,
 };
 pub use results::*;
-pub use tuned::{TunedFolder, Written};
+pub use tuned::{CONTEXT_FILE, ExpectedFiles, TunedFolder, Written};

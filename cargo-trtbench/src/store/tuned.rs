@@ -13,6 +13,8 @@ use super::engines::{add_graph, weights_name};
 use super::file_set::FileSet;
 
 const MODEL_FILE: &str = "model.onnx";
+/// The ONNX file with the engine inside.
+pub const CONTEXT_FILE: &str = "model.context.onnx";
 const PLAN_FILE: &str = "model.plan";
 /// The names of a decoder's further engines.
 const FURTHER_ENGINES: [&str; 2] = ["encoder", "step"];
@@ -20,6 +22,14 @@ const RECIPE_FILE: &str = "recipe.toml";
 
 pub struct TunedFolder {
     folder: PathBuf,
+}
+
+/// The files that a search may write, besides the model and the recipe.
+pub struct ExpectedFiles {
+    pub plan: bool,
+    pub context_model: bool,
+    /// A decoder's encoder and step.
+    pub further_engines: bool,
 }
 
 /// What became of a search's result.
@@ -36,21 +46,25 @@ impl TunedFolder {
     pub fn check(
         folder: &Path,
         model_files: Vec<PathBuf>,
-        may_have_plan: bool,
-        generates: bool,
+        expected: &ExpectedFiles,
     ) -> Result<Self> {
         let has_side_files = model_files.len() > 1;
         let mut set = begin(folder, model_files.into_iter())
             .or_help("name a folder that you can write to with --out")?;
         set.reserve(MODEL_FILE);
         set.reserve(RECIPE_FILE);
-        for name in FURTHER_ENGINES.iter().filter(|_| generates) {
-            set.reserve(&format!("{name}.onnx"));
+        if expected.further_engines {
+            for name in FURTHER_ENGINES {
+                set.reserve(&format!("{name}.onnx"));
+            }
+        }
+        if expected.context_model {
+            set.reserve(CONTEXT_FILE);
         }
         if has_side_files {
             set.reserve(&weights_name(MODEL_FILE));
         }
-        if may_have_plan || has_plan(folder) {
+        if expected.plan || has_plan(folder) {
             set.reserve(PLAN_FILE);
         }
         set.check_reserved()?;
@@ -58,7 +72,12 @@ impl TunedFolder {
     }
 
     /// Replaces the earlier result as a whole, unless this one is worse.
-    pub fn write(&self, job: &BuiltJob, recipe: &Recipe) -> Result<Written> {
+    pub fn write(
+        &self,
+        job: &BuiltJob,
+        recipe: &Recipe,
+        context_model: Option<&Path>,
+    ) -> Result<Written> {
         let mut set = begin(&self.folder, job.prepared.source.files())?;
         let earlier_is_better = match Recipe::read(&self.folder.join(RECIPE_FILE)) {
             Ok(earlier) => earlier.flaw < recipe.flaw,
@@ -85,6 +104,10 @@ impl TunedFolder {
                 names.push(format!("{name}.plan"));
                 set.add_copy(&format!("{name}.plan"), &job.built.path)?;
             }
+        }
+        if let Some(model) = context_model {
+            set.add_copy(CONTEXT_FILE, model)?;
+            names.push(CONTEXT_FILE.to_owned());
         }
         fs_err::write(set.add(RECIPE_FILE), recipe.text()?)?;
         set.commit()?;

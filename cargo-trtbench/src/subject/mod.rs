@@ -9,6 +9,7 @@ mod build;
 mod call_sum;
 mod closure;
 pub mod command;
+pub mod context_model;
 mod engine;
 pub mod given;
 pub mod gpu_trace;

@@ -2,6 +2,7 @@
 
 pub mod http;
 pub mod queue;
+mod tuned;
 
 use std::path::Path;
 
@@ -36,6 +37,11 @@ impl Reader {
         let session =
             builder.with_execution_providers(providers.as_slice())?.commit_from_file(model)?;
         Ok(Self { session })
+    }
+
+    /// Loads the `model.context.onnx` of `cargo trtbench tune --for ort`. Nothing else changes.
+    pub fn tuned(model: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { session: tuned::open(model.as_ref())? })
     }
 
     pub fn read(&mut self, png: &[u8]) -> Result<Reading> {

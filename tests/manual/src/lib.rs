@@ -27,5 +27,6 @@ pages!(
     precision "docs/precision.md"
     frameworks "docs/frameworks.md"
     checks "docs/pull-request-checks.md"
+    own_session "docs/ort.md"
     tuning "docs/tuning.md"
 );

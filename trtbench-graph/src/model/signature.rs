@@ -10,6 +10,7 @@ use trtbench_protocol::tensor::DType;
 use super::flow::Flow;
 use super::reach::SIZED_BY_VALUES;
 use super::{batch_axis, hints, traits};
+use crate::context_model;
 use crate::onnx::{Dimension, Model, ValueInfo};
 
 /// Reads the signature of a model.
@@ -36,6 +37,9 @@ pub fn of(model: &Model) -> Result<Signature> {
         data_dependent: data_dependent_node(model, &traits),
         traits,
         int8_convolution: flow.has_int8_convolution(),
+        compiled_for: context_model::engines(model)
+            .first()
+            .map(|engine| engine.provider.to_owned()),
         profiles: Vec::new(),
     })
 }

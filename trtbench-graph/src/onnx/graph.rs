@@ -108,7 +108,7 @@ impl Node {
     }
 
     /// Sets a string attribute.
-    pub fn set_text(&mut self, name: &str, value: &str) {
+    pub fn set_text(&mut self, name: &str, value: impl Into<Vec<u8>>) {
         self.set_attr(Attribute {
             name: name.to_owned(),
             s: Some(value.into()),

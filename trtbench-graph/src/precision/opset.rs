@@ -209,7 +209,7 @@ impl Raiser<'_> {
             "GridSample" if self.crosses(20) => {
                 let old_mode = node.text("mode").unwrap_or("bilinear");
                 let new_mode = old_mode.trim_start_matches("bi").to_owned();
-                node.set_text("mode", &new_mode);
+                node.set_text("mode", new_mode);
             }
             _ => {}
         }

@@ -21,6 +21,7 @@ pub enum Backend {
     TensorRt,
     TensorRtPy,
     OrtTensorRt,
+    OrtTensorRtRtx,
     OrtCuda,
     OrtCpu,
     OrtOpenVino,
@@ -71,7 +72,7 @@ const ORT_ON_CPU: Facts = Facts {
     framework: None,
     builds_on_gpu: false,
     has_custom_operators: true,
-    wheels: |_| vec![Package::wheel("onnxruntime", "1.30.0")],
+    wheels: |_| vec![wheels::ort_cpu()],
     python_packages: &[],
     worth_trying: (&[], &[]),
     lacks_in_bf16: &[],
@@ -138,10 +139,11 @@ const TORCH: Facts = Facts {
 };
 
 impl Backend {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::TensorRt,
         Self::TensorRtPy,
         Self::OrtTensorRt,
+        Self::OrtTensorRtRtx,
         Self::OrtCuda,
         Self::OrtCpu,
         Self::OrtOpenVino,
@@ -185,6 +187,15 @@ impl Backend {
                 lacks_in_bf16: TENSORRT_LACKS_IN_BF16,
                 has_custom_operators: false,
                 wheels: wheels::ort_tensorrt,
+                ..ORT_ON_GPU
+            },
+            Self::OrtTensorRtRtx => Facts {
+                name: "ort-tensorrt-rtx",
+                worth_trying: (&[], &[]),
+                lacks_in_bf16: TENSORRT_LACKS_IN_BF16,
+                only_in_fp16: TENSORRT_ONLY_IN_FP16,
+                has_custom_operators: false,
+                wheels: wheels::ort_tensorrt_rtx,
                 ..ORT_ON_GPU
             },
             Self::OrtCuda => Facts { lacks_in_bf16: CUDA_LACKS_IN_BF16, ..ORT_ON_GPU },
@@ -236,6 +247,19 @@ impl Backend {
     /// Whether the backend can load a prebuilt TensorRT plan.
     pub fn opens_plans(self) -> bool {
         matches!(self, Self::TensorRt | Self::TensorRtPy)
+    }
+
+    /// ONNX Runtime's name for the execution provider behind this backend, if it is one of ONNX Runtime's.
+    pub fn provider(self) -> Option<&'static str> {
+        match self {
+            Self::OrtTensorRt => Some("TensorrtExecutionProvider"),
+            // A plugin takes the name under which it is registered. This one is its name inside ONNX Runtime.
+            Self::OrtTensorRtRtx => Some("NvTensorRTRTXExecutionProvider"),
+            Self::OrtCuda => Some("CUDAExecutionProvider"),
+            Self::OrtCpu => Some("CPUExecutionProvider"),
+            Self::OrtOpenVino => Some("OpenVINOExecutionProvider"),
+            _ => None,
+        }
     }
 
     /// Describes the backend to a client. `chosen` is the clock to use if the backend can run on

@@ -102,6 +102,21 @@ pub fn cupti(gpu: Option<&GpuInfo>) -> Package {
     }
 }
 
+/// The wheel of ONNX Runtime for the CPU.
+pub fn ort_cpu() -> Package {
+    Package::wheel("onnxruntime", "1.30.0")
+}
+
+/// The start of the names of the wheels with NVIDIA's plugin provider for ONNX Runtime.
+pub const RTX_PROVIDER: &str = "onnxruntime-ep-nv-tensorrt-rtx";
+
+/// The wheels for NVIDIA's plugin provider, which brings its own TensorRT-RTX. The release is chosen so
+/// that it loads the plans of [`tensorrt_rtx`].
+pub fn ort_tensorrt_rtx(gpu: Option<&GpuInfo>) -> Vec<Package> {
+    let version = if tensorrt_rtx(gpu).version.starts_with("1.6.") { "0.4.0" } else { "0.5.0" };
+    vec![ort_cpu(), Package::wheel(format!("{RTX_PROVIDER}-cu{}", cuda_major(gpu)), version)]
+}
+
 /// Whether the pinned wheel of ONNX Runtime for the processor `arch` holds kernels that run on `gpu`.
 fn ort_has_kernels(gpu: &GpuInfo, arch: &str) -> bool {
     let capability = gpu.compute_capability;

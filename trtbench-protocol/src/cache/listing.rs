@@ -62,7 +62,7 @@ fn describe(kind: String, folder: PathBuf) -> Listed {
 
 fn size_of_files(folder: &Path) -> Bytes {
     let files = files::files_below(folder).unwrap_or_default();
-    let metadata = files.iter().filter_map(|file| file.metadata().ok());
+    let metadata = files.iter().filter_map(|file| file.symlink_metadata().ok());
     Bytes(metadata.map(|metadata| metadata.len()).sum())
 }
 

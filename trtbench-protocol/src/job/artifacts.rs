@@ -65,6 +65,9 @@ pub struct Built {
     pub path: PathBuf,
     /// The files that the engine needs, relative to the folder of `path`.
     pub side_files: Vec<PathBuf>,
+    /// An ONNX file with the compiled engine inside, if the backend's provider wrote one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_model: Option<PathBuf>,
     /// Whether the backend computes in FP32, although another precision was asked for.
     pub emulated: bool,
     #[serde(flatten, with = "crate::warning::two_lists")]

@@ -71,6 +71,9 @@ pub struct Signature {
     pub traits: BTreeMap<String, Traits>,
     /// Whether a convolution reads weights that are stored or quantised as int8.
     pub int8_convolution: bool,
+    /// The provider of ONNX Runtime for which the model holds a compiled engine, if it holds one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compiled_for: Option<String>,
     /// The optimisation profiles of a prebuilt plan. Each profile has one range for each input.
     pub profiles: Vec<Vec<Range>>,
 }

@@ -60,6 +60,11 @@ impl Search {
         Self { folders }
     }
 
+    /// Searches `folder` before all others.
+    pub fn prefer(&mut self, folder: &Path) {
+        self.folders.insert(0, folder.to_owned());
+    }
+
     /// The library `name` from each folder that has it, most preferred first. A file's name may
     /// have a further version number after `name`.
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = PathBuf> + 'a {
@@ -101,7 +106,12 @@ fn python_folders() -> Vec<PathBuf> {
             if !site_packages.is_dir() {
                 continue;
             }
-            for wheel_folder in ["onnxruntime/capi", "tensorrt_libs", "tensorrt_rtx_libs"] {
+            for wheel_folder in [
+                "onnxruntime/capi",
+                "tensorrt_libs",
+                "tensorrt_rtx_libs",
+                "onnxruntime_ep_nv_tensorrt_rtx",
+            ] {
                 folders.push(site_packages.join(wheel_folder));
             }
             for package in entries(&site_packages.join("nvidia")) {

@@ -25,7 +25,7 @@ use trtbench_protocol::job::Job;
 
 pub use self::interface::{Binding, Engine, Implementation};
 #[cfg(feature = "ort")]
-pub use self::ort::evaluator;
+pub use self::ort::{evaluator, run_plain_session};
 
 /// The backends that this binary was compiled with.
 pub fn all() -> &'static [&'static dyn Implementation] {
@@ -34,6 +34,8 @@ pub fn all() -> &'static [&'static dyn Implementation] {
         &tensorrt::TensorRt,
         #[cfg(feature = "ort")]
         &ort::Ort(&ort::TensorRt),
+        #[cfg(feature = "ort")]
+        &ort::Ort(&ort::TensorRtRtx),
         #[cfg(feature = "ort")]
         &ort::Ort(&ort::Cuda),
         #[cfg(feature = "ort")]

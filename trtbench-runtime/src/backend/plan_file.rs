@@ -66,14 +66,25 @@ impl Header {
             _ => 0,
         };
         let header = read_header_bytes(&mut file, offset)?;
-        let Some(built_by) = builder_version(&header) else {
+        let Some(header) = Self::parse(&header, offset) else {
             bail!(
                 "`{}` is not a TensorRT plan", path.display();
                 "pass an ONNX file as --model; for a Git LFS pointer, run `git lfs pull`"
             );
         };
-        let targets = if built_by.major() == RTX_MAJOR { rtx_targets(&header) } else { Vec::new() };
-        Ok(Self { offset, built_by, targets })
+        Ok(header)
+    }
+
+    /// Reads the header at the start of `plan`, which begins at `offset` in its file.
+    pub fn parse(plan: &[u8], offset: usize) -> Option<Self> {
+        let built_by = builder_version(plan)?;
+        let targets = if built_by.major() == RTX_MAJOR { rtx_targets(plan) } else { Vec::new() };
+        Some(Self { offset, built_by, targets })
+    }
+
+    /// The compute capabilities that the plan was built for, or none if the header does not say.
+    pub fn targets(&self) -> &[&'static str] {
+        &self.targets
     }
 
     /// Fails if the plan was built only for GPUs of another major compute capability.

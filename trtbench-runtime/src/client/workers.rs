@@ -126,7 +126,7 @@ impl Client {
     }
 
     /// The host's program, set up to see only the chosen GPU and to find a backend's libraries.
-    pub(super) fn program(&self, host: &Host, backend: Option<Backend>) -> Result<Program> {
+    pub fn program(&self, host: &Host, backend: Option<Backend>) -> Result<Program> {
         let mut program = host.program.clone();
         if let Some(backend) = backend {
             let Located { packages, libraries } = self.locate(host, backend)?;

@@ -50,6 +50,10 @@ pub fn dispatch(channel: &Channel, request: Request) -> Result<()> {
         Request::TrySession(request) => channel.answer(&*request, |TrySession(job, budget)| {
             study::session_needs(job, budget, &|graph, options| evaluator(graph, job, options))
         }),
+        #[cfg(feature = "ort")]
+        Request::RunSession(request) => {
+            channel.answer(&*request, |request| backend::run_plain_session(&request.0))
+        }
         Request::Check(request) => {
             channel.answer(&*request, |Check(job, folder)| accuracy::check(job, folder))
         }

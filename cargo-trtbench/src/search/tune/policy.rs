@@ -158,6 +158,7 @@ impl<Runner: CandidateRunner> Search<'_, Runner> {
             steps: self.log.steps,
             original_p50_ns: None,
             plain_session: None,
+            context_session: None,
         };
         Ok(Finished { tuning, report })
     }

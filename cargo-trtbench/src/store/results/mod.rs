@@ -43,4 +43,4 @@ pub use row::{
 pub use schema::schema;
 pub use set_times::{SetTimes, SlowedSet, SlowedSets};
 pub use shards::merge_shards;
-pub use studies::{Checked, Diagnosis, Fault, PlainSession, Step, Tuning};
+pub use studies::{Checked, ContextSession, Diagnosis, Fault, PlainSession, Step, Tuning};

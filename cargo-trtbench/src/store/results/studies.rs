@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use trtbench_protocol::backend::Backend;
+use trtbench_protocol::plain_session::SessionTimes;
 use trtbench_protocol::spec::Precision;
 use trtbench_protocol::study::Findings;
 
@@ -76,6 +77,25 @@ pub struct Tuning {
     pub original_p50_ns: Option<f64>,
     /// How the written model fares in an application's session. Absent if the row measured just that.
     pub plain_session: Option<PlainSession>,
+    /// How the context model fares in an application's session. Present with `--for ort`.
+    pub context_session: Option<ContextSession>,
+}
+
+/// A context model in a plain session of ONNX Runtime, beside the original model in a default one.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct ContextSession {
+    /// ONNX Runtime's name for the provider that loads the model.
+    pub provider: String,
+    /// The provider's options that were fastest, each as `key=value`.
+    pub options: Vec<String>,
+    /// The times with those options, and with the kernels cached.
+    pub times: SessionTimes,
+    /// The times of the original model on the CUDA provider. Absent if that could not run.
+    pub original: Option<SessionTimes>,
+    /// Why the original model could not run on the CUDA provider.
+    pub original_error: Option<String>,
 }
 
 /// A run of a converted graph on ONNX Runtime's CPU provider, loaded as an application would load it.

@@ -71,7 +71,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     ),
     (
         "They are taken once, so a change in them has no interval. docs/metrics.md says that no limit covers them.",
-        "engine.{build_ms,load_ms}
+        "engine.{build_ms,load_ms} tuning.context_session.{times,original}.{call_ns,first_result_ns}
         saturated[].{items_per_second,joules_per_inference,utilization}",
     ),
     (

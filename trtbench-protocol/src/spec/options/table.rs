@@ -255,7 +255,9 @@ group! {
     /// Limit TensorRT's scratch memory, such as 4GiB or 512M
     "workspace-size" workspace: Option<Bytes> = one, Replace;
     {
-        value: "SIZE", backends: Some(&[TensorRt, TensorRtPy, OrtTensorRt, TorchTensorRt, Paddle]),
+        value: "SIZE", backends: Some(&[
+            TensorRt, TensorRtPy, OrtTensorRt, OrtTensorRtRtx, TorchTensorRt, Paddle,
+        ]),
         example: "512M",
         rust: r#"b.workspace_size("512M")"#,
     }
@@ -295,7 +297,8 @@ group! {
     "threads" threads: Option<usize> = one, Replace, 0..=1024;
     {
         value: "N", backends: Some(&[
-            OrtTensorRt, OrtCuda, OrtCpu, OrtOpenVino, Torch, TorchCompile, TorchTensorRt, Paddle,
+            OrtTensorRt, OrtTensorRtRtx, OrtCuda, OrtCpu, OrtOpenVino, Torch, TorchCompile,
+            TorchTensorRt, Paddle,
         ]),
         example: "4",
         rust: "b.threads(4)",
@@ -304,13 +307,13 @@ group! {
     /// An option of the ONNX Runtime provider, such as prefer_nhwc=1
     "provider-option" provider_options: BTreeMap<String, String> = read::pair, ByName;
     {
-        value: "KEY=VALUE", backends: Some(&[OrtTensorRt, OrtCuda, OrtOpenVino]),
+        value: "KEY=VALUE", backends: Some(&[OrtTensorRt, OrtTensorRtRtx, OrtCuda, OrtOpenVino]),
         example: "prefer_nhwc=1",
         rust: r#"b.provider_option("prefer_nhwc", "1")"#,
     }
 }
 
-/// The backends that run ONNX graphs.
+/// The backends for ONNX graphs that have an optimisation level and take plugins.
 const ONNX: &[Backend] = &[TensorRt, TensorRtPy, OrtTensorRt, OrtCuda, OrtCpu, OrtOpenVino];
 
 group! {

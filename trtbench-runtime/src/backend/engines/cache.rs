@@ -93,5 +93,12 @@ fn describe_plan(path: PathBuf, key: Digest) -> Result<Built> {
         build_ms: None,
         load_ms: None,
     };
-    Ok(Built { engine, path, side_files: Vec::new(), emulated: false, warnings: Vec::new() })
+    Ok(Built {
+        engine,
+        path,
+        side_files: Vec::new(),
+        context_model: None,
+        emulated: false,
+        warnings: Vec::new(),
+    })
 }

@@ -316,15 +316,20 @@ fn explain_first_run(error: Error) -> Error {
     error.with_help(RUN_HELP)
 }
 
-/// Runs a CPU session once on `inputs`, and returns copies of its outputs.
-pub fn evaluate(session: &mut Session, inputs: &TensorSet) -> Result<TensorSet> {
+/// Copies tensors into ONNX Runtime's values, in ordinary host memory.
+pub fn host_values(tensors: &TensorSet) -> Result<Vec<(String, DynTensor)>> {
     let allocator = Allocator::default();
-    let mut values: Vec<(String, DynTensor)> = Vec::new();
-    for (name, tensor) in inputs {
+    let mut values = Vec::new();
+    for (name, tensor) in tensors {
         values.push((name.clone(), allocate_copy(&allocator, name, tensor, false)?));
     }
+    Ok(values)
+}
+
+/// Runs a session once on `inputs`, and returns copies of its outputs.
+pub fn evaluate(session: &mut Session, inputs: &TensorSet) -> Result<TensorSet> {
     let mut outputs = TensorSet::new();
-    for (name, value) in session.run(values).or_help(RUN_HELP)? {
+    for (name, value) in session.run(host_values(inputs)?).or_help(RUN_HELP)? {
         let value = value.downcast::<DynTensorValueType>()?;
         // SAFETY: The view is used only in this iteration, while `value` is alive.
         let buffer = unsafe { view(name, &value, false) }?;

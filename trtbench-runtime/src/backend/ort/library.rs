@@ -20,25 +20,45 @@ const OLDEST_MINOR: u32 = 24;
 
 /// The outcome of opening ONNX Runtime, which is tried only once in a process.
 static ENVIRONMENT: OnceLock<Result<Environment>> = OnceLock::new();
+/// The outcome of registering the plugin provider, which ONNX Runtime allows only once.
+static PLUGIN: OnceLock<Result<()>> = OnceLock::new();
 
-/// Finds ONNX Runtime itself, followed by the libraries that `provider` needs. The list is empty if
-/// the application links ONNX Runtime.
+/// Finds ONNX Runtime itself, followed by the libraries that `provider` needs. A plugin's own library
+/// is the last. The list is empty if the application links ONNX Runtime.
 pub fn locate(provider: &dyn Provider, gpu: Option<&GpuInfo>) -> Result<Vec<PathBuf>> {
+    let facts = provider.facts();
     if !cfg!(feature = "load-dynamic") {
+        if facts.plugin.is_some() {
+            bail!(
+                "`{}` needs an ONNX Runtime that is loaded at run time", facts.backend;
+                "turn on the feature `load-dynamic` of trtbench-runtime"
+            );
+        }
         return Ok(Vec::new());
     }
-    let facts = provider.facts();
     // Every build of ONNX Runtime has the CPU provider, so another backend's wheel may serve too.
     let backends = [facts.backend, Backend::OrtCpu, Backend::OrtCuda, Backend::OrtOpenVino];
     let packages = backends.map(|backend| (backend.facts().wheels)(gpu));
-    let search = Search::new(&packages.concat());
+    let mut search = Search::new(&packages.concat());
 
-    let runtime = find_runtime(&search, &facts)?;
-    let mut libraries = vec![std::path::absolute(&runtime)?];
-    for file in provider.needs(&runtime) {
-        let library = search.first(file).ok_or_else(|| missing_library(facts.backend, file))?;
-        libraries.push(library);
+    let runtime = std::path::absolute(find_runtime(&search, &facts)?)?;
+    let find = |search: &Search, file| {
+        search.first(file).ok_or_else(|| missing_library(facts.backend, file))
+    };
+    let plugin = facts.plugin.map(|file| find(&search, file)).transpose()?;
+    let own_library = match &plugin {
+        Some(plugin) => {
+            // A plugin's wheel holds the very release of TensorRT that the plugin was compiled for.
+            search.prefer(folder_of(plugin));
+            plugin.clone()
+        }
+        None => runtime.with_file_name(facts.library.unwrap_or(FILE)),
+    };
+    let mut libraries = vec![runtime];
+    for file in provider.needs(&own_library) {
+        libraries.push(find(&search, file)?);
     }
+    libraries.extend(plugin);
     Ok(libraries)
 }
 
@@ -91,9 +111,10 @@ fn is_too_old(runtime: &Path) -> bool {
 }
 
 /// Opens the libraries that [`locate`] found, and returns their versions.
-pub fn open(libraries: &[PathBuf]) -> Result<Versions> {
+pub fn open(provider: &Facts, mut libraries: Vec<PathBuf>) -> Result<Versions> {
+    let plugin = if provider.plugin.is_some() { libraries.pop() } else { None };
     let runtime = libraries.first();
-    ENVIRONMENT.get_or_init(|| start(runtime)).clone()?;
+    let environment = ENVIRONMENT.get_or_init(|| start(runtime)).clone()?;
     let mut versions = Versions::new();
     for path in libraries.iter().skip(1) {
         // SAFETY: The initialisers of NVIDIA's libraries have no preconditions.
@@ -102,6 +123,15 @@ pub fn open(libraries: &[PathBuf]) -> Result<Versions> {
         add_nvidia_versions(&library, &mut versions);
         // The library stays loaded, so that the provider gets this copy when it loads it by name.
         std::mem::forget(library);
+    }
+    if let Some(plugin) = plugin {
+        let register = || {
+            environment
+                .register_ep_library(provider.name(), &plugin)
+                .context(format_args!("cannot open `{}`", plugin.display()))
+                .or_help("the provider needs NVIDIA's driver; check `nvidia-smi`")
+        };
+        PLUGIN.get_or_init(register).clone()?;
     }
     versions.insert("onnxruntime".to_owned(), runtime_version(runtime)?);
     Ok(versions)

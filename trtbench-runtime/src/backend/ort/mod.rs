@@ -1,36 +1,49 @@
 //! The ONNX Runtime backends, which share one implementation and differ in their [`Provider`].
 #![allow(unsafe_code)]
 
+mod context_model;
 mod engine;
 mod layers;
 mod library;
 mod placement;
+mod plain;
 mod providers;
 mod raw;
 mod session;
+mod setup;
+mod tensorrt;
 mod tensors;
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-pub use providers::{Cpu, Cuda, OpenVino, TensorRt};
+pub use providers::{Cpu, Cuda, OpenVino};
+pub use tensorrt::{TensorRt, TensorRtRtx};
 use trtbench_graph::evaluator::{Evaluation, Evaluator};
+use trtbench_protocol::backend::wheels::rtx_caveat;
 use trtbench_protocol::backend::{Backend, Versions};
 use trtbench_protocol::cache::{Entry, Key};
 use trtbench_protocol::device::{Clock, GpuInfo};
-use trtbench_protocol::error::Result;
+use trtbench_protocol::error::{Result, bail};
+use trtbench_protocol::files;
 use trtbench_protocol::job::{Built, BuiltJob, Job, PreparedJob};
+use trtbench_protocol::plain_session::{SessionPlan, SessionTimes};
 use trtbench_protocol::record::EngineInfo;
 use trtbench_protocol::warning::WarningCode;
 
 use self::engine::OrtEngine;
-use self::providers::{Provider, Setup};
+use self::providers::Provider;
+use self::setup::Setup;
 use crate::backend::engines;
 use crate::backend::interface::{Engine, Implementation};
 use crate::gpu::Stream;
 
 /// This file in a cache entry says that its sessions leave the sizes of named dimensions open.
 const OPEN_SIZES_FILE: &str = "open-sizes";
+/// The model that a plugin provider writes into a cache entry, with the compiled engine inside.
+const CONTEXT_FILE: &str = "context.onnx";
+/// The provider of each node of the original graph, which the context model no longer shows.
+const PLACEMENT_FILE: &str = "placement.json";
 
 /// ONNX Runtime with one execution provider.
 pub struct Ort(pub &'static dyn Provider);
@@ -48,6 +61,9 @@ impl Ort {
         engines::cached(job, &self.cache_key(job)?, |folder| {
             let runs_on_gpu = self.info().clock == Clock::CudaEvents;
             let stream = if runs_on_gpu { Some(Rc::new(Stream::new()?)) } else { None };
+            if self.0.facts().plugin.is_some() {
+                self.compile(job, stream.as_deref(), folder)?;
+            }
             let first = self.start(job, stream.clone(), folder, false);
             let first = first.map(|engine| engine.contradicts_inferred_shapes());
             // From known sizes, ONNX Runtime may infer other shapes than its kernels compute. Such a
@@ -66,6 +82,26 @@ impl Ort {
         })
     }
 
+    /// Has a plugin provider compile the job's graph, and save its engine and kernels in `folder`.
+    fn compile(&self, job: &PreparedJob, stream: Option<&Stream>, folder: &Path) -> Result<()> {
+        let context_file = folder.join(CONTEXT_FILE);
+        let is_compiled = job.prepared.signature.compiled_for.is_some();
+        let setup = Setup {
+            job,
+            model: &job.prepared.graph.path,
+            compile_to: if is_compiled { None } else { Some(&context_file) },
+            versions: &self.open(job.gpu.as_ref())?,
+            stream,
+            folder,
+            profiled: false,
+            leaves_sizes_open: false,
+        };
+        let session = session::open(self.0, &setup)?;
+        let nodes = raw::assignments(&session)?;
+        placement::check(&self.0.facts(), &nodes)?;
+        Ok(fs_err::write(folder.join(PLACEMENT_FILE), serde_json::to_vec(&nodes)?)?)
+    }
+
     /// Creates a session and runs it once. `folder` is the folder of the job's cache entry.
     fn start(
         &self,
@@ -76,8 +112,12 @@ impl Ort {
     ) -> Result<OrtEngine> {
         let versions = self.open(job.gpu.as_ref())?;
         let leaves_sizes_open = folder.join(OPEN_SIZES_FILE).exists();
+        let context_file = folder.join(CONTEXT_FILE);
+        let is_precompiled = context_file.exists();
         let setup = Setup {
             job,
+            model: if is_precompiled { &context_file } else { &job.prepared.graph.path },
+            compile_to: None,
             versions: &versions,
             stream: stream.as_deref(),
             folder,
@@ -85,7 +125,12 @@ impl Ort {
             leaves_sizes_open,
         };
         let session = session::open(self.0, &setup)?;
-        let mut notes = placement::check(&self.0.facts(), &session)?;
+        let nodes = if is_precompiled {
+            serde_json::from_slice(&fs_err::read(folder.join(PLACEMENT_FILE))?)?
+        } else {
+            raw::assignments(&session)?
+        };
+        let mut notes = placement::check(&self.0.facts(), &nodes)?;
         notes.versions = versions;
         if leaves_sizes_open {
             notes.warnings.push(WarningCode::OpenSizes.says(
@@ -99,8 +144,8 @@ impl Ort {
 /// Whether a library belongs in the cache key. The CUDA libraries are left out, because they are
 /// slow to hash and affect nothing that is stored.
 fn affects_cache_entry(library: &Path) -> bool {
-    let path = library.to_string_lossy();
-    path.contains("libonnxruntime.") || path.contains("libnvinfer.")
+    let path = files::name(library);
+    ["libonnxruntime", "libnvinfer.", "libtensorrt_rtx."].iter().any(|name| path.contains(name))
 }
 
 impl Implementation for Ort {
@@ -113,14 +158,19 @@ impl Implementation for Ort {
     }
 
     fn open(&self, gpu: Option<&GpuInfo>) -> Result<Versions> {
-        library::open(&self.locate(gpu)?)
+        library::open(&self.0.facts(), self.locate(gpu)?)
     }
 
     fn build(&self, job: &PreparedJob) -> Result<Built> {
         engines::check_gpu(job)?;
         let emulated = self.0.emulates(job.precision())?;
+        if job.prepared.signature.compiled_for.is_some() {
+            context_model::check(job, || self.open(job.gpu.as_ref()))?;
+        }
         let entry = self.cache_entry(job)?;
         let graph = &job.prepared.graph;
+        let context_file = entry.folder.join(CONTEXT_FILE);
+        let is_self_contained = context_file.exists() && session::fits_in_context_model(job);
         let engine = EngineInfo {
             key: entry.key,
             cached: entry.cached,
@@ -129,11 +179,17 @@ impl Implementation for Ort {
             build_ms: Some(entry.meta),
             load_ms: None,
         };
-        let warnings = job.spec.unused_options();
+        let mut warnings = job.spec.unused_options();
+        if self.backend() == Backend::OrtTensorRtRtx
+            && let Some(caveat) = rtx_caveat(job.gpu.as_ref(), false)
+        {
+            warnings.push(WarningCode::OtherCompiler.says(caveat));
+        }
         Ok(Built {
             engine,
             path: graph.path.clone(),
             side_files: graph.side_files.clone(),
+            context_model: is_self_contained.then_some(context_file),
             emulated,
             warnings,
         })
@@ -161,4 +217,13 @@ pub fn evaluator(graph: &Path, job: &Job, evaluation: Evaluation) -> Result<Eval
     Ort(&Cpu).open(None)?;
     let mut session = session::open_to_evaluate(graph, job, evaluation)?;
     Ok(Box::new(move |inputs| engine::evaluate(&mut session, inputs)))
+}
+
+/// Loads a model as an application would, and times its calls.
+pub fn run_plain_session(plan: &SessionPlan) -> Result<SessionTimes> {
+    let providers: [&dyn Provider; 5] = [&Cpu, &Cuda, &OpenVino, &TensorRt, &TensorRtRtx];
+    match providers.into_iter().find(|provider| provider.facts().backend == plan.backend) {
+        Some(provider) => plain::run(provider, plan),
+        None => bail!("`{}` is no provider of ONNX Runtime", plan.backend),
+    }
 }

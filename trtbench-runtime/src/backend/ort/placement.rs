@@ -1,11 +1,10 @@
 //! Reports which execution provider runs each node of a session.
 
-use ort::session::Session;
 use trtbench_protocol::error::{Result, bail, quoted};
 use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::providers::{Cpu, Facts, Provider};
-use super::raw::{self, AssignedNode};
+use super::raw::AssignedNode;
 use crate::backend::interface::Notes;
 
 /// The operators that ONNX Runtime deliberately moves to the CPU when they only compute shapes.
@@ -36,23 +35,22 @@ const SHAPE_ARITHMETIC: &[&str] = &[
 
 /// Counts the nodes that each provider took, and warns of work that the `chosen` provider left to
 /// another. Fails if the chosen provider took no node at all.
-pub fn check(chosen: &Facts, session: &Session) -> Result<Notes> {
-    let nodes = raw::assignments(session)?;
+pub fn check(chosen: &Facts, nodes: &[AssignedNode]) -> Result<Notes> {
     let mut notes = Notes::default();
-    for node in &nodes {
+    for node in nodes {
         *notes.providers.entry(node.provider.clone()).or_default() += 1;
     }
-    if !is_cpu(chosen.name) && !notes.providers.contains_key(chosen.name) {
+    if !is_cpu(chosen.name()) && !notes.providers.contains_key(chosen.name()) {
         bail!(
-            "{} took no node of the model, so nothing would run on `{}`", chosen.name, chosen.backend;
+            "{} took no node of the model, so nothing would run on `{}`", chosen.name(), chosen.backend;
             "see the log for its reasons, or name the backend that you want"
         );
     }
     for provider in notes.providers.keys() {
-        if provider == chosen.name {
+        if provider == chosen.name() {
             continue;
         }
-        let Some(warning) = fallback_warning(provider, &nodes) else { continue };
+        let Some(warning) = fallback_warning(provider, nodes) else { continue };
         notes.warnings.push(warning);
         if is_cpu(provider) {
             notes.no_graph = Some("some nodes run on the CPU".to_owned());
@@ -79,7 +77,7 @@ fn fallback_warning(provider: &str, nodes: &[AssignedNode]) -> Option<Warning> {
 }
 
 fn is_cpu(provider: &str) -> bool {
-    provider == Cpu.facts().name
+    provider == Cpu.facts().name()
 }
 
 fn computes_shapes(node: &AssignedNode) -> bool {

@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::{null, null_mut};
 
+use ort::device::Device;
+use ort::environment::Environment;
 use ort::session::builder::SessionBuilder;
 use ort::session::{IoBinding, RunOptions, Session};
 use ort::sys::{OrtDeviceMemoryType, OrtMemoryInfo, OrtMemoryInfoDeviceType, OrtStatusPtr};
 use ort::{AsPointer, api};
+use serde::{Deserialize, Serialize};
 use trtbench_protocol::error::Result;
 use trtbench_protocol::sets::TensorRole;
 
@@ -79,6 +82,22 @@ pub fn append_openvino(builder: &mut SessionBuilder, options: &Options) -> Resul
     })
 }
 
+/// Adds a plugin provider, by one of its devices, to a session that is being built.
+pub fn append_device(
+    builder: &mut SessionBuilder,
+    environment: &Environment,
+    device: &Device,
+    options: &Options,
+) -> Result<()> {
+    let append = api().SessionOptionsAppendExecutionProvider_V2;
+    // SAFETY: The builder, the environment and its device are borrowed, and both arrays hold `count`
+    // C strings.
+    with_c_options(options, |keys, values, count| unsafe {
+        let environment = environment.ptr().cast_mut();
+        append(builder.ptr_mut(), environment, &device.ptr(), 1, keys, values, count)
+    })
+}
+
 /// Runs a session whose outputs were all bound in advance. Unlike `ort`'s own method, this function
 /// allocates nothing.
 pub fn run(session: &mut Session, options: &RunOptions, binding: &IoBinding) -> Result<()> {
@@ -122,6 +141,7 @@ unsafe fn is_gpu_memory(info: *const OrtMemoryInfo) -> bool {
 }
 
 /// A node of the optimised graph, and the execution provider that runs it.
+#[derive(Serialize, Deserialize)]
 pub struct AssignedNode {
     pub provider: String,
     pub name: String,

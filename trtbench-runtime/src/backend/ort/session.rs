@@ -8,9 +8,11 @@ use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 use trtbench_graph::evaluator::Evaluation;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::job::{Dim, Job, PreparedJob};
+use trtbench_protocol::limits;
 
 use super::library;
-use super::providers::{Provider, Setup};
+use super::providers::Provider;
+use super::setup::Setup;
 use crate::backend::engines::blame;
 
 /// Creates the session that is measured, on `provider`.
@@ -18,8 +20,15 @@ pub fn open(provider: &dyn Provider, setup: &Setup) -> Result<Session> {
     let job = setup.job;
     let options = &job.spec.settings.build;
     let facts = provider.facts();
-    let mut builder = Session::builder(&library::environment()?)?
-        .with_config_entry("session.record_ep_graph_assignment_info", "1")?;
+    let mut builder = recording_builder()?;
+    if let Some(file) = setup.compile_to {
+        // An ONNX file holds at most 2 GB, so a larger engine is written beside it.
+        let embeds = if fits_in_context_model(job) { "1" } else { "0" };
+        builder = builder
+            .with_config_entry("ep.context_enable", "1")?
+            .with_config_entry("ep.context_embed_mode", embeds)?
+            .with_config_entry("ep.context_file_path", file.to_string_lossy())?;
+    }
     if setup.profiled {
         let file_prefix = format!("trtbench-profile-{}", std::process::id());
         builder = builder.with_profiling(std::env::temp_dir().join(file_prefix))?;
@@ -44,9 +53,20 @@ pub fn open(provider: &dyn Provider, setup: &Setup) -> Result<Session> {
     }
     provider
         .register(&mut builder, setup)
-        .context(format_args!("cannot start {}", facts.name))
+        .context(format_args!("cannot start {}", facts.name()))
         .or_help("check the provider options, and run `cargo trtbench doctor`")?;
-    commit(builder, &job.prepared.graph.path)
+    commit(builder, setup.model)
+}
+
+/// Starts a session that records which provider takes each node.
+pub fn recording_builder() -> Result<SessionBuilder> {
+    let builder = Session::builder(&library::environment()?)?;
+    Ok(builder.with_config_entry("session.record_ep_graph_assignment_info", "1")?)
+}
+
+/// Whether the job's engine can be expected to fit inside an ONNX file.
+pub fn fits_in_context_model(job: &PreparedJob) -> bool {
+    job.prepared.graph.bytes.0 < limits::PROTOBUF_FILE.0 * 3 / 4
 }
 
 /// Creates a CPU session that only computes outputs and is never timed.
@@ -92,7 +112,7 @@ fn with_plugins(mut builder: SessionBuilder, job: &Job) -> Result<SessionBuilder
 }
 
 /// Loads `graph` into a session. If ONNX Runtime refuses, the error names the node at fault.
-fn commit(mut builder: SessionBuilder, graph: &Path) -> Result<Session> {
+pub fn commit(mut builder: SessionBuilder, graph: &Path) -> Result<Session> {
     builder
         .commit_from_file(graph)
         .map_err(|error| blame("ONNX Runtime", graph, &error.to_string(), "try another backend"))
