@@ -183,7 +183,7 @@ fn recorded_work_is_drawn_as_tables_advice_a_timeline_and_a_trace() {
         "every call allocates",
         "many short launches",
     ];
-    said.into_iter().fold(sandbox.run("report stored.json").exits(0), Run::says);
+    said.into_iter().fold(sandbox.run("report stored.json --details").exits(0), Run::says);
     let page = sandbox.read("trtbench-out/report.html");
     assert!(page.contains("stream 7") && page.contains("gemm&lt;script&gt;"));
     let trace: serde_json::Value =

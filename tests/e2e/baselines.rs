@@ -218,7 +218,7 @@ fn two_models_are_compared_in_turns_and_the_heavier_layer_is_named() {
     assert_eq!(run.rows()[0]["comparison"]["layers"][0]["name"], "head");
     assert!(
         sandbox.read("pr.md").contains("head")
-            && sandbox.read("trtbench-out/report.html").contains("`head` slowed")
+            && sandbox.read("trtbench-out/report.html").contains("<code>head</code> slowed")
     );
     sandbox.run(&format!("compare b.onnx a.onnx --batch 16 {BRIEF}")).exits(0).says("improved");
 }

@@ -66,3 +66,4 @@ mod tune;
 mod tune_budget;
 mod unchecked;
 mod variants;
+mod work;

@@ -27,7 +27,7 @@ fn a_plain_graph_is_cast_once_at_each_end_and_its_file_is_left_alone() {
     let bytes = Net::dense(32, 3).bytes();
     sandbox.write("m.onnx", &bytes);
     let run = sandbox
-        .cpu("--model m.onnx --precision fp32,fp16")
+        .cpu("--model m.onnx --precision fp32,fp16 --details")
         .exits(0)
         .says("emulated")
         .says("100% fp16");

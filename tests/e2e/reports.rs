@@ -129,8 +129,7 @@ fn a_profile_on_the_cpu_marks_casts_and_gives_a_trace() {
         "m.onnx",
         Net::dense(256, 2).cast("y", Int32, "whole").output("whole", Int32).bytes(),
     );
-    let run =
-        sandbox.cpu("--model m.onnx --batch 64 --profile-layers").exits(0).says("reformat or cast");
+    let run = sandbox.cpu("--model m.onnx --batch 64 --profile-layers").exits(0).says("conversion");
     let layers = run.rows()[0]["layers"].as_array().unwrap();
     assert!((layers.iter().map(|layer| number(&layer["share"])).sum::<f64>() - 1.0).abs() < 1e-2);
     assert!(layers[0]["precision"] == "fp32" && layers.last().unwrap()["reformat"] == true);
@@ -145,7 +144,7 @@ fn the_terminal_shows_the_layers_exactly_when_they_were_asked_for() {
     let sandbox = Sandbox::new();
     sandbox
         .write("m.onnx", Net::dense(8, 1).cast("y", Int32, "whole").output("whole", Int32).bytes());
-    let tables = |run: Run| run.exits(0).stdout.matches("reformat or cast").count();
+    let tables = |run: Run| run.exits(0).stdout.matches("layers of m/").count();
     assert_eq!(tables(sandbox.cpu("--model m.onnx --batch 1,2 --processes 4 --profile-layers")), 2);
     sandbox.write("kept.json", sandbox.read("trtbench-out/results.json"));
     assert_eq!(tables(sandbox.run("report kept.json")), 2);
@@ -195,4 +194,35 @@ fn a_users_text_is_no_workflow_command_in_a_github_log() {
     let mut misused = sandbox.command("--limit");
     let run = sandbox.finish(misused.arg("x\n::error::y ##[error]z").env("GITHUB_ACTIONS", "true"));
     assert!(!run.exits(2).stderr.lines().any(|line| is_command(&line)));
+}
+
+#[test]
+fn the_terminal_has_one_table_unless_more_are_asked_for_or_explain_a_failure() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", Net::dense(8, 1).bytes());
+    let shown = |flags: &str| {
+        let run = sandbox.cpu(&format!("--model m.onnx --precision fp16 {flags}"));
+        ["benchmark ", "the process ", "converted "]
+            .map(|name| run.stdout.contains(&format!("\n{name}")))
+    };
+    assert_eq!(shown(""), [true, false, false]);
+    assert_eq!(shown("--details"), [true, true, true]);
+    assert_eq!(shown("--limit rss=1MiB"), [true, true, false]);
+    assert_eq!(shown("--tolerance 0.000001%"), [true, false, true]);
+}
+
+#[test]
+fn the_note_on_the_compiler_is_given_once() {
+    let sandbox = Sandbox::new();
+    let mut results = sample();
+    for row in results["results"].as_array_mut().unwrap() {
+        row["warnings"] = json!(["the compiler is TensorRT-RTX, for this reason; do that"]);
+        row["warning_codes"] = json!(["other-compiler"]);
+    }
+    sandbox.write("r.json", results.to_string());
+    let run = sandbox.run("report r.json --markdown r.md").exits(0);
+    assert!(run.stdout.contains("\nnote: the compiler is TensorRT-RTX, for this reason\n"));
+    for text in [run.stdout, sandbox.read("r.md"), sandbox.read("trtbench-out/report.html")] {
+        assert_eq!(text.matches("the compiler is").count(), 1);
+    }
 }

@@ -31,7 +31,11 @@ fn a_rate_is_served_and_an_overload_is_labelled_and_ends_early() {
         ["queue_ns", "copies_ns", "compute_ns"].iter().map(|field| number(&light[field])).sum();
     assert!((parts - number(&light["latency_ns"]["mean"])).abs() <= 2.0);
     assert!(heavy["overloaded"] == true && number(&heavy["requests"]) < 1e7);
-    assert!(sandbox.read("trtbench-out/report.html").contains("Latency under load"));
+    // One steady rate makes no curve, and two do.
+    let has_chart = || sandbox.read("trtbench-out/report.html").contains("Latency under load");
+    assert!(!has_chart());
+    sandbox.cpu(&format!("{MODEL} --rate 100,200 --duration 500ms")).exits(0);
+    assert!(has_chart());
 }
 
 #[test]

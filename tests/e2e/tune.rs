@@ -49,7 +49,7 @@ fn outliers_move_into_the_weights_and_the_recipe_gives_the_same_graph() {
         run.stdout
     );
     assert!(sandbox.read("tuned/recipe.toml").contains("smooth = 0.5"));
-    assert!(sandbox.read("trtbench-out/report.html").contains("Candidates"));
+    assert!(sandbox.read("trtbench-out/report.html").contains("Candidates of the search"));
     assert_eq!(std::fs::read(sandbox.path("m.onnx")).unwrap(), before);
 
     let run = sandbox.cpu(&format!("{DATA} --recipe tuned/recipe.toml --precision fp32")).exits(0);

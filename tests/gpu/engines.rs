@@ -155,3 +155,32 @@ fn provider_options_reach_the_provider() {
     let channels_first = run_and_print(&sandbox, line).exits(0);
     assert!(p50(first_row(&channels_last)) < 0.9 * p50(first_row(&channels_first)));
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn no_layer_beats_the_measured_peaks() {
+    for model in ["resnet50.onnx", "bert.onnx --dim sequence=128"] {
+        let flags = "--backend tensorrt,ort-cuda --precision fp16 --batch 1,32 --no-accuracy";
+        let run =
+            run_and_print(&gpu_sandbox(), &format!("--model {model} {flags} --profile-layers"))
+                .exits(0);
+        save_results(&run, &format!("layers-{}", &model[..4]));
+        for row in expect_rows(&run, 4) {
+            let peaks = &row["work"]["peaks"];
+            let mut linked_flops = 0.0;
+            for layer in items(&row["layers"]).iter().filter(|layer| !layer["flops"].is_null()) {
+                linked_flops += number(&layer["flops"]);
+                let seconds = number(&layer["time_ns"]) * 1e-9;
+                assert!(
+                    number(&layer["flops"]) <= 1.05 * number(&peaks["flops_per_second"]) * seconds,
+                    "{layer}"
+                );
+                assert!(
+                    number(&layer["bytes"]) <= 1.05 * number(&peaks["bytes_per_second"]) * seconds,
+                    "{layer}"
+                );
+            }
+            assert_within(linked_flops, number(&row["work"]["flops"]), 0.02);
+        }
+    }
+}

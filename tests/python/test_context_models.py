@@ -122,3 +122,15 @@ def test_the_example_service_reaches_the_provider(plugin, built, gpu, monkeypatc
         run = subprocess.run(command, capture_output=True, text=True, check=False)
         assert run.returncode != 0 and cause in run.stderr, run.stderr
         monkeypatch.setenv("LD_LIBRARY_PATH", str(provider), prepend=os.pathsep)
+
+
+def test_a_later_result_leaves_no_earlier_context_model(plugin, built):
+    plugin("tune --model m.onnx --batch 2 --backend ort-cpu --precision fp16 --out out")
+    assert Path("out/recipe.toml").exists() and not Path("out/model.context.onnx").exists()
+
+
+def test_a_gpu_that_the_provider_refuses_is_named_before_any_work(plugin, gpu, monkeypatch):
+    save_model("m.onnx", "Relu", [4])
+    gpu(75)
+    plugin("tune --model m.onnx --backend ort-tensorrt-rtx --for ort --out out", code=1)
+    assert "needs compute capability 8.0" in plugin.text and not Path("out").exists()

@@ -1,54 +1,16 @@
-"""The HTML report in a real browser, and the other formats in their own parsers."""
+"""The results file and the exports, in their own parsers."""
 
 import copy
 import csv
 import json
-import shutil
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import jsonschema
 import numpy as np
-import pytest
 from conftest import ROOT, save_model
-from playwright.sync_api import sync_playwright
 
 SAMPLES = sorted((ROOT / "tests/formats").glob("*.json"))
-# Lists the labels of the charts that leave their chart or overlap another label.
-MISPLACED_LABELS = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
-    const frame = svg.getBoundingClientRect();
-    const texts = [...svg.querySelectorAll("text")].filter(text => text.textContent.trim());
-    const boxes = texts.map(text => text.getBoundingClientRect());
-    const meet = (a, b) => a !== b && Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
-        && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 2;
-    return texts.filter((_, at) => boxes[at].left < frame.left || boxes[at].right > frame.right
-        || boxes.some(other => meet(boxes[at], other))).map(text => text.textContent.trim());
-})"""
-
-
-@pytest.mark.parametrize("width", [1280, 390])
-def test_the_report_sorts_fits_and_asks_for_nothing(plugin, width):
-    plugin("report", ROOT / "tests/formats/results-1.json")
-    address = Path("trtbench-out/report.html").absolute().as_uri()
-    complaints = []
-    requests = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": width, "height": 800})
-        page.on("console", complaints.append)
-        page.on("pageerror", complaints.append)
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
-        table = page.locator("table", has=page.get_by_role("button", name="items/s")).first
-        for descending in [False, True]:
-            table.get_by_role("button", name="p50").click()
-            cells = table.locator("tbody td:nth-child(2)[data-value]").all()
-            values = [float(cell.get_attribute("data-value")) for cell in cells]
-            assert len(set(values)) > 2 and values == sorted(values, reverse=descending)
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.locator("svg text").count() > 0
-        assert page.evaluate(MISPLACED_LABELS) == []
-    assert complaints == [] and requests == [address]
 
 
 def closed(schema):

@@ -87,6 +87,9 @@ pub struct Recipe {
     /// The fastest options for that provider, each as `key=value`. They are for the reader.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub context_options: Vec<String>,
+    /// The environment variables that the provider needs, each as `NAME=value`. They are for the reader.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub context_variables: Vec<String>,
 }
 
 /// Why a search's result is not confirmed. The variants are ordered from the lesser flaw to the worse.
@@ -137,6 +140,7 @@ impl Recipe {
             needs_gpu: false,
             context_provider: None,
             context_options: Vec::new(),
+            context_variables: Vec::new(),
         }
     }
 

@@ -118,6 +118,8 @@ requests! {
     ["graphs"] Select(PreparedJob, crate::study::StudyRequest) -> crate::study::PinSelection;
     /// Runs a converted graph as an application would, to find the session options that it needs.
     ["graphs"] TrySession(PreparedJob, crate::study::Budget) -> crate::study::SessionNeeds;
+    /// Counts the arithmetic of a job's model, and gives each of its layers its arithmetic and its bytes.
+    ["graphs"] CountWork(PreparedJob, Vec<Layer>) -> (record::ModelWork, Vec<Layer>);
     /// Loads a model in a plain session of ONNX Runtime, and times its calls.
     ["graphs"] RunSession(crate::plain_session::SessionPlan) -> crate::plain_session::SessionTimes;
     /// Writes the calibration samples of the named bench function into a folder, and returns its path.

@@ -95,6 +95,9 @@ pub struct ReportArgs {
     /// Show the HTML report in the browser
     #[arg(long)]
     pub open: bool,
+    /// Print every table, and not only those that were asked for or explain a failure
+    #[arg(long)]
+    pub details: bool,
     /// Write a summary for a pull-request comment
     #[arg(long, value_name = "PATH")]
     pub markdown: Option<PathBuf>,
@@ -124,6 +127,7 @@ impl ReportArgs {
             json,
             html,
             open,
+            details,
             markdown,
             csv,
             samples,
@@ -143,6 +147,7 @@ impl ReportArgs {
             github_benchmark,
             torchbench,
             open,
+            details,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Defines the subcommands and their flags. The doc comments on them are the text of `--help`.
 
+mod help;
 mod measuring;
 mod misuse;
 mod overrides;
@@ -12,7 +13,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Arg, Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 pub use measuring::*;
 pub use selection::{CargoArgs, Common, SelectionArgs};
 use trtbench_protocol::units::{Bytes, parse_duration};
@@ -123,7 +124,10 @@ pub fn parse() -> Result<Command, Box<Misuse>> {
     if arguments.get(1).is_some_and(|first| first == "trtbench") {
         arguments.remove(1);
     }
-    let parsed = Cli::try_parse_from(&arguments);
+    let mut definition = help::with_common_flags_first(Cli::command());
+    let parsed = definition.try_get_matches_from_mut(&arguments).and_then(|mut matches| {
+        Cli::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut definition))
+    });
     match parsed
         .and_then(|cli| with_program(cli.command.unwrap_or(Command::Run(Box::new(cli.run)))))
     {
@@ -217,7 +221,7 @@ pub struct DiagnoseArgs {
 #[command(mut_arg("max_time", |arg| arg.help("End the search in about this long [default: 3m]")))]
 #[command(mut_arg("precision", |arg| arg.help("The precisions to try [default: fp16; with calibration data, fp16,int8 on a GPU and int8 on the CPU]")))]
 pub struct TuneArgs {
-    /// Write model.onnx, recipe.toml and on TensorRT model.plan into this folder
+    /// Write the tuned model, its recipe and on TensorRT its plan into this folder
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
     /// Also write model.context.onnx: the engine inside an ONNX file, for your own `ort` session

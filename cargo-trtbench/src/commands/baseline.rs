@@ -15,7 +15,7 @@ pub fn run(args: &BaselineArgs) -> Result<()> {
     let baselines = Baselines::new(args.dir.baseline_dir.as_deref(), project_root);
     match &args.action {
         None | Some(BaselineAction::List) => list(&baselines),
-        Some(BaselineAction::Show { name }) => report::show(&baselines.read(name)?),
+        Some(BaselineAction::Show { name }) => report::show(&baselines.read(name)?, true),
         Some(BaselineAction::Remove { name }) => {
             baselines.remove(name)?;
             console::status("Removed", format_args!("the baseline {name}"));

@@ -1,8 +1,10 @@
 //! `build`: build the engines, and export them with `--out`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anstyle::Style;
+use trtbench_graph::accuracy::default_tolerance;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
@@ -24,7 +26,8 @@ use crate::verdict::Outcome;
 
 pub fn run(args: &BuildArgs) -> Result<Outcome> {
     let mut side = context::start(&args.selection)?;
-    let mut entries = Suite::open(&mut side, &args.selection.selection(), None)?.entries;
+    let selection = context::selection_for(&side, &args.selection, args.loader);
+    let mut entries = Suite::open(&mut side, &selection, None)?.entries;
     entries.retain(|entry| entry.spec.settings.source.is_some());
     for entry in &mut entries {
         if args.loader.is_some() && entry.error().is_none() {
@@ -45,6 +48,7 @@ pub fn run(args: &BuildArgs) -> Result<Outcome> {
     }
     let mut grid = Grid::new(["engine", "size", "build", "", ""]);
     let mut outcome = Outcome::Fine;
+    let mut machine_notes = HashSet::new();
     for (entry, ready) in entries.iter().zip(build_all(&side, &entries, Purpose::Exporting)) {
         let id = &entry.identity.id;
         let exported = ready.and_then(|ready| {
@@ -53,7 +57,11 @@ pub fn run(args: &BuildArgs) -> Result<Outcome> {
             let matters =
                 |warning: &&Warning| args.out.is_some() || warning.code != WarningCode::NotRun;
             for warning in entry.warnings.iter().chain(job.warnings()).filter(matters) {
-                console::warning(format_args!("{id}: {warning}"));
+                if warning.code != WarningCode::OtherCompiler {
+                    console::warning(format_args!("{id}: {warning}"));
+                } else if machine_notes.insert(warning.text.clone()) {
+                    console::warning(warning);
+                }
             }
             grid.row(cells(job), Style::new());
             export(&side, job, args, entries.len())
@@ -129,9 +137,12 @@ fn export_for_ort(side: &Side, job: &BuiltJob, file: &Path) -> Result<()> {
     store::export_context_model(job, &model.path, file)?;
     console::status("Exported", files::near(file));
     let Some(session) = session else {
+        let variable = context_model::variable(job).map(|(name, value)| format!("{name}={value} "));
         let check = format!(
-            "cargo trtbench --backend {} --model {} --reference-model {}",
+            "{}cargo trtbench --backend {} --tolerance {} --model {} --reference-model {}",
+            variable.unwrap_or_default(),
             model.backend,
+            format_args!("{:.2}%", 100.0 * default_tolerance(job.promised_precision())),
             files::shell_word(&files::near(file)),
             files::shell_word(&files::near(&job.prepared.source.path))
         );

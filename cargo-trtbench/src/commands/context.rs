@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::files;
-use trtbench_runtime::client::Client;
+use trtbench_runtime::client::{Client, machine_has_gpu};
 
-use crate::cli::{Common, SelectionArgs, VerdictArgs};
+use crate::cli::{Common, Loader, SelectionArgs, VerdictArgs};
 use crate::experiment::ExperimentSettings;
 use crate::report::{self, Destinations, console};
 use crate::search::capacity;
@@ -17,7 +18,7 @@ use crate::side::python::Python;
 use crate::side::{Machine, Side};
 use crate::store::{self, Baselines, OutDir, Results};
 use crate::subject::context_model::ContextModel;
-use crate::suite::EffortSettings;
+use crate::suite::{EffortSettings, Selection};
 use crate::verdict::{self, Outcome};
 
 /// The places of a command's files. Finding them starts nothing and writes nothing.
@@ -183,6 +184,17 @@ pub fn finish(
     report::publish(results, out_dir, reports)?;
     side.machine.check_interrupt()?;
     Ok(verdict::outcome(results, verdicts.allow_inconclusive))
+}
+
+/// The selection of a command that may write for a `loader`. A plugin with no TensorRT of its own then builds a
+/// model with the provider's, unless the user names a backend.
+pub fn selection_for(side: &Side, args: &SelectionArgs, loader: Option<Loader>) -> Selection {
+    let mut selection = args.selection();
+    let has_tensorrt = side.client().own.backend(Backend::TensorRt).is_some();
+    if loader.is_some() && !args.needs_project() && !has_tensorrt && machine_has_gpu() {
+        selection.overrides.default_to(Backend::OrtTensorRtRtx);
+    }
+    selection
 }
 
 /// Says where an application finds the provider that loads a context model.

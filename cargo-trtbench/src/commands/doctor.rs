@@ -103,7 +103,7 @@ fn format_versions(versions: &Versions) -> String {
 }
 
 fn print_line(label: &str, style: Style, text: impl std::fmt::Display) {
-    console::print(console::wrapped(&format!("{label:<14}"), style, text));
+    console::print(console::wrapped(&format!("{label:<16}"), style, text));
 }
 
 /// Prints a further line under the previous label.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use trtbench_graph::onnx::Model;
 use trtbench_graph::recipe::{Flaw, Recipe};
 use trtbench_protocol::backend::Backend;
-use trtbench_protocol::error::{Context, Result};
+use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::spec::{Source, Task};
@@ -31,7 +31,7 @@ const SEARCH_SHARE: f64 = 0.75;
 pub fn run(args: &TuneArgs) -> Result<Outcome> {
     let reports = args.reports.destinations();
     let (mut side, out_dir) = context::start_measuring(&args.selection, &reports)?;
-    let selection = args.selection.selection();
+    let selection = context::selection_for(&side, &args.selection, args.loader);
     let mut suite = Suite::open(&mut side, &selection, None)?;
     let max_time = args.verdicts.max_time.unwrap_or(DEFAULT_MAX_TIME);
     let deadline = Instant::now() + max_time.mul_f64(SEARCH_SHARE);
@@ -77,11 +77,22 @@ pub fn run(args: &TuneArgs) -> Result<Outcome> {
         announce(written, recipe.flaw, &files::near(&args.out));
     }
     // The search is reported even if the folder could not be written.
-    let results = measured?;
+    let mut results = measured?;
+    let has_file = matches!(written, Ok(Written::Files(_)));
+    if !has_file && let Some(tuning) = &mut results.results[0].tuning {
+        tuning.context_session = None;
+    }
     report::publish(&results, &out_dir, &reports)?;
     written?;
     if let Some(model) = handed_over.context(format_args!("cannot write {CONTEXT_FILE}"))? {
-        context::announce_libraries(side.client(), &model);
+        if has_file {
+            context::announce_libraries(side.client(), &model);
+        } else if !args.out.join(CONTEXT_FILE).exists() {
+            bail!(
+                "the folder keeps an earlier result, which has no {CONTEXT_FILE}";
+                "run `tune` again with a longer --max-time, or name another folder with --out"
+            );
+        }
     }
     side.machine.check_interrupt()?;
     Ok(verdict::outcome(&results, args.verdicts.allow_inconclusive))
@@ -98,6 +109,7 @@ fn hand_over(
     let session = model.try_in_session(client, job)?;
     recipe.context_provider = Some(session.provider.clone());
     recipe.context_options.clone_from(&session.options);
+    recipe.context_variables.clone_from(&session.variables);
     if let Some(tuning) = &mut results.results[0].tuning {
         tuning.context_session = Some(session);
     }

@@ -15,6 +15,7 @@ mod naming;
 mod old_side;
 mod outputs;
 mod passes;
+mod peaks;
 mod processes;
 mod run;
 mod schedule;
@@ -32,6 +33,7 @@ mod stats;
 mod stopping;
 mod watch;
 mod waves;
+mod work;
 
 pub use load::CapacityRange;
 pub use naming::{name_file, name_revision, name_set_up};

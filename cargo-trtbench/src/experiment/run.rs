@@ -17,6 +17,7 @@ use super::schedule::{Purpose, Schedule};
 use super::sides::SideId;
 use super::stopping::{MAX_TIME, Stopping};
 use super::waves::{self, VerdictContext};
+use super::work::add_work;
 use crate::event::{Activity, Event};
 use crate::side::Side;
 use crate::store::{Environment, Results, Row, Status, SuiteDigests};
@@ -159,6 +160,7 @@ impl Experiment<'_> {
         let mut measured = measured.map_err(|failure| failure.error)?;
         let wanted = Wanted { by_user: effort.profile_layers, for_baseline: self.settings.saving };
         passes::run(self.side.client(), &mut measured, new.ready, old.ready(), wanted)?;
+        add_work(self.side, new.entry, new.ready, new.environment, &mut measured.new)?;
         Ok(measured.new)
     }
 

@@ -6,6 +6,7 @@ use trtbench_protocol::units::{Bytes, show_nanos};
 use trtbench_protocol::warning::WarningCode;
 
 use super::numbers::rate;
+use super::roofline;
 use super::summary::in_precision;
 use crate::store::{GpuWork, Indexed, Row, SubjectKind, describe_deployment};
 
@@ -36,6 +37,7 @@ pub fn advice(results: &Indexed, row: &Row) -> Vec<String> {
     lines.extend(throttled(row));
     lines.extend(slower_than_fp16(results, row, time_ns));
     lines.extend(nodes_on_cpu(row));
+    lines.extend(roofline::advice(row));
     lines
 }
 

@@ -139,7 +139,15 @@ pub fn describe_context_session(session: &ContextSession) -> Vec<String> {
     if !session.options.is_empty() {
         loading += &format!(" and the options {}", quoted(&session.options));
     }
-    vec![gain, loading]
+    if !session.variables.is_empty() {
+        loading += &format!(", with {} in the environment", quoted(&session.variables));
+    }
+    let mut lines = vec![gain, loading];
+    if !session.outputs_checked {
+        lines
+            .push("its outputs were not checked; leave --no-accuracy out to check them".to_owned());
+    }
+    lines
 }
 
 /// Says how far the result of a search can be trusted, and how to improve on it.
@@ -192,6 +200,8 @@ mod tests {
         let session = ContextSession {
             provider: "P".to_owned(),
             options: vec!["enable_cuda_graph=1".to_owned()],
+            variables: Vec::new(),
+            outputs_checked: true,
             times: SessionTimes { call_ns: 500e3, first_result_ns: 300e6 },
             original: Some(SessionTimes { call_ns: 1500e3, first_result_ns: 2e9 }),
             original_error: None,

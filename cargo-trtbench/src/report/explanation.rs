@@ -7,7 +7,9 @@ use trtbench_protocol::files;
 use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy};
 use trtbench_protocol::spec::Precision;
 use trtbench_protocol::units::{Bytes, show_nanos};
+use trtbench_protocol::warning::WarningCode;
 
+use super::layers::readable;
 use super::numbers::{percent, signed_percent};
 use super::summary::{agreement, stage_name};
 use super::verdicts::checks;
@@ -213,8 +215,11 @@ fn describe_layer_change(layer: &LayerChange) -> String {
     let kind = layer.kind.as_deref().unwrap_or("layer");
     let sign = if layer.difference() < 0.0 { "" } else { "+" };
     let difference = show_nanos(layer.difference());
-    let mut text =
-        format!("{kind} `{}` {}: {sign}{difference}", stage_name(&layer.name), layer.change);
+    let mut text = format!(
+        "{kind} `{}` {}: {sign}{difference}",
+        readable(stage_name(&layer.name)),
+        layer.change
+    );
     if let (Some(baseline), Some(current)) = (layer.baseline_ns, layer.current_ns) {
         text += &format!(", from {} to {}", show_nanos(baseline), show_nanos(current));
     }
@@ -259,7 +264,9 @@ fn how_calls_were_found(row: &Row) -> Option<String> {
 
 /// Lists what a reader should know about a benchmark even though it causes no failure.
 pub fn warnings(row: &Row) -> Vec<String> {
-    let mut warnings: Vec<String> = row.warnings.iter().map(ToString::to_string).collect();
+    // The note on the compiler is about the machine, and `summary::machine_note` gives it once.
+    let own = row.warnings.iter().filter(|warning| warning.code != WarningCode::OtherCompiler);
+    let mut warnings: Vec<String> = own.map(ToString::to_string).collect();
     if let Some(accuracy) = &row.accuracy {
         warnings.extend(accuracy_warnings(accuracy));
     }

@@ -12,12 +12,15 @@ mod github;
 mod grid;
 mod grouping;
 mod html;
+mod layers;
 mod metrics;
 mod numbers;
 mod publish;
+mod roofline;
 mod summary;
 mod tables;
 mod terminal;
+mod terminal_tables;
 mod verdicts;
 
 pub use conclusions::{describe_context_session, describe_session};

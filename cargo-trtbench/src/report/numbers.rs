@@ -14,6 +14,11 @@ pub fn percent(share: f64) -> String {
     }
 }
 
+/// Formats a share as a percentage with no decimals.
+pub fn whole_percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
 /// Formats a relative change as a percentage with its sign.
 pub fn signed_percent(share: f64) -> String {
     match share * 100.0 {

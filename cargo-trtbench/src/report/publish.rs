@@ -24,6 +24,8 @@ pub struct Destinations {
     pub torchbench: Option<PathBuf>,
     /// Whether to show the HTML report in the browser.
     pub open: bool,
+    /// Whether the terminal shows every table.
+    pub details: bool,
 }
 
 type Render = fn(&Indexed) -> Result<String>;
@@ -78,15 +80,15 @@ impl Destinations {
     }
 }
 
-/// Prints the results on the terminal.
-pub fn show(results: &Results) {
-    console::print(terminal::render(&Indexed::new(results)));
+/// Prints the results on the terminal. With `details`, every table is shown.
+pub fn show(results: &Results, details: bool) {
+    console::print(terminal::render(&Indexed::new(results), details));
 }
 
 /// Prints the results and writes every file. If a file cannot be written, the others are still
 /// written, and the first error is returned.
 pub fn publish(results: &Results, out_dir: &OutDir, destinations: &Destinations) -> Result<()> {
-    show(results);
+    show(results, destinations.details);
     let mut outcomes = vec![out_dir.write_results(results)];
     if let Some(path) = &destinations.json {
         outcomes.push(store::write(path, Format::Results, json::to_bytes(results)?));
@@ -120,13 +122,13 @@ fn write_html_and_charts(
     out_dir: &OutDir,
     html_copy: Option<&Path>,
 ) -> Result<()> {
-    let sections = charts::sections(results)?;
-    let page = html::render(results, &sections)?;
+    let charts = charts::draw_all(results);
+    let page = html::render(results, &charts)?;
     store::write(&out_dir.html_file(), Format::Html, &page)?;
     if let Some(path) = html_copy {
         store::write(path, Format::Html, &page)?;
     }
-    charts::save(&sections, out_dir)
+    charts::save(&charts, out_dir)
 }
 
 fn open_in_browser(page: &Path) -> Result<()> {

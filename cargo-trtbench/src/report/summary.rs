@@ -3,6 +3,7 @@
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::record::Agreement;
 use trtbench_protocol::spec::{Launch, Precision};
+use trtbench_protocol::warning::WarningCode;
 
 use crate::store::{Environment, Identity, Indexed, Row, SubjectKind};
 
@@ -37,7 +38,12 @@ pub fn timing_method(row: &Row) -> String {
         (_, Some(Launch::Graph)) => "graph",
         _ => "stream",
     };
-    let mut labels = vec![method];
+    [vec![method], timing_conditions(row)].concat().join(", ")
+}
+
+/// The conditions under which a benchmark was timed, where they are not the usual ones.
+pub fn timing_conditions(row: &Row) -> Vec<&'static str> {
+    let mut labels = Vec::new();
     if row.gated == Some(false) {
         labels.push("ungated");
     }
@@ -55,7 +61,7 @@ pub fn timing_method(row: &Row) -> String {
             labels.push("after a gap");
         }
     }
-    labels.join(", ")
+    labels
 }
 
 /// Describes a machine and its libraries, such as `NVIDIA H100, driver 580.65, onnxruntime 1.30.0`.
@@ -73,6 +79,13 @@ pub fn machine(environment: &Environment) -> String {
         parts.push(format!("{name} {version}"));
     }
     parts.join(", ")
+}
+
+/// Says in one line that the compiler may not be the one that the user expects. `doctor` has the remedy.
+pub fn machine_note(results: &Indexed) -> Option<String> {
+    let mut warnings = results.results.iter().flat_map(|row| &row.warnings);
+    let warning = warnings.find(|warning| warning.code == WarningCode::OtherCompiler)?;
+    warning.text.split(';').next().map(str::to_owned)
 }
 
 /// Says in a word or two how an output compares with its reference.

@@ -8,23 +8,26 @@ use super::console::{BAD, BOLD, DOUBTFUL, plain, wrapped};
 use super::grid::Grid;
 use super::grouping::grouped_notes;
 use super::tables::{self, Table};
+use super::terminal_tables::further_tables;
 use super::{differences, explanation, summary, verdicts};
 use crate::store::{Indexed, Row, Status};
 use crate::verdict::{self, Finding, Outcome};
 
-/// A table of layers or nodes lists at most this many.
-const MAX_LAYERS: usize = 10;
-
-pub fn render(results: &Indexed) -> String {
+/// With `details`, every table is shown.
+pub fn render(results: &Indexed, details: bool) -> String {
     let mut parts = vec![labelled("changed:", BOLD, &differences::of_run(results))];
-    parts.push(coloured_table(&tables::times(results)));
-    parts.extend(detail_tables(results).iter().map(plain_table));
+    // Against an old side, the table of verdicts has the times too.
+    if details || results.compared_with.is_none() {
+        parts.push(coloured_table(&tables::times(results)));
+    }
+    parts.extend(further_tables(results, details).iter().map(plain_table));
     parts.push(coloured_table(&tables::comparison(results)));
 
     let warnings = grouped_notes(results, explanation::warnings);
     let advice = grouped_notes(results, |row| advice(results, row));
     let mut notes = grouped_notes(results, explanation::notes);
     notes.extend(summary::legend(results));
+    notes.extend(summary::machine_note(results));
     notes.extend(results.left_out.iter().map(ToString::to_string));
     parts.push(labelled("warning:", DOUBTFUL, &warnings));
     parts.push(labelled("advice:", BOLD, &advice));
@@ -36,19 +39,6 @@ pub fn render(results: &Indexed) -> String {
 
     parts.retain(|part| !part.is_empty());
     format!("\n{}\n", parts.join("\n\n"))
-}
-
-fn detail_tables(results: &Indexed) -> Vec<Table> {
-    let mut details = Vec::new();
-    details.extend(tables::applications(results));
-    details.extend(tables::serving(results));
-    details.extend(tables::details(results));
-    details.push(tables::outputs(results, false));
-    for row in results.results.iter().filter(|row| row.layers_asked_for) {
-        details.push(tables::layers(row, MAX_LAYERS));
-    }
-    details.extend(tables::studies(results, MAX_LAYERS));
-    details
 }
 
 fn outcome_style(outcome: Outcome) -> Style {

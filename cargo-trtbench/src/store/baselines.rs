@@ -142,6 +142,9 @@ fn cut_down(row: &Row) -> Row {
     if let Some(times) = &mut row.set_times {
         times.files.clear();
     }
+    for layer in &mut row.layers {
+        layer.nodes.truncate(1);
+    }
     if let Some(engine) = &mut row.engine {
         engine.path = None;
     }

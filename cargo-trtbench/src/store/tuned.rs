@@ -58,7 +58,7 @@ impl TunedFolder {
                 set.reserve(&format!("{name}.onnx"));
             }
         }
-        if expected.context_model {
+        if expected.context_model || folder.join(CONTEXT_FILE).exists() {
             set.reserve(CONTEXT_FILE);
         }
         if has_side_files {
@@ -108,6 +108,8 @@ impl TunedFolder {
         if let Some(model) = context_model {
             set.add_copy(CONTEXT_FILE, model)?;
             names.push(CONTEXT_FILE.to_owned());
+        } else {
+            set.reserve(CONTEXT_FILE);
         }
         fs_err::write(set.add(RECIPE_FILE), recipe.text()?)?;
         set.commit()?;

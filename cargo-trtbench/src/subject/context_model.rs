@@ -9,6 +9,7 @@ use tempfile::TempDir;
 use trtbench_graph::accuracy::check_sets;
 use trtbench_graph::context_model::{EmbeddedEngine, wrap};
 use trtbench_protocol::backend::Backend;
+use trtbench_protocol::backend::wheels::check_rtx_provider;
 use trtbench_protocol::error::{Context, Error, Result, bail, error};
 use trtbench_protocol::job::BuiltJob;
 use trtbench_protocol::plain_session::{SessionPlan, SessionTimes};
@@ -43,7 +44,8 @@ pub fn require_support(client: &Client, spec: &Spec) -> Result<()> {
     match spec.backend {
         Some(Backend::TensorRt) if cfg!(feature = "tensorrt") => Err(no_provider(11)),
         Some(Backend::TensorRt | Backend::OrtTensorRtRtx) => {
-            if machine_has_gpu() {
+            if machine_has_gpu() && spec.settings.build.target_gpus.is_empty() {
+                check_rtx_provider(client.gpu().ok())?;
                 client.locate(&client.own, Backend::OrtTensorRtRtx)?.libraries?;
             }
             Ok(())
@@ -136,6 +138,11 @@ impl ContextModel {
         Ok(ContextSession {
             provider: self.backend.provider().unwrap_or_default().to_owned(),
             options,
+            variables: variable(job)
+                .map(|(name, value)| format!("{name}={value}"))
+                .into_iter()
+                .collect(),
+            outputs_checked: job.prepared.reference.is_some(),
             times: typical(times),
             original: original.as_deref().ok().map(typical),
             original_error: original.err().map(|error| describe(&error)),
@@ -208,11 +215,16 @@ fn plan(job: &BuiltJob, model: &Path, backend: Backend) -> SessionPlan {
     }
 }
 
+/// The environment variable without which the job's engine does not load, or computes in TF32.
+pub fn variable(job: &BuiltJob) -> Option<(&'static str, &'static str)> {
+    (job.precision() == Precision::Fp32).then_some(("NVIDIA_TF32_OVERRIDE", "0"))
+}
+
 fn run(client: &Client, job: &BuiltJob, plan: SessionPlan) -> Result<SessionTimes> {
     let mut program = client.program(&client.own, Some(plan.backend))?;
     // The original runs with the CUDA provider's defaults, which allow TF32.
-    if job.precision() == Precision::Fp32 && plan.backend != Backend::OrtCuda {
-        program.env.push(("NVIDIA_TF32_OVERRIDE".into(), "0".into()));
+    if plan.backend != Backend::OrtCuda {
+        program.env.extend(variable(job).map(|(name, value)| (name.into(), value.into())));
     }
     client.ask(&program, &job.spec.id.0, RunSession(plan))
 }

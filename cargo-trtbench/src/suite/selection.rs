@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::spec::Declaration;
 use trtbench_protocol::spec::options::Row;
@@ -56,6 +57,13 @@ pub struct Overrides {
 }
 
 impl Overrides {
+    /// Chooses this backend, unless one is chosen already.
+    pub fn default_to(&mut self, backend: Backend) {
+        if self.layer.backends.is_empty() {
+            self.layer.backends.push(backend);
+        }
+    }
+
     /// Adds one value of an option. Paths start from `base`.
     pub fn read(&mut self, option: &Row, text: &str, base: &Path) -> Result<()> {
         option.read(&mut self.layer, text, base)?;

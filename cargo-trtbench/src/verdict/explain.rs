@@ -37,6 +37,7 @@ pub fn explain(old: &Row, new: &mut Row) {
     {
         if !has_other_calls {
             comparison.layers = layer_changes(&old.layers, &new.layers);
+            comparison.old_layers.clone_from(&old.layers);
             comparison.call_sites = call_sites::changes(&old.call_sites, &new.call_sites);
         }
         comparison.stages = stage_changes("stage", &old.stages, &new.stages, STAGE_NOISE);

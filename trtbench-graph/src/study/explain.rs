@@ -9,13 +9,13 @@ use trtbench_protocol::units::significant;
 
 use super::emulation::WorstCase;
 use super::statistics::TensorStatistics;
-use super::work::{ProductShapes, multiply_adds};
 use crate::evaluator::LoadGraph;
 use crate::onnx::Node;
 use crate::precision::expose::load_exposing;
 use crate::precision::magnitude::{LARGEST_FP16, SMALLEST_FP16};
 use crate::precision::switches::{Lowering, Switch};
 use crate::precision::view::View;
+use crate::products::{ProductShapes, multiply_adds};
 
 /// A result that is this many times smaller than its terms has lost three bits to cancellation.
 const CANCELLATION_RATIO: f64 = 8.0;

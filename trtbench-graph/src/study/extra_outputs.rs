@@ -6,11 +6,11 @@ use trtbench_protocol::error::Result;
 use trtbench_protocol::job::Signature;
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
-use super::work::{ProductShapes, is_product, multiply_adds};
 use crate::onnx::{Graph, Node, TensorProto};
 use crate::precision::expose::untyped_value;
 use crate::precision::switches::{Switch, Switched};
 use crate::precision::tidy::Names;
+use crate::products::{ProductShapes, is_product, multiply_adds};
 
 /// The outputs of at most this many nodes are sampled, to show how the error grows along the graph.
 const MOST_SAMPLED_NODES: usize = 64;

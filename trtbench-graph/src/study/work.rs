@@ -8,6 +8,7 @@ use crate::onnx::{Model, Node};
 use crate::precision::sites::attention_products;
 use crate::precision::switches::Switch;
 use crate::precision::view::View;
+use crate::products::is_product;
 
 /// The multiply-adds of one run of a model.
 pub struct Work {
@@ -53,30 +54,4 @@ impl Work {
 fn elements_of_largest_constant(view: &View, node: &Node) -> f64 {
     let constants = node.input.iter().filter_map(|name| view.constant(name));
     constants.map(|tensor| tensor.dims.iter().product::<i64>() as f64).fold(0.0, f64::max)
-}
-
-/// Whether a node is a matrix product or a convolution.
-pub fn is_product(node: &Node) -> bool {
-    matches!(node.op(), "Conv" | "ConvTranspose" | "MatMul" | "Gemm")
-        && node.input.len() > 1
-        && !node.output.is_empty()
-}
-
-/// The shapes of the first two operands of a product or a convolution, and of its output.
-pub struct ProductShapes<'a> {
-    pub left: &'a [f64],
-    pub right: &'a [f64],
-    pub output: &'a [f64],
-}
-
-/// The multiply-adds of a matrix product or a convolution.
-pub fn multiply_adds(node: &Node, shapes: &ProductShapes) -> f64 {
-    let elements = |shape: &[f64]| shape.iter().product::<f64>();
-    let elements_after_first_axis = |shape: &[f64]| shape.iter().skip(1).product::<f64>();
-    match node.op() {
-        "Conv" => elements(shapes.output) * elements_after_first_axis(shapes.right),
-        "ConvTranspose" => elements(shapes.left) * elements_after_first_axis(shapes.right),
-        "Gemm" => elements(shapes.left) * elements_after_first_axis(shapes.output),
-        _ => elements(shapes.output) * shapes.left.last().unwrap_or(&1.0),
-    }
 }

@@ -153,7 +153,8 @@ impl Backend {
         Self::Paddle,
     ];
     /// The backends to try on a machine with a GPU when the user names none, best first.
-    pub const GPU_DEFAULTS: [Self; 3] = [Self::TensorRt, Self::OrtTensorRt, Self::OrtCuda];
+    pub const GPU_DEFAULTS: [Self; 4] =
+        [Self::TensorRt, Self::OrtTensorRt, Self::OrtCuda, Self::OrtTensorRtRtx];
 
     /// The backend's entry in the catalogue.
     pub fn facts(self) -> Facts {

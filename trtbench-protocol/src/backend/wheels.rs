@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::Key;
 use crate::device::GpuInfo;
+use crate::error::{Result, bail};
 
 /// A vendor's Python package at a pinned version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -113,8 +114,29 @@ pub const RTX_PROVIDER: &str = "onnxruntime-ep-nv-tensorrt-rtx";
 /// The wheels for NVIDIA's plugin provider, which brings its own TensorRT-RTX. The release is chosen so
 /// that it loads the plans of [`tensorrt_rtx`].
 pub fn ort_tensorrt_rtx(gpu: Option<&GpuInfo>) -> Vec<Package> {
-    let version = if tensorrt_rtx(gpu).version.starts_with("1.6.") { "0.4.0" } else { "0.5.0" };
+    let version = if uses_rtx_1_6(gpu) { "0.4.0" } else { "0.5.0" };
     vec![ort_cpu(), Package::wheel(format!("{RTX_PROVIDER}-cu{}", cuda_major(gpu)), version)]
+}
+
+fn uses_rtx_1_6(gpu: Option<&GpuInfo>) -> bool {
+    tensorrt_rtx(gpu).version.starts_with("1.6.")
+}
+
+/// Fails if the release of the plugin provider that `setup` installs refuses this GPU.
+pub fn check_rtx_provider(gpu: Option<&GpuInfo>) -> Result<()> {
+    let Some(GpuInfo { name, compute_capability, .. }) = gpu else { return Ok(()) };
+    match compute_capability {
+        (..=7, _) => bail!(
+            "NVIDIA's provider for TensorRT-RTX needs compute capability 8.0 or later, which the {name} lacks";
+            "use `--backend ort-tensorrt` to measure, and `--backend tensorrt-py` with TensorRT 10 for `--for ort`"
+        ),
+        (8, 6 | 9) | (12.., _) => Ok(()),
+        _ if uses_rtx_1_6(gpu) => Ok(()),
+        _ => bail!(
+            "release 0.5.0 of NVIDIA's provider for TensorRT-RTX refuses the {name}";
+            "set TRTBENCH_RTX_VERSION=1.6.1.120, and run `cargo trtbench setup tensorrt ort-tensorrt-rtx` again"
+        ),
+    }
 }
 
 /// Whether the pinned wheel of ONNX Runtime for the processor `arch` holds kernels that run on `gpu`.

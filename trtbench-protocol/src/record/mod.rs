@@ -7,6 +7,7 @@ mod activity;
 mod app;
 mod generation;
 mod growth;
+mod work;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,6 +18,7 @@ pub use app::*;
 pub use generation::{Generation, PromptTimes};
 pub use growth::*;
 use serde::{Deserialize, Serialize};
+pub use work::{Category, ModelWork, Peaks};
 
 use crate::cache::Digest;
 use crate::device::{Clock, GpuState};
@@ -169,6 +171,18 @@ pub struct Layer {
     /// For an application's kernel or copy, how many times it runs in one call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
+    /// The model's nodes that the layer was made from, the one that does most first. A baseline keeps only that one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
+    /// What the layer does, going by the operators of its nodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub category: Option<Category>,
+    /// The floating-point operations in the layer's products and convolutions. A multiply-add counts as two.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flops: Option<f64>,
+    /// The bytes that the layer must read and write at least, weights included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<f64>,
 }
 
 /// What an inference costs besides the GPU's computation. A list that does not apply is empty.

@@ -39,7 +39,8 @@ fn read_layer(json: &Value) -> Layer {
     let name = without_position(full_name);
     // A generated kernel is named after the operations that it fuses.
     let fused_operations = name.strip_prefix("__myl_");
-    let name = match (fused_operations, first_onnx_node(json)) {
+    let nodes = onnx_nodes(json);
+    let name = match (fused_operations, nodes.first()) {
         (Some(operations), Some(node)) => format!("{node} ({operations})"),
         (Some(operations), None) => operations.to_owned(),
         (None, _) => name.to_owned(),
@@ -51,6 +52,7 @@ fn read_layer(json: &Value) -> Layer {
         precision: layer_precision(json).map(str::to_owned),
         reformat: fused_operations.is_some_and(only_moves_data)
             || matches!(kind, "Reformat" | "Cast"),
+        nodes,
         ..Layer::default()
     }
 }
@@ -75,10 +77,11 @@ fn without_position(name: &str) -> &str {
     }
 }
 
-/// The name of the first ONNX node that the layer was made from.
-fn first_onnx_node(layer: &Value) -> Option<&str> {
-    let mut entries = text(layer, "Metadata").split('\u{1f}');
-    entries.find_map(|entry| entry.strip_prefix("[ONNX Layer: ")?.strip_suffix(']'))
+/// The names of the ONNX nodes that the layer was made from.
+fn onnx_nodes(layer: &Value) -> Vec<String> {
+    let entries = text(layer, "Metadata").split(['\u{1f}', '\u{1e}']);
+    let names = entries.filter_map(|entry| entry.strip_prefix("[ONNX Layer: ")?.strip_suffix(']'));
+    names.map(str::to_owned).collect()
 }
 
 /// Whether a generated kernel only moves or converts data. Its name has four letters for each
@@ -120,6 +123,7 @@ mod tests {
         assert_eq!(convolution.name, "/a/Conv");
         assert_eq!(convolution.precision.as_deref(), Some("fp16"));
         assert!(!convolution.reformat);
+        assert_eq!(convolution.nodes, ["/a/Conv", "/b"]);
 
         let generated = layer_named("__myl_MoveCast_myl0_0");
         assert_eq!(generated.name, "/a/Conv (MoveCast)");

@@ -1,13 +1,13 @@
 //! Answers the requests that need a backend or an ONNX graph. The thin runtime lacks this module,
 //! and leaves those requests to the plugin.
 
-use trtbench_graph::{accuracy, prepare, study};
+use trtbench_graph::{accuracy, layers, prepare, study};
 use trtbench_protocol::backend::Located;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::job::Signature;
 use trtbench_protocol::request::{
-    Build, Check, Diagnose, Inspect, Locate, Open, Prepare, Profile, Reference, Request, Saturate,
-    Select, TrySession,
+    Build, Check, CountWork, Diagnose, Inspect, Locate, Open, Prepare, Profile, Reference, Request,
+    Saturate, Select, TrySession,
 };
 use trtbench_protocol::spec::Source;
 
@@ -54,6 +54,11 @@ pub fn dispatch(channel: &Channel, request: Request) -> Result<()> {
         Request::RunSession(request) => {
             channel.answer(&*request, |request| backend::run_plain_session(&request.0))
         }
+        Request::CountWork(request) => channel.answer(&*request, |CountWork(job, layers)| {
+            layers::count_work(job, layers.clone(), &|graph, options| {
+                evaluator(graph, job, options)
+            })
+        }),
         Request::Check(request) => {
             channel.answer(&*request, |Check(job, folder)| accuracy::check(job, folder))
         }

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use trtbench_protocol::error::Result;
 use trtbench_protocol::spec::BenchId;
 use trtbench_protocol::units::{show_nanos, time_unit};
 
-use super::axis::Axis;
+use super::axis::{Axis, PERCENT};
 use super::canvas::COLOUR_COUNT;
 use super::kinds::{
     Bar, Mark, NamedChart, Series, Span, bar_chart, span_ends, x_values, xy_chart, y_values,
@@ -28,7 +27,7 @@ fn label_with_time(results: &Indexed, row: &Row, time_ns: f64) -> String {
 }
 
 /// Draws the median and the range of every benchmark's latency.
-pub fn overview(results: &Indexed) -> Option<Result<String>> {
+pub fn overview(results: &Indexed) -> Option<String> {
     let mut bars = Vec::new();
     for row in &results.results {
         let Some(latency) = &row.latency_ns else { continue };
@@ -42,7 +41,7 @@ pub fn overview(results: &Indexed) -> Option<Result<String>> {
     if bars.is_empty() {
         return None;
     }
-    let title = "Median, on a bar from the fastest run to p99 or the slowest";
+    let title = "Median, and the range up to p99 or the slowest run";
     Some(bar_chart(title, &overview_axis(&bars), &[], &bars))
 }
 
@@ -62,7 +61,7 @@ fn overview_axis(bars: &[Bar]) -> Axis {
             ticks.push((time_ns, format!("{} {unit_name}", time_ns / unit_ns)));
         }
     }
-    Axis::logarithmic("latency, on a logarithmic scale", span_ends(bars), ticks)
+    Axis::logarithmic("latency, on a logarithmic scale", span_ends(bars), ticks).showing(show_nanos)
 }
 
 /// Benchmarks that differ only in their batch size.
@@ -82,14 +81,14 @@ impl Sweep<'_> {
 }
 
 /// Draws throughput and latency against batch size, for each model that has a batch sweep.
-pub fn batch_sweeps(results: &Indexed) -> Result<Vec<NamedChart>> {
+pub fn batch_sweeps(results: &Indexed) -> Vec<NamedChart> {
     let mut charts = Vec::new();
     for same_model in find_sweeps(results).chunk_by(|a, b| a.model == b.model) {
         for sweeps in same_model.chunks(COLOUR_COUNT) {
-            charts.extend(sweep_charts(sweeps)?);
+            charts.extend(sweep_charts(sweeps));
         }
     }
-    Ok(charts)
+    charts
 }
 
 fn find_sweeps<'a>(results: &'a Indexed) -> Vec<Sweep<'a>> {
@@ -108,7 +107,7 @@ fn find_sweeps<'a>(results: &'a Indexed) -> Vec<Sweep<'a>> {
     sweeps
 }
 
-fn sweep_charts(sweeps: &[Sweep]) -> Result<[NamedChart; 2]> {
+fn sweep_charts(sweeps: &[Sweep]) -> [NamedChart; 2] {
     let Sweep { name, model, .. } = &sweeps[0];
     let rows = sweeps.iter().flat_map(|sweep| &sweep.rows);
     let sizes: BTreeSet<usize> = rows.filter_map(|row| row.batch).collect();
@@ -118,19 +117,19 @@ fn sweep_charts(sweeps: &[Sweep]) -> Result<[NamedChart; 2]> {
     let rates: Vec<Series> =
         sweeps.iter().map(|sweep| sweep.series(|row| row.items_per_second)).collect();
     let y = Axis::linear("items a second", 1.0, y_values(&rates).chain([0.0]));
-    let throughput = xy_chart(&format!("Throughput of {model}"), &x, &y, &rates)?;
+    let throughput = xy_chart(&format!("Throughput of {model}"), &x, &y, &rates);
 
     let times: Vec<Series> = sweeps.iter().map(|sweep| sweep.series(Row::p50)).collect();
     let y = Axis::time("p50", y_values(&times).chain([0.0]));
-    let latency = xy_chart(&format!("Latency of {model}"), &x, &y, &times)?;
-    Ok([
+    let latency = xy_chart(&format!("Latency of {model}"), &x, &y, &times);
+    [
         NamedChart { name: format!("throughput-{name}"), svg: throughput },
         NamedChart { name: format!("latency-{name}"), svg: latency },
-    ])
+    ]
 }
 
 /// Draws drift against latency, for each model that ran in several backends or precisions.
-pub fn speed_and_accuracy(results: &Indexed) -> Result<Vec<NamedChart>> {
+pub fn speed_and_accuracy(results: &Indexed) -> Vec<NamedChart> {
     let points = results.results.iter().filter_map(|row| speed_and_accuracy_point(results, row));
     let mut charts = Vec::new();
     for (model, variants) in group_by_key(points) {
@@ -139,12 +138,12 @@ pub fn speed_and_accuracy(results: &Indexed) -> Result<Vec<NamedChart>> {
         }
         for (part, series) in variants.chunks(COLOUR_COUNT).enumerate() {
             let x = Axis::time("p50", x_values(series).chain([0.0]));
-            let y = Axis::linear("drift (%)", 0.01, y_values(series).chain([0.0]));
-            let svg = xy_chart(&format!("{model}: lower left is better"), &x, &y, series)?;
+            let y = Axis::linear("drift (%)", PERCENT, y_values(series).chain([0.0]));
+            let svg = xy_chart(&format!("{model}: lower left is better"), &x, &y, series);
             charts.push(NamedChart { name: format!("{model}-{part}"), svg });
         }
     }
-    Ok(charts)
+    charts
 }
 
 /// Gives a benchmark's label without its backend and precision, and a series with its one point.
@@ -162,13 +161,13 @@ fn speed_and_accuracy_point(results: &Indexed, row: &Row) -> Option<(String, Ser
 
 /// Draws how each benchmark's time splits into enqueue, copies and compute. The parts are drawn as
 /// shares, because the benchmarks of one run can be orders of magnitude apart.
-pub fn time_split(results: &Indexed) -> Option<Result<String>> {
+pub fn time_split(results: &Indexed) -> Option<String> {
     let rows = results.results.iter().filter(|row| row.enqueue_ns.is_some());
     let bars: Vec<Bar> = rows.map(|row| time_split_bar(results, row)).collect();
     if bars.is_empty() {
         return None;
     }
-    let x = Axis::linear("share of their sum (%)", 0.01, [0.0, 1.0]);
+    let x = Axis::linear("share of their sum (%)", PERCENT, [0.0, 1.0]);
     let legend = ["enqueue", "copy in", "compute", "copy out"];
     Some(bar_chart("Enqueue, copies and compute, each timed apart", &x, &legend, &bars))
 }
@@ -190,7 +189,7 @@ fn time_split_bar(results: &Indexed, row: &Row) -> Bar {
 }
 
 /// Draws each change against the baseline with its confidence interval, coloured by its verdict.
-pub fn changes(results: &Indexed) -> Option<Result<String>> {
+pub fn changes(results: &Indexed) -> Option<String> {
     let legend = [Verdict::Unchanged, Verdict::Inconclusive, Verdict::Improved, Verdict::Regressed];
     let mut bars = Vec::new();
     for row in &results.results {
@@ -206,7 +205,8 @@ pub fn changes(results: &Indexed) -> Option<Result<String>> {
     if bars.is_empty() {
         return None;
     }
-    let x = Axis::linear("change (%)", 0.01, span_ends(&bars).chain([-0.005, 0.005]));
+    let x = Axis::linear("change (%)", PERCENT, span_ends(&bars).chain([-0.005, 0.005]))
+        .showing(signed_percent);
     let names = legend.map(|verdict| verdict.to_string());
     let names = names.each_ref().map(String::as_str);
     Some(bar_chart("Change, with its confidence interval", &x, &names, &bars))

@@ -1,7 +1,6 @@
 //! The charts of latency against a numeric argument of `args(...)`.
 
 use serde_json::Value;
-use trtbench_protocol::error::Result;
 use trtbench_protocol::spec::BenchId;
 
 use super::across::emulation_suffix;
@@ -25,17 +24,17 @@ struct Point<'a> {
 
 /// Draws a chart for each numeric argument of each function, with one line for each combination of
 /// everything else in the id.
-pub fn latency_against_arguments(results: &Indexed) -> Result<Vec<NamedChart>> {
+pub fn latency_against_arguments(results: &Indexed) -> Vec<NamedChart> {
     let mut charts = Vec::new();
     for (title, points) in group_by_key(titled_points(results)) {
         let argument = points[0].argument;
         for (part, lines) in lines(&points).chunks(COLOUR_COUNT).enumerate() {
             let y = Axis::time("p50", y_values(lines).chain([0.0]));
-            let svg = xy_chart(&title, &argument_axis(argument, lines), &y, lines)?;
+            let svg = xy_chart(&title, &argument_axis(argument, lines), &y, lines);
             charts.push(NamedChart { name: format!("{title}-{part}"), svg });
         }
     }
-    Ok(charts)
+    charts
 }
 
 /// Every point, with the title of its chart.

@@ -2,20 +2,22 @@
 
 use std::ops::Range;
 
-use plotters::coord::ranged1d::{DefaultFormatting, KeyPointHint};
-use plotters::coord::types::RangedCoordf64;
-use plotters::prelude::Ranged;
-use trtbench_protocol::units::time_unit;
+use trtbench_protocol::units::{show_nanos, significant, time_unit};
+
+use crate::report::numbers::percent;
 
 const MAX_TICKS: usize = 6;
+/// The unit of an axis whose values are shares.
+pub const PERCENT: f64 = 0.01;
 
 #[derive(Clone)]
 pub struct Axis {
     pub label: String,
     range: Range<f64>,
     /// The value and the text of each tick.
-    ticks: Vec<(f64, String)>,
+    pub ticks: Vec<(f64, String)>,
     logarithmic: bool,
+    pub show: fn(f64) -> String,
 }
 
 impl Axis {
@@ -32,10 +34,15 @@ impl Axis {
         let start = if low == 0.0 { 0.0 } else { low - margin };
         let end = high + margin;
 
-        let positions = RangedCoordf64::from(start / unit..end / unit).key_points(MAX_TICKS);
-        let step = positions.get(1).map_or(1.0, |second| second - positions[0]);
-        let ticks = positions.iter().map(|&position| (position * unit, tick_text(position, step)));
-        Self { label: label.into(), range: start..end, ticks: ticks.collect(), logarithmic: false }
+        let step = tick_step((end - start) / unit);
+        let first = (start / unit / step).ceil();
+        let positions = (0..MAX_TICKS).map(|index| (first + index as f64) * step);
+        let ticks = positions
+            .filter(|position| position * unit <= end)
+            .map(|position| (position * unit, tick_text(position, step)));
+        let show = if unit == PERCENT { percent } else { show_number };
+        let label = label.into();
+        Self { label, range: start..end, ticks: ticks.collect(), logarithmic: false, show }
     }
 
     /// A linear axis for times in nanoseconds, labelled in the unit that suits the longest time.
@@ -43,7 +50,7 @@ impl Axis {
         let times_ns: Vec<f64> = times_ns.into_iter().collect();
         let longest_ns = times_ns.iter().copied().fold(0.0, f64::max);
         let (unit_name, unit_ns) = time_unit(longest_ns);
-        Self::linear(format!("{quantity} ({unit_name})"), unit_ns, times_ns)
+        Self::linear(format!("{quantity} ({unit_name})"), unit_ns, times_ns).showing(show_nanos)
     }
 
     /// A logarithmic axis that covers `values`. It keeps a few of the `ticks` in its range.
@@ -61,7 +68,7 @@ impl Axis {
             ticks.into_iter().filter(|(value, _)| range.contains(value)).collect();
         let stride = in_range.len().div_ceil(MAX_TICKS).max(1);
         let ticks = in_range.into_iter().step_by(stride).collect();
-        Self { label: label.to_owned(), range, ticks, logarithmic: true }
+        Self { label: label.to_owned(), range, ticks, logarithmic: true, show: show_number }
     }
 
     #[must_use]
@@ -69,15 +76,26 @@ impl Axis {
         Self { ticks, ..self }
     }
 
-    /// The text of the tick at `value`, or an empty string if there is no tick.
-    pub fn text_at(&self, value: f64) -> String {
-        let tick = self.ticks.iter().find(|(position, _)| *position == value);
-        tick.map(|(_, text)| text.clone()).unwrap_or_default()
+    /// Sets how a value is written when the reader points at it.
+    #[must_use]
+    pub fn showing(self, show: fn(f64) -> String) -> Self {
+        Self { show, ..self }
+    }
+
+    /// How far along the axis a value lies, from 0 to 1.
+    pub fn share(&self, value: f64) -> f64 {
+        let start = self.scaled(self.range.start);
+        let share = (self.scaled(value) - start) / (self.scaled(self.range.end) - start);
+        if share.is_nan() { 0.0 } else { share.clamp(0.0, 1.0) }
     }
 
     fn scaled(&self, value: f64) -> f64 {
         if self.logarithmic { value.max(f64::MIN_POSITIVE).ln() } else { value }
     }
+}
+
+fn show_number(value: f64) -> String {
+    if value.fract() == 0.0 && value.abs() < 1e15 { value.to_string() } else { significant(value) }
 }
 
 /// The least and the greatest value. NaN and values too large to compute with are ignored.
@@ -97,26 +115,13 @@ fn tick_text(position: f64, step: f64) -> String {
     format!("{:.decimals$}", position + 0.0)
 }
 
-impl Ranged for Axis {
-    type FormatOption = DefaultFormatting;
-    type ValueType = f64;
-
-    fn map(&self, value: &f64, (first_pixel, last_pixel): (i32, i32)) -> i32 {
-        let start = self.scaled(self.range.start);
-        let end = self.scaled(self.range.end);
-        let share = (self.scaled(*value) - start) / (end - start);
-        first_pixel + (share.clamp(0.0, 1.0) * f64::from(last_pixel - first_pixel)).round() as i32
-    }
-
-    fn key_points<H: KeyPointHint>(&self, hint: H) -> Vec<f64> {
-        // "Light points" are plotters' minor grid lines, which these charts do not have.
-        if hint.weight().allow_light_points() {
-            return Vec::new();
-        }
-        self.ticks.iter().map(|(value, _)| *value).collect()
-    }
-
-    fn range(&self) -> Range<f64> {
-        self.range.clone()
-    }
+/// The round distance between ticks that puts at most [`MAX_TICKS`] of them on this length.
+fn tick_step(length: f64) -> f64 {
+    let least = length / MAX_TICKS as f64;
+    let power = 10_f64.powf(least.log10().floor());
+    [1.0, 2.0, 5.0]
+        .map(|digit| digit * power)
+        .into_iter()
+        .find(|&step| step > least)
+        .unwrap_or(10.0 * power)
 }

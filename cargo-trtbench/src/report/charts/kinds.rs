@@ -1,16 +1,14 @@
 //! Draws the two kinds of chart: series of points on two axes, and horizontal bars.
 
-use plotters::prelude::*;
-use trtbench_protocol::error::Result;
-
 use super::axis::Axis;
-use super::canvas::{FONT, LINE_HEIGHT, Plot, colour, draw_axes, shortened, svg};
+use super::canvas::{Canvas, LINE_HEIGHT, colour, escaped};
 
-const PLOT_HEIGHT: u32 = 220;
-/// The height of one bar with its label, in pixels.
-const BAR_HEIGHT: u32 = 36;
-/// The height that a bar chart needs for its margins and its axis, in pixels.
-const BAR_AXIS_HEIGHT: u32 = 54;
+const PLOT_HEIGHT: f64 = 170.0;
+/// The room beside a plot for the ticks and the label of its vertical axis.
+const Y_AXIS_WIDTH: f64 = 72.0;
+/// The height of one bar with its label.
+const BAR_HEIGHT: f64 = 36.0;
+const BAR_MARGIN: f64 = 22.0;
 
 /// A finished chart, with a name that tells it from the other charts of its section.
 pub struct NamedChart {
@@ -49,37 +47,43 @@ pub fn y_values(series: &[Series]) -> impl Iterator<Item = f64> {
 }
 
 /// Draws series of points on two axes.
-pub fn xy_chart(title: &str, x: &Axis, y: &Axis, series: &[Series]) -> Result<String> {
-    let names = series.iter().map(|series| series.name.as_str());
-    let legend: Vec<&str> = names.filter(|name| !name.is_empty()).collect();
-    svg(title, PLOT_HEIGHT, &legend, |area| {
-        let mut plot = draw_axes(area, x, y, true)?;
-        for (index, series) in series.iter().enumerate() {
-            draw_series(&mut plot, series, index)?;
-        }
-        Ok(())
-    })
+pub fn xy_chart(title: &str, x: &Axis, y: &Axis, series: &[Series]) -> String {
+    let mut canvas = Canvas::new(title, x, Y_AXIS_WIDTH, PLOT_HEIGHT);
+    canvas.draw_y_axis(y);
+    for (index, series) in series.iter().enumerate() {
+        draw_series(&mut canvas, (x, y), series, index);
+    }
+    let names = series.iter().map(|series| series.name.as_str()).enumerate();
+    canvas.finish(names.filter(|(_, name)| !name.is_empty()))
 }
 
-fn draw_series(plot: &mut Plot, series: &Series, index: usize) -> Result<()> {
-    let mut points = series.points.clone();
-    points.retain(|(x, y)| x.is_finite() && y.is_finite());
-    let stroke = colour(index).stroke_width(2);
-    let fill = colour(index).filled();
-    if series.mark != Mark::Points {
-        plot.draw_series(LineSeries::new(points.clone(), stroke))?;
+fn draw_series(canvas: &mut Canvas, (x, y): (&Axis, &Axis), series: &Series, index: usize) {
+    let mut places = Vec::new();
+    let mut values = Vec::new();
+    for &(along, up) in series.points.iter().filter(|(x, y)| x.is_finite() && y.is_finite()) {
+        places.push(format!("{},{}", canvas.x_of(along), canvas.y_of(y, up)));
+        values.push(format!("{}: {}", (x.show)(along), (y.show)(up)));
     }
+    let colour = colour(index);
+    let stroke = if series.mark == Mark::Points { "none" } else { colour };
+    // The report's script shows the entry of `data-values` for the point nearest to the pointer.
+    canvas.add(&format!(
+        r#"<polyline points="{}" fill="none" stroke="{stroke}" stroke-width="2" data-name="{}" data-values="{}"/>"#,
+        places.join(" "),
+        escaped(&series.name),
+        escaped(&values.join("|"))
+    ));
     // A line with a single point would be invisible without a marker.
-    if series.mark != Mark::Line || points.len() == 1 {
-        let points = points.into_iter();
+    if series.mark != Mark::Line || places.len() == 1 {
         // Neighbouring series differ in the shape of their markers as well as in colour.
-        match index % 3 {
-            0 => plot.draw_series(points.map(|point| Circle::new(point, 4, fill)))?,
-            1 => plot.draw_series(points.map(|point| TriangleMarker::new(point, 6, fill)))?,
-            _ => plot.draw_series(points.map(|point| Cross::new(point, 4, stroke)))?,
+        let shape = match index % 3 {
+            0 => "m-4 0a4 4 0 0 0 8 0a4 4 0 0 0-8 0",
+            1 => "m0-6l5 10h-10z",
+            _ => "m-4-4h8v8h-8z",
         };
+        let path: String = places.iter().flat_map(|place| ["M", place, shape]).collect();
+        canvas.add(&format!(r#"<path d="{path}" fill="{colour}"/>"#));
     }
-    Ok(())
 }
 
 pub struct Bar {
@@ -103,28 +107,32 @@ pub fn span_ends(bars: &[Bar]) -> impl Iterator<Item = f64> {
 }
 
 /// Draws horizontal bars. Each label is placed above its bar, where it can use the whole width.
-pub fn bar_chart(title: &str, x: &Axis, legend: &[&str], bars: &[Bar]) -> Result<String> {
-    let height = BAR_HEIGHT * bars.len() as u32 + BAR_AXIS_HEIGHT;
-    let y = Axis::linear("", 1.0, [0.0, bars.len() as f64]).with_ticks(Vec::new());
-    svg(title, height, legend, |area| {
-        let plot = draw_axes(area, x, &y, false)?;
-        let pixel_of = |value: f64| plot.backend_coord(&(value, 0.0)).0;
-        let mut label_top = plot.plotting_area().get_base_pixel().1 - area.get_base_pixel().1 + 3;
-        for bar in bars {
-            area.draw(&Text::new(shortened(&bar.label), (22, label_top), FONT))?;
-            let middle = label_top + LINE_HEIGHT + 3;
-            for span in &bar.spans {
-                let left = pixel_of(span.start);
-                // A span is at least two pixels wide, so that it stays visible.
-                let right = pixel_of(span.end).max(left + 2);
-                let corners = [(left, middle - 5), (right, middle + 5)];
-                area.draw(&Rectangle::new(corners, colour(span.colour).filled()))?;
-            }
-            if let Some(value) = bar.dot {
-                area.draw(&Circle::new((pixel_of(value), middle), 3, BLACK.filled()))?;
-            }
-            label_top += BAR_HEIGHT as i32;
+pub fn bar_chart(title: &str, x: &Axis, legend: &[&str], bars: &[Bar]) -> String {
+    let mut canvas = Canvas::new(title, x, BAR_MARGIN, BAR_HEIGHT * bars.len() as f64);
+    for (index, bar) in bars.iter().enumerate() {
+        let top = canvas.top() + BAR_HEIGHT * index as f64;
+        canvas.text((BAR_MARGIN, top + 13.0), "", &bar.label);
+        let bar_top = top + LINE_HEIGHT + 1.0;
+        for span in &bar.spans {
+            let left = canvas.x_of(span.start);
+            // A span is at least two pixels wide, so that it stays visible.
+            let width = (canvas.x_of(span.end) - left).max(2.0);
+            let name = legend.get(span.colour).map(|name| format!("{name}: ")).unwrap_or_default();
+            let value =
+                escaped(&format!("{name}{} to {}", (x.show)(span.start), (x.show)(span.end)));
+            let fill = colour(span.colour);
+            canvas.add(&format!(
+                r#"<path d="M{left} {bar_top}h{width}v11H{left}z" fill="{fill}" data-tip="{value}"/>"#
+            ));
         }
-        Ok(())
-    })
+        if let Some(value) = bar.dot {
+            let across = canvas.x_of(value);
+            let down = bar_top + 5.5;
+            let value = escaped(&(x.show)(value));
+            canvas.add(&format!(r#"<circle cx="{across}" cy="{down}" r="3" data-tip="{value}"/>"#));
+        }
+    }
+    let is_used =
+        |index: usize| bars.iter().flat_map(|bar| &bar.spans).any(|span| span.colour == index);
+    canvas.finish(legend.iter().copied().enumerate().filter(|(index, _)| is_used(*index)))
 }

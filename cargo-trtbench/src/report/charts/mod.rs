@@ -9,113 +9,117 @@ mod runs;
 mod serving;
 mod studies;
 
-use serde::Serialize;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::files;
 
+use self::canvas::THEME;
 use self::kinds::NamedChart;
 use crate::store::{Format, Indexed, OutDir, Row};
 
-/// Declares one section of the HTML report and the charts in it.
-struct SectionKind {
-    title: &'static str,
-    /// The start of the file name of each chart in the section.
-    stem: &'static str,
-    draw: Draw,
-}
+/// With more benchmarks, a chart with a bar for each is too tall for the page. Its file is still written.
+const MAX_BARS_IN_PAGE: usize = 16;
 
-/// A function that draws a section's charts. It draws none if the results have no data for them.
+/// How one kind of chart is drawn. A function draws none if the results give it nothing to say.
 enum Draw {
-    /// Draws one chart for the whole run.
-    Once(fn(&Indexed) -> Option<Result<String>>),
-    /// Draws one chart for a benchmark, given the benchmark's label.
-    PerBenchmark(fn(&str, &Row) -> Option<Result<String>>),
-    /// Draws any number of charts, and names them itself.
-    Several(fn(&Indexed) -> Result<Vec<NamedChart>>),
+    /// One chart with a bar for each benchmark, which is worth showing from so many benchmarks on.
+    Bars(fn(&Indexed) -> Option<String>, usize),
+    /// Any number of charts across the benchmarks.
+    Across(fn(&Indexed) -> Vec<NamedChart>),
+    /// One chart for a benchmark, under this title.
+    One(fn(&str, &Row) -> Option<String>, &'static str),
+    /// Any number of charts for a benchmark, given its label.
+    Several(fn(&str, &Row) -> Vec<NamedChart>),
 }
 
-const fn section(title: &'static str, stem: &'static str, draw: Draw) -> SectionKind {
-    SectionKind { title, stem, draw }
-}
+/// The stem of the overview's file name.
+const OVERVIEW: &str = "latency";
 
-/// Every section, in the order of the report. The first one is the overview.
-const SECTIONS: &[SectionKind] = &[
-    section("Latency", "latency", Draw::Once(across::overview)),
-    section("Error along the graph", "diagnosis", Draw::PerBenchmark(studies::error_by_node)),
-    section("Candidates", "tuning", Draw::PerBenchmark(studies::candidates)),
-    section("Baseline against current", "change", Draw::Once(across::changes)),
-    section("Speed against accuracy", "accuracy", Draw::Several(across::speed_and_accuracy)),
-    section("Latency under load", "load", Draw::Several(serving::latency_against_rate)),
-    section("Clients", "clients", Draw::Several(serving::against_clients)),
-    section("Generation", "tokens", Draw::PerBenchmark(serving::time_of_each_token)),
-    section("Batch size", "batch", Draw::Several(across::batch_sweeps)),
-    section("Arguments", "args", Draw::Several(arguments::latency_against_arguments)),
-    section("Where the time goes", "split", Draw::Once(across::time_split)),
-    section("One call on the GPU", "timeline", Draw::PerBenchmark(runs::timeline)),
-    section("History", "history", Draw::PerBenchmark(runs::history)),
-    section("Latency distribution", "distribution", Draw::PerBenchmark(runs::distribution)),
-    section("Latency over the run", "run", Draw::PerBenchmark(runs::over_the_run)),
+/// Every kind of chart in the order of the report, after the start of its files' names.
+const KINDS: &[(&str, Draw)] = &[
+    ("change", Draw::Bars(across::changes, 1)),
+    (OVERVIEW, Draw::Bars(across::overview, 2)),
+    ("accuracy", Draw::Across(across::speed_and_accuracy)),
+    ("batch", Draw::Across(across::batch_sweeps)),
+    ("args", Draw::Across(arguments::latency_against_arguments)),
+    ("split", Draw::Bars(across::time_split, 1)),
+    ("diagnosis", Draw::One(studies::error_by_node, "Error along the graph")),
+    ("tuning", Draw::One(studies::candidates, "Candidates of the search")),
+    ("load", Draw::Several(serving::latency_against_rate)),
+    ("clients", Draw::Several(serving::against_clients)),
+    ("tokens", Draw::One(serving::time_of_each_token, "Time of each token")),
+    ("timeline", Draw::One(runs::timeline, "One call on the GPU")),
+    ("history", Draw::One(runs::history, "History")),
+    ("distribution", Draw::One(runs::distribution, "Distribution of the latency")),
+    ("run", Draw::One(runs::over_the_run, "Latency over the run")),
 ];
 
-#[derive(Serialize)]
-pub struct Section {
-    title: &'static str,
-    charts: Vec<ChartFile>,
+pub struct Chart {
+    file_name: String,
+    pub svg: String,
+    pub place: Place,
 }
 
-#[derive(Serialize)]
-struct ChartFile {
-    name: String,
-    svg: String,
+/// Where the HTML report shows a chart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Place {
+    Overview,
+    /// In the section of the row with this index.
+    Benchmark(usize),
+    Nowhere,
 }
 
-impl Draw {
-    fn charts(&self, results: &Indexed) -> Result<Vec<NamedChart>> {
-        let mut charts = Vec::new();
-        match self {
-            Self::Once(draw) => {
-                if let Some(svg) = draw(results).transpose()? {
-                    charts.push(NamedChart { name: String::new(), svg });
+pub fn draw_all(results: &Indexed) -> Vec<Chart> {
+    let mut charts = Vec::new();
+    let row_count = results.results.len();
+    for (stem, draw) in KINDS {
+        let mut add = |place, NamedChart { name, svg }| {
+            charts.push(Chart { file_name: file_name(stem, &name), svg, place });
+        };
+        let labelled = results.results.iter().map(|row| (results.label(row), row)).enumerate();
+        match *draw {
+            Draw::Bars(draw, fewest) => {
+                let place = match row_count {
+                    count if count < fewest || count > MAX_BARS_IN_PAGE => Place::Nowhere,
+                    1 => Place::Benchmark(0),
+                    _ => Place::Overview,
+                };
+                if let Some(svg) = draw(results) {
+                    add(place, NamedChart { name: String::new(), svg });
                 }
             }
-            Self::PerBenchmark(draw) => {
-                for row in &results.results {
-                    let name = results.label(row);
-                    if let Some(svg) = draw(&name, row).transpose()? {
-                        charts.push(NamedChart { name, svg });
+            Draw::Across(draw) => {
+                draw(results).into_iter().for_each(|chart| add(Place::Overview, chart));
+            }
+            Draw::One(draw, title) => {
+                for (index, (name, row)) in labelled {
+                    if let Some(svg) = draw(title, row) {
+                        add(Place::Benchmark(index), NamedChart { name, svg });
                     }
                 }
             }
-            Self::Several(draw) => charts = draw(results)?,
-        }
-        Ok(charts)
-    }
-}
-
-/// Draws all charts. A section with no charts is left out.
-pub fn sections(results: &Indexed) -> Result<Vec<Section>> {
-    let mut sections = Vec::new();
-    for kind in SECTIONS {
-        let mut charts = Vec::new();
-        for NamedChart { name, svg } in kind.draw.charts(results)? {
-            charts.push(ChartFile { name: file_name(kind.stem, &name), svg });
-        }
-        if !charts.is_empty() {
-            sections.push(Section { title: kind.title, charts });
+            Draw::Several(draw) => {
+                for (index, (label, row)) in labelled {
+                    for chart in draw(&label, row) {
+                        add(Place::Benchmark(index), chart);
+                    }
+                }
+            }
         }
     }
-    Ok(sections)
+    charts
 }
 
 /// Writes the charts, and removes those of the previous run.
-pub fn save(sections: &[Section], out_dir: &OutDir) -> Result<()> {
-    let files = sections.iter().flat_map(|section| &section.charts);
-    let charts: Vec<(&str, &str)> =
-        files.map(|file| (file.name.as_str(), file.svg.as_str())).collect();
+pub fn save(charts: &[Chart], out_dir: &OutDir) -> Result<()> {
+    let themed: Vec<String> =
+        charts.iter().map(|chart| chart.svg.replacen('>', &format!(">{THEME}"), 1)).collect();
+    let files: Vec<(&str, &str)> =
+        charts.iter().zip(&themed).map(|(chart, svg)| (&*chart.file_name, &**svg)).collect();
     // The overview is also written next to the results, under a name that scripts can rely on.
-    let overview = charts.first().map(|&(_, svg)| svg);
-    out_dir.replace("latency.svg", Format::Chart, overview)?;
-    out_dir.replace_charts(&charts, is_chart_name)
+    let overview_name = file_name(OVERVIEW, "");
+    let overview = files.iter().find(|(name, _)| *name == overview_name);
+    out_dir.replace(&overview_name, Format::Chart, overview.map(|&(_, svg)| svg))?;
+    out_dir.replace_charts(&files, is_chart_name)
 }
 
 fn file_name(stem: &str, chart_name: &str) -> String {
@@ -131,8 +135,8 @@ fn file_name(stem: &str, chart_name: &str) -> String {
 fn is_chart_name(name: &str) -> bool {
     let Some(name) = name.strip_suffix(".svg") else { return false };
     let Some((_, hash)) = name.rsplit_once('-') else {
-        return SECTIONS.iter().any(|kind| kind.stem == name);
+        return KINDS.iter().any(|(stem, _)| *stem == name);
     };
     let is_hash = hash.len() == 8 && u32::from_str_radix(hash, 16).is_ok();
-    is_hash && SECTIONS.iter().any(|kind| name.starts_with(&format!("{}-", kind.stem)))
+    is_hash && KINDS.iter().any(|(stem, _)| name.starts_with(&format!("{stem}-")))
 }

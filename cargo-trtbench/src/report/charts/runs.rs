@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use trtbench_protocol::error::Result;
 use trtbench_protocol::stats::quantile;
 use trtbench_protocol::units::show_nanos;
 
@@ -15,7 +14,11 @@ const HISTOGRAM_BINS: f64 = 48.0;
 /// The step in which CUDA events measure time.
 const CUDA_CLOCK_STEP_NS: f64 = 32.0;
 /// The chart of latency over the run has at most this many points on a line.
-const MAX_POINTS: usize = 100;
+const MAX_POINTS: usize = 60;
+/// Fewer timed runs have no distribution and no course worth drawing.
+const MIN_RUNS: usize = 20;
+/// The course of the runs is left out if none took over this many times the usual time.
+const STEADY: f64 = 1.02;
 const MAX_COMMIT_LABELS: usize = 4;
 
 fn sorted(times_ns: &[u64]) -> Vec<f64> {
@@ -75,8 +78,11 @@ impl Histogram {
 }
 
 /// Draws a histogram of the timed runs, with a vertical line at each of three percentiles.
-pub fn distribution(title: &str, row: &Row) -> Option<Result<String>> {
+pub fn distribution(title: &str, row: &Row) -> Option<String> {
     let latency = row.latency_ns.as_ref()?;
+    if row.times_ns.len() < MIN_RUNS || latency.min == latency.max {
+        return None;
+    }
     let clock_step_ns = if row.launch.is_some() { CUDA_CLOCK_STEP_NS } else { 1.0 };
     let histogram = Histogram::new(&sorted(&row.times_ns), clock_step_ns)?;
     let tallest = histogram.counts.iter().copied().fold(0.0, f64::max);
@@ -100,8 +106,8 @@ pub fn distribution(title: &str, row: &Row) -> Option<Result<String>> {
 }
 
 /// Draws the latency in the order of the runs. With many runs, each point stands for a group.
-pub fn over_the_run(title: &str, row: &Row) -> Option<Result<String>> {
-    if row.times_ns.is_empty() {
+pub fn over_the_run(title: &str, row: &Row) -> Option<String> {
+    if row.times_ns.len() < MIN_RUNS {
         return None;
     }
     let group_size = row.times_ns.len().div_ceil(MAX_POINTS);
@@ -111,6 +117,10 @@ pub fn over_the_run(title: &str, row: &Row) -> Option<Result<String>> {
         let first_run = (index * group_size + 1) as f64;
         medians.push((first_run, quantile(&group, 0.5)));
         maxima.push((first_run, quantile(&group, 1.0)));
+    }
+    let fastest = medians.iter().map(|&(_, median)| median).fold(f64::MAX, f64::min);
+    if maxima.iter().all(|&(_, slowest)| slowest <= STEADY * fastest) {
+        return None;
     }
     let series = if group_size == 1 {
         vec![Series::new("", Mark::Line, medians)]
@@ -126,8 +136,8 @@ pub fn over_the_run(title: &str, row: &Row) -> Option<Result<String>> {
 }
 
 /// Draws the benchmark's median at each commit in its history.
-pub fn history(title: &str, row: &Row) -> Option<Result<String>> {
-    if row.history.is_empty() {
+pub fn history(title: &str, row: &Row) -> Option<String> {
+    if row.history.len() < 2 {
         return None;
     }
     let mut points = Vec::new();
@@ -149,7 +159,7 @@ pub fn history(title: &str, row: &Row) -> Option<Result<String>> {
 
 /// Draws an application's call with one bar for each CUDA stream. A gap means that the GPU waits
 /// for the host.
-pub fn timeline(title: &str, row: &Row) -> Option<Result<String>> {
+pub fn timeline(title: &str, row: &Row) -> Option<String> {
     let timeline = row.timeline.as_ref()?;
     let last_end_ns = timeline.events.iter().map(|event| event.end_ns).max()?;
     let is_complete = timeline.left_out == 0;

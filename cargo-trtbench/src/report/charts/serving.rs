@@ -1,27 +1,25 @@
 //! The charts of load runs and of token generation.
 
-use trtbench_protocol::error::Result;
 use trtbench_protocol::serving::{Distribution, Served};
 
 use super::axis::Axis;
 use super::kinds::{Mark, NamedChart, Series, x_values, xy_chart, y_values};
 use crate::report::grouping::group_by_key;
-use crate::store::{Capacity, Indexed, Row, describe_deployment};
+use crate::store::{Capacity, Row, describe_deployment};
 
-/// Draws latency against request rate, with one chart for each deployment of each benchmark.
-pub fn latency_against_rate(results: &Indexed) -> Result<Vec<NamedChart>> {
+/// Draws latency against request rate, with one chart for each deployment.
+pub fn latency_against_rate(label: &str, row: &Row) -> Vec<NamedChart> {
     let mut charts = Vec::new();
-    for row in &results.results {
-        // The queue of an overloaded run keeps growing, so the run has no steady latency to draw.
-        let steady = row.served.iter().filter(|run| !run.overloaded && run.clients.is_none());
-        for (deployment, mut runs) in by_deployment(steady) {
+    // The queue of an overloaded run keeps growing, so the run has no steady latency to draw.
+    let steady = row.served.iter().filter(|run| !run.overloaded && run.clients.is_none());
+    for (deployment, mut runs) in by_deployment(steady) {
+        if runs.len() > 1 || row.capacity.is_some() {
             runs.sort_by(|a, b| a.rate.total_cmp(&b.rate));
-            let name = format!("{}, {deployment}", results.label(row));
-            let svg = load_chart(&name, row, &runs)?;
-            charts.push(NamedChart { name, svg });
+            let svg = load_chart(&format!("Latency under load, {deployment}"), row, &runs);
+            charts.push(NamedChart { name: format!("{label}, {deployment}"), svg });
         }
     }
-    Ok(charts)
+    charts
 }
 
 fn by_deployment<'a>(runs: impl Iterator<Item = &'a Served>) -> Vec<(String, Vec<&'a Served>)> {
@@ -29,24 +27,19 @@ fn by_deployment<'a>(runs: impl Iterator<Item = &'a Served>) -> Vec<(String, Vec
 }
 
 /// Draws throughput and latency against the number of clients, for each deployment with several.
-pub fn against_clients(results: &Indexed) -> Result<Vec<NamedChart>> {
+pub fn against_clients(label: &str, row: &Row) -> Vec<NamedChart> {
     let mut charts = Vec::new();
-    for row in &results.results {
-        for (deployment, mut runs) in by_deployment(row.runs_with_clients()) {
-            if runs.len() > 1 {
-                runs.sort_by_key(|run| run.clients);
-                charts.extend(client_charts(
-                    &format!("{}, {deployment}", results.label(row)),
-                    &runs,
-                )?);
-            }
+    for (deployment, mut runs) in by_deployment(row.runs_with_clients()) {
+        if runs.len() > 1 {
+            runs.sort_by_key(|run| run.clients);
+            charts.extend(client_charts(&format!("{label}, {deployment}"), &runs));
         }
     }
-    Ok(charts)
+    charts
 }
 
 /// Draws the load runs of one deployment, which must be sorted by their number of clients.
-fn client_charts(name: &str, runs: &[&Served]) -> Result<[NamedChart; 2]> {
+fn client_charts(name: &str, runs: &[&Served]) -> [NamedChart; 2] {
     let series = |name: &str, figure: fn(&Served) -> Option<f64>| {
         let points = runs.iter().filter_map(|run| Some((run.clients? as f64, figure(run)?)));
         Series::new(name, Mark::LineAndPoints, points.collect())
@@ -59,19 +52,20 @@ fn client_charts(name: &str, runs: &[&Served]) -> Result<[NamedChart; 2]> {
     ];
     let ticks = x_values(&rates).map(|count| (count, count.to_string()));
     let x = Axis::logarithmic("clients", x_values(&rates), ticks);
-    let chart = |name: String, y: Axis, series: &[Series]| -> Result<NamedChart> {
-        Ok(NamedChart { svg: xy_chart(&name, &x, &y, series)?, name })
+    let chart = |name: String, y: Axis, series: &[Series]| NamedChart {
+        svg: xy_chart(&name, &x, &y, series),
+        name,
     };
     let rate_axis = Axis::linear("requests a second", 1.0, y_values(&rates).chain([0.0]));
     let time_axis = Axis::time("latency", y_values(&times).chain([0.0]));
-    Ok([
-        chart(format!("Throughput of {name}"), rate_axis, &rates)?,
-        chart(format!("Latency of {name}"), time_axis, &times)?,
-    ])
+    [
+        chart(format!("Throughput of {name}"), rate_axis, &rates),
+        chart(format!("Latency of {name}"), time_axis, &times),
+    ]
 }
 
 /// Draws the load runs of one deployment, which must be sorted by rate.
-fn load_chart(title: &str, row: &Row, runs: &[&Served]) -> Result<String> {
+fn load_chart(title: &str, row: &Row, runs: &[&Served]) -> String {
     let mut series = vec![
         percentile_series("p50", runs, |latency| Some(latency.p50)),
         percentile_series("p90", runs, |latency| latency.p90),
@@ -115,7 +109,7 @@ fn capacity_series(capacity: &Capacity, fastest: &Served) -> Vec<Series> {
 }
 
 /// Draws the time of each token after the first against the length of the context.
-pub fn time_of_each_token(title: &str, row: &Row) -> Option<Result<String>> {
+pub fn time_of_each_token(title: &str, row: &Row) -> Option<String> {
     let generation = row.generation.as_ref()?;
     let context_lengths = (generation.prompt + 1..).map(|tokens| tokens as f64);
     let line = |name: &str, times: &[f64]| {

@@ -1,9 +1,8 @@
 //! The charts of `diagnose` and `tune`.
 
-use trtbench_protocol::error::Result;
-
-use super::axis::Axis;
+use super::axis::{Axis, PERCENT};
 use super::kinds::{Mark, Series, x_values, xy_chart, y_values};
+use crate::report::numbers::percent;
 use crate::store::{Row, Step};
 
 /// A smaller error is drawn at this value, because a logarithmic axis has no zero.
@@ -12,7 +11,7 @@ const MIN_ERROR: f64 = 1e-6;
 const MAX_ERROR: f64 = 10.0;
 
 /// Draws the error that each converted node shows and causes, in the order in which the nodes run.
-pub fn error_by_node(title: &str, row: &Row) -> Option<Result<String>> {
+pub fn error_by_node(title: &str, row: &Row) -> Option<String> {
     let findings = &row.diagnosis.as_ref()?.findings;
     let shown = findings.shown.iter().map(|node| error_point(node.0, node.1));
     let caused = findings.causes.iter().map(|cause| error_point(cause.position, cause.error));
@@ -25,7 +24,8 @@ pub fn error_by_node(title: &str, row: &Row) -> Option<Result<String>> {
         ),
     ];
     let x = Axis::linear("lowered nodes, in running order", 1.0, [0.0, findings.nodes as f64]);
-    let y = Axis::logarithmic("error", y_values(&series), (-6..=1).map(error_tick));
+    let y =
+        Axis::logarithmic("error", y_values(&series), (-6..=1).map(error_tick)).showing(percent);
     Some(xy_chart(title, &x, &y, &series))
 }
 
@@ -42,31 +42,28 @@ fn error_tick(power_of_ten: i32) -> (f64, String) {
 
 /// Draws each candidate's drift against its latency. An emulated precision has no meaningful
 /// latency, so its drift is drawn against the share of the model that was converted.
-pub fn candidates(title: &str, row: &Row) -> Option<Result<String>> {
+pub fn candidates(title: &str, row: &Row) -> Option<String> {
     let steps = &row.tuning.as_ref()?.steps;
     let mut kept = Vec::new();
     let mut rejected = Vec::new();
     for step in steps {
-        let position = if row.emulated {
-            Some(converted_share(step))
-        } else if steps.len() == 1 {
-            step.p50_ns.or(row.p50())
-        } else {
-            step.p50_ns
-        };
+        let position = if row.emulated { Some(converted_share(step)) } else { step.p50_ns };
         if let (Some(position), Some(drift)) = (position, step.drift) {
             let points = if step.kept { &mut kept } else { &mut rejected };
             points.push((position, drift));
         }
     }
+    if kept.len() + rejected.len() < 2 {
+        return None;
+    }
     let series =
         [Series::new("kept", Mark::Points, kept), Series::new("not kept", Mark::Points, rejected)];
     let x = if row.emulated {
-        Axis::linear("lowered (%)", 0.01, [0.0, 1.0])
+        Axis::linear("lowered (%)", PERCENT, [0.0, 1.0])
     } else {
         Axis::time("p50", x_values(&series).chain([0.0]))
     };
-    let y = Axis::linear("drift (%)", 0.01, y_values(&series).chain([0.0]));
+    let y = Axis::linear("drift (%)", PERCENT, y_values(&series).chain([0.0]));
     Some(xy_chart(title, &x, &y, &series))
 }
 

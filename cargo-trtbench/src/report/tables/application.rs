@@ -2,7 +2,6 @@
 
 use trtbench_protocol::units::show_nanos;
 
-use super::breakdowns::breakdowns;
 use super::cell::Cell;
 use super::table::Table;
 use crate::report::metrics::reported_value;
@@ -13,18 +12,19 @@ use crate::verdict::metric::{COUNTS, GPU_BUSY, GPU_TOTAL, P50};
 pub fn applications(results: &Indexed) -> Vec<Table> {
     let times = ["kernels (gpu-busy)", "copies", "waiting for the host"];
     let counts = ["launches", "to device", "to host", "synchronizations", "allocations"];
-    let engines = ["bare engine", "its p50", "application", "ratio"];
     let whole_run = ["kernels (gpu-total)", "launches", "calls", "kernels of a call (gpu-busy)"];
-    let mut tables = vec![
+    vec![
         Table::of_benchmarks("in the whole run", whole_run, results, whole_run_line),
         Table::of_benchmarks("where a call's time goes", times, results, times_line),
         Table::of_benchmarks("in each call", counts, results, counts_line),
-        Table::of_benchmarks("beside the model alone", engines, results, |row| {
-            engine_lines(results, row)
-        }),
-    ];
-    tables.extend(results.results.iter().flat_map(breakdowns));
-    tables
+    ]
+}
+
+pub fn beside_engines(results: &Indexed) -> Table {
+    let headings = ["bare engine", "its p50", "application", "ratio"];
+    Table::of_benchmarks("beside the model alone", headings, results, |row| {
+        engine_lines(results, row)
+    })
 }
 
 fn whole_run_line(row: &Row) -> Option<[Cell; 4]> {

@@ -13,15 +13,14 @@ use crate::verdict::Outcome;
 /// The most lines of one table. The results file has more.
 const MAX_LINES: usize = 12;
 
-pub fn breakdowns(row: &Row) -> Vec<Table> {
-    let id = &row.identity.id;
-    let mut tables = vec![
-        call_sites(row),
-        stages(&format!("stages of {id}"), "wall time", &row.stages),
-        stages(&format!("NVTX ranges of {id}"), "GPU time", &row.ranges),
-    ];
-    tables.retain(|table| !table.lines.is_empty());
-    tables
+/// The tables of where an application's GPU work comes from.
+pub fn gpu_breakdowns(row: &Row) -> [Table; 2] {
+    let ranges = format!("NVTX ranges of {}", row.identity.id);
+    [call_sites(row), split(&ranges, "GPU time", &row.ranges)]
+}
+
+pub fn stages(row: &Row) -> Table {
+    split(&format!("stages of {}", row.identity.id), "wall time", &row.stages)
 }
 
 fn call_sites(row: &Row) -> Table {
@@ -49,7 +48,7 @@ fn short_name(function: &str) -> &str {
 }
 
 /// Lists the longest stages in their order, and sums up the others.
-fn stages(name: &str, heading: &str, stages: &[Stage]) -> Table {
+fn split(name: &str, heading: &str, stages: &[Stage]) -> Table {
     let total_ns: f64 = stages.iter().map(|stage| stage.time_ns).sum();
     let mut table = Table::new(name, &[heading, "share"]);
     let mut add = |label: String, time_ns: f64| {

@@ -5,9 +5,11 @@ use trtbench_graph::accuracy::OutputChange;
 use super::cell::Cell;
 use super::table::Table;
 use crate::report::numbers::{percent, signed_percent};
+use crate::report::summary::{timing_conditions, timing_method};
 use crate::report::verdicts;
 use crate::store::{Check, Indexed, Row, Verdict};
 use crate::verdict::Outcome;
+use crate::verdict::metric::P50;
 
 /// One line of the table, without the benchmark's label.
 #[derive(Default)]
@@ -22,15 +24,19 @@ struct Columns {
 
 /// Lists the worst benchmarks first. Each line is highlighted by the outcome of its own check.
 pub fn comparison(results: &Indexed) -> Table {
-    let headings = ["verdict", "metric", "before", "now", "change", "interval"];
+    let headings = ["verdict", "metric", "before", "now", "change", "interval", "timed by"];
     let mut table = Table::new("comparison", &headings);
     for row in verdicts::worst_first(results) {
         if results.compared_with.is_none() && row.comparison.is_none() {
             continue;
         }
+        // This may be the only table, so it names any condition that changes what a time means.
+        let mut method =
+            if timing_conditions(row).is_empty() { String::new() } else { timing_method(row) };
         for (columns, outcome) in lines(row) {
             let Columns { verdict, metric, before, now, change, interval } = columns;
-            let cells = [verdict, metric, before, now, change, interval];
+            let method = Cell::text(std::mem::take(&mut method));
+            let cells = [verdict, metric, before, now, change, interval, method];
             table.push(results.label(row), cells, outcome);
         }
     }
@@ -45,7 +51,12 @@ fn lines(row: &Row) -> Vec<(Columns, Outcome)> {
     // A benchmark's verdict gets a line of its own if none of its checks accounts for it.
     let is_accounted_for = lines.iter().any(|(_, outcome)| *outcome >= row.outcome());
     if !is_accounted_for || row.verdict() == Some(Verdict::New) {
-        let columns = Columns { verdict: Cell::text(verdicts::word(row)), ..Columns::default() };
+        let mut columns =
+            Columns { verdict: Cell::text(verdicts::word(row)), ..Columns::default() };
+        if row.p50().is_some() && verdicts::checks(row).is_empty() {
+            columns.metric = Cell::text(P50.name);
+            columns.now = Cell::metric(&P50, row);
+        }
         lines.insert(0, (columns, row.outcome()));
     }
     lines

@@ -1,4 +1,4 @@
-//! The tables that follow the main one, and the table of start-up costs.
+//! The tables of the host's view, of a GPU that is kept full, of a conversion, and of start-up costs.
 
 use std::collections::BTreeMap;
 
@@ -6,31 +6,26 @@ use trtbench_protocol::device::GpuState;
 use trtbench_protocol::spec::Precision;
 use trtbench_protocol::units::significant;
 
-use super::accuracy::task_metrics;
 use super::cell::Cell;
-use super::memory::memory;
-use super::models::models;
 use super::table::Table;
-use super::variants::variants;
 use crate::report::metrics::reported_value;
 use crate::report::numbers::rate;
 use crate::store::{Indexed, Row};
 use crate::verdict::metric::{END_TO_END, ENGINE_SIZE, MEMORY};
 
-/// Builds the tables that follow the main one. A table has no lines if it applies to no benchmark.
-pub fn details(results: &Indexed) -> [Table; 7] {
-    let host = ["enqueue", "copy in", "copy out", "end to end", "GPU memory"];
-    let saturated = ["streams", "items/s", "energy/run", "busy", "clock", "heat"];
-    let converted = ["nodes", "weights", "kept in fp32"];
-    [
-        Table::of_benchmarks("host's view", host, results, host_line),
-        memory(results),
-        Table::of_benchmarks("GPU kept full", saturated, results, saturated_lines),
-        Table::of_benchmarks("converted", converted, results, conversion_line),
-        task_metrics(results),
-        models(results),
-        variants(results),
-    ]
+pub fn host(results: &Indexed) -> Table {
+    let headings = ["enqueue", "copy in", "copy out", "end to end", "GPU memory"];
+    Table::of_benchmarks("host's view", headings, results, host_line)
+}
+
+pub fn saturated(results: &Indexed) -> Table {
+    let headings = ["streams", "items/s", "energy/run", "busy", "clock", "heat"];
+    Table::of_benchmarks("GPU kept full", headings, results, saturated_lines)
+}
+
+pub fn converted(results: &Indexed) -> Table {
+    let headings = ["nodes", "weights", "kept in fp32"];
+    Table::of_benchmarks("converted", headings, results, conversion_line)
 }
 
 fn host_line(row: &Row) -> Option<[Cell; 5]> {

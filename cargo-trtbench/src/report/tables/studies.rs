@@ -3,24 +3,18 @@
 use super::cell::Cell;
 use super::table::Table;
 use crate::report::numbers::{factor, percent, percent_or_nan};
-use crate::store::{Diagnosis, Indexed, Step, Tuning};
+use crate::store::{Diagnosis, Row, Step, Tuning};
 use crate::verdict::Outcome;
 
 /// A longer note on a candidate that was not measured is an error message, which fits no column.
 const MAX_NOTE_LENGTH: usize = 40;
 
-/// Builds one table for each diagnosis, with up to `max_nodes` lines, and one for each search.
-pub fn studies(results: &Indexed, max_nodes: usize) -> Vec<Table> {
-    let mut tables = Vec::new();
-    for row in &results.results {
-        if let Some(diagnosis) = &row.diagnosis {
-            tables.push(worst_nodes(&results.label(row), diagnosis, max_nodes));
-        }
-        if let Some(tuning) = &row.tuning {
-            tables.push(candidates(tuning));
-        }
+/// The table of a row's search, or of its diagnosis with up to `max_nodes` lines.
+pub fn study(row: &Row, max_nodes: usize) -> Option<Table> {
+    match &row.diagnosis {
+        Some(diagnosis) => Some(worst_nodes(&row.identity.id.0, diagnosis, max_nodes)),
+        None => row.tuning.as_ref().map(candidates),
     }
-    tables
 }
 
 fn worst_nodes(label: &str, diagnosis: &Diagnosis, max_nodes: usize) -> Table {

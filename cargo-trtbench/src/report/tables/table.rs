@@ -1,5 +1,7 @@
 //! A table as headings and cells, before it is rendered in any format.
 
+use std::collections::HashSet;
+
 use super::cell::Cell;
 use crate::store::{Indexed, Row};
 use crate::verdict::Outcome;
@@ -46,6 +48,13 @@ impl Table {
         let mut all_cells = vec![Cell::text(label)];
         all_cells.extend(cells);
         self.lines.push(Line { cells: all_cells, outcome });
+    }
+
+    /// Keeps the lines of the benchmarks whose label is one of `labels`.
+    #[must_use]
+    pub fn only(mut self, labels: &HashSet<String>) -> Self {
+        self.lines.retain(|line| labels.contains(&line.cells[0].text));
+        self.without_empty_columns()
     }
 
     #[must_use]

@@ -9,14 +9,15 @@ use crate::report::numbers::{factor, percent};
 use crate::report::summary::{in_precision, timing_method};
 use crate::report::verdicts;
 use crate::store::{Indexed, Row, Status};
-use crate::verdict::metric::{DRIFT, P50, P99, THROUGHPUT};
+use crate::verdict::metric::{DRIFT, GPU_BUSY, LAUNCHES, P50, P99, THROUGHPUT};
 
 pub fn times(results: &Indexed) -> Table {
-    let headings = ["p50", "p99", "spread", "items/s", "vs fp32", "drift", "timed by"];
+    let headings =
+        ["p50", "p99", "spread", "items/s", "gpu-busy", "launches", "vs fp32", "drift", "timed by"];
     Table::of_benchmarks("benchmark", headings, results, |row| [line(results, row)])
 }
 
-fn line(results: &Indexed, row: &Row) -> [Cell; 7] {
+fn line(results: &Indexed, row: &Row) -> [Cell; 9] {
     let median_or_status = if row.status != Status::Ok && row.latency_ns.is_none() {
         Cell::text(verdicts::word(row))
     } else {
@@ -27,6 +28,8 @@ fn line(results: &Indexed, row: &Row) -> [Cell; 7] {
         Cell::metric(&P99, row),
         Cell::number(row.spread, percent),
         Cell::metric(&THROUGHPUT, row),
+        Cell::metric(&GPU_BUSY, row),
+        Cell::metric(&LAUNCHES, row),
         Cell::number(speed_up(results, row), factor),
         drift(row),
         Cell::text(timing_method(row)),

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use trtbench_graph::accuracy::OutputChange;
+use trtbench_protocol::record::Layer;
 
 use super::app_results::MovedInputs;
 use super::call_sites::SiteChange;
@@ -46,6 +47,9 @@ pub struct Comparison {
     /// After a regression, the layers that differ, the largest difference first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<LayerChange>,
+    /// After a regression, the old side's whole layer profile.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub old_layers: Vec<Layer>,
     /// After a regression, the call sites that were added or cost more.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub call_sites: Vec<SiteChange>,
@@ -83,6 +87,7 @@ impl Comparison {
             checks: Vec::new(),
             changes: Vec::new(),
             layers: Vec::new(),
+            old_layers: Vec::new(),
             call_sites: Vec::new(),
             stages: Vec::new(),
             slowed_sets: None,

@@ -10,8 +10,8 @@ use trtbench_protocol::cache::Digest;
 use trtbench_protocol::device::{Clock, GpuState};
 use trtbench_protocol::error::{Error, ErrorCode};
 use trtbench_protocol::record::{
-    Accuracy, Agreement, Composition, EngineInfo, Generation, Latency, Layer, Memory, Provenance,
-    Saturated, Stage, TensorInfo,
+    Accuracy, Agreement, Composition, EngineInfo, Generation, Latency, Layer, Memory, ModelWork,
+    Provenance, Saturated, Stage, TensorInfo,
 };
 use trtbench_protocol::serving::Served;
 use trtbench_protocol::spec::{BenchId, Conditions, Launch, Precision};
@@ -354,6 +354,8 @@ pub struct Row {
     /// regression.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub layers_asked_for: bool,
+    /// The model's arithmetic and the device's peaks, if the user asked for `layers`.
+    pub work: Option<ModelWork>,
     /// The benchmark's earlier medians on the same kind of machine.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Point>,

@@ -90,6 +90,11 @@ pub struct ContextSession {
     pub provider: String,
     /// The provider's options that were fastest, each as `key=value`.
     pub options: Vec<String>,
+    /// The environment variables that the application needs, each as `NAME=value`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<String>,
+    /// Whether the session's outputs were compared with a reference.
+    pub outputs_checked: bool,
     /// The times with those options, and with the kernels cached.
     pub times: SessionTimes,
     /// The times of the original model on the CUDA provider. Absent if that could not run.

@@ -8,6 +8,8 @@ mod repeatability;
 mod tensorrt_py;
 mod tokenize;
 
+use trtbench_graph::layers::link_to_nodes;
+use trtbench_graph::onnx::Model;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Result, bail, error};
@@ -96,10 +98,15 @@ impl Kind for Engine {
 
     fn profile_layers(&self, client: &Client, ready: &Ready) -> Result<Vec<Layer>> {
         let job = built_job(ready)?;
-        if job.spec.backend == Some(Backend::TensorRtPy) {
-            return tensorrt_py::profile(client, &ready.program, job);
+        let mut layers = if job.spec.backend == Some(Backend::TensorRtPy) {
+            tensorrt_py::profile(client, &ready.program, job)?
+        } else {
+            client.ask(&ready.program, &job.spec.id.0, Profile(job.clone()))?
+        };
+        if matches!(job.spec.settings.source, Some(Source::Model(_))) {
+            link_to_nodes(&Model::read(&job.prepared.graph.path)?, &mut layers);
         }
-        client.ask(&ready.program, &job.spec.id.0, Profile(job.clone()))
+        Ok(layers)
     }
 
     fn saturate(&self, client: &Client, ready: &Ready) -> Result<Vec<Saturated>> {

@@ -8,6 +8,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use trtbench_graph::accuracy;
+use trtbench_graph::context_model;
+use trtbench_graph::onnx::Model;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::device::Clock;
 use trtbench_protocol::error::{Error, ErrorCode, Result, error};
@@ -70,7 +72,7 @@ pub fn build_repeatable(
     }
     let request = Request {
         precision: spec.precision.unwrap_or(Precision::Native),
-        is_prebuilt: matches!(spec.settings.source, Some(Source::Engine(_))),
+        is_prebuilt: is_prebuilt(spec.settings.source.as_ref()),
         purpose,
     };
     let wants_reference =
@@ -131,6 +133,17 @@ fn choose<E>(
             Ok((engine, Some(WarningCode::Inaccurate.says(fault))))
         }
         _ => Err(refusal(request, fault)),
+    }
+}
+
+/// Whether the source is a plan, or an ONNX file with a compiled engine inside.
+fn is_prebuilt(source: Option<&Source>) -> bool {
+    match source {
+        Some(Source::Engine(_)) => true,
+        Some(Source::Model(path)) => {
+            Model::read(path).is_ok_and(|model| !context_model::engines(&model).is_empty())
+        }
+        _ => false,
     }
 }
 

@@ -27,6 +27,7 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     (
         "They describe the machine and its clock, and not the benchmark.",
         "environment.gpu.{compute_capability[],cuda[],memory_bytes} clock_floor_ns clock_step_ns
+        work.peaks.{flops_per_second,bytes_per_second,launch_ns}
         processes[].{host_probe_ns,cpu_wait_ns}
         {,saturated[].}gpu_state.{sm_clock_mhz,memory_clock_mhz,temperature_c}
         disturbance.{rounds,repeated,kept} served[].{started_late,start_delay_ns}",
@@ -41,7 +42,8 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
         "They are parts of a metric, and explain a change in it.",
         "{enqueue_ns,host_to_device_ns,device_to_host_ns}.{min,mean,p50,p80,p90,p95,p99,p99_9,max,stddev}
         {,processes[].}gpu_work.{copies_ns,pageable_bytes} memory.loaded_bytes
-        layers[].{time_ns,share,count} timeline.{length_ns,left_out}
+        {layers,comparison.old_layers}[].{time_ns,share,count,flops,bytes} work.flops
+        timeline.{length_ns,left_out}
         set_times.{typical_ns[],fastest_ns[],delayed} generation.prompts[].{first_token_ns,later_tokens_ns}
         {,processes[].}whole_run.{launches,calls} {stages,ranges}[].time_ns
         call_sites[].{line,count,bytes,gpu_ns,host_ns,idle_ns}

@@ -20,7 +20,7 @@ use std::rc::Rc;
 pub use providers::{Cpu, Cuda, OpenVino};
 pub use tensorrt::{TensorRt, TensorRtRtx};
 use trtbench_graph::evaluator::{Evaluation, Evaluator};
-use trtbench_protocol::backend::wheels::rtx_caveat;
+use trtbench_protocol::backend::wheels::{check_rtx_provider, rtx_caveat};
 use trtbench_protocol::backend::{Backend, Versions};
 use trtbench_protocol::cache::{Entry, Key};
 use trtbench_protocol::device::{Clock, GpuInfo};
@@ -77,6 +77,9 @@ impl Ort {
                 }
             } else {
                 first?;
+            }
+            if job.prepared.signature.compiled_for.is_some() {
+                return Ok(());
             }
             self.0.check_built(folder)
         })
@@ -163,6 +166,9 @@ impl Implementation for Ort {
 
     fn build(&self, job: &PreparedJob) -> Result<Built> {
         engines::check_gpu(job)?;
+        if self.backend() == Backend::OrtTensorRtRtx {
+            check_rtx_provider(job.gpu.as_ref())?;
+        }
         let emulated = self.0.emulates(job.precision())?;
         if job.prepared.signature.compiled_for.is_some() {
             context_model::check(job, || self.open(job.gpu.as_ref()))?;

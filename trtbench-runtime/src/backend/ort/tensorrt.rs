@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use ort::session::builder::SessionBuilder;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::{PreparedJob, Range};
-use trtbench_protocol::spec::Precision;
+use trtbench_protocol::job::{Dim, PreparedJob, Range};
+use trtbench_protocol::spec::{Launch, Precision};
 use trtbench_protocol::tensor::Shape;
 use trtbench_protocol::{cache, files};
 
-use super::library;
 use super::providers::{Cuda, Facts, Provider};
 use super::raw::{self, Options};
 use super::setup::{Setup, cuda_options, options_from, stream_options, user_options};
+use super::{library, session};
 use crate::backend::engines;
 use crate::backend::libraries::links_to;
 
@@ -100,7 +100,7 @@ impl Provider for TensorRtRtx {
         let Some(device) = device else {
             bail!(
                 "the provider found no GPU that it can use";
-                "it needs compute capability 8.0 or later; use `--backend tensorrt` or `ort-cuda`"
+                "see the log for its reason, or use `--backend tensorrt` or `ort-cuda`"
             );
         };
         raw::append_device(builder, &environment, &device, options)
@@ -133,7 +133,8 @@ fn tensorrt_options(setup: &Setup) -> Result<Options> {
             options.insert(key.to_owned(), value);
         }
     }
-    options.extend(shared_options(setup, "trt")?);
+    let has_range = !setup.job.prepared.inputs.shapes.is_static();
+    options.extend(shared_options(setup, "trt", has_range)?);
     let reserved = [
         "trt_engine_cache_enable",
         "trt_engine_cache_path",
@@ -151,34 +152,57 @@ fn rtx_options(setup: &Setup) -> Result<Options> {
     // Only with its own CUDA graphs does the provider compile a new shape's kernels at once. Otherwise it
     // does so in the background, which changes the time in the middle of a measurement. A decoder has a
     // new shape at every token, and would never stop compiling.
-    let compiles_eagerly = !prepared.inputs.shapes.is_static() && prepared.decoder.is_none();
+    let has_open_sizes = has_open_sizes(setup.job);
+    let compiles_eagerly = has_open_sizes && prepared.decoder.is_none();
+    if compiles_eagerly && setup.job.spec.settings.launch == Some(Launch::Stream) {
+        bail!(
+            "with open sizes the provider replays a CUDA graph of its own, so `--launch stream` would not hold";
+            "leave --launch out, or use `--backend tensorrt`"
+        );
+    }
     let mut options = options_from([
         ("enable_cuda_graph", if compiles_eagerly { "1" } else { "0" }),
         ("nv_runtime_cache_path", &setup.folder.join(KERNELS_FOLDER).to_string_lossy()),
         // By default each run takes its scratch memory from a pool, which a captured graph would repeat.
         ("nv_use_sync_gpu_allocator", "1"),
     ]);
-    options.extend(shared_options(setup, "nv")?);
+    // With no range, this provider would build for every size up to 32767, and tune for a size of 1.
+    options.extend(shared_options(setup, "nv", has_open_sizes)?);
     options.extend(user_options(setup, &["enable_cuda_graph", "nv_runtime_cache_path"])?);
     Ok(options)
 }
 
 /// The options that both providers have. Each gives them its own `prefix`.
-fn shared_options(setup: &Setup, prefix: &str) -> Result<Options> {
+fn shared_options(setup: &Setup, prefix: &str, gives_shapes: bool) -> Result<Options> {
     let job = setup.job;
-    let optional = [
-        ("max_workspace_size", job.spec.settings.build.workspace.map(|size| size.0.to_string())),
-        ("profile_min_shapes", profile_shapes(job, |range| &range.min)?),
-        ("profile_opt_shapes", profile_shapes(job, |range| &range.opt)?),
-        ("profile_max_shapes", profile_shapes(job, |range| &range.max)?),
-    ];
     let mut options = stream_options(setup);
-    for (key, value) in optional {
-        if let Some(value) = value {
-            options.insert(format!("{prefix}_{key}"), value);
-        }
+    let mut set = |key: &str, value| options.insert(format!("{prefix}_{key}"), value);
+    if let Some(size) = job.spec.settings.build.workspace {
+        set("max_workspace_size", size.0.to_string());
+    }
+    if gives_shapes {
+        set("profile_min_shapes", profile_shapes(job, |range| &range.min)?);
+        set("profile_opt_shapes", profile_shapes(job, |range| &range.opt)?);
+        set("profile_max_shapes", profile_shapes(job, |range| &range.max)?);
     }
     Ok(options)
+}
+
+/// Whether the engine takes more than one shape, or the session cannot be told every size by its name.
+fn has_open_sizes(job: &PreparedJob) -> bool {
+    let signature = &job.prepared.signature;
+    // The sizes of an engine that is compiled already can no longer be fixed.
+    let agreed =
+        if signature.compiled_for.is_some() { Vec::new() } else { session::agreed_sizes(job) };
+    let is_settled = |dim: &Dim| match dim {
+        Dim::Fixed(_) => true,
+        Dim::Named(name) => agreed.iter().any(|(agreed, _)| agreed == name),
+        Dim::Open => false,
+    };
+    !signature
+        .inputs
+        .iter()
+        .all(|input| input.dims.as_ref().is_some_and(|dims| dims.iter().all(is_settled)))
 }
 
 /// Creates the folder of TensorRT's timing cache.
@@ -189,13 +213,9 @@ fn create_timing_cache_folder(setup: &Setup) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// The shape that `select` picks from each input's range, in the form `name:1x3,other:1`. Returns
-/// `None` if no input has a range of shapes.
-fn profile_shapes(job: &PreparedJob, select: fn(&Range) -> &Shape) -> Result<Option<String>> {
+/// The shape that `select` picks from each input's range, in the form `name:1x3,other:1`.
+fn profile_shapes(job: &PreparedJob, select: fn(&Range) -> &Shape) -> Result<String> {
     let prepared = &job.prepared;
-    if prepared.inputs.shapes.is_static() {
-        return Ok(None);
-    }
     let inputs = prepared.signature.inputs.iter().zip(&prepared.inputs.shapes.ranges);
     let mut shapes = Vec::new();
     for (input, range) in inputs.filter(|(input, _)| !input.is_fixed()) {
@@ -208,5 +228,5 @@ fn profile_shapes(job: &PreparedJob, select: fn(&Range) -> &Shape) -> Result<Opt
         }
         shapes.push(format!("{}:{}", input.name, select(range)));
     }
-    Ok(Some(shapes.join(",")))
+    Ok(shapes.join(","))
 }

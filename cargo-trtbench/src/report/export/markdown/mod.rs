@@ -71,6 +71,7 @@ fn explanations(results: &Indexed) -> [String; 3] {
         [explanation::warnings(row), explanation::notes(row)].concat()
     });
     notes.extend(summary::legend(results));
+    notes.extend(summary::machine_note(results));
     notes.extend(results.left_out.iter().map(ToString::to_string));
     [
         bullet_list(&explanation::suite_problems(results)),

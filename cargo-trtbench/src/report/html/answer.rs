@@ -1,0 +1,104 @@
+//! The top of the report: the verdict, the figures that matter, the causes, and what to do next.
+
+use minijinja::{Value, context};
+
+use super::benchmarks::anchor;
+use super::figures::figures;
+use super::values::class_of;
+use crate::report::advice::advice;
+use crate::report::conclusions::{conclusions, fix_flags};
+use crate::report::grouping::grouped_notes;
+use crate::report::{differences, explanation, verdicts};
+use crate::store::{Indexed, Row, Verdict};
+use crate::verdict::{self, Outcome};
+
+/// The benchmarks whose problems are told at the top. Every benchmark's section has its own in full.
+const MAX_PROBLEMS: usize = 3;
+const MAX_CAUSES: usize = 2;
+
+pub fn answer(results: &Indexed) -> Value {
+    let outcome = verdict::outcome(results, false);
+    let not_passing = verdicts::not_passing(results);
+    let leading = match &results.results[..] {
+        [only] => Some(only),
+        _ => not_passing.first().copied(),
+    };
+    let problems = not_passing.iter().take(MAX_PROBLEMS).map(|row| problem(results, row));
+    let was_checked = results.results.iter().any(|row| !verdicts::checks(row).is_empty());
+    context! {
+        headline => headline(outcome, was_checked),
+        class => if outcome == Outcome::Fine && was_checked { "good" } else { class_of(outcome) },
+        leading => leading.map(|row| context!(label => results.label(row), figures => figures(row))),
+        differences => differences::of_run(results),
+        suite_problems => explanation::suite_problems(results),
+        problems => problems.collect::<Vec<Value>>(),
+        further_problems => not_passing.len().saturating_sub(MAX_PROBLEMS),
+        conclusions => notes(results, conclusions),
+        next_steps => next_steps(results, outcome),
+    }
+}
+
+/// A run that held nothing to a limit has not passed anything.
+fn headline(outcome: Outcome, was_checked: bool) -> &'static str {
+    match outcome {
+        Outcome::Fine if was_checked => "Passed",
+        Outcome::Fine => "Measured",
+        Outcome::Inconclusive => "Inconclusive",
+        Outcome::Regressed => "Did not pass",
+        Outcome::Failed => "Failed",
+    }
+}
+
+fn problem(results: &Indexed, row: &Row) -> Value {
+    let mut causes = explanation::causes(row);
+    causes.truncate(MAX_CAUSES);
+    context! {
+        label => results.label(row),
+        anchor => anchor(results, row),
+        word => verdicts::word(row),
+        class => class_of(row.outcome()),
+        problems => explanation::problems(row),
+        causes,
+    }
+}
+
+/// Each note once. It names its benchmarks only if the run has several.
+fn notes(results: &Indexed, notes_of: impl Fn(&Row) -> Vec<String>) -> Vec<String> {
+    match &results.results[..] {
+        [only] => notes_of(only),
+        _ => grouped_notes(results, notes_of),
+    }
+}
+
+fn next_steps(results: &Indexed, outcome: Outcome) -> Vec<String> {
+    let mut steps = notes(results, |row| {
+        let mut steps = Vec::from_iter(fix_flags(row).map(|flags| format!("add `{flags}`")));
+        if row.outcome() != Outcome::Fine {
+            steps.extend(explanation::next_steps(row));
+        }
+        steps
+    });
+    let has_check = |wanted: Verdict| {
+        let mut checks = results.results.iter().flat_map(verdicts::checks);
+        checks.any(|check| check.verdict == wanted && check.change.is_some())
+    };
+    if has_check(Verdict::Regressed) {
+        let step = "undo the cause, or raise the limit with `--limit` if the cost is intended; \
+            among several commits, `cargo trtbench bisect` finds the first that breaks it";
+        steps.push(step.to_owned());
+    } else if has_check(Verdict::Inconclusive) {
+        steps.push(
+            "measure again on an idle machine, or for longer with `--max-time 5m`".to_owned(),
+        );
+    }
+    steps.extend(notes(results, |row| advice(results, row)));
+    let could_profile =
+        |row: &Row| row.model.is_some() && row.layers.is_empty() && row.tuning.is_none();
+    if steps.is_empty() && outcome == Outcome::Fine && results.results.iter().any(could_profile) {
+        steps.push(
+            "add `--profile-layers` to see where the time goes, and how far it is from the limit"
+                .to_owned(),
+        );
+    }
+    steps
+}
