@@ -58,6 +58,16 @@ fn each_layer_gets_its_work_and_the_peaks_are_measured_once() {
 }
 
 #[test]
+fn a_convolution_keeps_its_work_when_it_is_fused_with_its_activation() {
+    let sandbox = Sandbox::new();
+    let net = Net::new().input("x", Float32, "1,16,10,10").random("kernel", &[16, 16, 3, 3], 0.1);
+    let net = net.op("Conv", &["x", "kernel"], "conv").op("Relu", &["conv"], "y");
+    sandbox.write("m.onnx", net.output("y", Float32).bytes());
+    let run = sandbox.cpu("--model m.onnx --threads 1 --profile-layers").exits(0);
+    assert_eq!(number(&layer(&run.rows()[0], "conv")["flops"]), f64::from(2 * 16 * 64 * 16 * 9));
+}
+
+#[test]
 fn an_emulation_and_a_plain_run_have_no_rates() {
     let sandbox = Sandbox::new();
     sandbox.write("m.onnx", Net::dense(8, 1).bytes());

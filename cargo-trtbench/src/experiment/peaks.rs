@@ -26,6 +26,7 @@ const STREAMED_VALUES: usize = 32 << 20;
 const TINY_LAYERS: usize = 128;
 const OPSET: i64 = 17;
 const RUNS: usize = 30;
+const MAX_ATTEMPTS: usize = 3;
 
 /// Measures on the device and the backend of one benchmark.
 pub struct PeakMeter<'a> {
@@ -36,7 +37,16 @@ pub struct PeakMeter<'a> {
 
 impl PeakMeter<'_> {
     /// The peaks for values of this type, from the cache or from a measurement of some seconds.
-    pub fn peaks(&self, dtype: DType, cpu: Option<&str>, libraries: &Versions) -> Result<Peaks> {
+    ///
+    /// A peak that was measured on a busy machine is too low. So if the model has `reached` more
+    /// operations a second, the peaks are measured again, and the best of each is kept.
+    pub fn peaks(
+        &self,
+        dtype: DType,
+        reached: f64,
+        cpu: Option<&str>,
+        libraries: &Versions,
+    ) -> Result<Peaks> {
         let job = self.job;
         let key = Key::new("peaks")
             .field("device", &job.gpu.as_ref().map(|gpu| (&gpu.name, &gpu.driver)))
@@ -45,7 +55,20 @@ impl PeakMeter<'_> {
             .field("threads", &job.spec.settings.build.threads)
             .field("type", &(dtype, self.precision()));
         let label = format!("the peaks in {dtype}");
-        Ok(key.get_or_create(&label, |_| self.measure(dtype))?.meta)
+        let key_of = |attempt: usize| key.clone().field("attempt", &attempt);
+        let known: Vec<Peaks> =
+            (0..MAX_ATTEMPTS).map_while(|attempt| Some(key_of(attempt).find()?.meta)).collect();
+        let best = known.iter().copied().reduce(best_of_each);
+        match best {
+            Some(best) if reached <= best.flops_per_second || known.len() == MAX_ATTEMPTS => {
+                Ok(best)
+            }
+            _ => {
+                let fresh =
+                    key_of(known.len()).get_or_create(&label, |_| self.measure(dtype))?.meta;
+                Ok(best.map_or(fresh, |best| best_of_each(best, fresh)))
+            }
+        }
     }
 
     /// TF32 is off for the probes only where it is off for the benchmark.
@@ -91,6 +114,14 @@ impl PeakMeter<'_> {
         session.warm_up(Effort::QUICK.warmup, CARD_WARM_UP)?;
         let times = session.sample(RUNS, Duration::from_secs(1))?.times;
         Ok(times.into_iter().min().unwrap_or(u64::MAX) as f64)
+    }
+}
+
+fn best_of_each(first: Peaks, second: Peaks) -> Peaks {
+    Peaks {
+        flops_per_second: first.flops_per_second.max(second.flops_per_second),
+        bytes_per_second: first.bytes_per_second.max(second.bytes_per_second),
+        launch_ns: first.launch_ns.min(second.launch_ns),
     }
 }
 

@@ -14,6 +14,9 @@ use crate::side::Side;
 use crate::store::{Environment, Row};
 use crate::suite::Entry;
 
+/// The share of the time from which a layer counts as large.
+const LARGE_LAYER: f64 = 0.02;
+
 /// Adds the work and the peaks to a row whose layers the user asked for, or a warning if that fails.
 pub fn add_work(
     side: &Side,
@@ -55,7 +58,15 @@ fn count_and_measure(
     let work = row.work.insert(work);
     if let Some(dtype) = arithmetic_type(job) {
         let meter = PeakMeter { side, placement: &entry.benchmark()?.placement, job };
-        let peaks = meter.peaks(dtype, environment.cpu.as_deref(), &row.libraries);
+        // The time of one small layer is too uncertain to show that a peak is wrong.
+        let large = row.layers.iter().filter(|layer| layer.share >= LARGE_LAYER);
+        let rates = large.filter_map(|layer| Some(layer.flops? / layer.time_ns * 1e9));
+        let peaks = meter.peaks(
+            dtype,
+            rates.fold(0.0, f64::max),
+            environment.cpu.as_deref(),
+            &row.libraries,
+        );
         work.peaks = Some(peaks.context("the device's peaks could not be measured")?);
     }
     Ok(())

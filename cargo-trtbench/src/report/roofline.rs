@@ -12,6 +12,8 @@ use crate::store::Row;
 
 /// From this share of its limit on, a model has little to gain from other kernels.
 const NEAR_LIMIT: f64 = 0.7;
+/// If less of a model's arithmetic is found in its layers, their floors would be too low.
+const MIN_PLACED_SHARE: f64 = 0.95;
 
 /// What takes the longest of all that a layer must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,10 +47,14 @@ pub fn floor_of_layer(layer: &Layer, peaks: &Peaks) -> Option<Floor> {
 }
 
 /// The sum of the layers' floors, with the bound of the layers that take most of the time. Returns `None`
-/// unless the layers whose work is known take over half of the time.
+/// unless the layers whose work is known have nearly all of the arithmetic, and take over half of the time.
 pub fn floor_of_model(row: &Row) -> Option<Floor> {
     let work = row.work.as_ref()?;
     let peaks = work.peaks.as_ref()?;
+    let in_layers: f64 = row.layers.iter().filter_map(|layer| layer.flops).sum();
+    if in_layers < MIN_PLACED_SHARE * work.flops {
+        return None;
+    }
     let mut time_ns = 0.0;
     let mut time_by_bound = BTreeMap::<Bound, f64>::new();
     for layer in &row.layers {
@@ -126,5 +132,8 @@ mod tests {
         );
         let unknown = Layer { time_ns: 50e3, ..Layer::default() };
         assert!(advice(&row(vec![layer(9e6, 0.0, 10e3), unknown])).is_none());
+        let mut partly_placed = row(vec![layer(9e6, 0.0, 10e3)]);
+        partly_placed.work.as_mut().unwrap().flops = 18e6;
+        assert!(advice(&partly_placed).is_none());
     }
 }

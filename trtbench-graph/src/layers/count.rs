@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use trtbench_protocol::cache;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::PreparedJob;
-use trtbench_protocol::record::{Layer, ModelWork};
+use trtbench_protocol::record::{Category, Layer, ModelWork};
 use trtbench_protocol::tensor::DType;
 
 use super::arithmetic::{Shapes, elements, elements_read, flops};
@@ -52,6 +52,14 @@ pub fn count_work(
         let share = |node: &Node| layer.time_ns / time_by_node[node.label()].max(1.0);
         let parts = nodes.iter().map(|node| Some(flops(node, &shapes)? * share(node)));
         let layer_flops = parts.sum::<Option<f64>>();
+        let multiplies = matches!(
+            layer.category,
+            Some(Category::Convolution | Category::Product | Category::Attention)
+        );
+        if multiplies && layer_flops == Some(0.0) {
+            // The nodes that do the layer's work were not found.
+            continue;
+        }
         let bytes = bytes_moved(&view, &nodes, &shapes, layer) * share(main_node);
         layer.flops = layer_flops.map(f64::round);
         layer.bytes = Some(bytes.round());

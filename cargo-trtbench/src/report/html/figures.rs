@@ -13,6 +13,7 @@ use crate::store::{Check, Row, Verdict};
 use crate::verdict::Metric;
 use crate::verdict::metric::{
     DRIFT, FIRST_TOKEN, GPU_BUSY, GPU_TOKEN, LAUNCHES, P50, P99, THROUGHPUT, TOKENS_PER_SECOND,
+    Unit,
 };
 
 const MAX_FIGURES: usize = 5;
@@ -134,7 +135,11 @@ fn of_metrics(row: &Row) -> Vec<Figure> {
     for (definition, detail) in wanted {
         let metric = Metric::from(definition);
         let Some(value) = reported_value(metric.clone(), row) else { continue };
-        let text = if metric.is(&DRIFT) { percent(value) } else { metric.unit.show(value) };
+        let text = match metric.unit {
+            Unit::RelativeError => percent(value),
+            Unit::PerSecond => format!("{}/s", rate(value)),
+            unit => unit.show(value),
+        };
         let mut figure = Figure::new(definition.name, text, detail);
         if metric.is(&DRIFT) && row.is_inaccurate() {
             figure.class = class_of(row.outcome());
