@@ -226,3 +226,16 @@ fn the_note_on_the_compiler_is_given_once() {
         assert_eq!(text.matches("the compiler is").count(), 1);
     }
 }
+
+#[test]
+fn changed_outputs_with_no_limit_are_in_the_headline() {
+    let sandbox = Sandbox::new();
+    sandbox.write("old.onnx", Net::scaling(1.0).bytes());
+    sandbox.write("new.onnx", Net::scaling(2.0).bytes());
+    let headline = |new: &str| {
+        let limits = "--limit p50=+1000% --processes 2 --iterations 20";
+        sandbox.run(&format!("compare old.onnx {new} --backend ort-cpu {limits}")).exits(0);
+        sandbox.read("trtbench-out/report.html").contains("<h1>Passed, but the outputs changed")
+    };
+    assert!(headline("new.onnx") && !headline("old.onnx"));
+}

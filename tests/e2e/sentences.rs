@@ -200,3 +200,11 @@ fn other_tokens_than_a_baselines_are_other_inputs() {
     run(4, "--baseline older.json").exits(0);
     run(6, "--baseline older.json").exits(4);
 }
+
+#[test]
+fn a_missing_model_is_named_before_its_tokenizer() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.txt", "a sentence\n");
+    let run = sandbox.cpu("--model absent.onnx --input s.txt").refuses(&["absent.onnx"]);
+    assert!(!run.text().contains("tokenizer"), "{}", run.text());
+}

@@ -68,6 +68,21 @@ fn a_convolution_keeps_its_work_when_it_is_fused_with_its_activation() {
 }
 
 #[test]
+fn a_wide_stride_reads_only_a_part_and_other_shapes_are_named() {
+    let sandbox = Sandbox::new();
+    let convolution = Node::new("Conv", &["x", "kernel"], "y").with_ints("strides", &[8, 8]);
+    let net = Net::new().input("x", Float32, "1,2,16,width").random("kernel", &[3, 2, 1, 1], 0.1);
+    sandbox.write("m.onnx", net.node(convolution).output("y", Float32).bytes());
+    for (name, width) in [("a", 16), ("b", 32)] {
+        sandbox
+            .write(&format!("in/{name}.npy"), npy(&[1, 2, 16, width], &noise(32 * width, 1.0, 0)));
+    }
+    let run = sandbox.cpu("--model m.onnx --input in --threads 1 --profile-layers").exits(0);
+    assert_eq!(number(&layer(&run.rows()[0], "y")["bytes"]), f64::from(4 * (2 * 4 + 6 + 3 * 4)));
+    run.says("on the first input set alone (x=1x2x16x16)");
+}
+
+#[test]
 fn an_emulation_and_a_plain_run_have_no_rates() {
     let sandbox = Sandbox::new();
     sandbox.write("m.onnx", Net::dense(8, 1).bytes());

@@ -73,8 +73,11 @@ fn count_and_measure(
 }
 
 /// The type in which most of the model's arithmetic runs. Returns `None` for a quantised model, whose
-/// peak no plain product shows.
+/// peak no plain product shows, and for one in 64-bit floats.
 fn arithmetic_type(job: &BuiltJob) -> Option<DType> {
+    if job.prepared.signature.inputs.iter().any(|input| input.dtype == DType::Float64) {
+        return None;
+    }
     let weights = &job.prepared.composition.as_ref()?.weights;
     let most = weights.iter().max_by(|a, b| a.1.total_cmp(b.1));
     match most.map_or(job.precision(), |(precision, _)| *precision) {

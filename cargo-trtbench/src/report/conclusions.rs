@@ -83,7 +83,7 @@ fn describe_gain(row: &Row, tuning: &Tuning) -> String {
         };
         let times = row.p50().zip(tuning.original_p50_ns).map(|(tuned, original)| {
             format!(
-                "; here it takes {}, and the original {}",
+                "; here the emulation takes {}, and the original {}, and the written model may be slower than both",
                 show_nanos(tuned),
                 show_nanos(original)
             )

@@ -226,6 +226,17 @@ fn describe_layer_change(layer: &LayerChange) -> String {
     text
 }
 
+/// Whether a benchmark passes only because no limit applies to outputs that have clearly changed.
+pub fn has_unlimited_output_change(row: &Row) -> bool {
+    let Some(comparison) = &row.comparison else { return false };
+    let has_changed = match comparison.outputs {
+        Some(OutputChange::By { share, .. }) => share > NOTABLE_OUTPUT_CHANGE,
+        Some(OutputChange::Unlike(_)) => true,
+        _ => false,
+    };
+    has_changed && !comparison.checks.iter().any(Check::is_on_outputs)
+}
+
 fn describe_output_change(change: &OutputChange) -> Option<String> {
     match change {
         OutputChange::Unlike(detail) => Some(format!("the outputs changed: {detail}")),

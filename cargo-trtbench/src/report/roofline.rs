@@ -14,6 +14,8 @@ use crate::store::Row;
 const NEAR_LIMIT: f64 = 0.7;
 /// If less of a model's arithmetic is found in its layers, their floors would be too low.
 const MIN_PLACED_SHARE: f64 = 0.95;
+/// The share of the time that layers of unknown work may take.
+const MAX_UNKNOWN_SHARE: f64 = 0.15;
 
 /// What takes the longest of all that a layer must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,30 +48,42 @@ pub fn floor_of_layer(layer: &Layer, peaks: &Peaks) -> Option<Floor> {
     floors.into_iter().max_by(|a, b| a.time_ns.total_cmp(&b.time_ns))
 }
 
-/// The sum of the layers' floors, with the bound of the layers that take most of the time. Returns `None`
-/// unless the layers whose work is known have nearly all of the arithmetic, and take over half of the time.
-pub fn floor_of_model(row: &Row) -> Option<Floor> {
-    let work = row.work.as_ref()?;
-    let peaks = work.peaks.as_ref()?;
+/// Whether the layers hold nearly all of the graph's arithmetic. They do not if the backend has merged or
+/// precomputed products, or if its layers cannot be traced to their nodes.
+pub fn has_all_arithmetic(row: &Row) -> bool {
     let in_layers: f64 = row.layers.iter().filter_map(|layer| layer.flops).sum();
-    if in_layers < MIN_PLACED_SHARE * work.flops {
-        return None;
-    }
+    row.work.as_ref().is_some_and(|work| in_layers >= MIN_PLACED_SHARE * work.flops)
+}
+
+/// The sum of the layers' floors, with the bound of the layers that take most of the time. Returns `None`
+/// if too much of the work is not known.
+pub fn floor_of_model(row: &Row) -> Option<Floor> {
+    let peaks = row.work.as_ref()?.peaks.as_ref()?;
     let mut time_ns = 0.0;
+    let mut unknown_ns = 0.0;
     let mut time_by_bound = BTreeMap::<Bound, f64>::new();
     for layer in &row.layers {
         let floor = floor_of_layer(layer, peaks);
         // A layer whose data is in a cache can beat its floor, and then has nothing to gain.
         time_ns += floor.map_or(peaks.launch_ns, |floor| floor.time_ns).min(layer.time_ns);
-        if let Some(floor) = floor {
-            *time_by_bound.entry(floor.bound).or_default() += layer.time_ns;
+        match floor {
+            Some(floor) => *time_by_bound.entry(floor.bound).or_default() += layer.time_ns,
+            // A change of layout is work that the backend added, and that the model does not need.
+            None if layer.reformat => {}
+            None => unknown_ns += layer.time_ns,
         }
     }
-    if time_by_bound.values().sum::<f64>() <= total_ns(&row.layers) / 2.0 {
+    if !has_all_arithmetic(row) || unknown_ns > MAX_UNKNOWN_SHARE * total_ns(&row.layers) {
         return None;
     }
     let (bound, _) = time_by_bound.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
     Some(Floor { time_ns, bound })
+}
+
+/// Starts a sentence that holds for one of several shapes alone.
+pub fn scope(row: &Row) -> String {
+    let shape = row.work.as_ref().and_then(|work| work.only_at.as_ref());
+    shape.map(|shape| format!("on the first input set alone ({shape}), ")).unwrap_or_default()
 }
 
 /// Says whether tuning a profiled model is worth a try.
@@ -82,7 +96,8 @@ pub fn advice(row: &Row) -> Option<String> {
         _ => "only a lower precision or a smaller model can gain much",
     };
     Some(format!(
-        "the layers reach {} of this device's limit, and most of their time is bound by {bound}; {step}",
+        "{}the layers reach {} of this device's limit, and most of their time is bound by {bound}; {step}",
+        scope(row),
         whole_percent(share)
     ))
 }
@@ -108,7 +123,8 @@ mod tests {
     }
 
     fn row(layers: Vec<Layer>) -> Row {
-        let work = ModelWork { flops: 0.0, uncounted: Vec::new(), peaks: Some(PEAKS) };
+        let work =
+            ModelWork { flops: 0.0, uncounted: Vec::new(), only_at: None, peaks: Some(PEAKS) };
         Row { layers, work: Some(work), ..Row::default() }
     }
 

@@ -2,7 +2,7 @@
 
 use trtbench_protocol::record::{Layer, Stage};
 
-use super::metric::{GROWTH, OUTPUTS, RSS};
+use super::metric::{GROWTH, Metric, Needs, OUTPUTS, RSS};
 use super::{call_sites, programs};
 use crate::store::{LayerChange, Row, Verdict};
 
@@ -18,14 +18,19 @@ const STAGE_NOISE: f64 = 0.05;
 /// A slowdown is listed only if it is more than this share of the time of all layers.
 const MIN_SHARE_OF_TOTAL: f64 = 0.002;
 
-/// Whether a row regressed in a way that a layer profile may explain. A change in the outputs, as
-/// from other weights, or in the memory that is kept does not show in a profile.
+/// Whether a row regressed in a way that a layer profile may explain. A change in the outputs or their
+/// accuracy, or in the memory that is kept does not show in a profile.
 pub fn wants_layers(row: &Row) -> bool {
     let Some(comparison) = &row.comparison else { return false };
     let mut checks = comparison.checks.iter();
     let unseen = [OUTPUTS.name, GROWTH.name, RSS.name];
     checks.any(|check| {
-        check.verdict == Verdict::Regressed && !unseen.contains(&check.metric.as_str())
+        let is_on_accuracy = check.metric.parse::<Metric>().is_ok_and(|metric| {
+            matches!(metric.needs, Needs::AccuracyCheck | Needs::Task | Needs::OwnMetric)
+        });
+        check.verdict == Verdict::Regressed
+            && !is_on_accuracy
+            && !unseen.contains(&check.metric.as_str())
     })
 }
 

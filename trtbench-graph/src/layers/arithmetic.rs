@@ -9,7 +9,8 @@ use crate::products::{ProductShapes, is_product, multiply_adds};
 pub type Shapes = HashMap<String, Vec<f64>>;
 
 /// The standard operators that may hold products which are not counted.
-const UNCOUNTED: &[&str] = &["Einsum", "GRU", "If", "LSTM", "Loop", "RNN", "Scan"];
+const UNCOUNTED: &[&str] =
+    &["DFT", "DeformConv", "Det", "Einsum", "GRU", "If", "LSTM", "Loop", "RNN", "STFT", "Scan"];
 /// The fused operators that are known to hold no product have one of these in their name.
 const WITHOUT_PRODUCTS: &[&str] = &["Norm", "Gelu", "Rotary", "Quantize", "Gather"];
 
@@ -54,6 +55,17 @@ pub fn elements_read(node: &Node, index: usize, shapes: &Shapes) -> f64 {
         // These read only what they give, such as some rows of a table of embeddings.
         ("Gather" | "GatherElements" | "GatherND" | "GatherBlockQuantized" | "Slice", 0) => {
             elements_of(node.output.first())
+        }
+        // A stride that is wider than the kernel skips a part of the input.
+        ("Conv", 0) => {
+            let whole = elements_of(node.input.first());
+            let under_kernels = || {
+                let weights = shapes.get(node.input.get(1)?)?;
+                let channels = shapes.get(node.input.first()?)?.get(1)?;
+                let positions = elements_of(node.output.first())? / weights.first()?;
+                Some(positions * channels * elements(weights.get(2..)?))
+            };
+            whole.map(|whole| under_kernels().map_or(whole, |read| read.min(whole)))
         }
         _ => elements_of(node.input.get(index)),
     };

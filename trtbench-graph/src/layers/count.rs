@@ -31,9 +31,10 @@ pub fn count_work(
     let mut total = 0.0;
     let mut uncounted = BTreeSet::new();
     for node in &model.graph.node {
-        match flops(node, &shapes) {
-            Some(count) => total += count,
-            None => drop(uncounted.insert(node.op_type.clone())),
+        if let Some(count) = flops(node, &shapes) {
+            total += count;
+        } else {
+            uncounted.insert(node.op_type.clone());
         }
     }
 
@@ -64,10 +65,14 @@ pub fn count_work(
         layer.flops = layer_flops.map(f64::round);
         layer.bytes = Some(bytes.round());
     }
-    Ok((
-        ModelWork { flops: total, uncounted: uncounted.into_iter().collect(), peaks: None },
-        layers,
-    ))
+    let inputs = &job.prepared.inputs;
+    let first_input = job.prepared.signature.inputs.iter().zip(&inputs.shapes.run).next();
+    let only_at = match first_input {
+        Some((input, shape)) if inputs.varies => Some(format!("{}={shape}", input.name)),
+        _ => None,
+    };
+    let uncounted = uncounted.into_iter().collect();
+    Ok((ModelWork { flops: total, uncounted, only_at, peaks: None }, layers))
 }
 
 /// Runs the model once on the CPU, to learn the shape of every tensor in its main graph.

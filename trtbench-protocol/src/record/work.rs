@@ -34,6 +34,9 @@ pub struct ModelWork {
     /// The operators whose arithmetic is missing from `flops`, such as `Loop`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub uncounted: Vec<String>,
+    /// The shapes of the input set that was profiled and counted, if the other sets have other shapes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_at: Option<String>,
     /// What the device can do in the benchmark's precision. Absent if that was not measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peaks: Option<Peaks>,

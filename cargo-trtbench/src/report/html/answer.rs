@@ -25,9 +25,19 @@ pub fn answer(results: &Indexed) -> Value {
     };
     let problems = not_passing.iter().take(MAX_PROBLEMS).map(|row| problem(results, row));
     let was_checked = results.results.iter().any(|row| !verdicts::checks(row).is_empty());
+    let outputs_changed = results.results.iter().any(explanation::has_unlimited_output_change);
+    let (headline, class) = match outcome {
+        Outcome::Fine if outputs_changed => ("Passed, but the outputs changed", "doubtful"),
+        Outcome::Fine if was_checked => ("Passed", "good"),
+        // A run that held nothing to a limit has not passed anything.
+        Outcome::Fine => ("Measured", ""),
+        Outcome::Inconclusive => ("Inconclusive", "doubtful"),
+        Outcome::Regressed => ("Did not pass", "bad"),
+        Outcome::Failed => ("Failed", "bad"),
+    };
     context! {
-        headline => headline(outcome, was_checked),
-        class => if outcome == Outcome::Fine && was_checked { "good" } else { class_of(outcome) },
+        headline,
+        class,
         leading => leading.map(|row| context!(label => results.label(row), figures => figures(row))),
         differences => differences::of_run(results),
         suite_problems => explanation::suite_problems(results),
@@ -35,17 +45,6 @@ pub fn answer(results: &Indexed) -> Value {
         further_problems => not_passing.len().saturating_sub(MAX_PROBLEMS),
         conclusions => notes(results, conclusions),
         next_steps => next_steps(results, outcome),
-    }
-}
-
-/// A run that held nothing to a limit has not passed anything.
-fn headline(outcome: Outcome, was_checked: bool) -> &'static str {
-    match outcome {
-        Outcome::Fine if was_checked => "Passed",
-        Outcome::Fine => "Measured",
-        Outcome::Inconclusive => "Inconclusive",
-        Outcome::Regressed => "Did not pass",
-        Outcome::Failed => "Failed",
     }
 }
 
@@ -75,6 +74,11 @@ fn next_steps(results: &Indexed, outcome: Outcome) -> Vec<String> {
         let mut steps = Vec::from_iter(fix_flags(row).map(|flags| format!("add `{flags}`")));
         if row.outcome() != Outcome::Fine {
             steps.extend(explanation::next_steps(row));
+        }
+        if explanation::has_unlimited_output_change(row) {
+            let step = "make sure that the outputs were meant to change, since no limit applies to them; \
+                `--limit outputs=1%` fails on such a change";
+            steps.push(step.to_owned());
         }
         steps
     });

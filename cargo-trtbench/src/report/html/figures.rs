@@ -7,7 +7,7 @@ use super::values::class_of;
 use crate::report::layers::total_ns;
 use crate::report::metrics::reported_value;
 use crate::report::numbers::{factor, percent, rate, signed_percent, whole_percent};
-use crate::report::roofline::floor_of_model;
+use crate::report::roofline::{floor_of_model, scope};
 use crate::report::{summary, verdicts};
 use crate::store::{Check, Row, Verdict};
 use crate::verdict::Metric;
@@ -90,7 +90,11 @@ fn of_studies(row: &Row) -> Vec<Figure> {
 fn of_limit(row: &Row) -> Option<Figure> {
     let floor = floor_of_model(row)?;
     let share = whole_percent(floor.time_ns / total_ns(&row.layers));
-    Some(Figure::new("of the device's limit", share, format!("bound by {}", floor.bound)))
+    Some(Figure::new(
+        "of the device's limit",
+        share,
+        format!("{}bound by {}", scope(row), floor.bound),
+    ))
 }
 
 fn of_metrics(row: &Row) -> Vec<Figure> {

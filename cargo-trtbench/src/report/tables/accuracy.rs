@@ -44,7 +44,7 @@ fn passes_as_plain_values(output: &OutputAccuracy) -> bool {
 }
 
 /// Shows each task metric's value, the reference's value, and the agreement with the reference.
-/// A metric that is against the old side of a comparison says so.
+/// A metric that is against the old side, or against the very file that it scores, says so.
 pub fn task_metrics(results: &Indexed) -> Table {
     let headings = ["metric", "value", "reference", "agreement", "against"];
     Table::of_benchmarks("task metrics", headings, results, task_metric_lines)
@@ -64,13 +64,19 @@ fn task_metric_lines(row: &Row) -> Vec<[Cell; 5]> {
     for name in names {
         let has_agreement =
             name == "cosine" || accuracy.metrics.contains_key(&format!("{name}_agreement"));
-        let is_against_old_side = has_agreement && accuracy.own_metrics.is_some();
+        let is_own_reference =
+            row.scored_against.as_ref().is_some_and(|scored| scored.reference.is_none());
+        let against = match (has_agreement, &accuracy.own_metrics) {
+            (true, Some(_)) => "the old side",
+            (true, None) if is_own_reference => "the same file on the CPU",
+            _ => "",
+        };
         lines.push([
             Cell::text(name),
             score(name),
             score(&format!("reference_{name}")),
             score(&format!("{name}_agreement")),
-            Cell::text(if is_against_old_side { "the old side" } else { "" }),
+            Cell::text(against),
         ]);
     }
     lines

@@ -7,7 +7,9 @@ use super::cell::Cell;
 use super::table::Table;
 use crate::report::layers::{layer_name, time_by_category, total_ns};
 use crate::report::numbers::{percent, whole_percent};
-use crate::report::roofline::{Floor, floor_of_layer, floor_of_model, with_prefix};
+use crate::report::roofline::{
+    Floor, floor_of_layer, floor_of_model, has_all_arithmetic, with_prefix,
+};
 use crate::store::{Indexed, Row};
 use crate::verdict::Outcome;
 
@@ -97,7 +99,12 @@ fn work_line(row: &Row) -> Option<[Cell; 6]> {
     if !work.uncounted.is_empty() {
         cells[0].text =
             format!("{} without {}", with_prefix(work.flops, "FLOP"), work.uncounted.join(", "));
+    }
+    if !work.uncounted.is_empty() || !has_all_arithmetic(row) {
         cells[1] = Cell::default();
+    }
+    if cells[4].text.is_empty() {
+        cells[4] = Cell::text("not known");
     }
     Some(cells)
 }

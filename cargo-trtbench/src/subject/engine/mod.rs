@@ -126,8 +126,15 @@ impl Kind for Engine {
 
 /// Builds one model that is on this machine or in a framework.
 fn build_model(side: &Side, mut benchmark: Benchmark, purpose: Purpose) -> Result<Ready> {
+    let framework = Python::framework(&benchmark.spec);
+    if let (None, Some(Source::Model(path))) = (framework, &benchmark.spec.settings.source)
+        && text_files::has_text(&benchmark.spec.settings)
+    {
+        // A model that is not there has no tokenizer beside it either, which is the lesser fault.
+        Model::read(path)?;
+    }
     tokenize::replace_sentences(&mut benchmark.spec.settings)?;
-    match Python::framework(&benchmark.spec) {
+    match framework {
         Some(framework) => framework::build(side, &benchmark, framework, purpose),
         None => graph::build(side, &benchmark, purpose),
     }

@@ -15,6 +15,9 @@ const NODE_EVENT_SUFFIX: &str = "_kernel_time";
 const REFORMAT_OPERATORS: [&str; 6] =
     ["Cast", "Transpose", "Reorder", "Memcpy", "QuantizeLinear", "DequantizeLinear"];
 
+/// Parts of the names of the operators that multiply 8-bit integers, whatever type they give.
+const INTEGER_PRODUCTS: [&str; 3] = ["Integer", "DynamicQuantizeMatMul", "QLinear"];
+
 /// One event in ONNX Runtime's profile. All times are measured on the host.
 #[derive(Deserialize)]
 struct ProfileEvent {
@@ -115,7 +118,11 @@ fn layer(event: &ProfileEvent) -> Layer {
     Layer {
         name: name.to_owned(),
         kind: operator.to_owned(),
-        precision: output_precision(event),
+        precision: if INTEGER_PRODUCTS.iter().any(|part| operator.contains(part)) {
+            Some("int8".to_owned())
+        } else {
+            output_precision(event)
+        },
         reformat: REFORMAT_OPERATORS.iter().any(|prefix| operator.starts_with(prefix)),
         ..Layer::default()
     }
