@@ -239,3 +239,11 @@ fn changed_outputs_with_no_limit_are_in_the_headline() {
     };
     assert!(headline("new.onnx") && !headline("old.onnx"));
 }
+
+#[test]
+fn a_folder_is_refused_as_a_report_before_anything_is_measured() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in/m.onnx", Net::dense(8, 1).bytes());
+    let run = sandbox.cpu("--model in/m.onnx --json in").refuses(&["`in` is a folder"]);
+    assert!(!run.text().contains("Measuring"), "{}", run.text());
+}

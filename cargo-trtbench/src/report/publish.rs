@@ -61,6 +61,9 @@ impl Destinations {
             if !named.insert(std::path::absolute(path)?) {
                 bail!("two reports would go to `{}`", path.display(); "give each a file of its own");
             }
+            if path.is_dir() {
+                bail!("`{}` is a folder, and a report needs a file", path.display(); "add a file name to the path");
+            }
             store::check_destination(path, format)?;
         }
         Ok(())
