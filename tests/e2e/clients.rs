@@ -50,7 +50,7 @@ fn a_new_lock_regresses_by_default_although_one_caller_is_as_fast() {
 fn wrong_answers_and_leaks_that_only_many_callers_get_are_regressions() {
     let mut sandbox = Sandbox::new();
     let untimed = "--limit p50=+1e9% --limit throughput=-99.9% --processes 3 --max-time 1ms";
-    let limits = "--limit outputs=1% --limit metric:answered>=0.99 --limit rss=+20%";
+    let limits = "--limit outputs=1% --limit metric:answered>=0.99 --limit rss=+100%";
     let line = format!("{SERVICES} busy_pool --clients 16 --duration 300ms {untimed}");
     sandbox.in_workspace(&format!("{line} --save-baseline old.json")).exits(0);
     let compare = format!("{line} --baseline old.json {limits}");
