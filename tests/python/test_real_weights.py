@@ -11,8 +11,11 @@ def test_resnet18_in_int8(plugin):
     real_models.resnet18(plugin.folder)
     line = "--model resnet18.onnx --precision int8 --batch 8 --input check --calibration calibrate"
     line += " --normalize imagenet --task classification"
-    assert drift(plugin.brief(line)[0]) <= 0.06
-    assert drift(plugin.brief(line, "--calibrator", "percentile")[0]) <= 0.035
+    for calibrator, most_error in [("entropy", 0.06), ("percentile", 0.035)]:
+        # These logits share a large offset. Without it, the same error is over INT8's tolerance.
+        (row,) = plugin.brief(line, "--calibrator", calibrator, code=3)
+        assert drift(row) <= most_error and "apart from its offset" in plugin.text
+        assert 0.1 < row["accuracy"]["outputs"][0]["drift"] < 0.2
 
 
 def test_minilm_in_fp16_with_padded_rows(plugin):

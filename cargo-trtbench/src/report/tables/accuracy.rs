@@ -66,9 +66,10 @@ fn task_metric_lines(row: &Row) -> Vec<[Cell; 5]> {
             name == "cosine" || accuracy.metrics.contains_key(&format!("{name}_agreement"));
         let is_own_reference =
             row.scored_against.as_ref().is_some_and(|scored| scored.reference.is_none());
+        let has_labels = accuracy.metrics.contains_key(&format!("reference_{name}"));
         let against = match (has_agreement, &accuracy.own_metrics) {
             (true, Some(_)) => "the old side",
-            (true, None) if is_own_reference => "the same file on the CPU",
+            (true, None) if is_own_reference && !has_labels => "the same file on the CPU",
             _ => "",
         };
         lines.push([
