@@ -16,9 +16,13 @@ pub struct ProductShapes<'a> {
     pub output: &'a [f64],
 }
 
+/// The number of values in a tensor of this shape.
+pub fn elements(shape: &[f64]) -> f64 {
+    shape.iter().product()
+}
+
 /// The multiply-adds of a matrix product or a convolution.
 pub fn multiply_adds(node: &Node, shapes: &ProductShapes) -> f64 {
-    let elements = |shape: &[f64]| shape.iter().product::<f64>();
     let elements_after_first_axis = |shape: &[f64]| shape.iter().skip(1).product::<f64>();
     match node.op() {
         "Conv" => elements(shapes.output) * elements_after_first_axis(shapes.right),

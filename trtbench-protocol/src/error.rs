@@ -112,6 +112,14 @@ impl Error {
     pub fn help(&self) -> Option<&str> {
         self.help.as_deref()
     }
+
+    /// The message, and after a semicolon the fix, if one is known.
+    pub fn message_and_help(&self) -> String {
+        match &self.help {
+            Some(help) => format!("{}; {help}", self.message),
+            None => self.message.clone(),
+        }
+    }
 }
 
 impl<'a, E: Into<Box<dyn std::error::Error + 'a>>> From<E> for Error {

@@ -10,7 +10,7 @@ use trtbench_protocol::units::{Bytes, show_nanos};
 use trtbench_protocol::warning::WarningCode;
 
 use super::layers::readable;
-use super::numbers::{percent, signed_percent};
+use super::numbers::{percent, signed_percent, signed_time};
 use super::summary::{agreement, stage_name};
 use super::verdicts::checks;
 use crate::store::{Check, Indexed, LayerChange, MovedInputs, Row, SiteChange, SlowedSet, Verdict};
@@ -26,13 +26,7 @@ const NEAR_ZERO_SCORE: f64 = 0.01;
 
 /// Describes each problem of the suite as a whole, followed by its fix.
 pub fn suite_problems(results: &Indexed) -> Vec<String> {
-    let errors = verdict::audit(results).into_iter().map(|finding| finding.error);
-    errors
-        .map(|error| match error.help() {
-            Some(help) => format!("{}; {help}", error.message()),
-            None => error.message().to_owned(),
-        })
-        .collect()
+    verdict::audit(results).iter().map(|finding| finding.error.message_and_help()).collect()
 }
 
 /// Lists a benchmark's problems, then their possible causes, then the next steps.
@@ -213,13 +207,9 @@ pub fn describe_site_change(change: &SiteChange) -> String {
 
 fn describe_layer_change(layer: &LayerChange) -> String {
     let kind = layer.kind.as_deref().unwrap_or("layer");
-    let sign = if layer.difference() < 0.0 { "" } else { "+" };
-    let difference = show_nanos(layer.difference());
-    let mut text = format!(
-        "{kind} `{}` {}: {sign}{difference}",
-        readable(stage_name(&layer.name)),
-        layer.change
-    );
+    let difference = signed_time(layer.difference());
+    let mut text =
+        format!("{kind} `{}` {}: {difference}", readable(stage_name(&layer.name)), layer.change);
     if let (Some(baseline), Some(current)) = (layer.baseline_ns, layer.current_ns) {
         text += &format!(", from {} to {}", show_nanos(baseline), show_nanos(current));
     }

@@ -1,6 +1,6 @@
 //! Formats shares, rates and factors for people to read.
 
-use trtbench_protocol::units::significant;
+use trtbench_protocol::units::{show_nanos, significant};
 
 /// Formats a share as a percentage. A smaller share gets more decimals.
 pub fn percent(share: f64) -> String {
@@ -17,6 +17,11 @@ pub fn percent(share: f64) -> String {
 /// Formats a share as a percentage with no decimals.
 pub fn whole_percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
+}
+
+/// Formats a difference of times with its sign.
+pub fn signed_time(time_ns: f64) -> String {
+    format!("{}{}", if time_ns < 0.0 { "" } else { "+" }, show_nanos(time_ns))
 }
 
 /// Formats a relative change as a percentage with its sign.

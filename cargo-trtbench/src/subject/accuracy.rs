@@ -20,10 +20,7 @@ pub fn scratch() -> Result<TempDir> {
 /// Makes a temporary folder for one part of a validation set. It is in the cache, since the system's
 /// temporary folder is often held in memory.
 pub fn part_folder() -> Result<TempDir> {
-    let root = cache::root()?;
-    // A run that builds no engine may be the first to use the cache.
-    fs_err::create_dir_all(&root)?;
-    Ok(tempfile::Builder::new().prefix(".part").tempdir_in(root)?)
+    cache::temporary_folder(".part")
 }
 
 /// Compares the outputs that a session wrote into `folder` with the reference, and adds the bench

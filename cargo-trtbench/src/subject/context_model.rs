@@ -21,7 +21,7 @@ use trtbench_runtime::client::plan_file::{Header, RTX_MAJOR};
 use trtbench_runtime::client::{Access, Client, machine_has_gpu};
 
 use super::accuracy::part_folder;
-use crate::store::ContextSession;
+use crate::store::{CONTEXT_FILE, ContextSession};
 
 /// The major version of full TensorRT that ONNX Runtime's own provider links.
 const PROVIDER_MAJOR: i32 = 10;
@@ -95,7 +95,7 @@ impl ContextModel {
             plan: &fs_err::read(&job.built.path)?,
             compute_capability: gpu.map(|gpu| gpu.compute_capability),
         };
-        let path = folder.path().join("model.context.onnx");
+        let path = folder.path().join(CONTEXT_FILE);
         fs_err::write(&path, wrap(job, &engine)?)?;
         Ok(Self { path, backend, folder })
     }
@@ -116,12 +116,12 @@ impl ContextModel {
         }
 
         let original_plan = plan(job, &job.prepared.source.path, Backend::OrtCuda);
-        let mut original = Ok(Vec::new());
+        let mut original: Result<Vec<SessionTimes>> = Ok(Vec::new());
         for _ in 0..PROCESSES {
             for (options, times) in &mut trials {
                 times.push(run(client, job, self.plan(job, options))?);
             }
-            original = original.and_then(|mut times: Vec<SessionTimes>| {
+            original = original.and_then(|mut times| {
                 times.push(run(client, job, original_plan.clone())?);
                 Ok(times)
             });
@@ -145,7 +145,7 @@ impl ContextModel {
             outputs_checked: job.prepared.reference.is_some(),
             times: typical(times),
             original: original.as_deref().ok().map(typical),
-            original_error: original.err().map(|error| describe(&error)),
+            original_error: original.err().map(|error| error.message_and_help()),
         })
     }
 
@@ -227,13 +227,6 @@ fn run(client: &Client, job: &BuiltJob, plan: SessionPlan) -> Result<SessionTime
         program.env.extend(variable(job).map(|(name, value)| (name.into(), value.into())));
     }
     client.ask(&program, &job.spec.id.0, RunSession(plan))
-}
-
-fn describe(error: &Error) -> String {
-    match error.help() {
-        Some(help) => format!("{}; {help}", error.message()),
-        None => error.message().to_owned(),
-    }
 }
 
 /// The index of the fastest candidate. A later one wins only if every process of it beats every process

@@ -141,8 +141,7 @@ fn judge_alone(old: &Old, row: &Row, given: &[Limit], rules: Rules) -> Option<Co
     }
     let comparison = judged.unwrap_or(Comparison::bare(Verdict::New)).at_best(Verdict::New);
     let Old::Failed(error) = old else { return Some(comparison) };
-    let help = error.help().map(|help| format!("; {help}")).unwrap_or_default();
-    Some(comparison.without_check(format!("the old side fails: {}{help}", error.message())))
+    Some(comparison.without_check(format!("the old side fails: {}", error.message_and_help())))
 }
 
 fn compare(

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::onnx::Node;
-use crate::products::{ProductShapes, is_product, multiply_adds};
+use crate::products::{ProductShapes, elements, is_product, multiply_adds};
 
 /// The shape of each value, by name.
 pub type Shapes = HashMap<String, Vec<f64>>;
@@ -13,10 +13,6 @@ const UNCOUNTED: &[&str] =
     &["DFT", "DeformConv", "Det", "Einsum", "GRU", "If", "LSTM", "Loop", "RNN", "STFT", "Scan"];
 /// The fused operators that are known to hold no product have one of these in their name.
 const WITHOUT_PRODUCTS: &[&str] = &["Norm", "Gelu", "Rotary", "Quantize", "Gather"];
-
-pub fn elements(shape: &[f64]) -> f64 {
-    shape.iter().product()
-}
 
 /// The operations in a node's products, with two for each multiply-add. Returns `None` if the node may
 /// hold products that cannot be counted.

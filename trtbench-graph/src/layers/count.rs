@@ -10,13 +10,14 @@ use trtbench_protocol::job::PreparedJob;
 use trtbench_protocol::record::{Category, Layer, ModelWork};
 use trtbench_protocol::tensor::DType;
 
-use super::arithmetic::{Shapes, elements, elements_read, flops};
+use super::arithmetic::{Shapes, elements_read, flops};
 use super::nodes::NodeIndex;
 use crate::evaluator::LoadGraph;
 use crate::onnx::{Model, Node};
 use crate::precision::expose::load_exposing;
 use crate::precision::tidy::Names;
 use crate::precision::view::View;
+use crate::products::elements;
 
 /// Returns the work of the job's first input set, and the layers with their part of it.
 pub fn count_work(
@@ -106,7 +107,7 @@ fn observe_shapes(job: &PreparedJob, view: &View, cpu: LoadGraph) -> Result<Shap
             }
         }
     }
-    let scratch = tempfile::Builder::new().prefix(".study").tempdir_in(cache::root()?)?;
+    let scratch = cache::temporary_folder(".study")?;
     let observed = load_exposing(model, &shape_names, scratch.path(), cpu)?(&inputs)?;
     shapes.extend(values.into_iter().zip(observed.iter().map(|(_, shape)| shape.to_f64())));
     Ok(shapes)

@@ -181,7 +181,8 @@ impl<'a> Path<'a, '_> {
     fn pass_mask(&mut self) -> Option<&'a str> {
         self.pass_idle_casts();
         let sum = self.view.producer_with_op(self.at, "Add")?;
-        let (first, second) = (sum.operand(0)?, sum.operand(1)?);
+        let first = sum.operand(0)?;
+        let second = sum.operand(1)?;
         let is_scores = |at| {
             let mut path = Path { view: self.view, at, passed: Vec::new() };
             path.pass_scale();

@@ -107,7 +107,7 @@ impl<'a> Emulation<'a> {
         let layout = OutputLayout::add_extra_outputs(&mut switched, signature)?;
         let Switched { plain, model, switches, input } = switched;
 
-        let scratch = tempfile::Builder::new().prefix(".study").tempdir_in(cache::root()?)?;
+        let scratch = cache::temporary_folder(".study")?;
         let runner = Runner {
             evaluate: load_on_cpu(model, scratch.path(), cpu)?,
             switch_input: input,

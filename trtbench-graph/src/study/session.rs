@@ -81,7 +81,7 @@ fn budget_used(
     let prepared = &job.prepared;
     let graph = prepared.emulates.as_ref().unwrap_or(&prepared.graph);
     let mut evaluate = cpu(&graph.path, session)?;
-    let folder = tempfile::Builder::new().prefix(".study").tempdir_in(cache::root()?)?;
+    let folder = cache::temporary_folder(".study")?;
     for index in 0..prepared.inputs.count {
         let outputs = Decoding::checked_outputs(prepared, index, &mut evaluate)?;
         write_set(&set_folder(folder.path(), index), TensorRole::Output, &outputs)?;

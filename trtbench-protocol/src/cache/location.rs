@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use tempfile::TempDir;
+
 use crate::error::{Result, bail};
 
 /// The kind of the cache entries that hold a tensor made by a bench function.
@@ -13,6 +15,14 @@ pub fn root() -> Result<PathBuf> {
         bail!("there is no home folder to keep the cache in"; "set TRTBENCH_CACHE_DIR to a folder");
     };
     Ok(std::path::absolute(root)?)
+}
+
+/// Makes a temporary folder in the cache, with a name that starts with `prefix`.
+pub fn temporary_folder(prefix: &str) -> Result<TempDir> {
+    let root = root()?;
+    // A run that builds no engine may be the first to use the cache.
+    fs_err::create_dir_all(&root)?;
+    Ok(tempfile::Builder::new().prefix(prefix).tempdir_in(root)?)
 }
 
 fn default_root() -> Option<PathBuf> {

@@ -11,4 +11,4 @@ mod location;
 pub use digest::{Digest, Key};
 pub use entry::Entry;
 pub use listing::{Listed, list, remove};
-pub use location::{TENSORS, holds_tensor, root};
+pub use location::{TENSORS, holds_tensor, root, temporary_folder};

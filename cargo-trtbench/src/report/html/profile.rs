@@ -8,7 +8,7 @@ use trtbench_protocol::units::show_nanos;
 
 use super::values::table_value;
 use crate::report::layers::{layer_name, readable, time_by_category, total_ns};
-use crate::report::numbers::whole_percent;
+use crate::report::numbers::{signed_time, whole_percent};
 use crate::report::summary::stage_name;
 use crate::report::tables;
 use crate::store::{Indexed, LayerChange, Row};
@@ -108,10 +108,6 @@ fn differences(changes: &[&LayerChange]) -> Vec<BarPair> {
         ),
     };
     changes.iter().map(pair).collect()
-}
-
-fn signed_time(time_ns: f64) -> String {
-    format!("{}{}", if time_ns < 0.0 { "" } else { "+" }, show_nanos(time_ns))
 }
 
 /// The time of each kind. With an old side the largest difference is first, and otherwise the largest time.

@@ -111,7 +111,8 @@ fn gather(downloads: &Downloads, label: &str) -> Result<PathBuf> {
     }
     let entry = key.get_or_create(label, |folder| {
         for (name, path) in downloads {
-            let (stored, gathered) = (fs_err::canonicalize(path)?, folder.join(name));
+            let stored = fs_err::canonicalize(path)?;
+            let gathered = folder.join(name);
             fs_err::create_dir_all(files::folder_of(&gathered))?;
             if fs_err::hard_link(&stored, &gathered).is_err() {
                 fs_err::copy(&stored, &gathered)?;

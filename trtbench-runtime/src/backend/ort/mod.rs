@@ -147,8 +147,8 @@ impl Ort {
 /// Whether a library belongs in the cache key. The CUDA libraries are left out, because they are
 /// slow to hash and affect nothing that is stored.
 fn affects_cache_entry(library: &Path) -> bool {
-    let path = files::name(library);
-    ["libonnxruntime", "libnvinfer.", "libtensorrt_rtx."].iter().any(|name| path.contains(name))
+    let file = files::name(library);
+    ["libonnxruntime", "libnvinfer.", "libtensorrt_rtx."].iter().any(|name| file.contains(name))
 }
 
 impl Implementation for Ort {
