@@ -7,6 +7,7 @@
 mod anchors;
 mod assessment;
 mod choice;
+mod class_totals;
 mod comparer;
 mod content;
 mod criteria;

@@ -1,6 +1,9 @@
 //! Judges logits apart from their offset. A softmax ignores what all logits of a row have in common,
 //! so logits near -100 can be unrelated to the reference's and yet lie within 1% of them.
 
+use std::iter::StepBy;
+use std::ops::Range;
+
 use super::assessment::Finding;
 use super::criteria::{ITEM_ALLOWANCE, LOCAL_ALLOWANCE};
 use super::pair::{Pair, is_probability};
@@ -42,18 +45,25 @@ impl Rows {
         (rows.length * rows.stride > 0).then_some(rows)
     }
 
+    /// The indices of each row's values, in an output of `count` values.
+    pub fn indices(self, count: usize) -> impl Iterator<Item = StepBy<Range<usize>>> {
+        let block_length = self.length * self.stride;
+        let blocks = (0..count).step_by(block_length);
+        blocks.flat_map(move |block| {
+            let end = block + block_length;
+            (block..block + self.stride).map(move |start| (start..end).step_by(self.stride))
+        })
+    }
+
     /// Takes each row's mean out of its values. Masks and values that are not finite become zero.
     pub fn deviations(self, values: &[f64], tiers: &[Tier]) -> Vec<f64> {
         let mut deviations = vec![0.0; values.len()];
-        for block in (0..values.len()).step_by(self.length * self.stride) {
-            for start in block..block + self.stride {
-                let row = (start..).step_by(self.stride).take(self.length);
-                let row = row.filter(|&index| is_logit(values[index], tiers[index]));
-                let sum: f64 = row.clone().map(|index| values[index]).sum();
-                let mean = sum / row.clone().count() as f64;
-                for index in row {
-                    deviations[index] = values[index] - mean;
-                }
+        for row in self.indices(values.len()) {
+            let row = row.filter(|&index| is_logit(values[index], tiers[index]));
+            let sum: f64 = row.clone().map(|index| values[index]).sum();
+            let mean = sum / row.clone().count() as f64;
+            for index in row {
+                deviations[index] = values[index] - mean;
             }
         }
         deviations

@@ -74,6 +74,40 @@ fn one_wrong_score_among_thousands_fails_if_it_changes_the_winner() {
     assert_eq!(outcome(0.0, 1.8), Agreement::Same);
 }
 
+#[test]
+fn a_wide_tolerance_excuses_swapped_rows_but_not_lost_detections() {
+    // A hundred queries, of which the first eight find an object. The last class is "nothing".
+    let mut logits = noise(100 * 20, 1);
+    scale(&mut logits, 8.0);
+    for (index, row) in logits.chunks_mut(20).enumerate() {
+        row[19] = 16.0;
+        if index < 8 {
+            row[index % 3] = 19.0;
+        }
+    }
+    // The ninth query nearly finds the eighth's object.
+    logits[8 * 20 + 7 % 3] = 13.0;
+    let judge_logits = |found: &[f64]| {
+        let (judge, traits) = (None, Traits::default());
+        let name = "logits".into();
+        let criteria = Criteria { name, tolerance: 0.25, judge, traits, excuses_rounding: true };
+        let [found, expected] = [found, &logits].map(|values| floats(&[1, 100, 20], values));
+        let mut comparer = Comparer::new([criteria], Some(1));
+        comparer.add(&[(&found, &expected)], &TensorSet::new());
+        comparer.finish().remove(0)
+    };
+    let mut swapped = logits.clone();
+    swapped[7 * 20..9 * 20].rotate_left(20);
+    add(&mut swapped, 0.5);
+    assert_eq!(judge_logits(&swapped).outcome, Agreement::Same);
+
+    for shift in [3.0, -10.0] {
+        let mut shifted = logits.clone();
+        shifted.chunks_mut(20).for_each(|row| row[19] += shift);
+        fails(judge_logits(&shifted), "gives some classes more often");
+    }
+}
+
 fn judge_with(traits: Traits, found: &Tensor, expected: &Tensor) -> OutputAccuracy {
     judge_all(traits, &[(found, expected)], &Vec::new()).remove(0)
 }

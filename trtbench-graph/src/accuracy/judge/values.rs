@@ -6,6 +6,7 @@ use trtbench_protocol::spec::LOGITS;
 
 use super::anchors::{Anchors, BoxError};
 use super::assessment::{Assessment, Finding};
+use super::class_totals::ClassTotals;
 use super::criteria::{Criteria, ITEM_ALLOWANCE, LOCAL_ALLOWANCE};
 use super::offsets::DeviationErrors;
 use super::pair::{Pair, equal_or_both_nan};
@@ -57,6 +58,7 @@ pub struct ValueErrors {
     /// Whether the output's name says that its last axis has a score for each class.
     is_named_logits: bool,
     winners: Winners,
+    class_totals: ClassTotals,
     /// The number of values that are NaN, infinite or masked in only one of engine and reference.
     pub one_sided_count: u64,
 }
@@ -97,6 +99,9 @@ impl ValueErrors {
         };
         if has_class_scores {
             self.winners.add(pair, &tiers, self.ignored_difference());
+        }
+        if has_class_scores && self.is_named_logits {
+            self.class_totals.add(pair);
         }
         let mut start = 0;
         for (found, expected) in pair.items(item_count) {
@@ -199,6 +204,7 @@ impl ValueErrors {
         }
         findings.extend(self.box_finding());
         findings.extend(self.winners.finding(self.tolerance));
+        findings.extend(self.class_totals.finding(self.tolerance));
         if let Some((error, deviation_findings)) = self.deviations.assess(self.tolerance) {
             drift = drift.max(error);
             findings.extend(deviation_findings);

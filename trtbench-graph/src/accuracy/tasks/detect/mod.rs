@@ -18,6 +18,9 @@ use super::scorer::{COLLAPSE_SHARE, Metrics, TaskResult, collapse_on_labels};
 
 /// The reference's detections with at least this score are the ground truth of the agreement metrics.
 const CONFIDENT_SCORE: f64 = 0.25;
+/// A detection with a lower score agrees with none of them. mAP sees only the order of the scores, and would
+/// stay whole when they all fall below an application's threshold.
+const FADED_SCORE: f64 = CONFIDENT_SCORE / 2.0;
 /// A reference with less mAP than this was misread, or was given the wrong labels.
 const MIN_REFERENCE_MAP: f64 = 0.01;
 /// From this many items on, readings that miss the labels are dropped early to save time and memory.
@@ -67,7 +70,9 @@ impl Reading {
             .filter(|detection| detection.score >= CONFIDENT_SCORE)
             .cloned()
             .collect();
-        self.engine_on_reference.add(found, &confident);
+        let clear: Vec<Object> =
+            found.iter().filter(|detection| detection.score >= FADED_SCORE).cloned().collect();
+        self.engine_on_reference.add(&clear, &confident);
 
         if let Some(classes) = &self.classes {
             let renumber = |object: &Object| Object { class: classes[object.class], ..*object };

@@ -68,6 +68,16 @@ fn logits_are_read_as_a_softmax_or_as_sigmoids() {
 }
 
 #[test]
+fn a_detection_whose_score_has_faded_is_lost() {
+    let with_score = |score: f32| unnamed(&[table(&[&CORNERS, &[score, 1.0]], &[&[0.0; 6]])]);
+    for (score, agreement) in [(0.2, 1.0), (0.1, 0.0)] {
+        let mut unlabelled = DetectionScorer { labels: None, ..scorer(&[1], 1) };
+        assert_eq!(unlabelled.add(&with_score(score), &with_score(0.3)), Ok(true));
+        assert_eq!(unlabelled.finish().metrics["map50_agreement"], agreement);
+    }
+}
+
+#[test]
 fn an_objectness_score_is_multiplied_in_and_mask_coefficients_are_left_out() {
     let prototypes = Tensor::new(&[1, 2, 8, 16], &[0.5_f32; 256]).unwrap();
     let background = [5.0, 5.0, 4.0, 4.0, 1e-4, 0.3, 0.3];
