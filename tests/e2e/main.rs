@@ -3,7 +3,6 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-mod absorbed_biases;
 mod accuracy;
 mod adoption;
 mod app;
@@ -63,6 +62,7 @@ mod tasks;
 #[cfg(all(feature = "tensorrt-rtx", not(feature = "tensorrt")))]
 mod tensorrt;
 mod traces;
+mod transformer_rewrites;
 mod tune;
 mod tune_budget;
 mod unchecked;

@@ -95,7 +95,7 @@ fn a_masked_bert_gets_a_tenth_faster() {
 #[ignore = "needs a GPU"]
 fn none_of_four_transformers_comes_out_slower() {
     let folder = architectures();
-    for name in ["swin", "vit-dynamo", "distilbert-dynamo", "whisper-encoder"] {
+    for name in ["distilbert-dynamo", "whisper-encoder", "gpt2-cache-dynamo", "vit-dynamo"] {
         let flags = format!("{}/{name}.onnx --backend tensorrt --tolerance 5%", folder.display());
         let tuned = tune(name, &flags);
         assert!(tuned.speed_up.is_none_or(|speed_up| speed_up >= 1.0), "{name}: {tuned:?}");

@@ -32,20 +32,20 @@ pub fn softmax_ranks(view: &View) -> BTreeMap<String, usize> {
 }
 
 /// The nodes that compute `softmax(scale * query * transposed_key + mask) * value`.
-struct Block<'a> {
+pub struct Block<'a> {
     /// The product with the values.
-    last: &'a Node,
+    pub last: &'a Node,
     /// The nodes before it, whose results nothing outside the block reads.
     inner: Vec<&'a Node>,
     query: &'a str,
-    transposed_key: &'a str,
-    value: &'a str,
+    pub transposed_key: &'a str,
+    pub value: &'a str,
     mask: Option<&'a str>,
     scale: f32,
 }
 
 impl<'a> Block<'a> {
-    fn ending_in(last: &'a Node, view: &View<'a>) -> Option<Self> {
+    pub fn ending_in(last: &'a Node, view: &View<'a>) -> Option<Self> {
         if last.op() != "MatMul" {
             return None;
         }
@@ -74,7 +74,12 @@ impl<'a> Block<'a> {
         (fits && block.is_closed(view)).then_some(block)
     }
 
-    fn nodes(&self) -> impl Iterator<Item = &'a Node> {
+    /// Whether each row of weights sums to one. A guard against NaN turns a wholly masked row into zeros.
+    pub fn has_whole_weights(&self) -> bool {
+        self.mask.is_none() || self.inner.iter().all(|node| node.op() != "IsNaN")
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &'a Node> {
         self.inner.iter().copied().chain([self.last])
     }
 
@@ -242,7 +247,7 @@ impl<'a> Path<'a, '_> {
 }
 
 /// The value of a constant with one element.
-fn scalar(view: &View, value: &str) -> Option<f32> {
+pub fn scalar(view: &View, value: &str) -> Option<f32> {
     let tensor = view.constant(value).filter(|tensor| tensor.dims.iter().all(|&size| size == 1))?;
     view.load(tensor).ok()?.floats().first().copied()
 }

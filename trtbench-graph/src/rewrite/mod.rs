@@ -8,6 +8,7 @@ mod biases;
 mod edit;
 mod feature_maps;
 mod fold;
+mod gelu;
 mod merge;
 mod padding;
 mod passes;
