@@ -167,13 +167,7 @@ class Graph:
         return CU_GRAPH_NODE_TYPE_MEM_ALLOC not in self.node_types()
 
     def truncate(self, count: int) -> None:
-        """Removes or disables every node after the first `count`."""
-        later_nodes = self.nodes()[count:]
-        if self.can_remove_nodes():
-            for node in reversed(later_nodes):
-                self.driver.call("cuGraphDestroyNode", node)
-            self.instantiate()
-            return
-        for node in reversed(later_nodes):
-            # CUDA refuses to disable a node that does no work, so the status is ignored.
-            self.driver.library.cuGraphNodeSetEnabled(self.executable, node, 0)
+        """Removes every node after the first `count`."""
+        for node in reversed(self.nodes()[count:]):
+            self.driver.call("cuGraphDestroyNode", node)
+        self.instantiate()

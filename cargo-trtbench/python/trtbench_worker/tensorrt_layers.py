@@ -1,13 +1,12 @@
 """Profiles a plan's layers, as the Rust runtime does.
 
 An event after each layer would slow the layers down. So the engine's CUDA graph is truncated after
-each layer in turn, and each of those prefixes is timed as a whole.
+each layer in turn, and each of those prefixes is timed as a share of a whole run.
 """
 
 import itertools
 import statistics
 import time
-from collections.abc import Callable
 
 from .answer import LayerTimes
 from .clock import Timer
@@ -39,6 +38,11 @@ def time_layers(job: BuiltJob) -> LayerTimes:
             "leave `--launch stream` out",
         )
     graph = Graph(loaded.stream, loaded.enqueue)
+    if not graph.can_remove_nodes():
+        raise WorkerError(
+            "this engine's CUDA graph allocates memory, so it cannot be cut into layers",
+            "profile it with `--backend tensorrt`",
+        )
     counts = count_nodes_per_layer(loaded)
     node_count = len(graph.nodes())
     if sum(counts) != node_count:
@@ -88,42 +92,34 @@ class PrefixTimer:
         self.loaded = loaded
         self.seconds_each = seconds_each
         self.timer = Timer(loaded.stream.driver, loaded.stream_address)
-
-    def run_whole_engine(self) -> None:
-        self.loaded.launch()
-        self.timer.synchronize()
-
-    def warm_up(self) -> None:
+        self.whole_times: list[float] = []
         deadline = time.monotonic() + WARM_UP_SECONDS
+        floors = []
         while time.monotonic() < deadline:
-            self.run_whole_engine()
+            loaded.launch()
+            self.timer.synchronize()
+            floors.append(self.timer.time(lambda: None, gated=True).elapsed_ns)
+        self.floor_ns = statistics.median(floors)
 
-    def median_ns(self, work: Callable[[], object]) -> float:
+    def median_share(self, prefix: Graph) -> float:
         deadline = time.monotonic() + self.seconds_each
-        work()
-        times: list[int] = []
-        while len(times) < MIN_RUNS or (len(times) < MAX_RUNS and time.monotonic() < deadline):
+        prefix.launch()
+        shares: list[float] = []
+        while len(shares) < MIN_RUNS or (len(shares) < MAX_RUNS and time.monotonic() < deadline):
             # A short prefix that ran twice in a row would find all its weights in the cache.
-            self.run_whole_engine()
-            times.append(self.timer.time(work, gated=True).elapsed_ns)
-        return statistics.median(times)
+            whole_ns = self.timer.time(self.loaded.launch, gated=True).elapsed_ns - self.floor_ns
+            prefix_ns = self.timer.time(prefix.launch, gated=True).elapsed_ns - self.floor_ns
+            shares.append(max(prefix_ns, 0) / max(whole_ns, 1))
+            self.whole_times.append(whole_ns)
+        return statistics.median(shares)
 
 
 def time_prefixes(loaded: TensorRtEngine, graph: Graph, counts: list[int]) -> list[float]:
     """Returns the nanoseconds up to the end of each layer. It truncates `graph` as it goes."""
     timer = PrefixTimer(loaded, seconds_each=BUDGET_SECONDS / max(len(counts), 1))
-    timer.warm_up()
-    clock_floor = timer.median_ns(lambda: None)
-    layer_ends = list(itertools.accumulate(counts))
-    prefix_ns = {}
-    for end in reversed(layer_ends):
+    shares = []
+    for end in reversed(list(itertools.accumulate(counts))):
         graph.truncate(end)
-        prefix_ns[end] = timer.median_ns(graph.launch) - clock_floor
-
-    node_count = sum(counts)
-    disabled_node_ns = 0.0
-    if not graph.can_remove_nodes():
-        # A disabled node still takes a little time, which is measured here and subtracted.
-        graph.truncate(0)
-        disabled_node_ns = (timer.median_ns(graph.launch) - clock_floor) / node_count
-    return [max(prefix_ns[end] - disabled_node_ns * (node_count - end), 0.0) for end in layer_ends]
+        shares.append(timer.median_share(graph))
+    whole_ns = statistics.median(timer.whole_times or [0.0])
+    return [share * whole_ns for share in reversed(shares)]

@@ -4,10 +4,11 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::time::SystemTime;
 
-use trtbench_protocol::error::{Result, catching};
+use trtbench_protocol::error::{Result, bail, catching};
 
 use super::capture_watcher::CaptureWatcher;
 use super::driver::check;
+use super::event::CudaEvent;
 use super::stream::Stream;
 use super::sys::{self, CUgraphNode, CUgraphNodeType as NodeType};
 
@@ -168,8 +169,8 @@ impl Graph {
         Ok(pairs.iter().map(|[before, inside]| before + inside).collect())
     }
 
-    /// Whether [`truncate`](Self::truncate) really removes nodes. CUDA does not allow removing nodes
-    /// from a graph that allocates memory, so in such a graph they are only disabled.
+    /// Whether [`truncate`](Self::truncate) works. CUDA lets no node be removed from a graph that
+    /// allocates memory.
     pub fn can_be_cut(&self) -> Result<bool> {
         Ok(!self.has_node_of_type(NodeType::CU_GRAPH_NODE_TYPE_MEM_ALLOC)?)
     }
@@ -177,19 +178,26 @@ impl Graph {
     /// Makes later replays run only the first `count` nodes. A node never depends on a later node,
     /// so the remaining graph is complete.
     pub fn truncate(&mut self, count: usize) -> Result<()> {
-        let later_nodes = self.nodes()?.into_iter().skip(count).rev();
-        if !self.can_be_cut()? {
-            for node in later_nodes {
-                // The status is ignored, because a node that does no work cannot be disabled.
-                // SAFETY: The node belongs to the graph from which the executable was made.
-                unsafe { sys::cuGraphNodeSetEnabled(self.executable, node, 0) };
-            }
-            return Ok(());
-        }
-        for node in later_nodes {
+        for node in self.nodes()?.into_iter().skip(count).rev() {
             // SAFETY: The node belongs to this graph, and the executable keeps its own copy of it.
             check(unsafe { sys::cuGraphDestroyNode(node) }, "removing a node from a graph")?;
         }
+        self.instantiate()
+    }
+
+    /// Makes later replays record `event` once the last of the first `count` nodes has run. No node
+    /// waits for the event, which must outlive the replays.
+    pub fn record_after(&mut self, count: usize, event: &CudaEvent) -> Result<()> {
+        let nodes = self.nodes()?;
+        let Some(last) = nodes.get(..count).and_then(<[_]>::last) else {
+            bail!("the engine queues other work each time that it is captured");
+        };
+        let mut added = null_mut();
+        // SAFETY: The graph and the event are borrowed, `last` is one node of this graph, and the
+        // driver writes to a live local.
+        let status =
+            unsafe { sys::cuGraphAddEventRecordNode(&mut added, self.graph, last, 1, event.0) };
+        check(status, "adding an event to a graph")?;
         self.instantiate()
     }
 }

@@ -180,6 +180,10 @@ functions! {
     cuEventRecord(event: CUevent, stream: CUstream);
     cuEventSynchronize(event: CUevent);
 
+    cuGraphAddEventRecordNode(
+        node: *mut CUgraphNode, graph: CUgraph,
+        dependencies: *const CUgraphNode, dependency_count: usize, event: CUevent,
+    );
     cuGraphDestroy(graph: CUgraph);
     cuGraphDestroyNode(node: CUgraphNode);
     cuGraphExecDestroy(executable: CUgraphExec);
@@ -188,7 +192,6 @@ functions! {
     cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
     cuGraphMemcpyNodeGetParams(node: CUgraphNode, parameters: *mut CUDA_MEMCPY3D);
     cuGraphNodeGetType(node: CUgraphNode, node_type: *mut CUgraphNodeType);
-    cuGraphNodeSetEnabled(executable: CUgraphExec, node: CUgraphNode, enabled: u32);
 
     cuMemAlloc_v2(address: *mut CUdeviceptr, bytes: usize);
     cuMemFree_v2(address: CUdeviceptr);

@@ -96,10 +96,15 @@ impl Timer {
 
     /// Waits for the end of the interval, and returns its length.
     pub fn elapsed(&self) -> Result<Duration> {
-        self.end.wait()?;
+        self.elapsed_until(&self.end)
+    }
+
+    /// Waits for `event`, and returns the time from the start of the interval to it.
+    pub fn elapsed_until(&self, event: &CudaEvent) -> Result<Duration> {
+        event.wait()?;
         let mut millis = 0.0;
-        // SAFETY: The timer owns both events, and the pointer is to a live local.
-        let status = unsafe { (self.elapsed_time)(&mut millis, self.start.0, self.end.0) };
+        // SAFETY: Both events are borrowed, and the pointer is to a live local.
+        let status = unsafe { (self.elapsed_time)(&mut millis, self.start.0, event.0) };
         check(status, "reading the time between two events")?;
         Ok(Duration::from_nanos((f64::from(millis) * 1e6).round() as u64))
     }

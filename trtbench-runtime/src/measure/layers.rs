@@ -3,7 +3,11 @@
 //! CUDA events between the layers would keep kernels from overlapping: the layers of a 330 µs engine
 //! then add up to 870 µs. So on a GPU, the CUDA graph is cut after each layer, and each of these
 //! prefixes is timed behind the gate. A layer's time is the difference between two prefixes.
+//!
+//! Under a power cap, a GPU's speed drifts by some percent within a second, which is more than a layer
+//! adds to a long prefix. So each prefix is measured as a share of a whole run at the same moment.
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use trtbench_protocol::error::{Context, Result, bail};
@@ -13,7 +17,7 @@ use trtbench_protocol::stats::median;
 
 use super::instance::Instance;
 use super::warmup::CARD_WARM_UP;
-use crate::gpu::{Graph, Stream, Timer};
+use crate::gpu::{CudaEvent, Graph, Stream, Timer};
 
 /// Each prefix is timed at least this many times.
 const MIN_RUNS: usize = 5;
@@ -32,13 +36,28 @@ pub fn profile(job: &BuiltJob) -> Result<Vec<Layer>> {
         return Ok(with_shares(list_layers(&mut instance)?));
     };
     let whole = instance.capture_engine(&stream).context("timing the layers needs a CUDA graph")?;
-    let prefix = Graph::capture(&stream, || instance.run().infer())?;
+    let copy = Graph::capture(&stream, || instance.run().infer())?;
     let mut layers = list_layers(&mut instance)?;
     layers.retain(|(_, node_count)| *node_count > 0);
-    let timer = Timer::new(stream.clone())?;
-    let prefix_timer =
-        PrefixTimer { whole: &whole, layers: &layers, timer: &timer, stream: &stream };
-    let totals = prefix_timer.time_all(prefix)?;
+    let mut ends = Vec::new();
+    let mut all_nodes = 0;
+    for (_, node_count) in &layers {
+        all_nodes += node_count;
+        ends.push(all_nodes);
+    }
+    let graph_nodes = copy.node_count()?;
+    if all_nodes != graph_nodes {
+        bail!("the layers account for {all_nodes} of the graph's {graph_nodes} nodes");
+    }
+
+    let mut timer = PrefixTimer::warmed_up(&stream, &whole, layers.len())?;
+    let shares = if copy.can_be_cut()? {
+        timer.cut_shares(copy, &ends)?
+    } else {
+        timer.marked_shares(|| Graph::capture(&stream, || instance.run().infer()), &ends)?
+    };
+    let whole_ns = median(timer.whole_times).unwrap_or(0.0);
+    let totals: Vec<f64> = shares.iter().map(|share| share * whole_ns).collect();
     timed_layers(layers, &totals)
 }
 
@@ -73,72 +92,101 @@ fn with_shares(layers: Vec<(Layer, usize)>) -> Vec<Layer> {
     layers.into_iter().map(|(layer, _)| Layer { share: share(&layer), ..layer }).collect()
 }
 
-/// Times the prefixes of an engine's CUDA graph.
-struct PrefixTimer<'a> {
-    /// The uncut graph.
-    whole: &'a Graph,
-    /// The layers, each with its number of graph nodes.
-    layers: &'a [(Layer, usize)],
-    timer: &'a Timer,
-    stream: &'a Stream,
+/// The GPU times of a prefix and of the whole graph, from the same moment.
+struct Sample {
+    prefix: Duration,
+    whole: Duration,
 }
 
-impl PrefixTimer<'_> {
-    /// Returns the nanoseconds up to the end of each layer, without the clock's floor. `prefix` is a
-    /// second copy of the graph, which is cut shorter and shorter.
-    fn time_all(&self, mut prefix: Graph) -> Result<Vec<f64>> {
-        let all_nodes: usize = self.layers.iter().map(|(_, node_count)| node_count).sum();
-        let graph_nodes = prefix.node_count()?;
-        if all_nodes != graph_nodes {
-            bail!("the layers account for {all_nodes} of the graph's {graph_nodes} nodes");
-        }
-        // An idle GPU speeds up under load, which would otherwise distort the layers that are timed
-        // first. Those are the engine's last layers.
+/// Times the prefixes of an engine's CUDA graph.
+struct PrefixTimer<'a> {
+    stream: &'a Stream,
+    /// The uncut graph.
+    whole: &'a Graph,
+    timer: Timer,
+    /// What the clock reads with no work.
+    floor: Duration,
+    time_for_each_prefix: Duration,
+    /// The nanoseconds of every whole run so far, without the floor.
+    whole_times: Vec<f64>,
+}
+
+impl<'a> PrefixTimer<'a> {
+    fn warmed_up(stream: &'a Rc<Stream>, whole: &'a Graph, prefixes: usize) -> Result<Self> {
+        let timer = Timer::new(stream.clone())?;
         let began = Instant::now();
+        let mut floors = Vec::new();
         while began.elapsed() < CARD_WARM_UP {
-            self.run_whole_graph()?;
+            whole.launch(stream)?;
+            stream.synchronize()?;
+            floors.push(timer.time(true, || Ok(()))?.gpu.as_secs_f64());
         }
-
-        let floor = self.median_time(|| Ok(()))?;
-        let mut measured = Vec::new();
-        let mut kept_nodes = all_nodes;
-        for (_, node_count) in self.layers.iter().rev() {
-            prefix.truncate(kept_nodes)?;
-            let time = self.median_time(|| prefix.launch(self.stream))? - floor;
-            measured.push((time, all_nodes - kept_nodes));
-            kept_nodes -= node_count;
-        }
-
-        // Where nodes can only be disabled and not removed, each disabled node still takes some time.
-        let mut time_per_disabled_node = 0.0;
-        if !prefix.can_be_cut()? {
-            prefix.truncate(0)?;
-            let time = self.median_time(|| prefix.launch(self.stream))? - floor;
-            time_per_disabled_node = time / all_nodes as f64;
-        }
-        let corrected = |(time, disabled_nodes): (f64, usize)| {
-            (time - time_per_disabled_node * disabled_nodes as f64).max(0.0)
-        };
-        Ok(measured.into_iter().rev().map(corrected).collect())
+        Ok(Self {
+            stream,
+            whole,
+            timer,
+            floor: Duration::from_secs_f64(median(floors).unwrap_or(0.0)),
+            time_for_each_prefix: TIME_BUDGET / prefixes.max(1) as u32,
+            whole_times: Vec::new(),
+        })
     }
 
-    /// The median GPU time of the work that `launch` queues, in nanoseconds.
-    fn median_time(&self, launch: impl Fn() -> Result<()>) -> Result<f64> {
+    /// The share of each prefix, found by cutting `graph` shorter and shorter. `ends` has the prefixes'
+    /// numbers of nodes.
+    fn cut_shares(&mut self, mut graph: Graph, ends: &[usize]) -> Result<Vec<f64>> {
+        let mut shares = Vec::new();
+        for &end in ends.iter().rev() {
+            graph.truncate(end)?;
+            shares.push(self.median_share(|this| {
+                // Without a full run before it, a short prefix would find all its weights in the cache.
+                let whole = this.time(this.whole)?;
+                Ok(Sample { prefix: this.time(&graph)?, whole })
+            })?);
+        }
+        shares.reverse();
+        Ok(shares)
+    }
+
+    /// The shares in a graph that cannot be cut. Each prefix gets a new capture, with one event at its end.
+    ///
+    /// Disabling the later nodes would not do: the kernels since the last allocation then add no time.
+    fn marked_shares(
+        &mut self,
+        mut capture: impl FnMut() -> Result<Graph>,
+        ends: &[usize],
+    ) -> Result<Vec<f64>> {
+        let mark = CudaEvent::new(self.stream)?;
+        let mut shares = Vec::new();
+        for &end in ends {
+            let mut graph = capture()?;
+            graph.record_after(end, &mark)?;
+            shares.push(self.median_share(|this| {
+                let whole = this.time(&graph)?;
+                Ok(Sample { prefix: this.timer.elapsed_until(&mark)?, whole })
+            })?);
+        }
+        Ok(shares)
+    }
+
+    fn median_share(&mut self, sample: impl Fn(&Self) -> Result<Sample>) -> Result<f64> {
         let began = Instant::now();
-        let has_time_left = || began.elapsed() * (self.layers.len() as u32) < TIME_BUDGET;
-        let mut times = Vec::new();
-        launch()?;
-        while times.len() < MIN_RUNS || (times.len() < MAX_RUNS && has_time_left()) {
-            // Without a full run in between, a short prefix would find all its weights in the cache.
-            self.run_whole_graph()?;
-            times.push(self.timer.time(true, &launch)?.gpu.as_nanos() as f64);
+        // A graph's first launch is slower.
+        sample(self)?;
+        let mut shares = Vec::new();
+        while shares.len() < MIN_RUNS
+            || (shares.len() < MAX_RUNS && began.elapsed() < self.time_for_each_prefix)
+        {
+            let Sample { prefix, whole } = sample(self)?;
+            let [prefix_ns, whole_ns] =
+                [prefix, whole].map(|time| time.saturating_sub(self.floor).as_nanos() as f64);
+            shares.push(prefix_ns / whole_ns.max(1.0));
+            self.whole_times.push(whole_ns);
         }
-        Ok(median(times).unwrap_or(0.0))
+        Ok(median(shares).unwrap_or(0.0))
     }
 
-    fn run_whole_graph(&self) -> Result<()> {
-        self.whole.launch(self.stream)?;
-        self.stream.synchronize()
+    fn time(&self, graph: &Graph) -> Result<Duration> {
+        Ok(self.timer.time(true, || graph.launch(self.stream))?.gpu)
     }
 }
 
