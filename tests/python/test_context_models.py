@@ -76,6 +76,31 @@ def test_the_file_holds_the_plan_and_says_that_nothing_has_loaded_it(plugin, bui
     assert "end the name in .onnx" in plugin.text and not Path("m2.plan").exists()
 
 
+def test_a_large_plan_goes_beside_the_file_and_is_replaced_with_it(plugin, gpu, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", rtx())
+    weights = np.random.default_rng(0).random((4200, 4200), dtype=np.float32)
+    save_model("m.onnx", "MatMul", ["batch", 4200], weights)
+    build = f"{BUILD} --batch 2 --for ort --out out"
+    plugin(build)
+    found = attributes("out/model.context.onnx")
+    assert (found["embed_mode"], found[ENGINE]) == (0, b"model.context.onnx.plan")
+    plan = Path("out/model.context.onnx.plan")
+    assert plan.stat().st_size > weights.nbytes and "must stay beside it" in plugin.text
+
+    gpu(120)
+    plugin.brief(f"{MEASURE} --no-accuracy", code=1)
+    assert "built for compute capability 8.9" in plugin.text
+    plan.rename("away")
+    plugin.brief(f"{MEASURE} --no-accuracy", code=1)
+    assert "keep a context model's engine in the model's folder" in plugin.text
+
+    Path("away").rename(plan)
+    monkeypatch.delenv("LD_LIBRARY_PATH")
+    save_model("m.onnx", "Relu", ["batch", 4])
+    plugin(build)
+    assert not plan.exists()
+
+
 def test_a_context_model_runs_only_as_it_is(plugin, built, gpu):
     plugin.brief("--backend ort-cpu --model out/model.context.onnx", code=1)
     assert "pass `--backend ort-tensorrt-rtx`" in plugin.text

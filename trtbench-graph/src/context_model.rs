@@ -1,59 +1,58 @@
 //! Context models: ONNX files in which an `EPContext` node holds a compiled engine, so that a session of
 //! ONNX Runtime loads the engine in place of a graph.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use prost::Message;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::cache::Digest;
 use trtbench_protocol::error::{Result, bail};
-use trtbench_protocol::job::{Job, PreparedJob, Range};
-use trtbench_protocol::limits;
+use trtbench_protocol::files;
+use trtbench_protocol::job::{BuiltJob, Job, Range};
 use trtbench_protocol::spec::Precision;
 
 use crate::onnx::{Dimension, Graph, Model, ModelProto, Node, Opset, ValueInfo};
 
-const OPERATOR: &str = "EPContext";
-const DOMAIN: &str = "com.microsoft";
-/// The attribute with the engine's bytes, or with the name of its file.
-const ENGINE: &str = "ep_cache_context";
 const PROVIDER: &str = "source";
 const COMPUTE_CAPABILITY: &str = "hardware_architecture";
+/// A larger plan goes into a file beside the model. ONNX Runtime copies an embedded one several times,
+/// which delays the first result by 0.4 s at this size.
+const MAX_EMBEDDED_BYTES: u64 = 64 << 20;
 
-/// An engine inside a context model.
-pub struct EmbeddedEngine<'a> {
+/// An engine of a context model.
+pub struct Engine<'a> {
     /// ONNX Runtime's name for the provider that runs the engine.
     pub provider: &'a str,
-    pub plan: &'a [u8],
+    pub plan: Plan<'a>,
     /// The compute capability of the one GPU that the engine was built for, if that is recorded.
     pub compute_capability: Option<(u32, u32)>,
 }
 
-/// The engines that a model holds. An ordinary model has none.
-pub fn engines(model: &Model) -> Vec<EmbeddedEngine<'_>> {
+pub enum Plan<'a> {
+    Embedded(&'a [u8]),
+    File(PathBuf),
+}
+
+/// The engines that a model has. An ordinary model has none.
+pub fn engines(model: &Model) -> Vec<Engine<'_>> {
     let mut engines = Vec::new();
-    for node in &model.graph.node {
-        if node.op_type != OPERATOR || node.domain != DOMAIN {
-            continue;
-        }
+    for node in model.graph.node.iter().filter(|node| node.is_context()) {
         let capability = node.text(COMPUTE_CAPABILITY).and_then(|text| text.parse::<u32>().ok());
-        engines.push(EmbeddedEngine {
+        engines.push(Engine {
             provider: node.text(PROVIDER).unwrap_or_default(),
-            plan: node.attr(ENGINE).and_then(|engine| engine.s.as_deref()).unwrap_or_default(),
+            plan: match node.engine_file() {
+                Some(name) => Plan::File(files::folder_of(&model.path).join(name)),
+                None => Plan::Embedded(node.embedded_engine().unwrap_or_default()),
+            },
             compute_capability: capability.map(|number| (number / 10, number % 10)),
         });
     }
     engines
 }
 
-/// Encodes a context model with the inputs and outputs of the job's graph, and `engine` between them.
-pub fn wrap(job: &PreparedJob, engine: &EmbeddedEngine) -> Result<Vec<u8>> {
-    if engine.plan.len() as u64 >= limits::PROTOBUF_FILE.0 {
-        bail!(
-            "the engine is larger than the {} that an ONNX file can hold", limits::PROTOBUF_FILE;
-            "leave `--for ort` out, and load the plan with TensorRT"
-        );
-    }
+/// Writes to `path` a context model for `provider`, with the inputs and outputs of the job's graph and
+/// the job's plan between them. A large plan is copied beside it.
+pub fn write(job: &BuiltJob, provider: &str, path: &Path) -> Result<()> {
     let model = Model::read(&job.prepared.graph.path)?;
     let ranges = &job.prepared.inputs.shapes.ranges;
     let fed = model.graph.fed_inputs().into_iter().zip(ranges);
@@ -68,22 +67,30 @@ pub fn wrap(job: &PreparedJob, engine: &EmbeddedEngine) -> Result<Vec<u8>> {
 
     // The provider names the file of its compiled kernels after the partition. With the plan's digest
     // there, several models can share one folder of kernels.
-    let name = format!("trtbench-{}", Digest::of_bytes(engine.plan));
+    let name = format!("trtbench-{}", Digest::of_file(&job.built.path)?);
     let mut node = Node {
-        op_type: OPERATOR.to_owned(),
-        domain: DOMAIN.to_owned(),
+        op_type: Node::CONTEXT_OPERATOR.to_owned(),
+        domain: Node::CONTEXT_DOMAIN.to_owned(),
         name: name.clone(),
         input: inputs.iter().map(|input| input.name.clone()).collect(),
         output: outputs.iter().map(|output| output.name.clone()).collect(),
         ..Node::default()
-    }
-    .with_int("embed_mode", 1);
+    };
     node.set_text("partition_name", name.as_str());
-    node.set_text(PROVIDER, engine.provider);
-    if let Some((major, minor)) = engine.compute_capability {
+    node.set_text(PROVIDER, provider);
+    if let Some(gpu) = &job.gpu
+        && job.spec.settings.build.target_gpus.is_empty()
+    {
+        let (major, minor) = gpu.compute_capability;
         node.set_text(COMPUTE_CAPABILITY, format!("{major}{minor}"));
     }
-    node.set_text(ENGINE, engine.plan);
+    let node = if fs_err::metadata(&job.built.path)?.len() > MAX_EMBEDDED_BYTES {
+        let plan = path.with_added_extension("plan");
+        fs_err::copy(&job.built.path, &plan)?;
+        node.with_engine_file(&files::name(&plan))
+    } else {
+        node.with_embedded_engine(fs_err::read(&job.built.path)?)
+    };
 
     let opset = |domain: &str, version| Opset {
         domain: domain.to_owned(),
@@ -95,13 +102,13 @@ pub fn wrap(job: &PreparedJob, engine: &EmbeddedEngine) -> Result<Vec<u8>> {
     let wrapped = ModelProto {
         // No standard operator is used, so these are versions that every ONNX Runtime with the node reads.
         ir_version: Some(9),
-        opset_import: vec![opset("", 19), opset(DOMAIN, 1)],
+        opset_import: vec![opset("", 19), opset(Node::CONTEXT_DOMAIN, 1)],
         graph: Some(graph),
         // An application may read the model's metadata, such as the names of its classes.
         rest: model.header.rest.clone(),
         ..ModelProto::default()
     };
-    Ok(wrapped.encode_to_vec())
+    Ok(fs_err::write(path, wrapped.encode_to_vec())?)
 }
 
 /// The input with each size fixed that the engine takes only one value for. A session then refuses any

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anstyle::Style;
+use trtbench_graph::onnx::Model;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Context, Result, bail, error};
 use trtbench_protocol::files;
@@ -177,6 +178,12 @@ fn export_for_ort(side: &Side, spec: &Spec, job: &BuiltJob, file: &Path) -> Resu
         if is_for_this_gpu { Some(model.try_in_session(side.client(), job)?) } else { None };
     store::export_context_model(job, &model.path, file)?;
     console::status("Exported", files::near(file));
+    for plan in Model::side_files_of(file) {
+        console::status(
+            "Exported",
+            format_args!("{}, which must stay beside it", files::near(&plan)),
+        );
+    }
     console::status("Note", format_args!("its engine takes {}", accepted_shapes(job)));
     let Some(session) = session else {
         let check = check_command(spec, job, model.backend, file)?;

@@ -16,15 +16,27 @@ pub(super) fn weights_name(model_name: &str) -> String {
 }
 
 /// Adds an ONNX graph to a file set. The weights from all its external data files go into one file
-/// beside the graph.
+/// beside the graph. The file of a context model's engine is named after the graph too.
 pub(super) fn add_graph(set: &mut FileSet, name: &str, graph: &Path) -> Result<()> {
-    let model = Model::read(graph)?;
+    let mut model = Model::read(graph)?;
     if model.side_files().is_empty() {
         return set.add_copy(name, graph);
     }
-    let weights = weights_name(name);
-    set.add(&weights);
-    model.write(&set.add(name), Some(&weights))
+    let mut plan_count = 0;
+    for node in &mut model.graph.node {
+        let Some(file) = node.engine_file() else { continue };
+        let number = if plan_count == 0 { String::new() } else { format!(".{plan_count}") };
+        let plan = format!("{name}{number}.plan");
+        set.add_copy(&plan, &files::folder_of(graph).join(file))?;
+        *node = node.clone().with_engine_file(&plan);
+        plan_count += 1;
+    }
+    let has_weights_file = model.tensors().iter().any(|tensor| tensor.side_file().is_some());
+    let weights = has_weights_file.then(|| weights_name(name));
+    if let Some(weights) = &weights {
+        set.add(weights);
+    }
+    model.write(&set.add(name), weights.as_deref())
 }
 
 /// The files of a job's model and of its reference model, which no export may replace.
@@ -66,7 +78,7 @@ pub fn export_context_model(job: &BuiltJob, model: &Path, destination: &Path) ->
         bail!("`--for ort` writes an ONNX file, and `{}` is not named like one", destination.display(); "end the name in .onnx, or in / for a folder");
     }
     let (mut set, name) = begin(job, destination)?;
-    set.add_copy(&name, model)?;
+    add_graph(&mut set, &name, model)?;
     set.commit()
 }
 

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use trtbench_graph::onnx::Model;
 use trtbench_graph::recipe::Recipe;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::{Context, Result, bail};
@@ -111,8 +112,8 @@ impl TunedFolder {
             }
         }
         if let Some(model) = context_model {
-            set.add_copy(CONTEXT_FILE, model)?;
-            names.push(CONTEXT_FILE.to_owned());
+            add_graph(&mut set, CONTEXT_FILE, model)?;
+            names.extend(Model::files_of(model).iter().map(|file| files::name(file)));
         } else {
             set.reserve(CONTEXT_FILE);
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use trtbench_graph::accuracy::check_sets;
-use trtbench_graph::context_model::{EmbeddedEngine, wrap};
+use trtbench_graph::context_model;
 use trtbench_protocol::backend::Backend;
 use trtbench_protocol::backend::wheels::{check_rtx_provider, rtx_supports};
 use trtbench_protocol::error::{Context, Error, Result, bail, error};
@@ -95,15 +95,8 @@ impl ContextModel {
             PROVIDER_MAJOR => Backend::OrtTensorRt,
             other => return Err(no_provider(other)),
         };
-        let is_for_this_gpu = job.spec.settings.build.target_gpus.is_empty();
-        let gpu = if is_for_this_gpu { job.gpu.as_ref() } else { None };
-        let engine = EmbeddedEngine {
-            provider: backend.provider().unwrap_or_default(),
-            plan: &fs_err::read(&job.built.path)?,
-            compute_capability: gpu.map(|gpu| gpu.compute_capability),
-        };
         let path = folder.path().join(CONTEXT_FILE);
-        fs_err::write(&path, wrap(job, &engine)?)?;
+        context_model::write(job, backend.provider().unwrap_or_default(), &path)?;
         Ok(Self { path, backend, folder })
     }
 

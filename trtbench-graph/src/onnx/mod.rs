@@ -1,6 +1,7 @@
 //! Reads and writes ONNX files. Large weights stay on disk until they are needed.
 
 mod artifact;
+mod context_node;
 mod graph;
 mod model;
 mod read;

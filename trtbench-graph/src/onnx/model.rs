@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use prost::Message;
 use trtbench_protocol::cache::{Digest, Key};
 use trtbench_protocol::error::{Context, Result};
-use trtbench_protocol::files::folder_of;
+use trtbench_protocol::files::{self, folder_of};
 
 use super::graph::is_standard;
 use super::read::read_model;
@@ -30,6 +30,11 @@ impl Model {
         let model = Self { path: std::path::absolute(path)?, header, graph };
         for tensor in model.tensors() {
             weights::check(tensor, path).context(format_args!("in `{}`", path.display()))?;
+        }
+        for name in model.engine_files() {
+            files::open(&weights::side_file_path(path, name)?, "the engine").map_err(|error| {
+                error.with_help("keep a context model's engine in the model's folder")
+            })?;
         }
         Ok(model)
     }
@@ -84,9 +89,15 @@ impl Model {
         tensors
     }
 
-    /// Returns the side files (ONNX's external data), as paths relative to the model's folder.
+    /// Returns the side files, as paths relative to the model's folder. They hold ONNX's external data,
+    /// or a context model's engine.
     pub fn side_files(&self) -> BTreeSet<&str> {
-        self.tensors().into_iter().filter_map(TensorProto::side_file).collect()
+        let weights = self.tensors().into_iter().filter_map(TensorProto::side_file);
+        weights.chain(self.engine_files()).collect()
+    }
+
+    fn engine_files(&self) -> impl Iterator<Item = &str> {
+        self.graph.node.iter().filter_map(Node::engine_file)
     }
 
     /// Returns the side files that the model at `path` names, whether or not they exist. The list

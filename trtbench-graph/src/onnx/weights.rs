@@ -149,7 +149,7 @@ pub fn check(tensor: &TensorProto, origin: &Path) -> Result<()> {
 }
 
 /// Returns the path of a side file, and fails if the file is outside the model's folder.
-fn side_file_path(model: &Path, location: &str) -> Result<PathBuf> {
+pub fn side_file_path(model: &Path, location: &str) -> Result<PathBuf> {
     let folder = folder_of(model);
     let path = folder.join(location);
     // Model hubs keep a model and its side files as links into one store, so a side file may also

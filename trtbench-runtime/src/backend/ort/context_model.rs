@@ -3,7 +3,7 @@
 //! ONNX Runtime would only say that it cannot read the engine, or would run one that was tuned for
 //! another GPU.
 
-use trtbench_graph::context_model::{self, EmbeddedEngine};
+use trtbench_graph::context_model::{self, Engine, Plan};
 use trtbench_graph::onnx::Model;
 use trtbench_protocol::backend::Versions;
 use trtbench_protocol::error::{Result, bail};
@@ -19,8 +19,12 @@ pub fn check(job: &PreparedJob, open: impl FnOnce() -> Result<Versions>) -> Resu
     let path = &job.prepared.graph.path;
     let model = Model::read(path)?;
     let mut builders = Vec::new();
-    for EmbeddedEngine { plan, compute_capability, .. } in context_model::engines(&model) {
-        let Some(header) = Header::parse(plan, 0) else { continue };
+    for Engine { plan, compute_capability, .. } in context_model::engines(&model) {
+        let header = match plan {
+            Plan::Embedded(bytes) => Header::parse(bytes, 0),
+            Plan::File(file) => Some(Header::read(&file)?),
+        };
+        let Some(header) = header else { continue };
         builders.push(header.built_by);
         let Some(gpu) = &job.gpu else { continue };
         let (major, minor) = gpu.compute_capability;
