@@ -55,6 +55,7 @@ mod revisions;
 mod rewrites;
 mod running;
 mod sentences;
+mod separated_gelu;
 mod serving;
 mod sides;
 mod snapshots;
@@ -62,7 +63,6 @@ mod tasks;
 #[cfg(all(feature = "tensorrt-rtx", not(feature = "tensorrt")))]
 mod tensorrt;
 mod traces;
-mod transformer_rewrites;
 mod tune;
 mod tune_budget;
 mod unchecked;

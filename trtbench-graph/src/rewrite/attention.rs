@@ -32,20 +32,20 @@ pub fn softmax_ranks(view: &View) -> BTreeMap<String, usize> {
 }
 
 /// The nodes that compute `softmax(scale * query * transposed_key + mask) * value`.
-pub struct Block<'a> {
+struct Block<'a> {
     /// The product with the values.
-    pub last: &'a Node,
+    last: &'a Node,
     /// The nodes before it, whose results nothing outside the block reads.
     inner: Vec<&'a Node>,
     query: &'a str,
-    pub transposed_key: &'a str,
-    pub value: &'a str,
+    transposed_key: &'a str,
+    value: &'a str,
     mask: Option<&'a str>,
     scale: f32,
 }
 
 impl<'a> Block<'a> {
-    pub fn ending_in(last: &'a Node, view: &View<'a>) -> Option<Self> {
+    fn ending_in(last: &'a Node, view: &View<'a>) -> Option<Self> {
         if last.op() != "MatMul" {
             return None;
         }
@@ -74,12 +74,7 @@ impl<'a> Block<'a> {
         (fits && block.is_closed(view)).then_some(block)
     }
 
-    /// Whether each row of weights sums to one. A guard against NaN turns a wholly masked row into zeros.
-    pub fn has_whole_weights(&self) -> bool {
-        self.mask.is_none() || self.inner.iter().all(|node| node.op() != "IsNaN")
-    }
-
-    pub fn nodes(&self) -> impl Iterator<Item = &'a Node> {
+    fn nodes(&self) -> impl Iterator<Item = &'a Node> {
         self.inner.iter().copied().chain([self.last])
     }
 
@@ -247,7 +242,7 @@ impl<'a> Path<'a, '_> {
 }
 
 /// The value of a constant with one element.
-pub fn scalar(view: &View, value: &str) -> Option<f32> {
+fn scalar(view: &View, value: &str) -> Option<f32> {
     let tensor = view.constant(value).filter(|tensor| tensor.dims.iter().all(|&size| size == 1))?;
     view.load(tensor).ok()?.floats().first().copied()
 }

@@ -4,7 +4,6 @@
 
 mod apply;
 mod attention;
-mod biases;
 mod edit;
 mod feature_maps;
 mod fold;

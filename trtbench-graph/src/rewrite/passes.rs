@@ -6,7 +6,7 @@ use trtbench_protocol::spec::ConversionOptions;
 use super::edit::Edit;
 use super::feature_maps::FeatureMaps;
 use super::scope::Scope;
-use super::{attention, biases, gelu, merge, products, trim, widen};
+use super::{attention, gelu, merge, products, trim, widen};
 use crate::onnx::Model;
 use crate::precision::opset;
 use crate::precision::pins::Pins;
@@ -16,14 +16,13 @@ type Pass = fn(&Scope, &mut Edit) -> Result<()>;
 
 /// Every pass with its name in recipes and the opset that its nodes need, in the order in which the
 /// passes run.
-const PASSES: [(&str, Pass, i64); 8] = [
+const PASSES: [(&str, Pass, i64); 7] = [
     ("trim-kernels", trim::trim_kernels, opset::OLDEST),
     ("merge-branches", merge::merge_branches, opset::OLDEST),
     ("widen-to-8", widen::widen_channels::<8>, opset::OLDEST),
     ("widen-to-64", widen::widen_channels::<64>, opset::OLDEST),
     ("points-as-products", products::points_as_products, opset::OLDEST),
     ("separate-gelu", gelu::separate_gelu, gelu::OPSET),
-    ("move-biases", biases::move_biases, opset::OLDEST),
     ("fuse-attention", attention::fuse_attention, attention::OPSET),
 ];
 

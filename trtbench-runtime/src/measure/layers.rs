@@ -137,7 +137,7 @@ impl<'a> PrefixTimer<'a> {
         let mut shares = Vec::new();
         for &end in ends.iter().rev() {
             graph.truncate(end)?;
-            shares.push(self.median_share(|this| {
+            shares.push(self.median_share(&graph, |this| {
                 // Without a full run before it, a short prefix would find all its weights in the cache.
                 let whole = this.time(this.whole)?;
                 Ok(Sample { prefix: this.time(&graph)?, whole })
@@ -160,7 +160,7 @@ impl<'a> PrefixTimer<'a> {
         for &end in ends {
             let mut graph = capture()?;
             graph.record_after(end, &mark)?;
-            shares.push(self.median_share(|this| {
+            shares.push(self.median_share(&graph, |this| {
                 let whole = this.time(&graph)?;
                 Ok(Sample { prefix: this.timer.elapsed_until(&mark)?, whole })
             })?);
@@ -168,10 +168,15 @@ impl<'a> PrefixTimer<'a> {
         Ok(shares)
     }
 
-    fn median_share(&mut self, sample: impl Fn(&Self) -> Result<Sample>) -> Result<f64> {
+    fn median_share(
+        &mut self,
+        graph: &Graph,
+        sample: impl Fn(&Self) -> Result<Sample>,
+    ) -> Result<f64> {
         let began = Instant::now();
-        // A graph's first launch is slower.
-        sample(self)?;
+        // A graph's first launch may wait for the GPU, so it must not be behind the gate.
+        graph.launch(self.stream)?;
+        self.stream.synchronize()?;
         let mut shares = Vec::new();
         while shares.len() < MIN_RUNS
             || (shares.len() < MAX_RUNS && began.elapsed() < self.time_for_each_prefix)
