@@ -31,3 +31,30 @@ fn each_item_of_a_batch_is_scored_from_two_outputs() {
     let run = sandbox.cpu(&format!("{line} --task detection")).exits(0);
     assert_eq!(number(&run.rows()[0]["accuracy"]["metrics"]["map_agreement"]), 1.0);
 }
+
+#[test]
+fn a_quantised_detector_with_misplaced_boxes_fails_with_no_task() {
+    let sandbox = Sandbox::new();
+    let detector = |tenths: i8| {
+        (Net::new().input("where", Float32, "N,3,4").input("what", Float32, "N,3,3"))
+            .constant("stored", &[4], &[tenths, tenths, 0, 0])
+            .constant("tenth", &[], &[0.1_f32])
+            .op("DequantizeLinear", &["stored", "tenth"], "shift")
+            .op("Add", &["where", "shift"], "pred_boxes")
+            .op("Identity", &["what"], "logits")
+            .output("logits", Float32)
+            .output("pred_boxes", Float32)
+    };
+    sandbox.write("original.onnx", detector(0).bytes());
+    let logits = [[6.0, -4.0, -4.0], [-4.0, -4.0, 6.0], [-4.0, -4.0, 6.0]];
+    sandbox.write("what.npy", npy(&[1, 3, 3], &logits.concat()));
+    sandbox.write("where.npy", npy(&[1, 3, 4], &[40.0, 40.0, 10.0, 10.0].repeat(3)));
+    let line = "--model m.onnx --reference-model original.onnx --input where=where.npy --input what=what.npy";
+
+    sandbox.write("m.onnx", detector(1).bytes());
+    sandbox.cpu(line).exits(0);
+    // The boxes move by 6% of their values, which is a quarter of their size.
+    sandbox.write("m.onnx", detector(25).bytes());
+    sandbox.cpu(line).exits(3).says("against the reference's own detections");
+    sandbox.cpu(&format!("{line} --tolerance 10%")).exits(0);
+}

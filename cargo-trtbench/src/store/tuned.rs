@@ -63,6 +63,9 @@ impl TunedFolder {
         if expected.context_model || folder.join(CONTEXT_FILE).exists() {
             set.reserve(CONTEXT_FILE);
         }
+        if expected.context_model {
+            set.reserve(&format!("{CONTEXT_FILE}.plan"));
+        }
         if has_side_files {
             set.reserve(&weights_name(MODEL_FILE));
         }

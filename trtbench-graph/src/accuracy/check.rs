@@ -93,6 +93,15 @@ pub(super) fn criteria(job: &PreparedJob, output: &str) -> Criteria {
     }
 }
 
+/// Whether the user has left every output at its default tolerance, and some at that of a quantised model.
+fn has_quantised_tolerance(job: &PreparedJob) -> bool {
+    let settings = &job.spec.settings.accuracy;
+    let outputs = &job.prepared.signature.outputs;
+    settings.tolerances.is_empty()
+        && outputs.iter().all(|name| settings.judge_of(name).is_none())
+        && outputs.iter().any(|name| criteria(job, name).tolerance == QUANTISED_TOLERANCE)
+}
+
 /// The outputs that are too random or too noisy for their default tolerance to stop a wrong engine.
 pub fn unguarded_outputs(job: &PreparedJob) -> Vec<&String> {
     let signature = &job.prepared.signature;
@@ -118,7 +127,15 @@ pub struct Check<'a> {
 impl<'a> Check<'a> {
     pub fn new(job: &'a PreparedJob) -> Result<Self> {
         let prepared = &job.prepared;
-        let scoring = TaskScoring::new(job, prepared)?;
+        let mut scoring = TaskScoring::new(job, prepared)?;
+        // Most of a detector's boxes are empty, and quantising moves those far. Only the scores show which
+        // boxes matter.
+        if scoring.is_none()
+            && has_quantised_tolerance(job)
+            && !job.spec.settings.inputs.files.is_empty()
+        {
+            scoring = TaskScoring::guess_detection(job, prepared)?;
+        }
         Ok(Self { job, prepared, comparer: None, scoring, cache_error: 0.0 })
     }
 

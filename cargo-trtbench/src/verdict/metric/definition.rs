@@ -108,7 +108,9 @@ impl Needs {
             Self::Outputs => "name a `model`, or give your own code `.outputs(..)`",
             Self::UsersCode => "time your own code with `b.setup`, `b.app` or `b.iter`",
             Self::AccuracyCheck => "turn the accuracy check on",
-            Self::Task => "give the task with --task, or its labels with --labels",
+            Self::Task => {
+                "give the task with --task, or its labels with --labels; with no labels, limit a metric such as `map-agreement`"
+            }
             Self::OwnMetric => "compute it with `b.metric`, or with `.metric(..)` after `b.setup`",
             Self::Capacity => "give its bound with --capacity",
             Self::GenerationOnGpu => "run a decoder with --task generation on a GPU",

@@ -7,42 +7,78 @@
 use super::assessment::Finding;
 use super::offsets::Rows;
 use super::pair::Pair;
+use crate::accuracy::tasks::argmax;
 
 /// Up to this share, the other measures judge. Rounding alone moves more than a tight tolerance.
 const MIN_MOVED_SHARE: f64 = 0.25;
 /// The share is of at least this many answers, so that a single changed one does not fail.
 const MIN_ANSWERS: f64 = 4.0;
+/// One class may gain or lose this share of its total.
+const MAX_CLASS_CHANGE: f64 = 0.5;
+/// A class's total counts as at least this, so that a doubtful answer may go and a confident one may not.
+const MIN_CLASS_TOTAL: f64 = 1.5;
+/// It also counts as at least this share of all answers, since among many, some rare class changes by chance.
+const MIN_CLASS_SHARE: f64 = 0.04;
 
-/// The sum of each class's probability over all rows of one output.
+/// Each class's sums over all rows of one output.
 #[derive(Default)]
 pub struct ClassTotals {
+    /// The sums of the probabilities.
     found: Vec<f64>,
     expected: Vec<f64>,
+    /// The rows that a class has won from others, less those that it has lost. A row counts by the lead
+    /// of its winner in the reference, so a near tie counts for nearly nothing.
+    gained: Vec<f64>,
 }
 
 impl ClassTotals {
     pub fn add(&mut self, pair: &Pair) {
         let Some(rows) = Rows::of(&pair.shape) else { return };
         for row in rows.indices(pair.expected.len()) {
+            // Padding has been set to zeros, and would add to every class.
+            if row.clone().all(|index| pair.expected[index] == 0.0) {
+                continue;
+            }
             let [found, expected] = [&pair.found, &pair.expected]
                 .map(|logits| softmax(row.clone().map(|index| logits[index]).collect()));
             if let (Some(found), Some(expected)) = (found, expected) {
                 add_to(&mut self.found, &found);
                 add_to(&mut self.expected, &expected);
+                let [new, old] = [&found, &expected].map(|row| argmax(row));
+                let lead = expected[old] - expected[new];
+                self.gained.resize(self.expected.len(), 0.0);
+                self.gained[new] += lead;
+                self.gained[old] -= lead;
             }
         }
     }
 
-    /// Judges the probability that has moved between classes. It is relative to the answers outside the
-    /// commonest class, which is often "nothing".
-    pub fn finding(&self, tolerance: f64) -> Option<Finding> {
+    pub fn findings(&self, tolerance: f64) -> impl Iterator<Item = Finding> {
+        self.moved_answers(tolerance).into_iter().chain(self.changed_class(tolerance))
+    }
+
+    /// The reference's total outside its commonest class, which is often "nothing".
+    fn answers(&self) -> f64 {
+        self.expected.iter().sum::<f64>() - self.expected.iter().copied().fold(0.0, f64::max)
+    }
+
+    fn moved_answers(&self, tolerance: f64) -> Option<Finding> {
         let pairs = self.found.iter().zip(&self.expected);
         let moved = pairs.map(|(found, expected)| (found - expected).abs()).sum::<f64>() / 2.0;
-        let commonest = self.expected.iter().copied().fold(0.0, f64::max);
-        let answers = self.expected.iter().sum::<f64>() - commonest;
-        let share = moved / answers.max(MIN_ANSWERS);
+        let share = moved / self.answers().max(MIN_ANSWERS);
         let what = "gives some classes more often than the reference, and others less, by";
         (share > MIN_MOVED_SHARE).then(|| Finding::new(what, share, 1.0, tolerance))
+    }
+
+    fn changed_class(&self, tolerance: f64) -> Option<Finding> {
+        let least_total = MIN_CLASS_TOTAL.max(MIN_CLASS_SHARE * self.answers());
+        let pairs = self.gained.iter().zip(&self.expected);
+        let changes =
+            pairs.map(|(gained, total)| gained / (total + gained.max(0.0)).max(least_total));
+        let (class, change) = changes.enumerate().max_by(|a, b| a.1.abs().total_cmp(&b.1.abs()))?;
+        let direction = if change < 0.0 { "less" } else { "more" };
+        let what = format!("gives class {class} {direction} often than the reference, by");
+        (change.abs() > MAX_CLASS_CHANGE).then(|| Finding::new(&what, change.abs(), 1.0, tolerance))
     }
 }
 

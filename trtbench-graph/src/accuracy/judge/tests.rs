@@ -91,7 +91,8 @@ fn a_wide_tolerance_excuses_swapped_rows_but_not_lost_detections() {
         let (judge, traits) = (None, Traits::default());
         let name = "logits".into();
         let criteria = Criteria { name, tolerance: 0.25, judge, traits, excuses_rounding: true };
-        let [found, expected] = [found, &logits].map(|values| floats(&[1, 100, 20], values));
+        let padded = |values: &[f64]| floats(&[1, 300, 20], &[values, &[0.0; 200 * 20]].concat());
+        let [found, expected] = [found, &logits].map(padded);
         let mut comparer = Comparer::new([criteria], Some(1));
         comparer.add(&[(&found, &expected)], &TensorSet::new());
         comparer.finish().remove(0)
@@ -104,8 +105,11 @@ fn a_wide_tolerance_excuses_swapped_rows_but_not_lost_detections() {
     for shift in [3.0, -10.0] {
         let mut shifted = logits.clone();
         shifted.chunks_mut(20).for_each(|row| row[19] += shift);
-        fails(judge_logits(&shifted), "gives some classes more often");
+        fails(judge_logits(&shifted), "often than the reference");
     }
+    let mut without_class = logits.clone();
+    without_class.chunks_mut(20).for_each(|row| row[2] -= 6.0);
+    fails(judge_logits(&without_class), "gives class 2 less often");
 }
 
 fn judge_with(traits: Traits, found: &Tensor, expected: &Tensor) -> OutputAccuracy {

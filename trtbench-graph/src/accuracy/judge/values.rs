@@ -58,7 +58,8 @@ pub struct ValueErrors {
     /// Whether the output's name says that its last axis has a score for each class.
     is_named_logits: bool,
     winners: Winners,
-    class_totals: ClassTotals,
+    /// Only for logits that are named so, and that are the same in each run.
+    class_totals: Option<ClassTotals>,
     /// The number of values that are NaN, infinite or masked in only one of engine and reference.
     pub one_sided_count: u64,
 }
@@ -67,7 +68,15 @@ impl ValueErrors {
     pub fn new(content: Content, criteria: &Criteria) -> Self {
         let Criteria { tolerance, excuses_rounding, .. } = *criteria;
         let is_named_logits = criteria.name.contains(LOGITS);
-        Self { tolerance, content, excuses_rounding, is_named_logits, ..Self::default() }
+        let class_totals = (is_named_logits && !criteria.traits.random).then(ClassTotals::default);
+        Self {
+            tolerance,
+            content,
+            excuses_rounding,
+            is_named_logits,
+            class_totals,
+            ..Self::default()
+        }
     }
 
     /// Whether the values are integers that were rounded from continuous ones, as pixels are.
@@ -94,14 +103,14 @@ impl ValueErrors {
         // In other numbers, such as a sound's, the place of the largest means nothing.
         let has_class_scores = match self.content {
             Content::Logits => self.is_named_logits || pair.shape.len() == 2,
-            Content::Numbers => self.is_named_logits,
+            Content::Numbers | Content::NumbersAndScores => self.is_named_logits,
             _ => false,
         };
         if has_class_scores {
             self.winners.add(pair, &tiers, self.ignored_difference());
         }
-        if has_class_scores && self.is_named_logits {
-            self.class_totals.add(pair);
+        if has_class_scores && let Some(totals) = &mut self.class_totals {
+            totals.add(pair);
         }
         let mut start = 0;
         for (found, expected) in pair.items(item_count) {
@@ -204,7 +213,8 @@ impl ValueErrors {
         }
         findings.extend(self.box_finding());
         findings.extend(self.winners.finding(self.tolerance));
-        findings.extend(self.class_totals.finding(self.tolerance));
+        findings
+            .extend(self.class_totals.iter().flat_map(|totals| totals.findings(self.tolerance)));
         if let Some((error, deviation_findings)) = self.deviations.assess(self.tolerance) {
             drift = drift.max(error);
             findings.extend(deviation_findings);

@@ -17,14 +17,15 @@ use std::path::Path;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::job::{Inference, Job, Prepared};
+use trtbench_protocol::record::Content;
 use trtbench_protocol::spec::Task;
 use trtbench_protocol::tensor::Tensor;
 
 use self::classify::ClassificationScorer;
 use self::detect::DetectionScorer;
 use self::embed::EmbeddingScorer;
-pub use self::scorer::TaskResult;
 use self::scorer::{Item, Scorer};
+pub use self::scorer::{TaskResult, argmax};
 
 const NAME_ANOTHER_OUTPUT: &str = "name another output with --task-output";
 
@@ -49,6 +50,8 @@ pub struct TaskScoring {
     mask_axis: usize,
     /// The number of items still to be scored. Rows that only pad the last batch are not counted.
     remaining_items: usize,
+    /// Whether the user asked for no task. Outputs that do not fit it are then no error.
+    is_guessed: bool,
 }
 
 /// The task that a label file is for, judging by its extension.
@@ -60,12 +63,29 @@ impl TaskScoring {
     /// Returns `None` if the job has no task to score. Reads the labels, if there are any, and
     /// checks that they fit the inputs.
     pub fn new(job: &Job, prepared: &Prepared) -> Result<Option<Self>> {
-        let Some(scorer) = create_scorer(job, prepared)? else { return Ok(None) };
+        Ok(create_scorer(job, prepared)?.map(|scorer| Self::with_scorer(job, prepared, scorer)))
+    }
+
+    /// Scores detections that the user did not ask for, if the outputs look like a detector's.
+    pub fn guess_detection(job: &Job, prepared: &Prepared) -> Result<Option<Self>> {
+        let signature = &prepared.signature;
+        let has_boxes = signature.outputs.iter().any(|name| {
+            name.to_lowercase().contains("box")
+                || signature.traits_of(name).content == Some(Content::Anchors)
+        });
+        if !has_boxes {
+            return Ok(None);
+        }
+        let scorer = TaskScorer::Detection(Box::new(DetectionScorer::new(job, prepared)?));
+        Ok(Some(Self { is_guessed: true, ..Self::with_scorer(job, prepared, scorer) }))
+    }
+
+    fn with_scorer(job: &Job, prepared: &Prepared, scorer: TaskScorer) -> Self {
         let signature = &prepared.signature;
         let named_output = job.spec.settings.accuracy.task_output.as_ref();
         let output = named_output.or(signature.outputs.first());
         let mask = signature.inputs.iter().find(|input| input.name.to_lowercase().contains("mask"));
-        Ok(Some(Self {
+        Self {
             output: output.cloned().unwrap_or_default(),
             scorer,
             batch: prepared.inputs.shapes.batch.unwrap_or(1),
@@ -74,7 +94,8 @@ impl TaskScoring {
             output_axis: output.map_or(0, |name| signature.batch_axis_of(name)),
             mask_axis: mask.map_or(0, |input| input.batch_axis),
             remaining_items: prepared.inputs.items(),
-        }))
+            is_guessed: false,
+        }
     }
 
     /// Whether the metrics depend on this output.
@@ -110,6 +131,9 @@ impl TaskScoring {
             TaskScorer::OneOutput(scorer) => scorer,
             TaskScorer::Detection(scorer) => {
                 let added = scorer.add_batch(inference, self.batch, item_count);
+                if self.is_guessed {
+                    return Ok(added.unwrap_or(false));
+                }
                 return added.context("cannot score the detections");
             }
         };
