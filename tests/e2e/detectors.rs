@@ -56,5 +56,6 @@ fn a_quantised_detector_with_misplaced_boxes_fails_with_no_task() {
     // The boxes move by 6% of their values, which is a quarter of their size.
     sandbox.write("m.onnx", detector(25).bytes());
     sandbox.cpu(line).exits(3).says("against the reference's own detections");
-    sandbox.cpu(&format!("{line} --tolerance 10%")).exits(0);
+    sandbox.cpu(&format!("{line} --tolerance 10%")).exits(3);
+    sandbox.cpu(&format!("{line} --judge pred_boxes=ignore")).exits(0);
 }

@@ -178,7 +178,7 @@ fn export_for_ort(side: &Side, spec: &Spec, job: &BuiltJob, file: &Path) -> Resu
         if is_for_this_gpu { Some(model.try_in_session(side.client(), job)?) } else { None };
     store::export_context_model(job, &model.path, file)?;
     console::status("Exported", files::near(file));
-    for plan in Model::side_files_of(file) {
+    for plan in Model::side_files_of(&file.canonicalize()?) {
         console::status(
             "Exported",
             format_args!("{}, which must stay beside it", files::near(&plan)),

@@ -116,7 +116,8 @@ impl TunedFolder {
         }
         if let Some(model) = context_model {
             add_graph(&mut set, CONTEXT_FILE, model)?;
-            names.extend(Model::files_of(model).iter().map(|file| files::name(file)));
+            names.push(CONTEXT_FILE.to_owned());
+            names.extend(Model::side_files_of(model).iter().map(|file| files::name(file)));
         } else {
             set.reserve(CONTEXT_FILE);
         }

@@ -93,13 +93,13 @@ pub(super) fn criteria(job: &PreparedJob, output: &str) -> Criteria {
     }
 }
 
-/// Whether the user has left every output at its default tolerance, and some at that of a quantised model.
-fn has_quantised_tolerance(job: &PreparedJob) -> bool {
-    let settings = &job.spec.settings.accuracy;
-    let outputs = &job.prepared.signature.outputs;
-    settings.tolerances.is_empty()
-        && outputs.iter().all(|name| settings.judge_of(name).is_none())
-        && outputs.iter().any(|name| criteria(job, name).tolerance == QUANTISED_TOLERANCE)
+/// Whether the job's model or its reference model is quantised, or the job quantises it.
+fn involves_quantising(job: &PreparedJob) -> bool {
+    let signature = &job.prepared.signature;
+    let mut stored = reference_model(job).into_iter().flat_map(|model| &model.precisions);
+    job.precision().is_quantised()
+        || stored.any(|precision| precision.is_quantised())
+        || signature.outputs.iter().any(|name| signature.traits_of(name).quantised)
 }
 
 /// The outputs that are too random or too noisy for their default tolerance to stop a wrong engine.
@@ -131,7 +131,7 @@ impl<'a> Check<'a> {
         // Most of a detector's boxes are empty, and quantising moves those far. Only the scores show which
         // boxes matter.
         if scoring.is_none()
-            && has_quantised_tolerance(job)
+            && involves_quantising(job)
             && !job.spec.settings.inputs.files.is_empty()
         {
             scoring = TaskScoring::guess_detection(job, prepared)?;

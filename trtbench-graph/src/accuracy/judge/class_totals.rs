@@ -9,6 +9,9 @@ use super::offsets::Rows;
 use super::pair::Pair;
 use crate::accuracy::tasks::argmax;
 
+/// A row in which one class has this probability on both sides counts wholly for that class. The small
+/// remainders of many rows of background would otherwise add up to answers.
+const CERTAIN: f64 = 0.9;
 /// Up to this share, the other measures judge. Rounding alone moves more than a tight tolerance.
 const MIN_MOVED_SHARE: f64 = 0.25;
 /// The share is of at least this many answers, so that a single changed one does not fail.
@@ -42,15 +45,28 @@ impl ClassTotals {
             let [found, expected] = [&pair.found, &pair.expected]
                 .map(|logits| softmax(row.clone().map(|index| logits[index]).collect()));
             if let (Some(found), Some(expected)) = (found, expected) {
-                add_to(&mut self.found, &found);
-                add_to(&mut self.expected, &expected);
-                let [new, old] = [&found, &expected].map(|row| argmax(row));
-                let lead = expected[old] - expected[new];
-                self.gained.resize(self.expected.len(), 0.0);
-                self.gained[new] += lead;
-                self.gained[old] -= lead;
+                self.add_row(&found, &expected);
             }
         }
+    }
+
+    fn add_row(&mut self, found: &[f64], expected: &[f64]) {
+        for totals in [&mut self.found, &mut self.expected, &mut self.gained] {
+            totals.resize(totals.len().max(expected.len()), 0.0);
+        }
+        let [new, old] = [found, expected].map(argmax);
+        if found[old].min(expected[old]) >= CERTAIN {
+            self.found[old] += 1.0;
+            self.expected[old] += 1.0;
+            return;
+        }
+        for class in 0..expected.len() {
+            self.found[class] += found[class];
+            self.expected[class] += expected[class];
+        }
+        let lead = expected[old] - expected[new];
+        self.gained[new] += lead;
+        self.gained[old] -= lead;
     }
 
     pub fn findings(&self, tolerance: f64) -> impl Iterator<Item = Finding> {
@@ -90,11 +106,4 @@ fn softmax(mut row: Vec<f64>) -> Option<Vec<f64>> {
     }
     let sum: f64 = row.iter().sum();
     sum.is_normal().then(|| row.iter().map(|value| value / sum).collect())
-}
-
-fn add_to(totals: &mut Vec<f64>, probabilities: &[f64]) {
-    totals.resize(totals.len().max(probabilities.len()), 0.0);
-    for (total, probability) in totals.iter_mut().zip(probabilities) {
-        *total += probability;
-    }
 }

@@ -112,6 +112,21 @@ fn a_wide_tolerance_excuses_swapped_rows_but_not_lost_detections() {
     fails(judge_logits(&without_class), "gives class 2 less often");
 }
 
+#[test]
+fn the_remainders_of_many_certain_rows_are_no_answers() {
+    let criteria = Criteria {
+        name: "logits".into(),
+        tolerance: 0.1,
+        judge: None,
+        traits: Traits::default(),
+        excuses_rounding: true,
+    };
+    let rows = |logit: f64| floats(&[1, 10_000, 2], &[logit, -logit].repeat(10_000));
+    let mut comparer = Comparer::new([criteria], Some(1));
+    comparer.add(&[(&rows(3.3), &rows(3.5))], &TensorSet::new());
+    assert_eq!(comparer.finish()[0].outcome, Agreement::Same);
+}
+
 fn judge_with(traits: Traits, found: &Tensor, expected: &Tensor) -> OutputAccuracy {
     judge_all(traits, &[(found, expected)], &Vec::new()).remove(0)
 }

@@ -18,7 +18,7 @@ use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::job::{Inference, Job, Prepared};
 use trtbench_protocol::record::Content;
-use trtbench_protocol::spec::Task;
+use trtbench_protocol::spec::{Judge, Task};
 use trtbench_protocol::tensor::Tensor;
 
 use self::classify::ClassificationScorer;
@@ -70,8 +70,9 @@ impl TaskScoring {
     pub fn guess_detection(job: &Job, prepared: &Prepared) -> Result<Option<Self>> {
         let signature = &prepared.signature;
         let has_boxes = signature.outputs.iter().any(|name| {
-            name.to_lowercase().contains("box")
-                || signature.traits_of(name).content == Some(Content::Anchors)
+            let is_boxes = name.to_lowercase().contains("box")
+                || signature.traits_of(name).content == Some(Content::Anchors);
+            is_boxes && job.spec.settings.accuracy.judge_of(name) != Some(Judge::Ignore)
         });
         if !has_boxes {
             return Ok(None);

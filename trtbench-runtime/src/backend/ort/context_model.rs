@@ -22,7 +22,7 @@ pub fn check(job: &PreparedJob, open: impl FnOnce() -> Result<Versions>) -> Resu
     for Engine { plan, compute_capability, .. } in context_model::engines(&model) {
         let header = match plan {
             Plan::Embedded(bytes) => Header::parse(bytes, 0),
-            Plan::File(file) => Some(Header::read(&file)?),
+            Plan::File(file) => Header::read(&file).ok(),
         };
         let Some(header) = header else { continue };
         builders.push(header.built_by);
