@@ -6,8 +6,7 @@
 
 use super::assessment::Finding;
 use super::offsets::Rows;
-use super::pair::Pair;
-use crate::accuracy::tasks::argmax;
+use super::pair::{Pair, argmax};
 
 /// A row in which one class has this probability on both sides counts wholly for that class. The small
 /// remainders of many rows of background would otherwise add up to answers.

@@ -28,5 +28,5 @@ pub use comparer::Comparer;
 pub use content::{content_of, settle_content};
 pub use criteria::{Criteria, ITEM_ALLOWANCE, default_judge};
 pub use labels::foreground_size;
-pub use pair::is_probability;
+pub use pair::{argmax, is_probability};
 pub use values::change_from_zeros;

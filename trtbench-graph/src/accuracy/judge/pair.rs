@@ -55,3 +55,14 @@ pub fn is_probability(value: &f64) -> bool {
 pub fn if_finite(value: f64) -> Option<f64> {
     value.is_finite().then_some(value)
 }
+
+/// The index of the highest score. Of equal scores, the first wins.
+pub fn argmax(scores: &[f64]) -> usize {
+    let mut best = 0;
+    for (index, &score) in scores.iter().enumerate() {
+        if score > scores[best] {
+            best = index;
+        }
+    }
+    best
+}

@@ -5,8 +5,9 @@ use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::tensor::{DType, Tensor};
 
 use super::scorer::{
-    COLLAPSE_SHARE, Item, Metrics, Scorer, TaskResult, argmax, collapse_on_labels, long_axis_count,
+    COLLAPSE_SHARE, Item, Metrics, Scorer, TaskResult, collapse_on_labels, long_axis_count,
 };
+use crate::accuracy::judge::argmax;
 use crate::accuracy::judge::tiers::MASK_THRESHOLD;
 
 /// Two scores are nearly tied when they are within this many standard deviations of each other.

@@ -24,8 +24,8 @@ use trtbench_protocol::tensor::Tensor;
 use self::classify::ClassificationScorer;
 use self::detect::DetectionScorer;
 use self::embed::EmbeddingScorer;
+pub use self::scorer::TaskResult;
 use self::scorer::{Item, Scorer};
-pub use self::scorer::{TaskResult, argmax};
 
 const NAME_ANOTHER_OUTPUT: &str = "name another output with --task-output";
 

@@ -47,17 +47,6 @@ pub fn collapse_on_labels(metrics: &Metrics, name: &str) -> Option<String> {
         .then(|| format!("{name} is {engine:.4}, where the reference has {reference:.4}"))
 }
 
-/// The index of the highest score. Of equal scores, the first wins.
-pub fn argmax(scores: &[f64]) -> usize {
-    let mut best = 0;
-    for (index, &score) in scores.iter().enumerate() {
-        if score > scores[best] {
-            best = index;
-        }
-    }
-    best
-}
-
 /// The number of axes that are longer than 1.
 pub fn long_axis_count(tensor: &Tensor) -> usize {
     tensor.shape.iter().filter(|&&size| size > 1).count()

@@ -2,8 +2,8 @@
 
 use super::boxes::BoxFormat;
 use super::rows::Rows;
+use crate::accuracy::judge::argmax;
 use crate::accuracy::tasks::average_precision::Object;
-use crate::accuracy::tasks::scorer::argmax;
 
 // These three thresholds are the ones with which detectors are usually validated.
 pub const MIN_SCORE: f64 = 0.001;
