@@ -31,11 +31,8 @@ mod timer;
 
 pub use buffer::Buffer;
 pub use contexts::Contexts;
-#[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
-pub use copier::{Copier, Origin, RowCopy};
 pub use cupti::Recorder;
 pub use device::{machine_has_gpu, probe, start_driver};
-pub use event::CudaEvent;
 pub use graph::Graph;
 pub use lock::{Access, DeviceLock, LOCK_FOLDER_VARIABLE};
 #[cfg(feature = "tensorrt-rtx")]
@@ -46,3 +43,8 @@ pub use monitor::Monitor;
 pub use standalone::{cupti::CallKind, records::Direction};
 pub use stream::Stream;
 pub use timer::{Timer, Timing};
+#[cfg(any(feature = "ort", feature = "tensorrt-rtx"))]
+pub use {
+    copier::{Copier, Origin, RowCopy},
+    event::CudaEvent,
+};
