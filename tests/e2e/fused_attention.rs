@@ -91,6 +91,33 @@ fn fused_attention_is_exact_also_for_rows_that_are_wholly_masked() {
 }
 
 #[test]
+fn a_block_of_an_old_opset_is_still_fused_after_another_rewrite_has_raised_the_opset() {
+    let sandbox = Sandbox::new();
+    let net = (Net { opset: 11, ..Net::new() }.input("x", Float32, "1,6,32"))
+        .random("weights", &[32, 32], 0.2)
+        .random("bias", &[32], 0.2)
+        .constant("split", &[4], &[1_i64, 6, 2, 16])
+        .op("MatMul", &["x", "weights"], "product")
+        .op("Add", &["product", "bias"], "projected")
+        .op("Erf", &["projected"], "curve")
+        .op("Mul", &["projected", "curve"], "activated")
+        .op("Reshape", &["activated", "split"], "parts")
+        .node(Node::new("Transpose", &["parts"], "heads").with_ints("perm", &[0, 2, 1, 3]))
+        .node(Node::new("Transpose", &["parts"], "keys").with_ints("perm", &[0, 2, 3, 1]))
+        .op("MatMul", &["heads", "keys"], "scores")
+        .node(Node::new("Softmax", &["scores"], "shares").with_int("axis", 3))
+        .op("MatMul", &["shares", "heads"], "y")
+        .output("y", Float32);
+    sandbox.write("m.onnx", net.bytes());
+    let recipe = "version = 1\nprecision = 'fp32'\nrewrites = ['separate-gelu', 'fuse-attention']";
+    sandbox.write("r.toml", recipe);
+    let run = sandbox.cpu("--model m.onnx --recipe r.toml").exits(0);
+    let row = &run.rows()[0];
+    assert_eq!(count_of("Attention", row), 1);
+    assert!(graph(row).nodes().iter().any(|node| node.name.ends_with("_restored")));
+}
+
+#[test]
 fn a_block_stays_if_it_is_pinned_or_its_weights_are_needed_or_it_is_no_attention() {
     let sandbox = Sandbox::new();
     let fits_with = |net: Net, pins: &[&str]| {
