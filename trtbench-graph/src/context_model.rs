@@ -16,7 +16,7 @@ use crate::onnx::{Dimension, Graph, Model, ModelProto, Node, Opset, ValueInfo};
 const PROVIDER: &str = "source";
 const COMPUTE_CAPABILITY: &str = "hardware_architecture";
 /// A larger plan goes into a file beside the model. ONNX Runtime copies an embedded one several times,
-/// which delays the first result by 0.4 s at this size.
+/// which for a plan of 213 MiB delays the first result by 1.4 s.
 const MAX_EMBEDDED_BYTES: u64 = 64 << 20;
 
 /// An engine of a context model.
@@ -48,6 +48,11 @@ pub fn engines(model: &Model) -> Vec<Engine<'_>> {
         });
     }
     engines
+}
+
+/// The name of the file that holds a large plan, beside the context model `model_name`.
+pub fn plan_name(model_name: &str) -> String {
+    format!("{model_name}.plan")
 }
 
 /// Writes to `path` a context model for `provider`, with the inputs and outputs of the job's graph and
@@ -85,9 +90,9 @@ pub fn write(job: &BuiltJob, provider: &str, path: &Path) -> Result<()> {
         node.set_text(COMPUTE_CAPABILITY, format!("{major}{minor}"));
     }
     let node = if fs_err::metadata(&job.built.path)?.len() > MAX_EMBEDDED_BYTES {
-        let plan = path.with_added_extension("plan");
-        fs_err::copy(&job.built.path, &plan)?;
-        node.with_engine_file(&files::name(&plan))
+        let plan = plan_name(&files::name(path));
+        fs_err::copy(&job.built.path, path.with_file_name(&plan))?;
+        node.with_engine_file(&plan)
     } else {
         node.with_embedded_engine(fs_err::read(&job.built.path)?)
     };

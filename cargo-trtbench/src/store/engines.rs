@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use trtbench_graph::context_model::plan_name;
 use trtbench_graph::onnx::Model;
 use trtbench_protocol::error::{Result, bail};
 use trtbench_protocol::files;
@@ -26,7 +27,7 @@ pub(super) fn add_graph(set: &mut FileSet, name: &str, graph: &Path) -> Result<(
     for node in &mut model.graph.node {
         let Some(file) = node.engine_file() else { continue };
         let number = if plan_count == 0 { String::new() } else { format!(".{plan_count}") };
-        let plan = format!("{name}{number}.plan");
+        let plan = plan_name(&format!("{name}{number}"));
         set.add_copy(&plan, &files::folder_of(graph).join(file))?;
         *node = node.clone().with_engine_file(&plan);
         plan_count += 1;

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use trtbench_graph::context_model::plan_name;
 use trtbench_graph::onnx::Model;
 use trtbench_graph::recipe::Recipe;
 use trtbench_protocol::backend::Backend;
@@ -64,7 +65,7 @@ impl TunedFolder {
             set.reserve(CONTEXT_FILE);
         }
         if expected.context_model {
-            set.reserve(&format!("{CONTEXT_FILE}.plan"));
+            set.reserve(&plan_name(CONTEXT_FILE));
         }
         if has_side_files {
             set.reserve(&weights_name(MODEL_FILE));

@@ -17,12 +17,15 @@ impl Node {
 
     /// The file of this node's engine, relative to the model's folder.
     pub fn engine_file(&self) -> Option<&str> {
-        let is_beside = self.is_context() && self.int(EMBED_MODE) == Some(0);
-        self.text(ENGINE).filter(|name| is_beside && !name.is_empty())
+        if !self.is_context() || self.int(EMBED_MODE) != Some(0) {
+            return None;
+        }
+        self.text(ENGINE).filter(|name| !name.is_empty())
     }
 
+    /// The engine's bytes, in a node that has no engine file.
     pub fn embedded_engine(&self) -> Option<&[u8]> {
-        self.attr(ENGINE)?.s.as_deref().filter(|_| self.engine_file().is_none())
+        self.attr(ENGINE)?.s.as_deref()
     }
 
     pub fn with_engine_file(mut self, name: &str) -> Self {

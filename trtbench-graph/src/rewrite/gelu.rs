@@ -38,36 +38,11 @@ struct Activation<'a> {
 impl<'a> Activation<'a> {
     /// The GELU on the result of `layer`, if that is a product with its bias.
     fn after(layer: &'a Node, view: &View<'a>) -> Option<Self> {
-        let has_term = |test: &dyn Fn(&str) -> bool| layer.input.iter().any(|term| test(term));
-        let adds_bias = layer.op() == "Add"
-            && has_term(&|term| view.producer_with_op(term, "MatMul").is_some())
-            && has_term(&|term| view.constant(term).is_some_and(|bias| !bias.dims.is_empty()));
-        if !adds_bias && layer.op() != "Gemm" {
+        if !is_product_with_bias(layer, view) {
             return None;
         }
         let input = layer.output.first()?.as_str();
-        let mut values = vec![input];
-        let mut positions = Vec::new();
-        let mut visited = 0;
-        while let Some(&value) = values.get(visited) {
-            visited += 1;
-            for &(position, _) in view.readers(value) {
-                let node = view.nodes[position];
-                let is_inside = |operand: &String| {
-                    values.contains(&operand.as_str())
-                        || view.constant(operand).is_some_and(|constant| constant.dims.is_empty())
-                };
-                if (CURVES.contains(&node.op()) || ARITHMETIC.contains(&node.op()))
-                    && view.holders[position].is_none()
-                    && node.input.iter().all(is_inside)
-                    && !positions.contains(&position)
-                {
-                    positions.push(position);
-                    values.push(node.output.first()?);
-                }
-            }
-        }
-        positions.sort_unstable();
+        let positions = elementwise_nodes_after(input, view)?;
         let nodes: Vec<&Node> = positions.iter().map(|&position| view.nodes[position]).collect();
         let stays_inside = |node: &&Node| {
             let result = node.output[0].as_str();
@@ -75,7 +50,7 @@ impl<'a> Activation<'a> {
                 && view.readers(result).iter().all(|(reader, _)| positions.contains(reader))
         };
         let (last, inner) = nodes.split_last()?;
-        // A lone `Tanh` is cheap enough to stay fused.
+        // A lone `Tanh` or `Erf` is no GELU.
         let is_gelu = last.op() == "Gelu" || inner.iter().any(|node| CURVES.contains(&node.op()));
         (is_gelu && inner.iter().all(stays_inside)).then_some(Self { input, nodes })
     }
@@ -106,4 +81,41 @@ impl<'a> Activation<'a> {
         }
         Ok(())
     }
+}
+
+fn is_product_with_bias(node: &Node, view: &View) -> bool {
+    let is_product = |term: &String| view.producer_with_op(term, "MatMul").is_some();
+    let is_bias = |term: &String| view.constant(term).is_some_and(|bias| !bias.dims.is_empty());
+    match node.op() {
+        "Gemm" => true,
+        "Add" => node.input.iter().any(is_product) && node.input.iter().any(is_bias),
+        _ => false,
+    }
+}
+
+/// The positions, in running order, of the elementwise nodes that read only `input`, scalars and one another.
+fn elementwise_nodes_after<'a>(input: &'a str, view: &View<'a>) -> Option<Vec<usize>> {
+    let mut values = vec![input];
+    let mut positions = Vec::new();
+    let mut visited = 0;
+    while let Some(&value) = values.get(visited) {
+        visited += 1;
+        for &(position, _) in view.readers(value) {
+            let node = view.nodes[position];
+            let is_inside = |operand: &String| {
+                values.contains(&operand.as_str())
+                    || view.constant(operand).is_some_and(|constant| constant.dims.is_empty())
+            };
+            if (CURVES.contains(&node.op()) || ARITHMETIC.contains(&node.op()))
+                && view.holders[position].is_none()
+                && node.input.iter().all(is_inside)
+                && !positions.contains(&position)
+            {
+                positions.push(position);
+                values.push(node.output.first()?);
+            }
+        }
+    }
+    positions.sort_unstable();
+    Some(positions)
 }

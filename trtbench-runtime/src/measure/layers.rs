@@ -112,6 +112,7 @@ struct PrefixTimer<'a> {
 }
 
 impl<'a> PrefixTimer<'a> {
+    /// An idle GPU speeds up under load, which would distort the prefixes that are timed first.
     fn warmed_up(stream: &'a Rc<Stream>, whole: &'a Graph, prefixes: usize) -> Result<Self> {
         let timer = Timer::new(stream.clone())?;
         let began = Instant::now();

@@ -87,44 +87,41 @@ fn a_wide_tolerance_excuses_swapped_rows_but_not_lost_detections() {
     }
     // The ninth query nearly finds the eighth's object.
     logits[8 * 20 + 7 % 3] = 13.0;
-    let judge_logits = |found: &[f64]| {
-        let (judge, traits) = (None, Traits::default());
-        let name = "logits".into();
-        let criteria = Criteria { name, tolerance: 0.25, judge, traits, excuses_rounding: true };
-        let padded = |values: &[f64]| floats(&[1, 300, 20], &[values, &[0.0; 200 * 20]].concat());
-        let [found, expected] = [found, &logits].map(padded);
-        let mut comparer = Comparer::new([criteria], Some(1));
-        comparer.add(&[(&found, &expected)], &TensorSet::new());
-        comparer.finish().remove(0)
-    };
+    let padded = |values: &[f64]| floats(&[1, 300, 20], &[values, &[0.0; 200 * 20]].concat());
+    let judge_queries = |found: &[f64]| judge_logits(0.25, &padded(found), &padded(&logits));
     let mut swapped = logits.clone();
     swapped[7 * 20..9 * 20].rotate_left(20);
     add(&mut swapped, 0.5);
-    assert_eq!(judge_logits(&swapped).outcome, Agreement::Same);
+    assert_eq!(judge_queries(&swapped).outcome, Agreement::Same);
 
     for shift in [3.0, -10.0] {
         let mut shifted = logits.clone();
         shifted.chunks_mut(20).for_each(|row| row[19] += shift);
-        fails(judge_logits(&shifted), "often than the reference");
+        fails(judge_queries(&shifted), "often than the reference");
     }
     let mut without_class = logits.clone();
     without_class.chunks_mut(20).for_each(|row| row[2] -= 6.0);
-    fails(judge_logits(&without_class), "gives class 2 less often");
+    fails(judge_queries(&without_class), "gives class 2 less often");
 }
 
 #[test]
 fn the_remainders_of_many_certain_rows_are_no_answers() {
+    let rows = |logit: f64| floats(&[1, 10_000, 2], &[logit, -logit].repeat(10_000));
+    assert_eq!(judge_logits(0.1, &rows(3.3), &rows(3.5)).outcome, Agreement::Same);
+}
+
+/// Judges one item of an output named `logits`.
+fn judge_logits(tolerance: f64, found: &Tensor, expected: &Tensor) -> OutputAccuracy {
     let criteria = Criteria {
         name: "logits".into(),
-        tolerance: 0.1,
+        tolerance,
         judge: None,
         traits: Traits::default(),
         excuses_rounding: true,
     };
-    let rows = |logit: f64| floats(&[1, 10_000, 2], &[logit, -logit].repeat(10_000));
     let mut comparer = Comparer::new([criteria], Some(1));
-    comparer.add(&[(&rows(3.3), &rows(3.5))], &TensorSet::new());
-    assert_eq!(comparer.finish()[0].outcome, Agreement::Same);
+    comparer.add(&[(found, expected)], &TensorSet::new());
+    comparer.finish().remove(0)
 }
 
 fn judge_with(traits: Traits, found: &Tensor, expected: &Tensor) -> OutputAccuracy {

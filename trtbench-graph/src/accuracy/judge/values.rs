@@ -108,9 +108,9 @@ impl ValueErrors {
         };
         if has_class_scores {
             self.winners.add(pair, &tiers, self.ignored_difference());
-        }
-        if has_class_scores && let Some(totals) = &mut self.class_totals {
-            totals.add(pair);
+            if let Some(totals) = &mut self.class_totals {
+                totals.add(pair);
+            }
         }
         let mut start = 0;
         for (found, expected) in pair.items(item_count) {
