@@ -230,6 +230,19 @@ fn the_named_rewrites_give_the_expected_layers_and_spare_pinned_nodes() {
 }
 
 #[test]
+fn a_rewrite_that_fits_no_node_is_named_in_each_run_and_build() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", with_a_place_for_each().bytes());
+    let flags = "--model m.onnx --recipe r.toml --batch 2";
+    let warning = "fit no node of this model: `fuse-attention`;";
+    sandbox.write("r.toml", recipe("rewrites = ['widen-to-8', 'fuse-attention']"));
+    sandbox.run(&format!("build {flags} --backend ort-cpu")).exits(0).says(warning);
+    sandbox.cpu(flags).exits(0).says(warning);
+    sandbox.write("r.toml", recipe("rewrites = ['widen-to-8']"));
+    assert!(!sandbox.cpu(flags).exits(0).text().contains("fit no node"));
+}
+
+#[test]
 fn a_rewritten_graph_converts_builds_and_is_diagnosed() {
     let sandbox = Sandbox::new();
     sandbox.write("m.onnx", with_a_place_for_each().bytes());

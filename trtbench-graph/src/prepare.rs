@@ -118,12 +118,13 @@ pub(crate) fn apply_rewrites(
     prepared: &mut Prepared,
     cpu: LoadGraph,
 ) -> Result<Model> {
-    let Some(path) = rewrite::rewritten(&source, job, prepared, cpu)? else {
+    let Some(rewritten) = rewrite::rewritten(&source, job, prepared, cpu)? else {
         prepared.graph = prepared.source.clone();
         return Ok(source);
     };
-    let model = Model::read(&path)?;
+    let model = Model::read(&rewritten.path)?;
     prepared.graph = model_artifact(&model)?;
+    prepared.warnings.extend(rewritten.warning);
     Ok(model)
 }
 

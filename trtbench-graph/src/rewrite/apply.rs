@@ -6,6 +6,7 @@ use trtbench_protocol::cache::Key;
 use trtbench_protocol::error::{Result, bail, quoted};
 use trtbench_protocol::job::{Job, Prepared};
 use trtbench_protocol::spec::ConversionOptions;
+use trtbench_protocol::warning::{Warning, WarningCode};
 
 use super::fold::fold;
 use super::passes;
@@ -19,13 +20,19 @@ use crate::precision::conversion::given_samples;
 use crate::precision::pins::Pins;
 use crate::precision::{CONVERTER, GRAPH_FILE, tidy};
 
-/// Returns the path of the rewritten model, or `None` if the job asks for no rewrite.
+pub struct Rewritten {
+    pub path: PathBuf,
+    /// Names the rewrites that changed nothing, if there are any.
+    pub warning: Option<Warning>,
+}
+
+/// Returns `None` if the job asks for no rewrite.
 pub fn rewritten(
     model: &Model,
     job: &Job,
     prepared: &Prepared,
     cpu: LoadGraph,
-) -> Result<Option<PathBuf>> {
+) -> Result<Option<Rewritten>> {
     let options = &job.spec.settings.conversion;
     let label = &job.spec.settings.name;
     let named_nodes = [&options.fold[..], &options.unquantised, &options.keep_fp32].concat();
@@ -63,11 +70,21 @@ pub fn rewritten(
             })?;
             smooth(&mut model, &maxima, strength)?;
         }
-        run_passes_and_folds(&mut model, options)?;
+        let unused = run_passes_and_folds(&mut model, options)?;
         let side_file = (needed_side_file || !model.suits_one_file()).then_some("model.data");
-        model.write(&folder.join(GRAPH_FILE), side_file)
+        model.write(&folder.join(GRAPH_FILE), side_file)?;
+        Ok(unused)
     })?;
-    Ok(Some(entry.folder.join(GRAPH_FILE)))
+    let warning = (!entry.meta.is_empty()).then(|| warn_of_unused(&entry.meta));
+    Ok(Some(Rewritten { path: entry.folder.join(GRAPH_FILE), warning }))
+}
+
+fn warn_of_unused(rewrites: &[String]) -> Warning {
+    WarningCode::UnusedOption.says(format!(
+        "the recipe has rewrites that fit no node of this model: {}; if the model has changed, \
+         make the recipe again with `cargo trtbench tune`",
+        quoted(rewrites)
+    ))
 }
 
 /// Fails if the options come from a recipe that names nodes which the model does not have.
@@ -92,11 +109,13 @@ fn calibration_samples(job: &Job, prepared: &Prepared) -> Result<Samples> {
     }
 }
 
-/// Runs the passes and folds that `options` name, and removes what they leave unused.
-fn run_passes_and_folds(model: &mut Model, options: &ConversionOptions) -> Result<()> {
-    passes::run(model, options, |name| options.rewrites.iter().any(|chosen| chosen == name))?;
+/// Runs the passes and folds that `options` name, and removes what they leave unused. Returns the
+/// names of the passes that changed nothing.
+fn run_passes_and_folds(model: &mut Model, options: &ConversionOptions) -> Result<Vec<String>> {
+    let is_chosen = |name: &str| options.rewrites.iter().any(|chosen| chosen == name);
+    let applied = passes::run(model, options, is_chosen)?;
     fold(model, &options.fold)?;
     tidy::drop_unread_identities(&mut model.graph);
     tidy::sweep(&mut model.graph);
-    Ok(())
+    Ok(options.rewrites.iter().filter(|name| !applied.contains(&name.as_str())).cloned().collect())
 }
