@@ -33,17 +33,17 @@ fn each_item_of_a_batch_is_scored_from_two_outputs() {
 }
 
 #[test]
-fn a_quantised_detector_with_misplaced_boxes_fails_with_no_task() {
+fn a_quantised_detector_with_misplaced_boxes_fails_with_no_task_and_no_telling_name() {
     let sandbox = Sandbox::new();
     let detector = |tenths: i8| {
         (Net::new().input("where", Float32, "N,3,4").input("what", Float32, "N,3,3"))
             .constant("stored", &[4], &[tenths, tenths, 0, 0])
             .constant("tenth", &[], &[0.1_f32])
             .op("DequantizeLinear", &["stored", "tenth"], "shift")
-            .op("Add", &["where", "shift"], "pred_boxes")
-            .op("Identity", &["what"], "logits")
-            .output("logits", Float32)
-            .output("pred_boxes", Float32)
+            .op("Add", &["where", "shift"], "output_1")
+            .op("Identity", &["what"], "output_0")
+            .output("output_0", Float32)
+            .output("output_1", Float32)
     };
     sandbox.write("original.onnx", detector(0).bytes());
     let logits = [[6.0, -4.0, -4.0], [-4.0, -4.0, 6.0], [-4.0, -4.0, 6.0]];
@@ -53,9 +53,9 @@ fn a_quantised_detector_with_misplaced_boxes_fails_with_no_task() {
 
     sandbox.write("m.onnx", detector(1).bytes());
     sandbox.cpu(line).exits(0);
-    // The boxes move by 6% of their values, which is a quarter of their size.
-    sandbox.write("m.onnx", detector(25).bytes());
+    // The boxes move by 3% of their values, which leaves them an overlap of 0.63.
+    sandbox.write("m.onnx", detector(12).bytes());
     sandbox.cpu(line).exits(3).says("against the reference's own detections");
     sandbox.cpu(&format!("{line} --tolerance 10%")).exits(3);
-    sandbox.cpu(&format!("{line} --judge pred_boxes=ignore")).exits(0);
+    sandbox.cpu(&format!("{line} --judge output_1=ignore")).exits(0);
 }

@@ -15,6 +15,7 @@ mod builder;
 mod cache;
 mod calibration;
 mod changes;
+mod classes;
 mod clients;
 mod conversion;
 mod coverage;

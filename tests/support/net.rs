@@ -70,6 +70,12 @@ impl Net {
         self
     }
 
+    pub fn output_of_shape(mut self, name: &str, dtype: DType, dims: &str) -> Self {
+        let dims: Vec<&str> = dims.split_terminator(',').collect();
+        self.graph.output.push(ValueInfo::new(name, dtype, &dims));
+        self
+    }
+
     pub fn constant<T: Element>(mut self, name: &str, shape: &[usize], values: &[T]) -> Self {
         self.graph.initializer.push(TensorProto::new(name, &Tensor::new(shape, values).unwrap()));
         self

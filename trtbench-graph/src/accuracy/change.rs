@@ -145,7 +145,7 @@ impl<'a> ChangeMeter<'a> {
             if let Some(mask) = old.mask(index)?
                 && new.mask(index)?.as_ref() == Some(&mask)
             {
-                leave_out_padding(&mut old_outputs, &mut new_outputs, &mask);
+                leave_out_padding(old, [&mut old_outputs, &mut new_outputs], &mask);
             }
             let outputs = [&old_outputs, &new_outputs];
             let scores = choice_scores(old.model, index)?;
@@ -220,10 +220,15 @@ impl<'a> ChangeMeter<'a> {
     }
 }
 
-fn leave_out_padding(old_outputs: &mut TensorSet, new_outputs: &mut TensorSet, mask: &Tensor) {
+fn leave_out_padding(
+    old_side: WrittenOutputs,
+    [old_outputs, new_outputs]: [&mut TensorSet; 2],
+    mask: &Tensor,
+) {
     for (name, old) in old_outputs {
         if let Some((_, new)) = new_outputs.iter_mut().find(|(new_name, _)| new_name == name)
-            && let Some((found, expected)) = without_padding(name, new, old, mask)
+            && let Some((found, expected)) =
+                without_padding(name, &old_side.traits_of(name), new, old, mask)
         {
             *new = found;
             *old = expected;

@@ -7,12 +7,12 @@ use trtbench_protocol::backend::Backend;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::{Inference, Job, NamedModel, Prepared, PreparedJob};
 use trtbench_protocol::record::{Accuracy, Agreement, OutputAccuracy, random_allowance};
-use trtbench_protocol::spec::{Judge, Precision, model_output};
+use trtbench_protocol::spec::{Judge, MASK_INPUT, Precision, model_output};
 use trtbench_protocol::tensor::{Tensor, TensorSet};
 
 use super::feed_check::hold_against_whole_sequence;
 use super::judge::{Comparer, Criteria};
-use super::padding::{MASK_INPUT, without_padding};
+use super::padding::without_padding;
 use super::reference_model::in_common_type;
 use super::tasks::{TaskResult, TaskScoring};
 use super::{NamedTensor, RANDOM_MODEL, reference};
@@ -74,7 +74,9 @@ fn is_too_noisy(job: &PreparedJob, output: &str) -> bool {
 
 /// Says how one of a job's outputs is judged, and with what tolerance.
 pub(super) fn criteria(job: &PreparedJob, output: &str) -> Criteria {
-    let traits = job.prepared.signature.traits_of(output);
+    let mut traits = job.prepared.signature.traits_of(output);
+    traits.linear_head |=
+        reference_model(job).is_some_and(|model| model.linear_heads.contains(model_output(output)));
     let for_rounding = if traits.quantised {
         QUANTISED_TOLERANCE
     } else if let Some(noise) = excess_noise(job, output) {
@@ -134,7 +136,7 @@ impl<'a> Check<'a> {
             && involves_quantising(job)
             && !job.spec.settings.inputs.files.is_empty()
         {
-            scoring = TaskScoring::guess_detection(job, prepared)?;
+            scoring = Some(TaskScoring::guess_detection(job, prepared)?);
         }
         Ok(Self { job, prepared, comparer: None, scoring, cache_error: 0.0 })
     }
@@ -185,7 +187,8 @@ impl<'a> Check<'a> {
         let mut unpadded = Vec::new();
         if let Ok(mask) = inference.input(MASK_INPUT) {
             for ((name, _), (found, expected)) in inference.references.iter().zip(&tensors) {
-                unpadded.push(without_padding(name, found, expected, mask));
+                let traits = part.signature.traits_of(name);
+                unpadded.push(without_padding(name, &traits, found, expected, mask));
             }
         }
         replace_pairs(&mut tensors, &unpadded);

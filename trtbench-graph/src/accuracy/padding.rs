@@ -2,19 +2,20 @@
 //!
 //! A model's outputs at a padded position mean nothing, and nothing holds them close to the reference's.
 
+use trtbench_protocol::job::Traits;
 use trtbench_protocol::spec::LOGITS_OF_EACH_TOKEN;
 use trtbench_protocol::tensor::Tensor;
 
-/// The input in which a 0 marks padding. Masks of other names may mark it with a 1.
-pub const MASK_INPUT: &str = "attention_mask";
+use super::judge::tiers::is_ordinary;
 
 /// The found and the expected tensor of the output `name`, with zeros at the padded positions. Returns
 /// `None` if there is nothing to leave out.
 ///
 /// Values that are not finite stay, since they would survive a product with the mask. So does a value
-/// that should be zero: the model then clears its padding itself, and its callers may rely on that.
+/// that should be zero or masked: the model then marks its padding itself, and its callers may rely on that.
 pub fn without_padding(
     name: &str,
+    traits: &Traits,
     found: &Tensor,
     expected: &Tensor,
     mask: &Tensor,
@@ -22,6 +23,7 @@ pub fn without_padding(
     let (batch, heads, tokens, width) = match expected.shape[..] {
         // This output has a row for each generated token, and the mask is the prompt's.
         _ if name == LOGITS_OF_EACH_TOKEN => return None,
+        [batch, tokens] if traits.per_token => (batch, 1, tokens, 1),
         [batch, tokens, width] => (batch, 1, tokens, width),
         [batch, heads, tokens, width] if name.starts_with("present") => {
             (batch, heads, tokens, width)
@@ -46,7 +48,8 @@ pub fn without_padding(
     let cleared = |tensor: &Tensor| {
         let values = tensor.values().zip(expected.values()).enumerate();
         let values = values.map(|(index, (value, wanted))| {
-            if is_padding(index) && value.is_finite() && wanted != 0.0 { 0.0 } else { value }
+            let is_marked = wanted == 0.0 || !is_ordinary(wanted);
+            if is_padding(index) && value.is_finite() && !is_marked { 0.0 } else { value }
         });
         Tensor::from_values(tensor.dtype, tensor.shape.clone(), values).ok()
     };
@@ -61,7 +64,8 @@ mod tests {
     fn left_of(name: &str, shape: &[usize], expected: f32) -> Option<Vec<f64>> {
         let filled = |value: f32| Tensor::new(shape, &vec![value; shape.iter().product()]).unwrap();
         let mask = Tensor::new(&[1, 2], &[0_i64, 1]).unwrap();
-        let (found, _) = without_padding(name, &filled(7.0), &filled(expected), &mask)?;
+        let (found, _) =
+            without_padding(name, &Traits::default(), &filled(7.0), &filled(expected), &mask)?;
         Some(found.to_f64())
     }
 
@@ -69,6 +73,8 @@ mod tests {
     fn padding_is_left_out_of_states_and_caches_unless_the_model_clears_it() {
         assert_eq!(left_of("states", &[1, 2, 1], 1.0).unwrap(), [0.0, 7.0]);
         assert_eq!(left_of("states", &[1, 2, 1], 0.0).unwrap(), [7.0, 7.0]);
+        assert_eq!(left_of("states", &[1, 2, 1], -1e4).unwrap(), [7.0, 7.0]);
+        assert_eq!(left_of("embedding", &[1, 2], 1.0), None);
         assert_eq!(left_of("present.0.key", &[1, 2, 2, 1], 1.0).unwrap(), [0.0, 7.0, 0.0, 7.0]);
         assert_eq!(left_of("picture", &[1, 2, 2, 1], 1.0), None);
     }

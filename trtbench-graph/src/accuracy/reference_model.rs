@@ -35,7 +35,7 @@ pub struct OtherModel {
 /// model.
 pub fn open(path: &Path, job: &Job, own: &Prepared) -> Result<(NamedModel, Option<OtherModel>)> {
     let model = Model::read(path)?;
-    let mut named = NamedModel { name: files::name(path), precisions: BTreeSet::new() };
+    let mut named = NamedModel { name: files::name(path), ..NamedModel::default() };
     let digest = model.digest()?;
     if digest == own.source.digest {
         return Ok((named, None));
@@ -54,7 +54,11 @@ pub fn open(path: &Path, job: &Job, own: &Prepared) -> Result<(NamedModel, Optio
     prepared.signature.traits.clear();
     for (name, own_name) in &outputs {
         prepared.signature.outputs.push(own_name.clone());
-        prepared.signature.traits.insert(own_name.clone(), signature.traits_of(name));
+        let traits = signature.traits_of(name);
+        if traits.linear_head {
+            named.linear_heads.insert(own_name.clone());
+        }
+        prepared.signature.traits.insert(own_name.clone(), traits);
     }
     Ok((named, Some(OtherModel { prepared, inputs, outputs })))
 }

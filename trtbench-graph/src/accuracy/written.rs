@@ -5,9 +5,8 @@ use std::path::Path;
 use trtbench_protocol::error::Result;
 use trtbench_protocol::job::{Prepared, Traits};
 use trtbench_protocol::sets::{TensorRole, read_set, set_folder};
+use trtbench_protocol::spec::MASK_INPUT;
 use trtbench_protocol::tensor::{Tensor, TensorSet};
-
-use super::padding::MASK_INPUT;
 
 /// A folder with a benchmark's outputs for each of its input sets.
 #[derive(Clone, Copy)]

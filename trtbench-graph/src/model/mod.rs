@@ -11,6 +11,7 @@ mod fit;
 mod flow;
 mod formula;
 mod generate;
+mod heads;
 mod hints;
 pub mod images;
 pub mod inputs;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use trtbench_protocol::error::{Result, bail, quoted};
 use trtbench_protocol::job::{Dim, Input, Signature, Traits, Usage};
+use trtbench_protocol::spec::MASK_INPUT;
 use trtbench_protocol::tensor::DType;
 
 use super::flow::Flow;
@@ -29,7 +30,10 @@ pub fn of(model: &Model) -> Result<Signature> {
 
     batch_axis::assign(&mut inputs);
 
-    let traits = traits::of_outputs(model, &flow, &data_inputs);
+    let mut traits = traits::of_outputs(model, &flow, &data_inputs);
+    for output in &model.graph.output {
+        traits.entry(output.name.clone()).or_default().per_token = is_per_token(output, &inputs);
+    }
     Ok(Signature {
         output_batch_axes: output_batch_axes(model, &inputs),
         inputs,
@@ -71,6 +75,16 @@ fn output_batch_axes(model: &Model, inputs: &[Input]) -> BTreeMap<String, usize>
         }
     }
     axes
+}
+
+/// Only a dimension's name shows that it counts tokens. An embedding may be as wide as a sentence is long.
+fn is_per_token(output: &ValueInfo, inputs: &[Input]) -> bool {
+    let mask = inputs.iter().find(|input| input.name == MASK_INPUT);
+    let mask_dims = mask.and_then(|mask| mask.dims.as_deref());
+    matches!(
+        (mask_dims, read_dims(output).as_deref()),
+        (Some([_, Dim::Named(tokens)]), Some([_, Dim::Named(length)])) if tokens == length
+    )
 }
 
 fn read_dims(value: &ValueInfo) -> Option<Vec<Dim>> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use trtbench_protocol::job::{Choice, Rule, Traits};
 
 use super::flow::Flow;
+use super::heads::{is_linear_head, is_linear_layer};
 use super::reach::{Dependencies, Reached};
 use crate::onnx::{Function, Graph, Model, Node};
 
@@ -60,6 +61,7 @@ pub fn of_outputs<'a>(
     let random = downstream_of(&|node| may_be_random(node, flow));
     let ranked = downstream_of(&|node| matches!(node.op(), "TopK" | "NonMaxSuppression"));
     let quantised = downstream_of(&|node| quantises_data(node, flow, &from_data));
+    let after_layers = downstream_of(&|node| is_linear_layer(node, flow));
 
     let mut traits_by_output = BTreeMap::new();
     for output in &model.graph.output {
@@ -73,6 +75,7 @@ pub fn of_outputs<'a>(
             ranked: ranked.values.contains(name),
             probabilities: origin
                 .is_some_and(|origin| matches!(origin.node.op(), "Sigmoid" | "Softmax")),
+            linear_head: is_linear_head(flow, name, &after_layers.values),
             choice: origin.and_then(|origin| find_choice(model, flow, origin)),
             sized_by: sizing_node.copied().map(describe_node),
             randomly_sized: random.sizes.contains_key(name),

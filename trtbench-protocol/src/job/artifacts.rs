@@ -49,12 +49,15 @@ pub struct Reference {
 }
 
 /// A model that the user named as the reference.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NamedModel {
     /// The name of the model's file.
     pub name: String,
     /// The precisions that this file and the benchmark's own are stored in, if the two differ.
     pub precisions: BTreeSet<Precision>,
+    /// The benchmark's outputs whose counterparts in this model come straight from a linear layer.
+    #[serde(default)]
+    pub linear_heads: BTreeSet<String>,
 }
 
 /// An engine that is ready to be loaded.

@@ -97,6 +97,10 @@ pub struct Traits {
     pub ranked: bool,
     /// Whether the output comes straight from a `Sigmoid` or a `Softmax`.
     pub probabilities: bool,
+    /// Whether the output comes straight from a linear layer, as logits do.
+    pub linear_head: bool,
+    /// Whether the output is declared with the attention mask's shape, and so has a value for each token.
+    pub per_token: bool,
     /// How the output is chosen from scores, if it is.
     pub choice: Option<Choice>,
     /// A description, for messages, of the node at which the data may decide the output's size.

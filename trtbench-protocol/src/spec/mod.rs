@@ -9,10 +9,10 @@ mod declared;
 mod expand;
 mod id;
 pub mod options;
-mod output_names;
 mod precision;
 mod source;
 mod subject;
+mod tensor_names;
 
 pub use argument::Argument;
 pub use benchmark::Spec;
@@ -23,7 +23,7 @@ pub use options::{
     AccuracyOptions, BuildOptions, ConversionOptions, Declaration, FrameworkOptions, InputOptions,
     ServingOptions, Settings,
 };
-pub use output_names::{LOGITS, LOGITS_OF_EACH_TOKEN, model_output};
 pub use precision::Precision;
 pub use source::Source;
 pub use subject::Subject;
+pub use tensor_names::{LOGITS, LOGITS_OF_EACH_TOKEN, MASK_INPUT, model_output};

@@ -1,4 +1,4 @@
-//! Finds logits that give a class far more or less often than the reference does.
+//! Finds scores that give a class far more or less often than the reference does.
 //!
 //! Quantising moves single rows far, as when a detector finds an object with another query, so it needs a
 //! wide tolerance. But it hardly changes a class's total over all rows, whereas a fault that loses half
@@ -21,6 +21,8 @@ const MAX_CLASS_CHANGE: f64 = 0.5;
 const MIN_CLASS_TOTAL: f64 = 1.5;
 /// It also counts as at least this share of all answers, since among many, some rare class changes by chance.
 const MIN_CLASS_SHARE: f64 = 0.04;
+/// Rounding, and padding that was left out, move the sum of a row of probabilities by less than this.
+const SUM_SLACK: f64 = 0.05;
 
 /// Each class's sums over all rows of one output.
 #[derive(Default)]
@@ -34,16 +36,30 @@ pub struct ClassTotals {
 }
 
 impl ClassTotals {
-    pub fn add(&mut self, pair: &Pair) {
+    pub fn add_logits(&mut self, pair: &Pair) {
+        let Some(rows) = Rows::of(&pair.shape) else { return };
+        // Padding has been set to zeros on both sides, which would add to the classes.
+        let is_padding = |index: usize| pair.found[index] == 0.0 && pair.expected[index] == 0.0;
+        for row in rows.indices(pair.expected.len()) {
+            let [found, expected] = [&pair.found, &pair.expected].map(|logits| {
+                let logit =
+                    |index| if is_padding(index) { f64::NEG_INFINITY } else { logits[index] };
+                softmax(row.clone().map(logit).collect())
+            });
+            if let (Some(found), Some(expected)) = (found, expected) {
+                self.add_row(&found, &expected);
+            }
+        }
+    }
+
+    /// Only the rows that add up to about 1 count, as those of a softmax do.
+    pub fn add_probabilities(&mut self, pair: &Pair) {
         let Some(rows) = Rows::of(&pair.shape) else { return };
         for row in rows.indices(pair.expected.len()) {
-            // Padding has been set to zeros, and would add to every class.
-            if row.clone().all(|index| pair.expected[index] == 0.0) {
-                continue;
-            }
-            let [found, expected] = [&pair.found, &pair.expected]
-                .map(|logits| softmax(row.clone().map(|index| logits[index]).collect()));
-            if let (Some(found), Some(expected)) = (found, expected) {
+            let [found, expected]: [Vec<f64>; 2] =
+                [&pair.found, &pair.expected].map(|all| row.clone().map(|at| all[at]).collect());
+            let adds_up = (expected.iter().sum::<f64>() - 1.0).abs() < SUM_SLACK;
+            if adds_up && found.iter().all(|value| value.is_finite()) {
                 self.add_row(&found, &expected);
             }
         }

@@ -57,8 +57,10 @@ pub struct ValueErrors {
     deviations: DeviationErrors,
     /// Whether the output's name says that its last axis has a score for each class.
     is_named_logits: bool,
+    /// Whether the graph shows that the output may be logits.
+    is_linear_head: bool,
     winners: Winners,
-    /// Only for logits that are named so, and that are the same in each run.
+    /// Only for an output that is the same in each run.
     class_totals: Option<ClassTotals>,
     /// The number of values that are NaN, infinite or masked in only one of engine and reference.
     pub one_sided_count: u64,
@@ -67,14 +69,13 @@ pub struct ValueErrors {
 impl ValueErrors {
     pub fn new(content: Content, criteria: &Criteria) -> Self {
         let Criteria { tolerance, excuses_rounding, .. } = *criteria;
-        let is_named_logits = criteria.name.contains(LOGITS);
-        let class_totals = (is_named_logits && !criteria.traits.random).then(ClassTotals::default);
         Self {
             tolerance,
             content,
             excuses_rounding,
-            is_named_logits,
-            class_totals,
+            is_named_logits: criteria.name.contains(LOGITS),
+            is_linear_head: criteria.traits.linear_head,
+            class_totals: (!criteria.traits.random).then(ClassTotals::default),
             ..Self::default()
         }
     }
@@ -100,22 +101,35 @@ impl ValueErrors {
         if self.content == Content::Logits {
             self.deviations.add(pair, &tiers, item_count, self.ignored_difference() > 0.0);
         }
-        // In other numbers, such as a sound's, the place of the largest means nothing.
-        let has_class_scores = match self.content {
-            Content::Logits => self.is_named_logits || pair.shape.len() == 2,
-            Content::Numbers | Content::NumbersAndScores => self.is_named_logits,
-            _ => false,
-        };
-        if has_class_scores {
-            self.winners.add(pair, &tiers, self.ignored_difference());
-            if let Some(totals) = &mut self.class_totals {
-                totals.add(pair);
-            }
-        }
+        self.add_classes(pair, &tiers);
         let mut start = 0;
         for (found, expected) in pair.items(item_count) {
             self.add_item(found, expected, &tiers[start..]);
             start += found.len();
+        }
+    }
+
+    /// Applies the rules on classes, if the output scores classes. In other numbers, such as a sound's,
+    /// the place of the largest means nothing.
+    fn add_classes(&mut self, pair: &Pair, tiers: &[Tier]) {
+        let are_numbers =
+            matches!(self.content, Content::Logits | Content::Numbers | Content::NumbersAndScores);
+        let are_logits = are_numbers && (self.is_named_logits || self.is_linear_head);
+        let has_classes_last = match pair.shape.len() {
+            2 => are_logits || self.content == Content::Logits,
+            ..=3 => are_logits,
+            // A feature map has its classes in the channels.
+            _ => are_logits && self.is_named_logits,
+        };
+        if has_classes_last {
+            self.winners.add(pair, tiers, self.ignored_difference());
+        }
+        match &mut self.class_totals {
+            Some(totals) if are_logits => totals.add_logits(pair),
+            Some(totals) if self.content == Content::Probabilities => {
+                totals.add_probabilities(pair)
+            }
+            _ => {}
         }
     }
 

@@ -7,6 +7,7 @@ mod classify;
 mod coco_file;
 mod detect;
 mod embed;
+mod guess;
 mod labels;
 mod layout;
 mod scorer;
@@ -17,13 +18,13 @@ use std::path::Path;
 use trtbench_protocol::error::{Context, Result, bail};
 use trtbench_protocol::files;
 use trtbench_protocol::job::{Inference, Job, Prepared};
-use trtbench_protocol::record::Content;
-use trtbench_protocol::spec::{Judge, Task};
+use trtbench_protocol::spec::Task;
 use trtbench_protocol::tensor::Tensor;
 
 use self::classify::ClassificationScorer;
 use self::detect::DetectionScorer;
 use self::embed::EmbeddingScorer;
+use self::guess::Guess;
 pub use self::scorer::TaskResult;
 use self::scorer::{Item, Scorer};
 
@@ -50,8 +51,8 @@ pub struct TaskScoring {
     mask_axis: usize,
     /// The number of items still to be scored. Rows that only pad the last batch are not counted.
     remaining_items: usize,
-    /// Whether the user asked for no task. Outputs that do not fit it are then no error.
-    is_guessed: bool,
+    /// Set if the user asked for no task. Outputs that do not fit it are then no error.
+    guess: Option<Guess>,
 }
 
 /// The task that a label file is for, judging by its extension.
@@ -66,19 +67,14 @@ impl TaskScoring {
         Ok(create_scorer(job, prepared)?.map(|scorer| Self::with_scorer(job, prepared, scorer)))
     }
 
-    /// Scores detections that the user did not ask for, if the outputs look like a detector's.
-    pub fn guess_detection(job: &Job, prepared: &Prepared) -> Result<Option<Self>> {
-        let signature = &prepared.signature;
-        let has_boxes = signature.outputs.iter().any(|name| {
-            let is_boxes = name.to_lowercase().contains("box")
-                || signature.traits_of(name).content == Some(Content::Anchors);
-            is_boxes && job.spec.settings.accuracy.judge_of(name) != Some(Judge::Ignore)
-        });
-        if !has_boxes {
-            return Ok(None);
-        }
+    /// Scores detections that the user did not ask for. It has no metrics unless the outputs turn out to
+    /// be a detector's.
+    pub fn guess_detection(job: &Job, prepared: &Prepared) -> Result<Self> {
         let scorer = TaskScorer::Detection(Box::new(DetectionScorer::new(job, prepared)?));
-        Ok(Some(Self { is_guessed: true, ..Self::with_scorer(job, prepared, scorer) }))
+        Ok(Self {
+            guess: Some(Guess::new(job, prepared)),
+            ..Self::with_scorer(job, prepared, scorer)
+        })
     }
 
     fn with_scorer(job: &Job, prepared: &Prepared, scorer: TaskScorer) -> Self {
@@ -95,7 +91,7 @@ impl TaskScoring {
             output_axis: output.map_or(0, |name| signature.batch_axis_of(name)),
             mask_axis: mask.map_or(0, |input| input.batch_axis),
             remaining_items: prepared.inputs.items(),
-            is_guessed: false,
+            guess: None,
         }
     }
 
@@ -131,11 +127,11 @@ impl TaskScoring {
         let scorer = match &mut self.scorer {
             TaskScorer::OneOutput(scorer) => scorer,
             TaskScorer::Detection(scorer) => {
-                let added = scorer.add_batch(inference, self.batch, item_count);
-                if self.is_guessed {
-                    return Ok(added.unwrap_or(false));
-                }
-                return added.context("cannot score the detections");
+                let mut add = || scorer.add_batch(inference, self.batch, item_count);
+                return match &self.guess {
+                    Some(guess) => Ok(guess.fits(&inference.references) && add().unwrap_or(false)),
+                    None => add().context("cannot score the detections"),
+                };
             }
         };
         let context = format!("cannot score output `{}`", self.output);

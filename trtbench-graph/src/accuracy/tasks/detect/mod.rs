@@ -21,8 +21,6 @@ const CONFIDENT_SCORE: f64 = 0.25;
 /// A detection with a lower score agrees with none of them. mAP sees only the order of the scores, and would
 /// stay whole when they all fall below an application's threshold.
 const FADED_SCORE: f64 = CONFIDENT_SCORE / 2.0;
-/// Under this mAP over all ten IoUs, a typical box overlaps the reference's by 0.6 at most.
-const MISPLACED_MAP: f64 = 0.25;
 /// A reference with less mAP than this was misread, or was given the wrong labels.
 const MIN_REFERENCE_MAP: f64 = 0.01;
 /// From this many items on, readings that miss the labels are dropped early to save time and memory.
@@ -276,9 +274,9 @@ fn item_of(outputs: &TensorSet, batch: usize, index: usize) -> Result<TensorSet>
 /// Describes the collapse, if the engine misses most of the reference's confident detections, or
 /// misplaces them.
 fn collapse_on_reference(metrics: &Metrics) -> Option<String> {
-    [("map50", COLLAPSE_SHARE), ("map", MISPLACED_MAP)].into_iter().find_map(|(name, least)| {
+    ["map50", "map"].into_iter().find_map(|name| {
         let agreement = *metrics.get(&format!("{name}_agreement"))?;
-        (agreement < least)
+        (agreement < COLLAPSE_SHARE)
             .then(|| format!("{name} against the reference's own detections is {agreement:.4}"))
     })
 }

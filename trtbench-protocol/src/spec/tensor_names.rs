@@ -1,5 +1,7 @@
-//! The names of the outputs that have a meaning of their own.
+//! The names of the inputs and outputs that have a meaning of their own.
 
+/// The input in which a 0 marks padding. Masks of other names may mark it with a 1.
+pub const MASK_INPUT: &str = "attention_mask";
 /// The output with a decoder's scores.
 pub const LOGITS: &str = "logits";
 /// The output that the accuracy check adds to a decoder's own: `[batch, tokens, words]`, from each step of
