@@ -42,6 +42,25 @@ fn a_lost_class_fails_in_logits_and_probabilities_of_any_name() {
 }
 
 #[test]
+fn a_class_that_no_longer_reaches_a_half_fails_after_a_sigmoid() {
+    let sandbox = sandbox();
+    let capped = |cap: f32| {
+        let net =
+            head(0.0).constant("caps", &[2], &[cap, 99.0]).op("Min", &["scores", "caps"], "capped");
+        let net = net.op("Sigmoid", &["capped"], "exact").constant("step", &[], &[1.0_f32 / 255.0]);
+        (net.op("QuantizeLinear", &["exact", "step"], "rounded"))
+            .op("DequantizeLinear", &["rounded", "step"], "y")
+            .output("y", Float32)
+            .bytes()
+    };
+    sandbox.write("original.onnx", capped(99.0));
+    sandbox.write("m.onnx", capped(2.0));
+    sandbox.cpu(LINE).exits(0);
+    sandbox.write("m.onnx", capped(-0.5));
+    sandbox.cpu(LINE).exits(3).says("gives class 0 less often");
+}
+
+#[test]
 fn the_reference_model_shows_what_an_output_holds() {
     let sandbox = sandbox();
     sandbox.write("original.onnx", ending_in("Identity", head(0.0)));
@@ -56,7 +75,7 @@ fn a_dynamically_quantised_layer_is_a_linear_layer_and_a_residual_sum_is_not() {
         let sandbox = Sandbox::new();
         sandbox.write("m.onnx", net.output("y", Float32).bytes());
         let model = trtbench_graph::onnx::Model::read(&sandbox.path("m.onnx")).unwrap();
-        trtbench_graph::model::signature::of(&model).unwrap().traits_of("y").linear_head
+        trtbench_graph::model::signature::of(&model).unwrap().traits_of("y").head.is_some()
     };
     let mut rounding = Node::new("DynamicQuantizeLinear", &["scores"], "rounded");
     rounding.output.extend(["scale".to_owned(), "zero".to_owned()]);

@@ -162,3 +162,10 @@ fn rounding_noise_is_measured_for_a_model_that_takes_only_ids() {
     let run = sandbox(net.output("y", Float32)).cpu("--model m.onnx --precision fp32").exits(0);
     run.says("rounding alone moves output `y`");
 }
+
+#[test]
+fn details_show_how_an_output_that_passed_was_judged() {
+    let sandbox = Sandbox::new();
+    sandbox.write("m.onnx", Net::scaling(2.0).bytes());
+    sandbox.cpu("--model m.onnx --precision fp16 --details").exits(0).says("judged as");
+}

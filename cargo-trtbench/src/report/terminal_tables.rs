@@ -41,7 +41,7 @@ pub fn further_tables(results: &Indexed, all: bool) -> Vec<Table> {
         tables::models(results),
         tables::variants(results),
     ]);
-    further.push(tables::outputs(results, false).only(&inaccurate));
+    further.push(tables::outputs(results, all).only(&inaccurate));
     for row in rows.iter().filter(|row| row.layers_asked_for) {
         further.extend([tables::layers(row, MAX_LAYERS, false), tables::kinds(row)]);
     }

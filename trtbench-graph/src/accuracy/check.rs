@@ -75,8 +75,12 @@ fn is_too_noisy(job: &PreparedJob, output: &str) -> bool {
 /// Says how one of a job's outputs is judged, and with what tolerance.
 pub(super) fn criteria(job: &PreparedJob, output: &str) -> Criteria {
     let mut traits = job.prepared.signature.traits_of(output);
-    traits.linear_head |=
-        reference_model(job).is_some_and(|model| model.linear_heads.contains(model_output(output)));
+    // A fault may be in the last layer, so the reference model says what that should be.
+    if let Some(&head) =
+        reference_model(job).and_then(|model| model.heads.get(model_output(output)))
+    {
+        traits.head = Some(head);
+    }
     let for_rounding = if traits.quantised {
         QUANTISED_TOLERANCE
     } else if let Some(noise) = excess_noise(job, output) {

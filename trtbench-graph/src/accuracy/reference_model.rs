@@ -55,9 +55,7 @@ pub fn open(path: &Path, job: &Job, own: &Prepared) -> Result<(NamedModel, Optio
     for (name, own_name) in &outputs {
         prepared.signature.outputs.push(own_name.clone());
         let traits = signature.traits_of(name);
-        if traits.linear_head {
-            named.linear_heads.insert(own_name.clone());
-        }
+        named.heads.extend(traits.head.map(|head| (own_name.clone(), head)));
         prepared.signature.traits.insert(own_name.clone(), traits);
     }
     Ok((named, Some(OtherModel { prepared, inputs, outputs })))

@@ -1,13 +1,14 @@
-//! Finds the outputs that a model's last linear layer computes. A classifier's logits are such an
-//! output, whatever their name is.
+//! Finds the last layer before an output, which shows logits and probabilities whatever their name is.
 
 use std::collections::HashSet;
+
+use trtbench_protocol::job::Head;
 
 use super::flow::Flow;
 use crate::onnx::Node;
 
 /// Operators that move, select, average or round the values of their first operand.
-const PASSES_ON: [&str; 19] = [
+const PASSES_ON: [&str; 18] = [
     "Identity",
     "Cast",
     "Reshape",
@@ -21,7 +22,6 @@ const PASSES_ON: [&str; 19] = [
     "Concat",
     "Resize",
     "Clip",
-    "LogSoftmax",
     "ReduceMean",
     "GlobalAveragePool",
     "QuantizeLinear",
@@ -45,18 +45,20 @@ pub fn is_linear_layer(node: &Node, flow: &Flow) -> bool {
         || (matches!(op, "Conv" | "ConvInteger" | "QLinearConv") && has_picture_kernel())
 }
 
-/// Whether `value` is a linear layer's result, with no activation, norm or residual sum after it.
-/// `after_layers` holds all values that depend on any such layer.
-pub fn is_linear_head(flow: &Flow, value: &str, after_layers: &HashSet<&str>) -> bool {
-    let mut node = flow.producer(value);
+/// Returns `None` if another activation, a norm or a residual sum comes last. `after_layers` holds all
+/// values that depend on a linear layer.
+pub fn find_head(flow: &Flow, value: &str, after_layers: &HashSet<&str>) -> Option<Head> {
+    let mut node = flow.producer(value)?;
     for _ in 0..MAX_STEPS {
-        let Some(last) = node else { return false };
-        if is_linear_layer(last, flow) {
-            return true;
+        match node.op_type.as_str() {
+            "Softmax" | "QLinearSoftmax" => return Some(Head::Softmax),
+            "Sigmoid" | "QLinearSigmoid" => return Some(Head::Sigmoid),
+            "LogSoftmax" => return Some(Head::Logits),
+            _ if is_linear_layer(node, flow) => return Some(Head::Logits),
+            _ => node = flow.producer(passed_operand(node, flow, after_layers)?)?,
         }
-        node = passed_operand(last, flow, after_layers).and_then(|name| flow.producer(name));
     }
-    false
+    None
 }
 
 /// The operand whose values a node passes on, if it leaves them what they are.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use trtbench_protocol::job::{Choice, Rule, Traits};
 
 use super::flow::Flow;
-use super::heads::{is_linear_head, is_linear_layer};
+use super::heads::{find_head, is_linear_layer};
 use super::reach::{Dependencies, Reached};
 use crate::onnx::{Function, Graph, Model, Node};
 
@@ -75,7 +75,7 @@ pub fn of_outputs<'a>(
             ranked: ranked.values.contains(name),
             probabilities: origin
                 .is_some_and(|origin| matches!(origin.node.op(), "Sigmoid" | "Softmax")),
-            linear_head: is_linear_head(flow, name, &after_layers.values),
+            head: find_head(flow, name, &after_layers.values),
             choice: origin.and_then(|origin| find_choice(model, flow, origin)),
             sized_by: sizing_node.copied().map(describe_node),
             randomly_sized: random.sizes.contains_key(name),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::signature::Head;
 use crate::cache::Digest;
 use crate::files::folder_of;
 use crate::record::EngineInfo;
@@ -55,9 +56,9 @@ pub struct NamedModel {
     pub name: String,
     /// The precisions that this file and the benchmark's own are stored in, if the two differ.
     pub precisions: BTreeSet<Precision>,
-    /// The benchmark's outputs whose counterparts in this model come straight from a linear layer.
+    /// The last layers of this model, by the benchmark's names for its outputs.
     #[serde(default)]
-    pub linear_heads: BTreeSet<String>,
+    pub heads: BTreeMap<String, Head>,
 }
 
 /// An engine that is ready to be loaded.

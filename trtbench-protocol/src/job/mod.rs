@@ -10,5 +10,5 @@ mod stages;
 pub use artifacts::{Artifact, Built, NamedModel, Reference};
 pub use inference::Inference;
 pub use inputs::{InputSets, Padding, Range, Shapes};
-pub use signature::{Choice, Dim, Input, Rule, Signature, Traits, Usage};
+pub use signature::{Choice, Dim, Head, Input, Rule, Signature, Traits, Usage};
 pub use stages::{BuiltJob, Decoder, FixedCache, Job, Prepared, PreparedJob, Runnable};

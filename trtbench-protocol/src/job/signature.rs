@@ -97,8 +97,8 @@ pub struct Traits {
     pub ranked: bool,
     /// Whether the output comes straight from a `Sigmoid` or a `Softmax`.
     pub probabilities: bool,
-    /// Whether the output comes straight from a linear layer, as logits do.
-    pub linear_head: bool,
+    /// The last layer, if it is one that scores classes.
+    pub head: Option<Head>,
     /// Whether the output is declared with the attention mask's shape, and so has a value for each token.
     pub per_token: bool,
     /// How the output is chosen from scores, if it is.
@@ -113,6 +113,18 @@ pub struct Traits {
     /// Whether the second axis counts the steps of a generation, each of which is judged as an item.
     #[serde(skip)]
     pub has_steps: bool,
+}
+
+/// A last layer that may score classes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Head {
+    /// A linear layer or a `LogSoftmax`.
+    Logits,
+    /// Probabilities that add up to 1.
+    Softmax,
+    /// A probability of its own for each class.
+    Sigmoid,
 }
 
 /// How an output is chosen by comparing scores, as an `ArgMax` does.

@@ -21,12 +21,12 @@ const MAX_CLASS_CHANGE: f64 = 0.5;
 const MIN_CLASS_TOTAL: f64 = 1.5;
 /// It also counts as at least this share of all answers, since among many, some rare class changes by chance.
 const MIN_CLASS_SHARE: f64 = 0.04;
-/// Rounding, and padding that was left out, move the sum of a row of probabilities by less than this.
-const SUM_SLACK: f64 = 0.05;
 
 /// Each class's sums over all rows of one output.
 #[derive(Default)]
 pub struct ClassTotals {
+    /// Whether each class has a sigmoid of its own, so that a row may have any number of classes.
+    are_independent: bool,
     /// The sums of the probabilities.
     found: Vec<f64>,
     expected: Vec<f64>,
@@ -36,6 +36,10 @@ pub struct ClassTotals {
 }
 
 impl ClassTotals {
+    pub fn new(are_independent: bool) -> Self {
+        Self { are_independent, ..Self::default() }
+    }
+
     pub fn add_logits(&mut self, pair: &Pair) {
         let Some(rows) = Rows::of(&pair.shape) else { return };
         // Padding has been set to zeros on both sides, which would add to the classes.
@@ -52,23 +56,45 @@ impl ClassTotals {
         }
     }
 
-    /// Only the rows that add up to about 1 count, as those of a softmax do.
     pub fn add_probabilities(&mut self, pair: &Pair) {
         let Some(rows) = Rows::of(&pair.shape) else { return };
         for row in rows.indices(pair.expected.len()) {
             let [found, expected]: [Vec<f64>; 2] =
                 [&pair.found, &pair.expected].map(|all| row.clone().map(|at| all[at]).collect());
-            let adds_up = (expected.iter().sum::<f64>() - 1.0).abs() < SUM_SLACK;
-            if adds_up && found.iter().all(|value| value.is_finite()) {
+            if !found.iter().chain(&expected).all(|value| value.is_finite()) {
+                continue;
+            }
+            if self.are_independent {
+                self.add_independent_row(&found, &expected);
+            } else {
                 self.add_row(&found, &expected);
             }
         }
     }
 
-    fn add_row(&mut self, found: &[f64], expected: &[f64]) {
+    fn make_room(&mut self, class_count: usize) {
         for totals in [&mut self.found, &mut self.expected, &mut self.gained] {
-            totals.resize(totals.len().max(expected.len()), 0.0);
+            totals.resize(totals.len().max(class_count), 0.0);
         }
+    }
+
+    /// Each class competes only with its own absence, and wins the row at a probability over a half.
+    fn add_independent_row(&mut self, found: &[f64], expected: &[f64]) {
+        self.make_room(expected.len());
+        for (class, (&found, &expected)) in found.iter().zip(expected).enumerate() {
+            if found.max(expected) <= 1.0 - CERTAIN {
+                continue;
+            }
+            self.found[class] += found;
+            self.expected[class] += expected;
+            if (found > 0.5) != (expected > 0.5) {
+                self.gained[class] += 1.0 - 2.0 * expected;
+            }
+        }
+    }
+
+    fn add_row(&mut self, found: &[f64], expected: &[f64]) {
+        self.make_room(expected.len());
         let [new, old] = [found, expected].map(argmax);
         if found[old].min(expected[old]) >= CERTAIN {
             self.found[old] += 1.0;
@@ -88,14 +114,21 @@ impl ClassTotals {
         self.moved_answers(tolerance).into_iter().chain(self.changed_class(tolerance))
     }
 
-    /// The reference's total outside its commonest class, which is often "nothing".
+    /// The reference's total. Of classes that compete, the commonest is left out, since it is often "nothing".
     fn answers(&self) -> f64 {
-        self.expected.iter().sum::<f64>() - self.expected.iter().copied().fold(0.0, f64::max)
+        let total: f64 = self.expected.iter().sum();
+        let commonest = self.expected.iter().copied().fold(0.0, f64::max);
+        if self.are_independent { total } else { total - commonest }
     }
 
     fn moved_answers(&self, tolerance: f64) -> Option<Finding> {
         let pairs = self.found.iter().zip(&self.expected);
-        let moved = pairs.map(|(found, expected)| (found - expected).abs()).sum::<f64>() / 2.0;
+        let (mut lost, mut won) = (0.0, 0.0);
+        for (found, expected) in pairs {
+            lost += (expected - found).max(0.0);
+            won += (found - expected).max(0.0);
+        }
+        let moved = f64::max(lost, won);
         let share = moved / self.answers().max(MIN_ANSWERS);
         let what = "gives some classes more often than the reference, and others less, by";
         (share > MIN_MOVED_SHARE).then(|| Finding::new(what, share, 1.0, tolerance))

@@ -1,6 +1,7 @@
 //! Judges an output of numbers. Each [`Tier`] of its values is judged by its relative L2 error, by
 //! its worst batch item and by its worst single value.
 
+use trtbench_protocol::job::Head;
 use trtbench_protocol::record::Content;
 use trtbench_protocol::spec::LOGITS;
 
@@ -9,7 +10,7 @@ use super::assessment::{Assessment, Finding};
 use super::class_totals::ClassTotals;
 use super::criteria::{Criteria, ITEM_ALLOWANCE, LOCAL_ALLOWANCE};
 use super::offsets::DeviationErrors;
-use super::pair::{Pair, equal_or_both_nan};
+use super::pair::{Pair, equal_or_both_nan, is_probability};
 use super::tiers::{self, MASK_THRESHOLD, Tier};
 use super::winners::Winners;
 
@@ -57,8 +58,7 @@ pub struct ValueErrors {
     deviations: DeviationErrors,
     /// Whether the output's name says that its last axis has a score for each class.
     is_named_logits: bool,
-    /// Whether the graph shows that the output may be logits.
-    is_linear_head: bool,
+    head: Option<Head>,
     winners: Winners,
     /// Only for an output that is the same in each run.
     class_totals: Option<ClassTotals>,
@@ -74,8 +74,9 @@ impl ValueErrors {
             content,
             excuses_rounding,
             is_named_logits: criteria.name.contains(LOGITS),
-            is_linear_head: criteria.traits.linear_head,
-            class_totals: (!criteria.traits.random).then(ClassTotals::default),
+            head: criteria.traits.head,
+            class_totals: (!criteria.traits.random)
+                .then(|| ClassTotals::new(criteria.traits.head == Some(Head::Sigmoid))),
             ..Self::default()
         }
     }
@@ -112,23 +113,25 @@ impl ValueErrors {
     /// Applies the rules on classes, if the output scores classes. In other numbers, such as a sound's,
     /// the place of the largest means nothing.
     fn add_classes(&mut self, pair: &Pair, tiers: &[Tier]) {
-        let are_numbers =
-            matches!(self.content, Content::Logits | Content::Numbers | Content::NumbersAndScores);
-        let are_logits = are_numbers && (self.is_named_logits || self.is_linear_head);
-        let has_classes_last = match pair.shape.len() {
+        if matches!(self.content, Content::Anchors | Content::Levels) {
+            return;
+        }
+        let are_probabilities = matches!(self.head, Some(Head::Softmax | Head::Sigmoid))
+            && pair.expected.iter().all(is_probability);
+        let are_logits =
+            !are_probabilities && (self.is_named_logits || self.head == Some(Head::Logits));
+        let has_logits_last = match pair.shape.len() {
             2 => are_logits || self.content == Content::Logits,
             ..=3 => are_logits,
             // A feature map has its classes in the channels.
             _ => are_logits && self.is_named_logits,
         };
-        if has_classes_last {
+        if has_logits_last {
             self.winners.add(pair, tiers, self.ignored_difference());
         }
         match &mut self.class_totals {
             Some(totals) if are_logits => totals.add_logits(pair),
-            Some(totals) if self.content == Content::Probabilities => {
-                totals.add_probabilities(pair)
-            }
+            Some(totals) if are_probabilities => totals.add_probabilities(pair),
             _ => {}
         }
     }
