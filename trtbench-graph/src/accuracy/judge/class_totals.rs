@@ -79,17 +79,15 @@ impl ClassTotals {
     }
 
     /// Each class competes only with its own absence, and wins the row at a probability over a half.
+    /// Only such wins count, since the remainders of the other rows are far larger than after a softmax.
     fn add_independent_row(&mut self, found: &[f64], expected: &[f64]) {
         self.make_room(expected.len());
         for (class, (&found, &expected)) in found.iter().zip(expected).enumerate() {
-            if found.max(expected) <= 1.0 - CERTAIN {
-                continue;
-            }
-            self.found[class] += found;
-            self.expected[class] += expected;
-            if (found > 0.5) != (expected > 0.5) {
-                self.gained[class] += 1.0 - 2.0 * expected;
-            }
+            let lead = (2.0 * expected - 1.0).abs();
+            let [new, old] = [found, expected].map(|score| if score > 0.5 { lead } else { 0.0 });
+            self.found[class] += new;
+            self.expected[class] += old;
+            self.gained[class] += new - old;
         }
     }
 
@@ -114,11 +112,9 @@ impl ClassTotals {
         self.moved_answers(tolerance).into_iter().chain(self.changed_class(tolerance))
     }
 
-    /// The reference's total. Of classes that compete, the commonest is left out, since it is often "nothing".
+    /// The reference's total outside its commonest class, which is often "nothing".
     fn answers(&self) -> f64 {
-        let total: f64 = self.expected.iter().sum();
-        let commonest = self.expected.iter().copied().fold(0.0, f64::max);
-        if self.are_independent { total } else { total - commonest }
+        self.expected.iter().sum::<f64>() - self.expected.iter().copied().fold(0.0, f64::max)
     }
 
     fn moved_answers(&self, tolerance: f64) -> Option<Finding> {
