@@ -61,6 +61,33 @@ fn a_class_that_no_longer_reaches_a_half_fails_after_a_sigmoid() {
 }
 
 #[test]
+fn a_sigmoid_does_not_hide_two_items_that_change_places() {
+    let sandbox = Sandbox::new();
+    let reranker =
+        |gain: f32| {
+            (Net::new().input("x", Float32, "batch,2"))
+                .constant("weights", &[2, 1], &[1.0, gain])
+                .op("MatMul", &["x", "weights"], "scores")
+        };
+    // The second feature moves only the second item. The first two have probabilities over 0.998.
+    sandbox.write("x.npy", npy(&[4, 2], &[9.0_f32, 0.0, 6.5, 1.0, -8.0, 0.0, -8.5, 0.0]));
+    sandbox.write("original.onnx", ending_in("Sigmoid", reranker(0.0)));
+    for batch in [1, 4] {
+        let line = format!("{LINE} --batch {batch} --tolerance 1%");
+        sandbox.write("m.onnx", ending_in("Sigmoid", reranker(2.0)));
+        sandbox.cpu(&line).exits(0);
+        sandbox.write("m.onnx", ending_in("Sigmoid", reranker(3.0)));
+        sandbox.cpu(&line).exits(3).says("ranks two items the other way round");
+    }
+    let sides = "original.onnx m.onnx --input x.npy --limit outputs=1% --backend ort-cpu";
+    sandbox.run(&format!("compare {sides} {UNTIMED}")).exits(3).says("the outputs moved");
+
+    // A near tie may turn round.
+    sandbox.write("x.npy", npy(&[2, 2], &[9.0_f32, 0.0, 8.5, 1.0]));
+    sandbox.cpu(&format!("{LINE} --tolerance 1%")).exits(0);
+}
+
+#[test]
 fn the_reference_model_shows_what_an_output_holds() {
     let sandbox = sandbox();
     sandbox.write("original.onnx", ending_in("Identity", head(0.0)));

@@ -11,6 +11,7 @@ mod class_totals;
 mod comparer;
 mod content;
 mod criteria;
+mod item_order;
 mod labels;
 mod lists;
 pub mod offsets;

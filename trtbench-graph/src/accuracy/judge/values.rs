@@ -9,6 +9,7 @@ use super::anchors::{Anchors, BoxError};
 use super::assessment::{Assessment, Finding};
 use super::class_totals::ClassTotals;
 use super::criteria::{Criteria, ITEM_ALLOWANCE, LOCAL_ALLOWANCE};
+use super::item_order::ItemOrder;
 use super::offsets::DeviationErrors;
 use super::pair::{Pair, equal_or_both_nan, is_probability};
 use super::tiers::{self, MASK_THRESHOLD, Tier};
@@ -62,6 +63,8 @@ pub struct ValueErrors {
     winners: Winners,
     /// Only for an output that is the same in each run.
     class_totals: Option<ClassTotals>,
+    /// Only for such an output, and not for a list, whose rows are no items.
+    item_order: Option<ItemOrder>,
     /// The number of values that are NaN, infinite or masked in only one of engine and reference.
     pub one_sided_count: u64,
 }
@@ -69,6 +72,7 @@ pub struct ValueErrors {
 impl ValueErrors {
     pub fn new(content: Content, criteria: &Criteria) -> Self {
         let Criteria { tolerance, excuses_rounding, .. } = *criteria;
+        let is_list = criteria.traits.ranked || criteria.traits.sized_by.is_some();
         Self {
             tolerance,
             content,
@@ -77,6 +81,7 @@ impl ValueErrors {
             head: criteria.traits.head,
             class_totals: (!criteria.traits.random)
                 .then(|| ClassTotals::new(criteria.traits.head == Some(Head::Sigmoid))),
+            item_order: (!criteria.traits.random && !is_list).then(ItemOrder::default),
             ..Self::default()
         }
     }
@@ -103,6 +108,9 @@ impl ValueErrors {
             self.deviations.add(pair, &tiers, item_count, self.ignored_difference() > 0.0);
         }
         self.add_classes(pair, &tiers);
+        if let (Some(order), Some(head)) = (&mut self.item_order, self.head) {
+            order.add(pair, head);
+        }
         let mut start = 0;
         for (found, expected) in pair.items(item_count) {
             self.add_item(found, expected, &tiers[start..]);
@@ -230,6 +238,7 @@ impl ValueErrors {
         }
         findings.extend(self.box_finding());
         findings.extend(self.winners.finding(self.tolerance));
+        findings.extend(self.item_order.as_ref().and_then(|order| order.finding(self.tolerance)));
         findings
             .extend(self.class_totals.iter().flat_map(|totals| totals.findings(self.tolerance)));
         if let Some((error, deviation_findings)) = self.deviations.assess(self.tolerance) {
