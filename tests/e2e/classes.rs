@@ -77,7 +77,7 @@ fn a_sigmoid_does_not_hide_two_items_that_change_places() {
         sandbox.write("m.onnx", ending_in("Sigmoid", reranker(2.0)));
         sandbox.cpu(&line).exits(0);
         sandbox.write("m.onnx", ending_in("Sigmoid", reranker(3.0)));
-        sandbox.cpu(&line).exits(3).says("ranks two items the other way round");
+        sandbox.cpu(&line).exits(3).says("logits are 2.50 apart");
     }
     let sides = "original.onnx m.onnx --input x.npy --limit outputs=1% --backend ort-cpu";
     sandbox.run(&format!("compare {sides} {UNTIMED}")).exits(3).says("the outputs moved");
@@ -85,6 +85,27 @@ fn a_sigmoid_does_not_hide_two_items_that_change_places() {
     // A near tie may turn round.
     sandbox.write("x.npy", npy(&[2, 2], &[9.0_f32, 0.0, 8.5, 1.0]));
     sandbox.cpu(&format!("{LINE} --tolerance 1%")).exits(0);
+}
+
+#[test]
+fn high_scores_may_tie_by_rounding_but_not_by_a_cap() {
+    let sandbox = Sandbox::new();
+    let capped = |cap: f32| {
+        (Net::new().input("x", Float32, "batch,1"))
+            .constant("weights", &[1, 1], &[1.0_f32])
+            .constant("cap", &[], &[cap])
+            .op("MatMul", &["x", "weights"], "product")
+            .op("Min", &["product", "cap"], "scores")
+    };
+    sandbox.write("x.npy", npy(&[4, 1], &[11.0_f32, 9.0, 6.0, -8.0]));
+    sandbox.write("original.onnx", ending_in("Sigmoid", capped(99.0)));
+    let line = format!("{LINE} --tolerance 1%");
+    // FP16 rounds the two highest probabilities to 1.
+    let rounded = capped(99.0).op("Sigmoid", &["scores"], "exact").cast("exact", Float16, "half");
+    sandbox.write("m.onnx", rounded.cast("half", Float32, "y").output("y", Float32).bytes());
+    sandbox.cpu(&line).exits(0);
+    sandbox.write("m.onnx", ending_in("Sigmoid", capped(5.5)));
+    sandbox.cpu(&line).exits(3).says("logits are 5.0");
 }
 
 #[test]

@@ -73,6 +73,7 @@ impl ValueErrors {
     pub fn new(content: Content, criteria: &Criteria) -> Self {
         let Criteria { tolerance, excuses_rounding, .. } = *criteria;
         let is_list = criteria.traits.ranked || criteria.traits.sized_by.is_some();
+        let has_order = !is_list && !criteria.traits.random;
         Self {
             tolerance,
             content,
@@ -81,7 +82,11 @@ impl ValueErrors {
             head: criteria.traits.head,
             class_totals: (!criteria.traits.random)
                 .then(|| ClassTotals::new(criteria.traits.head == Some(Head::Sigmoid))),
-            item_order: (!criteria.traits.random && !is_list).then(ItemOrder::default),
+            item_order: if has_order {
+                criteria.traits.head.and_then(ItemOrder::new)
+            } else {
+                None
+            },
             ..Self::default()
         }
     }
@@ -108,8 +113,8 @@ impl ValueErrors {
             self.deviations.add(pair, &tiers, item_count, self.ignored_difference() > 0.0);
         }
         self.add_classes(pair, &tiers);
-        if let (Some(order), Some(head)) = (&mut self.item_order, self.head) {
-            order.add(pair, head);
+        if let Some(order) = &mut self.item_order {
+            order.add(pair);
         }
         let mut start = 0;
         for (found, expected) in pair.items(item_count) {
